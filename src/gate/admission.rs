@@ -1,0 +1,218 @@
+//! From a row of the verdict table to the next step for one dispatch.
+
+use std::time::Duration;
+
+use super::{
+    Epoch, Facts, Listing, Row, Stamp, State,
+    floor::Standing,
+    hold::Ticket,
+    judge,
+    pair::{Grant, Pair},
+    status::{Reason, Status},
+};
+
+/// How long a hint that a negotiation did not confirm silences the next ones.
+const HINT_MUTE: Duration = Duration::from_secs(1);
+
+/// The settings of a peer that the rules read.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rules {
+    pub(crate) negotiates: bool,
+    pub(crate) authoritative: bool,
+    pub(crate) probes: bool,
+    pub(crate) higher_lifts: bool,
+}
+
+/// What was true when a dispatch arrived.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Arrival {
+    hint: Option<Stamp>,
+    floor: Option<Epoch>,
+    negotiations: u64,
+    deadline: Duration,
+}
+
+impl Arrival {
+    pub(crate) fn new(hint: Option<Stamp>, standing: &Standing, pair: &Pair, deadline: Duration) -> Self {
+        Self { hint, floor: standing.mark().floor, negotiations: pair.negotiations(), deadline }
+    }
+}
+
+/// Everything that one pass through the table reads, apart from the pair.
+#[derive(Clone, Copy)]
+pub(crate) struct Case<'a> {
+    pub(crate) rules: Rules,
+    pub(crate) standing: &'a Standing,
+    /// A pinned peer grants whatever its routes name.
+    pub(crate) listing: Listing<'a>,
+    /// Whether a read of the directory has begun and ended since the dispatch arrived.
+    pub(crate) reread: bool,
+    pub(crate) cached: Option<&'a Grant>,
+    pub(crate) arrival: &'a Arrival,
+    pub(crate) now: Duration,
+}
+
+pub(crate) struct Plan {
+    pub(crate) row: Row,
+    pub(crate) step: Step,
+    /// The pair's negotiation has been claimed, and must be run.
+    pub(crate) negotiate: bool,
+    pub(crate) read_directory: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    Send(Clearance),
+    /// Hold the dispatch until something changes or this time comes, and then ask again.
+    Wait(Duration),
+    Refuse(Reason),
+}
+
+/// Permission to send. Only [`Case::plan`] can make one that says `DELEGATED`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Clearance {
+    status: Status,
+    pub(super) ticket: Ticket,
+}
+
+impl Clearance {
+    pub(crate) fn not_a_dispatch() -> Self {
+        Self { status: Status::Passed, ticket: Ticket::default() }
+    }
+
+    pub(crate) fn unenforced() -> Self {
+        Self { status: Status::Observed, ticket: Ticket::default() }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.status
+    }
+}
+
+impl<'a> Case<'a> {
+    pub(crate) fn plan(&self, pair: &mut Pair) -> Plan {
+        let facts = self.facts(pair);
+        let row = self.row(&facts);
+        let mut plan = Plan { row, step: Step::Refuse(Reason::OnHold), negotiate: false, read_directory: false };
+        plan.step = match row {
+            Row::Quarantined => {
+                plan.negotiate =
+                    self.rules.higher_lifts && self.listing.is_granted() && pair.begin_negotiation(self.now);
+                Step::Refuse(Reason::Quarantined)
+            }
+            Row::HintBelowFloor => Step::Refuse(Reason::Hint),
+            Row::NoDirectory => self.after_reread(&mut plan, Reason::DirectoryUnavailable),
+            Row::NotGranted => self.after_reread(&mut plan, Reason::NotGranted),
+            Row::Denied => {
+                plan.negotiate = pair.begin_negotiation(self.now);
+                let denied = facts.decision.is_some_and(|decision| decision.state == State::Denied);
+                Step::Refuse(if denied { Reason::DeniedByPeer } else { Reason::TermsUnmet })
+            }
+            _ if pair.hold.blocks(self.now) => Step::Refuse(Reason::OnHold),
+            Row::DigestChanged | Row::EpochChanged if self.hint_unconfirmed(&facts, pair) => {
+                Step::Refuse(Reason::StampUnconfirmed)
+            }
+            Row::NoDecision | Row::DigestChanged | Row::EpochChanged => {
+                if row != Row::NoDecision {
+                    pair.discard();
+                }
+                plan.negotiate = pair.begin_negotiation(self.now);
+                self.wait(pair, false, pair.failure().unwrap_or(Reason::Negotiating))
+            }
+            Row::PolicyEpochDiffers | Row::NotConverged => self.advisory(&facts, pair, &mut plan),
+            Row::Delegate if self.rules.negotiates => {
+                let due = self.cached.is_some_and(|grant| self.now >= grant.renew_at);
+                plan.negotiate = due && pair.begin_negotiation(self.now);
+                self.send(pair, Status::Delegated)
+            }
+            Row::Delegate if self.rules.authoritative => self.send(pair, Status::Forwarded),
+            Row::Delegate => self.send(pair, Status::Probed),
+        };
+        plan
+    }
+
+    pub(crate) fn facts(&self, pair: &Pair) -> Facts<'a> {
+        let mark = self.standing.mark();
+        Facts {
+            now: self.now,
+            quarantined: self.rules.negotiates && mark.quarantine.is_some(),
+            floor: mark.floor,
+            floor_on_arrival: self.arrival.floor,
+            hint: self.arrival.hint.as_ref().filter(|_| self.rules.negotiates),
+            latest: self.standing.latest(),
+            listing: self.listing,
+            authoritative: self.rules.authoritative,
+            decision: self.cached.filter(|grant| pair.honours(grant, self.standing)).map(|grant| &grant.decision),
+        }
+    }
+
+    /// For a peer that does not negotiate, the table ends after the directory's rows.
+    pub(crate) fn row(&self, facts: &Facts<'_>) -> Row {
+        match judge(facts) {
+            row if row > Row::NotGranted && !self.rules.negotiates => Row::Delegate,
+            row => row,
+        }
+    }
+
+    fn after_reread(&self, plan: &mut Plan, reason: Reason) -> Step {
+        plan.read_directory = !self.reread;
+        if self.reread || self.now >= self.arrival.deadline {
+            Step::Refuse(reason)
+        } else {
+            Step::Wait(self.arrival.deadline)
+        }
+    }
+
+    /// Whether only the hint speaks against the decision, and the peer has been asked about it.
+    fn hint_unconfirmed(&self, facts: &Facts<'_>, pair: &mut Pair) -> bool {
+        let Some(grant) = self.cached else { return false };
+        if facts.live_hint().is_none() || facts.floor != Some(grant.decision.stamp.epoch) {
+            return false;
+        }
+        if self.now < pair.hints_muted_until {
+            return true;
+        }
+        let asked = grant.negotiation > self.arrival.negotiations;
+        if asked {
+            pair.hints_muted_until = self.now + HINT_MUTE;
+        }
+        asked
+    }
+
+    fn advisory(&self, facts: &Facts<'_>, pair: &mut Pair, plan: &mut Plan) -> Step {
+        plan.read_directory = true;
+        plan.negotiate = pair.begin_negotiation(self.now);
+        if self.rules.probes {
+            return match facts.decision {
+                Some(decision) if decision.terms_met => self.send(pair, Status::Probed),
+                _ => Step::Refuse(Reason::TermsUnmet),
+            };
+        }
+        let converged = facts.decision.is_some_and(|decision| decision.state == State::Converged);
+        let bundle_has_one = facts.decision.is_some_and(|decision| decision.policy_epoch.is_some());
+        let reason = match (plan.row, self.listing) {
+            (Row::PolicyEpochDiffers, Listing::Granted(None)) => Reason::NoPolicyEpoch,
+            (Row::PolicyEpochDiffers, _) if bundle_has_one => Reason::PolicyEpochMismatch,
+            _ => Reason::NotConverged,
+        };
+        // Behind a converged bundle, a directory that lags may still catch up.
+        self.wait(pair, converged && !self.reread, reason)
+    }
+
+    fn wait(&self, pair: &Pair, directory_may_help: bool, reason: Reason) -> Step {
+        let deadline = self.arrival.deadline;
+        if self.now >= deadline {
+            Step::Refuse(reason)
+        } else if pair.is_negotiating() {
+            Step::Wait(deadline)
+        } else if pair.next_negotiation() < deadline || directory_may_help {
+            Step::Wait(pair.next_negotiation().min(deadline))
+        } else {
+            Step::Refuse(reason)
+        }
+    }
+
+    fn send(&self, pair: &mut Pair, status: Status) -> Step {
+        Step::Send(Clearance { status, ticket: pair.hold.let_through(self.now) })
+    }
+}

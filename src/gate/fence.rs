@@ -1,0 +1,63 @@
+//! The ingress's checks on a dispatch from a known caller.
+
+use super::{Stamp, State, policy::Policy, status::Status};
+
+/// What a dispatch says of itself, and what our own routes make of it.
+pub(crate) struct Claim<'a> {
+    pub(crate) caller: &'a str,
+    pub(crate) stamp: Option<&'a Stamp>,
+    pub(crate) claimed: Option<&'a str>,
+    pub(crate) routed: Option<&'a str>,
+}
+
+pub(crate) fn check(current: &Stamp, policy: &Policy, claim: &Claim<'_>) -> Result<(), Refused> {
+    if claim.stamp != Some(current) {
+        return Err(Refused::Stale);
+    }
+    let capability = claim.routed.filter(|_| claim.routed == claim.claimed).ok_or(Refused::Unrouted)?;
+    match policy.state(claim.caller, capability) {
+        State::Converged => Ok(()),
+        State::Denied => Err(Refused::Denied),
+        State::Other(_) => Err(Refused::Pending),
+    }
+}
+
+/// The words in `Federation-Refused`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Refused {
+    Unauthenticated,
+    Stale,
+    Unrouted,
+    Denied,
+    Pending,
+    Unavailable,
+}
+
+impl Refused {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Unauthenticated, Self::Stale, Self::Unrouted, Self::Denied, Self::Pending, Self::Unavailable];
+
+    pub(crate) fn word(self) -> &'static str {
+        self.describe().0
+    }
+
+    pub(crate) fn code(self) -> u16 {
+        self.describe().1
+    }
+
+    /// What an egress makes of the refusal when it cannot recover from it.
+    pub(crate) fn status(self) -> Status {
+        self.describe().2
+    }
+
+    fn describe(self) -> (&'static str, u16, Status) {
+        match self {
+            Self::Unauthenticated => ("unauthenticated", 401, Status::CapabilityDenied),
+            Self::Stale => ("stale", 412, Status::NegotiationPending),
+            Self::Unrouted => ("unrouted", 403, Status::CapabilityDenied),
+            Self::Denied => ("denied", 403, Status::CapabilityDenied),
+            Self::Pending => ("pending", 428, Status::NegotiationPending),
+            Self::Unavailable => ("unavailable", 503, Status::PeerUnreachable),
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The rules, with no I/O and no clock: state and time go in, a verdict comes out.
+//!
+//! Time is a [`Duration`](std::time::Duration) since any fixed moment on a monotonic clock.
+//!
+//! ```
+//! use epochgate::gate::{Facts, Listing, Row, Verdict, judge};
+//!
+//! let mut facts = Facts::default();
+//! facts.listing = Listing::Granted(None);
+//! assert_eq!(judge(&facts), Row::NoDecision);
+//! assert_eq!(judge(&facts).verdict(), Verdict::Renegotiate);
+//! ```
+
+pub(crate) mod admission;
+pub(crate) mod answer;
+pub(crate) mod backoff;
+pub(crate) mod fence;
+pub(crate) mod floor;
+pub(crate) mod hold;
+pub(crate) mod pair;
+pub(crate) mod policy;
+mod stamp;
+pub(crate) mod status;
+pub(crate) mod terms;
+mod verdict;
+
+pub use stamp::{Digest, Epoch, InvalidValue, PolicyEpoch, Stamp};
+pub use verdict::{Decision, Facts, Listing, Row, State, Verdict, judge};
+
+pub(crate) use stamp::is_visible;

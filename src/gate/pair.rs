@@ -1,0 +1,144 @@
+//! One capability of one peer: which decision counts, when it may negotiate, and its hold.
+
+use std::time::Duration;
+
+use super::{
+    Decision,
+    admission::Clearance,
+    answer::Effect,
+    backoff::{Backoff, Delay},
+    floor::{Accepted, Standing},
+    hold::Hold,
+    status::{Reason, Status},
+};
+
+/// At most 20 negotiations a second, whatever happens.
+const PACE: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Pair {
+    /// The number of the negotiation whose decision counts.
+    decision: Option<u64>,
+    negotiations: u64,
+    negotiating: bool,
+    paced_until: Duration,
+    backoff: Backoff,
+    failure: Option<Reason>,
+    forbidden_in_a_row: u32,
+    pub(super) hints_muted_until: Duration,
+    pub(crate) hold: Hold,
+}
+
+/// A decision as it is cached. The cache only stores it: [`Pair::honours`] says whether it counts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Grant {
+    pub(crate) decision: Decision,
+    pub(super) negotiation: u64,
+    pub(super) renew_at: Duration,
+    generation: u64,
+}
+
+/// How a negotiation ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// Its bundle leads to delegate.
+    Delegates,
+    /// Its bundle was verified, and does not lead to delegate.
+    Unsettled,
+    /// Its bundle was out of date on arrival, through no fault of the peer.
+    Dropped,
+    Failed(Reason),
+}
+
+impl Pair {
+    pub(crate) fn honours(&self, grant: &Grant, standing: &Standing) -> bool {
+        self.decision == Some(grant.negotiation) && grant.generation == standing.generation()
+    }
+
+    pub(crate) fn discard(&mut self) {
+        self.decision = None;
+    }
+
+    pub(crate) fn is_negotiating(&self) -> bool {
+        self.negotiating
+    }
+
+    pub(crate) fn failure(&self) -> Option<Reason> {
+        self.failure
+    }
+
+    pub(super) fn negotiations(&self) -> u64 {
+        self.negotiations
+    }
+
+    pub(crate) fn next_negotiation(&self) -> Duration {
+        self.paced_until.max(self.backoff.until())
+    }
+
+    /// Claims the pair's one negotiation, if it is due. The caller must then run and end it.
+    pub(super) fn begin_negotiation(&mut self, now: Duration) -> bool {
+        if self.negotiating || now < self.next_negotiation() {
+            return false;
+        }
+        self.negotiating = true;
+        self.negotiations += 1;
+        self.paced_until = now + PACE;
+        true
+    }
+
+    /// Makes `decision`, from the running negotiation whose offer left at `sent`, the one that counts.
+    pub(crate) fn install(&mut self, accepted: Accepted, decision: Decision, sent: Duration) -> Grant {
+        self.decision = Some(self.negotiations);
+        let renew_at = sent + decision.expires.saturating_sub(sent) * 3 / 4;
+        Grant { decision, negotiation: self.negotiations, renew_at, generation: accepted.generation }
+    }
+
+    pub(crate) fn end_negotiation(&mut self, ending: Ending, now: Duration, delay: Delay) {
+        self.negotiating = false;
+        self.failure = match ending {
+            Ending::Failed(reason) => Some(reason),
+            _ => None,
+        };
+        if matches!(ending, Ending::Unsettled | Ending::Failed(_)) {
+            self.backoff.start(now, delay);
+        }
+    }
+
+    /// What the backoff was waiting for has changed: the directory's entry, or an operator's word.
+    pub(crate) fn reset_backoff(&mut self) {
+        self.backoff = Backoff::default();
+    }
+
+    /// Applies the peer's answer to a dispatch. Returns whether it was a rejection.
+    pub(crate) fn settle(
+        &mut self,
+        clearance: &Clearance,
+        effect: Effect,
+        hold_after: u32,
+        timing: impl FnOnce() -> (Duration, Delay),
+    ) -> bool {
+        self.hold.answered(clearance.ticket);
+        let rejected = match effect {
+            Effect::None => false,
+            Effect::Rejected => true,
+            Effect::Forbidden => {
+                self.forbidden_in_a_row = self.forbidden_in_a_row.saturating_add(1);
+                self.forbidden_in_a_row >= hold_after
+            }
+            Effect::Accepted => {
+                self.forbidden_in_a_row = 0;
+                self.hold.accepted(clearance.ticket);
+                if clearance.status() == Status::Delegated {
+                    self.backoff = Backoff::default();
+                }
+                false
+            }
+        };
+        if rejected {
+            let (now, delay) = timing();
+            self.discard();
+            self.hold.rejected(clearance.ticket, now, delay);
+        }
+        rejected
+    }
+}

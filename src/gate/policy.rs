@@ -1,0 +1,87 @@
+//! An ingress's policy, and when its epoch rises.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Epoch, InvalidValue, Stamp, State, terms::Terms};
+
+/// Who may do what. Its canonical JSON is what the digest covers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Policy {
+    pub(crate) callers: BTreeMap<String, State>,
+    pub(crate) capabilities: BTreeMap<String, Capability>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Capability {
+    pub(crate) callers: BTreeSet<String>,
+    pub(crate) state: State,
+    pub(crate) terms: Terms,
+}
+
+impl Policy {
+    /// `DENIED` on either side wins; then any state that is not `CONVERGED`.
+    pub(crate) fn state(&self, caller: &str, capability: &str) -> &State {
+        let entry = self.capabilities.get(capability).filter(|entry| entry.callers.contains(caller));
+        match (self.callers.get(caller), entry.map(|entry| &entry.state)) {
+            (None | Some(State::Denied), _) | (_, None | Some(State::Denied)) => &State::Denied,
+            (Some(State::Converged), Some(state)) | (Some(state), _) => state,
+        }
+    }
+}
+
+/// What a replica's own files say.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Draft {
+    pub(crate) policy: Policy,
+    pub(crate) digest: Digest,
+    /// A hash of what raises the epoch without changing the digest: watched files, the signing key.
+    pub(crate) inputs: String,
+}
+
+/// A policy with the epoch that stamps it. This is what the store holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Edition {
+    pub(crate) stamp: Stamp,
+    pub(crate) policy: Policy,
+    pub(crate) policy_epochs: BTreeMap<String, Epoch>,
+    pub(crate) inputs: String,
+}
+
+impl Edition {
+    /// The edition after `previous` that holds `draft`: `previous` itself if nothing changed.
+    pub(crate) fn publish(previous: Option<Self>, draft: &Draft, unix_ms: u64) -> Result<Self, InvalidValue> {
+        let previous = match previous {
+            Some(same) if same.stamp.digest == draft.digest && same.inputs == draft.inputs => return Ok(same),
+            other => other,
+        };
+        let epoch = next_epoch(previous.as_ref().map(|edition| edition.stamp.epoch), unix_ms)?;
+        let last_changed = |name: &String, entry: &Capability| {
+            let previous = previous.as_ref().filter(|previous| previous.policy.capabilities.get(name) == Some(entry));
+            previous.and_then(|previous| previous.policy_epochs.get(name).copied()).unwrap_or(epoch)
+        };
+        Ok(Self {
+            stamp: Stamp { epoch, digest: draft.digest.clone() },
+            policy_epochs: draft
+                .policy
+                .capabilities
+                .iter()
+                .map(|(name, entry)| (name.clone(), last_changed(name, entry)))
+                .collect(),
+            policy: draft.policy.clone(),
+            inputs: draft.inputs.clone(),
+        })
+    }
+
+    /// The same policy under a new epoch of `at_least` or more.
+    pub(crate) fn bump(mut self, at_least: u64) -> Result<Self, InvalidValue> {
+        self.stamp.epoch = next_epoch(Some(self.stamp.epoch), at_least)?;
+        Ok(self)
+    }
+}
+
+/// Following the wall clock keeps a restored or lost database from reusing a number.
+fn next_epoch(previous: Option<Epoch>, at_least: u64) -> Result<Epoch, InvalidValue> {
+    previous.map_or(0, |epoch| epoch.get() + 1).max(at_least).try_into()
+}
