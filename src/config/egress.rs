@@ -1,0 +1,220 @@
+//! The egress, checked.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::Result;
+
+use super::{
+    Key, Keys, Link, Listener, Loader, Remote, Route, Secret,
+    file::{self, OnAdvisory, OnRegression, Protocol, Trust},
+    link, listener, routes,
+};
+use crate::{
+    gate::admission::Rules,
+    wire::{
+        CARD_PATH, DIRECTORY_PATH, Hash,
+        directory::{Directory, DirectoryFormat},
+        names::{Capability, Org},
+        sha256,
+    },
+};
+
+pub(crate) struct Egress {
+    pub(crate) listener: Listener,
+    pub(crate) max_held: usize,
+    pub(crate) max_buffered: usize,
+    pub(crate) agents: Vec<Arc<Agent>>,
+    pub(crate) peers: Vec<Arc<Peer>>,
+}
+
+pub(crate) struct Agent {
+    pub(crate) name: Org,
+    pub(crate) token_hash: Option<Hash>,
+    pub(crate) certificate_name: Option<String>,
+    pub(crate) peers: BTreeSet<Org>,
+    pub(crate) capabilities: Option<BTreeSet<Capability>>,
+}
+
+pub(crate) struct Peer {
+    pub(crate) name: Org,
+    /// Plain values, which need no further checking.
+    pub(crate) settings: file::Peer,
+    pub(crate) rules: Rules,
+    pub(crate) link: Link,
+    pub(crate) keys: Option<Keys>,
+    pub(crate) directory: Option<DirectorySource>,
+    pub(crate) routes: Vec<Arc<Route>>,
+}
+
+pub(crate) enum DirectorySource {
+    File(PathBuf),
+    Url(Box<Remote>),
+}
+
+impl Egress {
+    pub(super) fn check(egress: file::Egress, can_sign: bool, loader: &mut Loader) -> Result<Self> {
+        let key = Key::default().at("egress");
+        let open = egress.agents.is_empty() && !egress.listen.0.ip().is_loopback();
+        let fix = "anyone who can reach this address could dispatch as this org; add [egress.agents.NAME], listen on 127.0.0.1, or set allow_anyone = true";
+        loader.require(!open || egress.allow_anyone, &key.at("listen"), fix)?;
+        let fix = "only the configured agents may call; remove `allow_anyone`, or the agents";
+        loader.require(egress.agents.is_empty() || !egress.allow_anyone, &key.at("allow_anyone"), fix)?;
+        let mut agents = Vec::new();
+        for (name, agent) in &egress.agents {
+            agents.push(Arc::new(Agent::check(name, agent, &egress, &agents, loader)?));
+        }
+        let listener = Listener {
+            address: egress.listen.0,
+            public_url: egress.public_url,
+            tls: listener::tls(egress.tls.as_ref(), &key, loader)?,
+            client_timeout: egress.client_timeout.0,
+            max_connections: egress.max_connections.get() as usize,
+        };
+        let peers =
+            egress.peers.into_iter().map(|(name, peer)| Peer::check(name, peer, can_sign, loader).map(Arc::new));
+        Ok(Self {
+            listener,
+            max_held: egress.max_held.get() as usize,
+            max_buffered: egress.max_buffered.0,
+            agents,
+            peers: peers.collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Agent {
+    fn check(
+        name: &Org,
+        agent: &file::Agent,
+        egress: &file::Egress,
+        earlier: &[Arc<Self>],
+        loader: &mut Loader,
+    ) -> Result<Self> {
+        let key = Key::default().at("egress").at("agents").at(name);
+        let token = agent
+            .token_file
+            .as_ref()
+            .map(|path| loader.read(&key.at("token_file"), path, Secret::parse))
+            .transpose()?;
+        let token_hash = token.map(|token| sha256(token.expose().as_bytes()));
+        let certificate_name = agent.certificate_name.clone();
+        loader.require(
+            token_hash.is_some() || certificate_name.is_some(),
+            &key,
+            "give `token_file` or `certificate_name`",
+        )?;
+        let checks_certificates = egress.tls.as_ref().is_some_and(|tls| tls.client_ca_file.is_some());
+        loader.require(
+            certificate_name.is_none() || checks_certificates,
+            &key.at("certificate_name"),
+            "add `client_ca_file` under [egress.tls]",
+        )?;
+        for other in earlier {
+            let same_token = token_hash.is_some() && other.token_hash == token_hash;
+            let same_name = certificate_name.is_some() && other.certificate_name == certificate_name;
+            loader.require(
+                !same_token && !same_name,
+                &key,
+                format_args!("it cannot be told from {}; give each its own token or certificate", other.name),
+            )?;
+        }
+        for peer in &agent.peers {
+            loader.require(
+                egress.peers.contains_key(peer),
+                &key.at("peers"),
+                format_args!("there is no peer {peer}; add [egress.peers.{peer}], or remove it here"),
+            )?;
+        }
+        Ok(Self {
+            name: name.clone(),
+            token_hash,
+            certificate_name,
+            peers: agent.peers.iter().cloned().collect(),
+            capabilities: agent.capabilities.as_ref().map(|names| names.iter().cloned().collect()),
+        })
+    }
+}
+
+impl Peer {
+    fn check(name: Org, peer: file::Peer, can_sign: bool, loader: &mut Loader) -> Result<Self> {
+        let key = Key::default().at("egress").at("peers").at(&name);
+        check_consistent(&peer, can_sign, &key, loader)?;
+        let link = link::settings!(peer.url, &key);
+        let keys = peer.keys.as_ref().map(|keys| link.reach.keys(keys, Some(&peer.url), &key, loader)).transpose()?;
+        let directory = match &peer.directory {
+            _ if peer.trust == Trust::Pinned => None,
+            None => {
+                let path = if peer.directory_format == DirectoryFormat::AgentCard { CARD_PATH } else { DIRECTORY_PATH };
+                Some(DirectorySource::Url(Box::new(Remote { url: peer.url.join(path), elsewhere: None })))
+            }
+            Some(text) => Some(match link.reach.remote(text, Some(&peer.url), &key, "directory", loader)? {
+                Some(remote) => DirectorySource::Url(Box::new(remote)),
+                None => {
+                    loader.read(&key.at("directory"), Path::new(text), |bytes| {
+                        Directory::parse(bytes, peer.directory_format)
+                    })?;
+                    DirectorySource::File(loader.resolve(Path::new(text)))
+                }
+            }),
+        };
+        let rules = Rules {
+            negotiates: peer.trust == Trust::Negotiated,
+            authoritative: peer.authoritative || peer.trust == Trust::Pinned,
+            probes: peer.on_advisory == OnAdvisory::Probe,
+            higher_lifts: peer.on_regression == OnRegression::Hold,
+        };
+        let routes = routes::check(&peer.routes, &key.at("routes"), loader)?;
+        let link = link.check(loader)?;
+        Ok(Self { name, settings: peer, rules, link, keys, directory, routes })
+    }
+
+    /// The capabilities that the config itself names.
+    pub(crate) fn capabilities(&self) -> BTreeSet<Capability> {
+        let routed = self.routes.iter().flat_map(|route| match (route.protocol, &route.capability) {
+            (Protocol::Mcp, Some(shared)) => vec![shared],
+            _ => route.capabilities().collect(),
+        });
+        routed.chain(self.settings.capability_limits.keys()).cloned().collect()
+    }
+}
+
+fn check_consistent(peer: &file::Peer, can_sign: bool, key: &Key, loader: &Loader) -> Result<()> {
+    let require = |holds, name, fix| loader.require(holds, &key.at(name), fix);
+    if peer.trust == Trust::Negotiated {
+        require(
+            peer.keys.is_some(),
+            "keys",
+            r#"give the peer's JWKS as a file or URL, or set trust = "directory" or "pinned""#,
+        )?;
+        require(
+            can_sign,
+            "trust",
+            "negotiating needs `signing_key` at the top of the file; make one with `epochgate keygen NAME`",
+        )?;
+    } else {
+        require(
+            peer.require.is_empty(),
+            "require",
+            r#"terms come only from negotiation; remove `require`, or set trust = "negotiated""#,
+        )?;
+        require(
+            peer.keys.is_none(),
+            "keys",
+            r#"a peer that does not negotiate signs nothing; remove `keys`, or set trust = "negotiated""#,
+        )?;
+    }
+    require(
+        peer.trust != Trust::Pinned || peer.directory.is_none(),
+        "directory",
+        r#"a pinned peer has none; remove it, or set trust = "directory""#,
+    )?;
+    require(
+        peer.backoff_min.0 <= peer.backoff_max.0,
+        "backoff_min",
+        "it is above `backoff_max`; lower it, or raise `backoff_max`",
+    )
+}

@@ -1,0 +1,136 @@
+//! Sections that both roles have.
+
+use std::{num::NonZeroU32, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::{names::Capability, url::Url};
+
+/// Gives a part of the URL space its capability and protocol.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Route {
+    /// A prefix of whole segments. The longest wins.
+    pub(crate) path: String,
+    /// Left out: the Federation-Capability header, or on an `mcp` route the tool's name.
+    pub(crate) capability: Option<Capability>,
+    /// Default: all.
+    pub(crate) methods: Option<Vec<String>>,
+    #[serde(default)]
+    pub(crate) protocol: Protocol,
+    /// False for what is not a dispatch, such as a health check.
+    #[serde(default = "yes")]
+    pub(crate) gated: bool,
+    /// On an `mcp` route, the only tools and dispatching methods that are allowed.
+    pub(crate) tools: Option<Vec<Capability>>,
+    /// How an egress refuses a JSON-RPC call.
+    #[serde(default)]
+    pub(crate) refusal: RefusalForm,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Protocol {
+    /// Any HTTP, gRPC included. The body is not read.
+    #[default]
+    Http,
+    A2a,
+    Mcp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum RefusalForm {
+    /// A JSON-RPC error.
+    #[default]
+    Error,
+    /// An MCP result with `isError`, or an A2A task that is rejected.
+    Result,
+}
+
+/// TLS on a listener.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tls {
+    /// The certificate and its chain, in PEM.
+    pub(crate) cert_file: PathBuf,
+    pub(crate) key_file: PathBuf,
+    /// PEM roots for client certificates. With it, clients are asked for one.
+    pub(crate) client_ca_file: Option<PathBuf>,
+    /// With `client_ca_file`: false also lets in clients that have no certificate.
+    pub(crate) require_client_cert: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum HttpVersion {
+    /// ALPN over TLS. In plaintext, HTTP/2 for gRPC and HTTP/1.1 for the rest.
+    #[default]
+    #[serde(rename = "auto")]
+    Auto,
+    #[serde(rename = "1.1")]
+    Http1,
+    #[serde(rename = "2")]
+    Http2,
+}
+
+/// A header that the proxy adds last, from a file or an environment variable.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Credentials {
+    /// Default: Authorization.
+    pub(crate) header: Option<String>,
+    /// Put before the secret, such as "Bearer ".
+    #[serde(default)]
+    pub(crate) prefix: String,
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) env: Option<String>,
+}
+
+/// OAuth 2 client credentials. The token is sent as `Authorization: Bearer`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OAuth {
+    pub(crate) token_url: Url,
+    pub(crate) client_id: String,
+    pub(crate) client_secret_file: Option<PathBuf>,
+    pub(crate) client_secret_env: Option<String>,
+    #[serde(default)]
+    pub(crate) scopes: Vec<String>,
+    pub(crate) audience: Option<String>,
+    /// PEM roots for the token endpoint, in place of the system's.
+    pub(crate) ca_file: Option<PathBuf>,
+}
+
+/// Charged after the gates, for each process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Limits {
+    /// Dispatches a second.
+    pub(crate) rate: Option<Rate>,
+    /// How many may come at once within the rate. Default: one second's worth.
+    pub(crate) burst: Option<NonZeroU32>,
+    /// Dispatches in flight. A stream counts until it ends.
+    pub(crate) concurrency: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+#[schemars(inline)]
+pub(crate) struct Rate(pub(crate) f64);
+
+impl TryFrom<f64> for Rate {
+    type Error = &'static str;
+
+    fn try_from(rate: f64) -> Result<Self, Self::Error> {
+        (1e-5..=1e7).contains(&rate).then_some(Self(rate)).ok_or("write a rate from 0.00001 to 10000000 a second")
+    }
+}
+
+pub(super) fn yes() -> bool {
+    true
+}
+
+pub(super) fn count<const N: u32>() -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add(N - 1)
+}

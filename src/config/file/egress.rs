@@ -1,0 +1,212 @@
+//! The `[egress]` section.
+
+use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::common::{Credentials, HttpVersion, Limits, OAuth, Route, Tls, count, yes};
+use crate::{
+    config::values::{Address, Size, Span, SpanOrZero},
+    gate::terms::Requirement,
+    wire::{
+        directory::DirectoryFormat,
+        names::{Capability, Org},
+        url::Url,
+    },
+};
+
+/// The gates in front of this organisation's agents.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Egress {
+    /// Agents call /PEER/PATH here.
+    #[serde(default = "Address::loopback::<8080>")]
+    pub(crate) listen: Address,
+    /// How agents reach this listener, for agent cards and redirects. Default: its address.
+    pub(crate) public_url: Option<Url>,
+    pub(crate) tls: Option<Tls>,
+    /// Listen beyond loopback with no agents configured: whoever can connect may dispatch.
+    #[serde(default)]
+    pub(crate) allow_anyone: bool,
+    /// How long a client may stay idle, or stall in a request's head or upload.
+    #[serde(default = "Span::seconds::<30>")]
+    pub(crate) client_timeout: Span,
+    /// Open client connections.
+    #[serde(default = "count::<16384>")]
+    pub(crate) max_connections: NonZeroU32,
+    /// Dispatches that wait at the gates, for all peers together.
+    #[serde(default = "count::<16384>")]
+    pub(crate) max_held: NonZeroU32,
+    /// Request bodies in memory, for all peers together.
+    #[serde(default = "Size::mebibytes::<512>")]
+    pub(crate) max_buffered: Size,
+    #[serde(default)]
+    pub(crate) agents: BTreeMap<Org, Agent>,
+    /// By the peer's org.
+    #[serde(default)]
+    pub(crate) peers: BTreeMap<Org, Peer>,
+}
+
+/// One of this organisation's agents.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Agent {
+    /// Holds the token that the agent sends as `Proxy-Authorization: Bearer`.
+    pub(crate) token_file: Option<PathBuf>,
+    /// A DNS or URI name in the agent's client certificate.
+    pub(crate) certificate_name: Option<String>,
+    /// The peers that it may call.
+    pub(crate) peers: Vec<Org>,
+    /// The capabilities that it may dispatch. Default: all.
+    pub(crate) capabilities: Option<Vec<Capability>>,
+}
+
+/// A partner organisation.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Peer {
+    /// The peer's base URL.
+    pub(crate) url: Url,
+    /// The peer's JWKS: a file or a URL.
+    pub(crate) keys: Option<String>,
+    #[serde(default)]
+    pub(crate) trust: Trust,
+    /// Terms that the peer must sign: a value, a list of them, or `min` and `max`.
+    #[serde(default)]
+    pub(crate) require: BTreeMap<String, Requirement>,
+    /// A URL or a file. Default: the well-known path under `url`.
+    pub(crate) directory: Option<String>,
+    #[serde(default)]
+    pub(crate) directory_format: DirectoryFormat,
+    #[serde(default = "Span::seconds::<10>")]
+    pub(crate) directory_refresh: Span,
+    /// Nothing is sent on an older copy of the directory.
+    #[serde(default = "Span::seconds::<300>")]
+    pub(crate) directory_max_age: Span,
+    /// The peer publishes its directory and its policy atomically.
+    #[serde(default)]
+    pub(crate) authoritative: bool,
+    #[serde(default)]
+    pub(crate) on_advisory: OnAdvisory,
+    #[serde(default)]
+    pub(crate) on_regression: OnRegression,
+    #[serde(default)]
+    pub(crate) on_unconfirmed: OnUnconfirmed,
+    /// How long a dispatch may be held. "0s" refuses at once and negotiates behind the refusal.
+    #[serde(default = "SpanOrZero::seconds::<2>")]
+    pub(crate) wait: SpanOrZero,
+    /// The longest life of a decision.
+    #[serde(default = "Span::seconds::<300>")]
+    pub(crate) decision_ttl: Span,
+    #[serde(default = "Span::millis::<100>")]
+    pub(crate) backoff_min: Span,
+    #[serde(default = "Span::seconds::<10>")]
+    pub(crate) backoff_max: Span,
+    /// How many 401s and 403s in a row put a pair on hold.
+    #[serde(default = "count::<20>")]
+    pub(crate) hold_after: NonZeroU32,
+    /// The largest body that is kept for a resend.
+    #[serde(default = "Size::mebibytes::<1>")]
+    pub(crate) max_replay_body: Size,
+    /// Dispatches that wait for this peer. One capability may take half.
+    #[serde(default = "count::<4096>")]
+    pub(crate) max_held: NonZeroU32,
+    /// Request bodies in memory for this peer.
+    #[serde(default = "Size::mebibytes::<128>")]
+    pub(crate) max_buffered: Size,
+    /// For DNS, TCP and TLS together.
+    #[serde(default = "Span::seconds::<5>")]
+    pub(crate) connect_timeout: Span,
+    /// Until the response's headers.
+    #[serde(default = "Span::seconds::<300>")]
+    pub(crate) response_timeout: Span,
+    /// Between chunks. A stream has no total limit.
+    #[serde(default = "Span::seconds::<600>")]
+    pub(crate) stream_idle_timeout: Span,
+    /// How long an unused connection is kept. Keep it below the peer's own limit.
+    #[serde(default = "SpanOrZero::seconds::<4>")]
+    pub(crate) pool_idle_timeout: SpanOrZero,
+    /// For one negotiation, or one read of the directory, the keys or a token.
+    #[serde(default = "Span::seconds::<10>")]
+    pub(crate) fetch_timeout: Span,
+    /// Open connections to this peer.
+    #[serde(default = "count::<16384>")]
+    pub(crate) max_connections: NonZeroU32,
+    #[serde(default)]
+    pub(crate) http_version: HttpVersion,
+    /// False only observes: nothing waits, and no gate refuses.
+    #[serde(default = "yes")]
+    pub(crate) enforce: bool,
+    /// Accept http:// URLs beyond loopback.
+    #[serde(default)]
+    pub(crate) allow_plaintext: bool,
+    /// PEM roots for this peer's URLs, in place of the system's.
+    pub(crate) ca_file: Option<PathBuf>,
+    /// A certificate to show to this peer.
+    pub(crate) client_cert_file: Option<PathBuf>,
+    pub(crate) client_key_file: Option<PathBuf>,
+    /// False removes the agent's Authorization and Cookie.
+    #[serde(default = "yes")]
+    pub(crate) forward_authorization: bool,
+    pub(crate) credentials: Option<Credentials>,
+    pub(crate) oauth: Option<OAuth>,
+    #[serde(default)]
+    pub(crate) limits: Limits,
+    #[serde(default)]
+    pub(crate) capability_limits: BTreeMap<Capability, Limits>,
+    #[serde(default)]
+    pub(crate) routes: Vec<Route>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Trust {
+    /// The peer has keys, negotiation and a directory.
+    #[default]
+    Negotiated,
+    /// The peer has only a directory.
+    Directory,
+    /// The peer has nothing: our routes are its manifest.
+    Pinned,
+}
+
+impl Trust {
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Negotiated => "negotiated",
+            Self::Directory => "directory",
+            Self::Pinned => "pinned",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OnAdvisory {
+    /// Hold the dispatch until the negotiation converges.
+    #[default]
+    Wait,
+    /// Send it as a probe.
+    Probe,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OnRegression {
+    /// Only an operator lifts a quarantine.
+    #[default]
+    Quarantine,
+    /// A fresh bundle above the floor lifts it too.
+    Hold,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OnUnconfirmed {
+    /// Pass the response on, marked UNCONFIRMED.
+    #[default]
+    Flag,
+    /// Answer 424.
+    Fail,
+}

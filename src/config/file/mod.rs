@@ -1,0 +1,129 @@
+//! The shape of the TOML file. The comments on fields become the JSON Schema's descriptions.
+//!
+//! These are plain structs: `flatten` and untagged enums would cost errors their line numbers.
+
+mod common;
+mod egress;
+mod ingress;
+
+use std::{num::NonZeroU16, path::PathBuf};
+
+pub(crate) use common::{Credentials, HttpVersion, Limits, OAuth, Protocol, RefusalForm, Route, Tls};
+pub(crate) use egress::{Agent, Egress, OnAdvisory, OnRegression, OnUnconfirmed, Peer, Trust};
+pub(crate) use ingress::Ingress;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::values::{Address, Size, Span, SpanOrZero};
+use crate::wire::names::Org;
+
+/// Paths are relative to this file.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "epochgate configuration")]
+pub(crate) struct File {
+    /// This organisation's name, as its peers know it.
+    pub(crate) org: Org,
+    /// A PKCS#8 PEM file, Ed25519 or P-256. Needed to negotiate or to run an ingress.
+    pub(crate) signing_key: Option<PathBuf>,
+    /// JWKS files with further public keys to serve, for a rotation.
+    #[serde(default)]
+    pub(crate) publish_keys: Vec<PathBuf>,
+    /// Holds the SQLite file and the admin token.
+    #[serde(default = "state_dir")]
+    pub(crate) state_dir: PathBuf,
+    /// The largest body that is read to be classified.
+    #[serde(default = "Size::mebibytes::<16>")]
+    pub(crate) max_body: Size,
+    /// How long work in flight may take after SIGTERM.
+    #[serde(default = "SpanOrZero::seconds::<120>")]
+    pub(crate) drain_timeout: SpanOrZero,
+    /// Threads that serve requests. Default: one for each core.
+    pub(crate) workers: Option<NonZeroU16>,
+    #[serde(default)]
+    pub(crate) log: Log,
+    pub(crate) audit: Option<Audit>,
+    pub(crate) store: Option<Store>,
+    #[serde(default)]
+    pub(crate) admin: Admin,
+    pub(crate) egress: Option<Egress>,
+    pub(crate) ingress: Option<Ingress>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct AdminOnly {
+    #[serde(default = "state_dir")]
+    pub(super) state_dir: PathBuf,
+    #[serde(default)]
+    pub(super) admin: Admin,
+}
+
+/// The listener for metrics, health and the operator's commands.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Admin {
+    pub(crate) listen: Address,
+    /// Holds the bearer token. Default: `admin.token` under `state_dir`, made on first start.
+    pub(crate) token_file: Option<PathBuf>,
+}
+
+impl Default for Admin {
+    fn default() -> Self {
+        Self { listen: Address::loopback::<9464>(), token_file: None }
+    }
+}
+
+/// The log on standard error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Log {
+    pub(crate) format: LogFormat,
+    pub(crate) level: LogLevel,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+/// The audit log, in JSON Lines.
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Audit {
+    /// A file to append to, or "-" for standard output.
+    pub(crate) path: PathBuf,
+    /// Also write a line for each dispatch that goes well.
+    #[serde(default)]
+    pub(crate) dispatches: bool,
+}
+
+/// PostgreSQL in place of SQLite, for replicas that share their state.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Store {
+    /// Such as postgres://epochgate@db/epochgate?sslmode=verify-full
+    pub(crate) url: String,
+    pub(crate) password_file: Option<PathBuf>,
+    /// PEM roots to verify the server with, in place of the system's.
+    pub(crate) ca_file: Option<PathBuf>,
+    /// How long an ingress replica goes on admitting work after it last reached the database.
+    #[serde(default = "Span::seconds::<30>")]
+    pub(crate) lease: Span,
+}
+
+fn state_dir() -> PathBuf {
+    "state".into()
+}

@@ -1,0 +1,150 @@
+//! The ingress, checked.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Result;
+
+use super::{
+    Key, Keys, Link, Listener, Loader, MAX_FILE_BYTES, Route,
+    file::{self, Limits, Protocol, RefusalForm},
+    link, listener, read_file, routes,
+};
+use crate::{
+    gate::{
+        Digest,
+        policy::{Capability, Policy},
+    },
+    wire::{bundle::MAX_BUNDLE_BYTES, directory::MAX_ENTRIES, names, sha256, signer::Signer},
+};
+
+pub(crate) struct Ingress {
+    pub(crate) listener: Listener,
+    pub(crate) signer: Arc<Signer>,
+    pub(crate) link: Link,
+    pub(crate) watch: Vec<PathBuf>,
+    pub(crate) bundle_ttl: Duration,
+    pub(crate) enforce: bool,
+    pub(crate) max_buffered: usize,
+    pub(crate) policy: Policy,
+    pub(crate) digest: Digest,
+    pub(crate) callers: BTreeMap<names::Org, (Keys, Limits)>,
+    pub(crate) capability_limits: BTreeMap<names::Capability, Limits>,
+    pub(crate) routes: Vec<Arc<Route>>,
+}
+
+impl Ingress {
+    pub(super) fn check(ingress: file::Ingress, signer: Option<Arc<Signer>>, loader: &mut Loader) -> Result<Self> {
+        let key = Key::default().at("ingress");
+        let signer = signer.ok_or_else(|| {
+            loader.error(
+                &key,
+                "an ingress needs `signing_key` at the top of the file; make one with `epochgate keygen NAME`",
+            )
+        })?;
+        loader.require(ingress.bundle_ttl.0.as_secs() >= 1, &key.at("bundle_ttl"), r#"write "1s" or more"#)?;
+        let link = link::settings!(ingress.upstream, &key);
+        let mut callers = BTreeMap::new();
+        for (name, caller) in &ingress.callers {
+            let reach = link::Reach {
+                ca_file: caller.ca_file.as_deref(),
+                allow_plaintext: caller.allow_plaintext,
+                ..link.reach
+            };
+            callers.insert(
+                name.clone(),
+                (reach.keys(&caller.keys, None, &key.at("callers").at(name), loader)?, caller.limits),
+            );
+        }
+        let watch: Vec<_> = ingress.watch.iter().map(|path| loader.resolve(path)).collect();
+        for path in &watch {
+            let unreadable = |error| {
+                loader.error(
+                    &key.at("watch"),
+                    format!("cannot read {}: {error}; create it, or remove it here", path.display()),
+                )
+            };
+            read_file(path, MAX_FILE_BYTES).map_err(unreadable)?;
+        }
+        let policy = policy(&ingress, &key.at("capabilities"), loader)?;
+        check_routes(&ingress, &key.at("routes"), loader)?;
+        Ok(Self {
+            listener: Listener {
+                address: ingress.listen.0,
+                public_url: ingress.public_url.clone(),
+                tls: listener::tls(ingress.tls.as_ref(), &key, loader)?,
+                client_timeout: ingress.client_timeout.0,
+                max_connections: ingress.max_connections.get() as usize,
+            },
+            link: link.check(loader)?,
+            signer,
+            watch,
+            bundle_ttl: ingress.bundle_ttl.0,
+            enforce: ingress.enforce,
+            max_buffered: ingress.max_buffered.0,
+            digest: Digest::sha256(&sha256(&serde_json_canonicalizer::to_vec(&policy)?)),
+            policy,
+            callers,
+            capability_limits: ingress.capabilities.iter().map(|(name, entry)| (name.clone(), entry.limits)).collect(),
+            routes: routes::check(&ingress.routes, &key.at("routes"), loader)?,
+        })
+    }
+}
+
+fn policy(ingress: &file::Ingress, key: &Key, loader: &Loader) -> Result<Policy> {
+    loader.require(
+        ingress.capabilities.len() <= MAX_ENTRIES,
+        key,
+        format_args!("a directory holds {MAX_ENTRIES} at most; declare fewer"),
+    )?;
+    let mut capabilities = BTreeMap::new();
+    for (name, entry) in &ingress.capabilities {
+        let key = key.at(name);
+        for caller in &entry.callers {
+            let fix = format_args!("there is no caller {caller}; add [ingress.callers.{caller}], or remove it here");
+            loader.require(ingress.callers.contains_key(caller), &key.at("callers"), fix)?;
+        }
+        // Through the canonical form, so that `30` and `30.0` are one policy here as they are in the digest.
+        let terms = serde_json_canonicalizer::to_vec(&entry.terms)?;
+        loader.require(
+            terms.len() <= MAX_BUNDLE_BYTES / 2,
+            &key.at("terms"),
+            "they would not fit in a bundle; keep them under 32 KiB",
+        )?;
+        let callers = entry.callers.iter().map(ToString::to_string).collect();
+        capabilities.insert(
+            name.to_string(),
+            Capability { callers, state: entry.state.into(), terms: serde_json::from_slice(&terms)? },
+        );
+    }
+    Ok(Policy {
+        callers: ingress.callers.iter().map(|(name, caller)| (name.to_string(), caller.state.into())).collect(),
+        capabilities,
+    })
+}
+
+fn check_routes(ingress: &file::Ingress, key: &Key, loader: &Loader) -> Result<()> {
+    for (index, route) in ingress.routes.iter().enumerate() {
+        let key = key.at(index);
+        loader.require(
+            route.refusal == RefusalForm::Error,
+            &key.at("refusal"),
+            "only an egress translates refusals; remove it",
+        )?;
+        match &route.capability {
+            Some(name) => {
+                let fix =
+                    format_args!("{name} is not declared; add [ingress.capabilities.\"{name}\"], or correct the name");
+                loader.require(ingress.capabilities.contains_key(name), &key.at("capability"), fix)?;
+            }
+            None => {
+                let needs_none = route.protocol == Protocol::Mcp || !route.gated;
+                loader.require(
+                    needs_none,
+                    &key,
+                    "give the route a `capability`, or set gated = false if it is not a dispatch",
+                )?;
+            }
+        }
+    }
+    Ok(())
+}

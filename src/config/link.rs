@@ -1,0 +1,313 @@
+//! How to reach another server: its URL, TLS, timeouts and credentials.
+
+use std::{
+    net::SocketAddr,
+    path::Path,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, ensure};
+use http::{HeaderName, HeaderValue, header};
+use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+
+use super::{
+    Key, Loader, Secret,
+    file::{self, HttpVersion},
+    loader::pem,
+};
+use crate::wire::{headers::PREFIX, keys::KeySet, url::Url};
+
+#[derive(Clone)]
+pub(crate) struct Link {
+    pub(crate) url: Url,
+    pub(crate) tls: Option<Arc<ClientConfig>>,
+    pub(crate) http_version: HttpVersion,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) max_connections: usize,
+    pub(crate) credential: Option<Credential>,
+    pub(crate) forward_authorization: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Timeouts {
+    pub(crate) connect: Duration,
+    pub(crate) response: Duration,
+    pub(crate) stream_idle: Duration,
+    pub(crate) pool_idle: Duration,
+    pub(crate) fetch: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) enum Credential {
+    Header(HeaderName, HeaderValue),
+    OAuth(Box<OAuth>),
+}
+
+#[derive(Clone)]
+pub(crate) struct OAuth {
+    pub(crate) link: Link,
+    pub(crate) client_id: String,
+    pub(crate) client_secret: Secret,
+    pub(crate) scopes: Vec<String>,
+    pub(crate) audience: Option<String>,
+}
+
+/// A document on a server.
+#[derive(Clone)]
+pub(crate) struct Remote {
+    pub(crate) url: Url,
+    /// None on the peer's own origin, which alone gets its token and credentials.
+    pub(crate) elsewhere: Option<Link>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Keys {
+    File(KeySet),
+    Url(Box<Remote>),
+}
+
+/// The settings that a peer and an ingress's upstream have in common.
+pub(super) struct Settings<'a> {
+    pub(super) key: &'a Key,
+    pub(super) url: (&'static str, &'a Url),
+    pub(super) reach: Reach<'a>,
+    pub(super) client_cert: (Option<&'a Path>, Option<&'a Path>),
+    pub(super) http_version: HttpVersion,
+    pub(super) max_connections: usize,
+    pub(super) credentials: Option<&'a file::Credentials>,
+    pub(super) oauth: Option<&'a file::OAuth>,
+    pub(super) forward_authorization: bool,
+}
+
+/// Builds [`Settings`] from a section, since two sections spell them alike.
+macro_rules! settings {
+    ($section:ident . $url:ident, $key:expr) => {
+        link::Settings {
+            key: $key,
+            url: (stringify!($url), &$section.$url),
+            reach: link::Reach {
+                ca_file: $section.ca_file.as_deref(),
+                allow_plaintext: $section.allow_plaintext,
+                timeouts: link::Timeouts {
+                    connect: $section.connect_timeout.0,
+                    response: $section.response_timeout.0,
+                    stream_idle: $section.stream_idle_timeout.0,
+                    pool_idle: $section.pool_idle_timeout.0,
+                    fetch: $section.fetch_timeout.0,
+                },
+            },
+            client_cert: ($section.client_cert_file.as_deref(), $section.client_key_file.as_deref()),
+            http_version: $section.http_version,
+            max_connections: $section.max_connections.get() as usize,
+            credentials: $section.credentials.as_ref(),
+            oauth: $section.oauth.as_ref(),
+            forward_authorization: $section.forward_authorization,
+        }
+    };
+}
+pub(super) use settings;
+
+impl Settings<'_> {
+    pub(super) fn check(&self, loader: &mut Loader) -> Result<Link> {
+        let (name, url) = self.url;
+        loader.require(!url.target.contains('?'), &self.key.at(name), "a base URL has no query; remove it")?;
+        let mut link = self.reach.link(url, self.key, name, loader)?;
+        match (self.client_cert, &link.tls) {
+            ((None, None), _) => {}
+            ((Some(cert), Some(private)), Some(_)) => {
+                let roots = roots(self.reach.ca_file, self.key, loader)?;
+                let chain = loader.read(&self.key.at("client_cert_file"), cert, parse_chain)?;
+                let config = loader.read(&self.key.at("client_key_file"), private, |bytes| {
+                    client(roots)?.with_client_auth_cert(chain, parse_key(bytes)?).map_err(key_mismatch)
+                })?;
+                link.tls = Some(Arc::new(config));
+            }
+            _ => {
+                return Err(loader.error(
+                    &self.key.at("client_cert_file"),
+                    "give both `client_cert_file` and `client_key_file`, and an https:// URL",
+                ));
+            }
+        }
+        Ok(Link {
+            http_version: self.http_version,
+            max_connections: self.max_connections,
+            credential: self.credential(loader)?,
+            forward_authorization: self.forward_authorization,
+            ..link
+        })
+    }
+
+    fn credential(&self, loader: &mut Loader) -> Result<Option<Credential>> {
+        match (self.credentials, self.oauth) {
+            (None, None) => Ok(None),
+            (Some(_), Some(_)) => Err(loader.error(&self.key.at("oauth"), "give `credentials` or `oauth`, not both")),
+            (Some(given), None) => header_credential(given, &self.key.at("credentials"), loader).map(Some),
+            (None, Some(oauth)) => {
+                let key = self.key.at("oauth");
+                let file = ("client_secret_file", oauth.client_secret_file.as_deref());
+                Ok(Some(Credential::OAuth(Box::new(OAuth {
+                    link: Reach { ca_file: oauth.ca_file.as_deref(), ..self.reach }.link(
+                        &oauth.token_url,
+                        &key,
+                        "token_url",
+                        loader,
+                    )?,
+                    client_id: oauth.client_id.clone(),
+                    client_secret: loader.secret(
+                        &key,
+                        file,
+                        ("client_secret_env", oauth.client_secret_env.as_deref()),
+                    )?,
+                    scopes: oauth.scopes.clone(),
+                    audience: oauth.audience.clone(),
+                }))))
+            }
+        }
+    }
+}
+
+fn header_credential(given: &file::Credentials, key: &Key, loader: &mut Loader) -> Result<Credential> {
+    const FRAMING: [&str; 6] = ["host", "connection", "content-length", "transfer-encoding", "te", "upgrade"];
+    let name = given.header.as_ref().map_or(Some(header::AUTHORIZATION), |name| name.trim().parse().ok());
+    let name = name.filter(|name| !name.as_str().starts_with(PREFIX) && !FRAMING.contains(&name.as_str()));
+    let name = name.ok_or_else(|| {
+        loader.error(&key.at("header"), r#"name a header that can carry a credential, such as "X-Api-Key""#)
+    })?;
+    let secret = loader.secret(key, ("file", given.file.as_deref()), ("env", given.env.as_deref()))?;
+    let value = HeaderValue::try_from(format!("{}{}", given.prefix, secret.expose()));
+    let mut value = value.map_err(|_| loader.error(&key.at("prefix"), "remove the control characters"))?;
+    value.set_sensitive(true);
+    Ok(Credential::Header(name, value))
+}
+
+/// What any connection needs, with or without an identity.
+#[derive(Clone, Copy)]
+pub(super) struct Reach<'a> {
+    pub(super) ca_file: Option<&'a Path>,
+    pub(super) allow_plaintext: bool,
+    pub(super) timeouts: Timeouts,
+}
+
+impl Reach<'_> {
+    /// Reads `keys` in `section`. `own` is the peer's URL.
+    pub(super) fn keys(&self, text: &str, own: Option<&Url>, section: &Key, loader: &mut Loader) -> Result<Keys> {
+        match self.remote(text, own, section, "keys", loader)? {
+            Some(remote) => Ok(Keys::Url(Box::new(remote))),
+            None => loader.read(&section.at("keys"), Path::new(text), KeySet::parse).map(Keys::File),
+        }
+    }
+
+    /// Reads a setting that is a URL or a file. A file gives `None`.
+    pub(super) fn remote(
+        &self,
+        text: &str,
+        own: Option<&Url>,
+        section: &Key,
+        name: &str,
+        loader: &mut Loader,
+    ) -> Result<Option<Remote>> {
+        if !text.contains("://") {
+            return Ok(None);
+        }
+        let url: Url = text.parse().map_err(|error| loader.error(&section.at(name), error))?;
+        let elsewhere = if own.is_some_and(|own| own.same_origin(&url)) {
+            None
+        } else {
+            Some(self.link(&url, section, name, loader)?)
+        };
+        Ok(Some(Remote { url, elsewhere }))
+    }
+
+    fn link(&self, url: &Url, section: &Key, name: &str, loader: &mut Loader) -> Result<Link> {
+        let fix = "http:// is only for loopback; use https://, or set allow_plaintext = true";
+        loader.require(url.secure || url.is_loopback() || self.allow_plaintext, &section.at(name), fix)?;
+        let tls = if url.secure {
+            Some(Arc::new(client(roots(self.ca_file, section, loader)?)?.with_no_client_auth()))
+        } else {
+            None
+        };
+        Ok(Link { tls, ..Link::plain(url.clone(), self.timeouts) })
+    }
+}
+
+impl Link {
+    fn plain(url: Url, timeouts: Timeouts) -> Self {
+        Self {
+            url,
+            tls: None,
+            http_version: HttpVersion::Auto,
+            timeouts,
+            max_connections: 64,
+            credential: None,
+            forward_authorization: true,
+        }
+    }
+
+    /// To a listener of our own, for the commands.
+    pub(crate) fn local(address: SocketAddr, timeout: Duration) -> Result<Self> {
+        let url = format!("http://{address}").parse().map_err(anyhow::Error::msg)?;
+        let connect = Duration::from_secs(5);
+        Ok(Self::plain(
+            url,
+            Timeouts { connect, response: timeout, stream_idle: timeout, pool_idle: connect, fetch: timeout },
+        ))
+    }
+}
+
+/// The roots in `section`'s `ca_file`, or else the system's.
+pub(super) fn roots(ca_file: Option<&Path>, section: &Key, loader: &mut Loader) -> Result<Arc<RootCertStore>> {
+    if let Some(path) = ca_file {
+        return loader.read(&section.at("ca_file"), path, parse_roots);
+    }
+    let roots = loader.system_roots.get_or_insert_with(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        Arc::new(roots)
+    });
+    let roots = Arc::clone(roots);
+    loader.require(
+        !roots.is_empty(),
+        section,
+        "this system has no root certificates; install ca-certificates, or set `ca_file`",
+    )?;
+    Ok(roots)
+}
+
+pub(super) fn client(
+    roots: Arc<RootCertStore>,
+) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>> {
+    Ok(ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots))
+}
+
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+        LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    Arc::clone(&PROVIDER)
+}
+
+pub(super) fn parse_roots(bytes: &[u8]) -> Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    parse_chain(bytes)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+    Ok(Arc::new(roots))
+}
+
+pub(super) fn parse_chain(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
+    let chain: Vec<_> =
+        CertificateDer::pem_slice_iter(pem(bytes)?.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
+    ensure!(!chain.is_empty(), "it holds no readable certificate; use PEM (BEGIN CERTIFICATE)");
+    Ok(chain)
+}
+
+pub(super) fn parse_key(bytes: &[u8]) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(pem(bytes)?.as_bytes())
+        .map_err(|_| anyhow!("it holds no readable private key; use unencrypted PEM"))
+}
+
+pub(super) fn key_mismatch(error: rustls::Error) -> anyhow::Error {
+    anyhow!("the key does not go with the certificate ({error}); use the key that the certificate was made for")
+}

@@ -1,0 +1,53 @@
+//! A listener, with its TLS.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use rustls::{ServerConfig, server::WebPkiClientVerifier};
+
+use super::{Key, Loader, file, link};
+use crate::wire::url::Url;
+
+#[derive(Clone)]
+pub(crate) struct Listener {
+    pub(crate) address: SocketAddr,
+    pub(crate) public_url: Option<Url>,
+    pub(crate) tls: Option<Arc<ServerConfig>>,
+    pub(crate) client_timeout: Duration,
+    pub(crate) max_connections: usize,
+}
+
+impl Listener {
+    /// For the admin listener and the demo's agent.
+    pub(crate) fn plain(address: SocketAddr) -> Self {
+        Self { address, public_url: None, tls: None, client_timeout: Duration::from_secs(30), max_connections: 1024 }
+    }
+}
+
+pub(super) fn tls(tls: Option<&file::Tls>, key: &Key, loader: &mut Loader) -> Result<Option<Arc<ServerConfig>>> {
+    let Some(tls) = tls else { return Ok(None) };
+    let key = key.at("tls");
+    let verifier = match (&tls.client_ca_file, tls.require_client_cert) {
+        (None, Some(true)) => {
+            return Err(
+                loader.error(&key.at("require_client_cert"), "add `client_ca_file` to check certificates against")
+            );
+        }
+        (None, _) => WebPkiClientVerifier::no_client_auth(),
+        (Some(path), required) => {
+            let roots = loader.read(&key.at("client_ca_file"), path, link::parse_roots)?;
+            let builder = WebPkiClientVerifier::builder_with_provider(roots, link::provider());
+            if required == Some(false) { builder.allow_unauthenticated() } else { builder }.build()?
+        }
+    };
+    let chain = loader.read(&key.at("cert_file"), &tls.cert_file, link::parse_chain)?;
+    let mut config = loader.read(&key.at("key_file"), &tls.key_file, |bytes| {
+        let builder = ServerConfig::builder_with_provider(link::provider()).with_safe_default_protocol_versions()?;
+        builder
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, link::parse_key(bytes)?)
+            .map_err(link::key_mismatch)
+    })?;
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Some(Arc::new(config)))
+}

@@ -1,0 +1,164 @@
+//! Reads the config and the files it names, and words errors with their line.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Error, Result, anyhow, ensure};
+use rustls::RootCertStore;
+use serde::de::DeserializeOwned;
+use toml::de::{DeTable, DeValue};
+
+use super::Secret;
+use crate::wire::{Hash, sha256, text};
+
+pub(crate) const MAX_FILE_BYTES: usize = 64 << 20;
+
+pub(crate) fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    // Opening a pipe would wait for a writer.
+    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= limit, "it is larger than {limit} bytes");
+    Ok(bytes)
+}
+
+/// PEM text without the indentation that pasting gives it.
+pub(super) fn pem(bytes: &[u8]) -> Result<String> {
+    Ok(text::decode(bytes)?.lines().flat_map(|line| [line.trim(), "\n"]).collect())
+}
+
+/// Files and the hashes of their content. One that cannot be read has none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Sources(BTreeMap<PathBuf, Option<Hash>>);
+
+impl Sources {
+    /// The same files as they are now. Opening by path follows a swapped symlink.
+    pub(crate) fn reread(&self) -> Self {
+        let hash = |path| read_file(path, MAX_FILE_BYTES).ok().map(|bytes| sha256(&bytes));
+        Self(self.0.keys().map(|path| (path.clone(), hash(path))).collect())
+    }
+
+    fn read(&mut self, path: &Path) -> Result<Vec<u8>> {
+        let bytes = read_file(path, MAX_FILE_BYTES);
+        self.0.insert(path.to_owned(), bytes.as_deref().ok().map(sha256));
+        bytes
+    }
+}
+
+/// The path to a setting, such as `egress.peers.org-b.url`.
+#[derive(Clone, Default)]
+pub(super) struct Key(Vec<String>);
+
+impl Key {
+    pub(super) fn at(&self, name: impl Display) -> Self {
+        Self([self.0.as_slice(), &[name.to_string()]].concat())
+    }
+}
+
+pub(super) struct Loader {
+    path: PathBuf,
+    text: String,
+    sources: Sources,
+    pub(super) system_roots: Option<Arc<RootCertStore>>,
+}
+
+impl Loader {
+    pub(super) fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), text: String::new(), sources: Sources::default(), system_roots: None }
+    }
+
+    pub(super) fn into_sources(self) -> Sources {
+        self.sources
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let bytes = self.sources.read(&self.path).map_err(|error| {
+            anyhow!(
+                "cannot read {}: {error}; name the file with --config, or write one with `epochgate init`",
+                self.path.display()
+            )
+        })?;
+        self.parse_text(&bytes)
+    }
+
+    pub(super) fn parse_text<T: DeserializeOwned>(&mut self, bytes: &[u8]) -> Result<T> {
+        self.text = text::decode(bytes).map_err(|error| anyhow!("{}: {error}", self.path.display()))?.to_owned();
+        // toml's own rendering quotes the line, which may hold a password.
+        toml::from_str(&self.text).map_err(|error: toml::de::Error| {
+            let message = error.message().replace(char::is_control, " ");
+            self.error_at(error.span().map_or(0, |span| span.start), message.replacen(" field `", " key `", 1))
+        })
+    }
+
+    pub(super) fn resolve(&self, path: &Path) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(path)
+    }
+
+    /// Reads and parses the file that the setting at `key` names.
+    pub(super) fn read<T>(&mut self, key: &Key, path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        let path = self.resolve(path);
+        let name = path.display();
+        match self.sources.read(&path) {
+            Ok(bytes) => parse(&bytes).map_err(|error| self.error(key, format!("{name}: {}", text::printable(error)))),
+            Err(error) => Err(self.error(
+                key,
+                format!(
+                    "cannot read {name}: {error}; create it, or correct the path, which is relative to the config file"
+                ),
+            )),
+        }
+    }
+
+    /// Reads a secret from exactly one of two settings: a file, or an environment variable.
+    pub(super) fn secret(
+        &mut self,
+        key: &Key,
+        file: (&str, Option<&Path>),
+        env: (&str, Option<&str>),
+    ) -> Result<Secret> {
+        match (file.1, env.1) {
+            (Some(path), None) => self.read(&key.at(file.0), path, Secret::parse),
+            (None, Some(name)) => {
+                let value =
+                    std::env::var_os(name).ok_or_else(|| anyhow!("it is not set; set it where epochgate starts"));
+                let secret = value.and_then(|value| Secret::parse(value.as_encoded_bytes()));
+                secret.map_err(|error| self.error(&key.at(env.0), format!("environment variable {name:?}: {error}")))
+            }
+            _ => Err(self.error(key, format!("give exactly one of `{}` and `{}`", file.0, env.0))),
+        }
+    }
+
+    pub(super) fn require(&self, holds: bool, key: &Key, message: impl Display) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.error(key, message)) }
+    }
+
+    /// An error at the line of `key`, or of its nearest parent that the file has.
+    pub(super) fn error(&self, key: &Key, message: impl Display) -> Error {
+        let mut offset = 0;
+        if let Ok(table) = DeTable::parse(&self.text) {
+            let root = DeValue::Table(table.into_inner());
+            let mut value = &root;
+            for name in &key.0 {
+                let by_index = || value.get(name.parse::<usize>().ok()?);
+                let Some(child) = value.get(name.as_str()).or_else(by_index) else { break };
+                offset = child.span().start;
+                value = child.get_ref();
+            }
+        }
+        match key.0.as_slice() {
+            [] => self.error_at(offset, message),
+            names => self.error_at(offset, format!("{}: {message}", text::printable(names.join(".")))),
+        }
+    }
+
+    fn error_at(&self, offset: usize, message: impl Display) -> Error {
+        let line = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        anyhow!("{}:{line}: {message}", self.path.display())
+    }
+}

@@ -1,0 +1,160 @@
+//! The configuration: [`file`] is its shape, and the rest is the checked form made from it.
+
+mod egress;
+pub(crate) mod file;
+mod ingress;
+mod link;
+mod listener;
+mod loader;
+mod routes;
+mod store;
+mod values;
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+pub(crate) use egress::{Agent, DirectorySource, Egress, Peer};
+pub(crate) use ingress::Ingress;
+pub(crate) use link::{Credential, Keys, Link, OAuth, Remote};
+pub(crate) use listener::Listener;
+use loader::{Key, Loader};
+pub(crate) use loader::{MAX_FILE_BYTES, Sources, read_file};
+pub(crate) use routes::Route;
+pub(crate) use store::Postgres;
+pub(crate) use values::Secret;
+
+use crate::wire::{keys::KeySet, names::Org, signer::Signer, text};
+
+const TOKEN_FILE: &str = "admin.token";
+const ADDRESS_FILE: &str = "admin.address";
+
+pub(crate) struct Config {
+    pub(crate) org: Org,
+    pub(crate) signer: Option<Arc<Signer>>,
+    /// The signing key's public half, and `publish_keys`.
+    pub(crate) public_keys: KeySet,
+    pub(crate) max_body: usize,
+    pub(crate) drain_timeout: Duration,
+    pub(crate) workers: Option<usize>,
+    pub(crate) log: file::Log,
+    pub(crate) audit: Option<file::Audit>,
+    pub(crate) postgres: Option<Postgres>,
+    pub(crate) admin: Admin,
+    pub(crate) admin_token: Option<Secret>,
+    pub(crate) egress: Option<Egress>,
+    pub(crate) ingress: Option<Ingress>,
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        Self::load_with_sources(path).0
+    }
+
+    /// Also tells which files were read, even on failure, so that a reload can watch them.
+    pub(crate) fn load_with_sources(path: &Path) -> (Result<Self>, Sources) {
+        let mut loader = Loader::new(path);
+        let config = loader.parse().and_then(|file| Self::check(file, &mut loader));
+        (config, loader.into_sources())
+    }
+
+    #[cfg(feature = "internals")]
+    pub(crate) fn from_text(path: &Path, text: &[u8]) -> Result<Self> {
+        let mut loader = Loader::new(path);
+        loader.parse_text(text).and_then(|file| Self::check(file, &mut loader))
+    }
+
+    fn check(file: file::File, loader: &mut Loader) -> Result<Self> {
+        let root = Key::default();
+        if file.egress.is_none() && file.ingress.is_none() {
+            return Err(
+                loader.error(&root, "there is nothing to run; add an [egress] section, an [ingress] section, or both")
+            );
+        }
+        let signer = file.signing_key.map(|path| {
+            loader.read(&root.at("signing_key"), &path, |bytes| Signer::from_pem(&loader::pem(bytes)?).map(Arc::new))
+        });
+        let signer = signer.transpose()?;
+        let mut public_keys = KeySet::default();
+        signer.iter().try_for_each(|signer| public_keys.add(signer.public.clone()))?;
+        for path in &file.publish_keys {
+            loader.read(&root.at("publish_keys"), path, |bytes| {
+                KeySet::parse(bytes)?.into_keys().into_iter().try_for_each(|key| public_keys.add(key))
+            })?;
+        }
+        let admin_token = file
+            .admin
+            .token_file
+            .as_ref()
+            .map(|path| loader.read(&root.at("admin").at("token_file"), path, Secret::parse));
+        let audit = file.audit.map(|audit| match audit.path.to_str() {
+            Some("-") => audit,
+            _ => file::Audit { path: loader.resolve(&audit.path), ..audit },
+        });
+        Ok(Self {
+            org: file.org,
+            public_keys,
+            max_body: file.max_body.0,
+            drain_timeout: file.drain_timeout.0,
+            workers: file.workers.map(|count| count.get().into()),
+            log: file.log,
+            audit,
+            postgres: file.store.map(|store| Postgres::check(&store, loader)).transpose()?,
+            admin: Admin::new(&file.admin, &file.state_dir, loader),
+            admin_token: admin_token.transpose()?,
+            egress: file.egress.map(|egress| Egress::check(egress, signer.is_some(), loader)).transpose()?,
+            ingress: file.ingress.map(|ingress| Ingress::check(ingress, signer.clone(), loader)).transpose()?,
+            signer,
+        })
+    }
+}
+
+/// How the commands find the running process.
+pub(crate) struct Admin {
+    pub(crate) listen: SocketAddr,
+    pub(crate) state_dir: PathBuf,
+    pub(crate) token_file: PathBuf,
+}
+
+impl Admin {
+    /// Reads only what is needed, so that a mistake elsewhere in the file locks no operator out.
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        let mut loader = Loader::new(path);
+        let file: file::AdminOnly = loader.parse()?;
+        Ok(Self::new(&file.admin, &file.state_dir, &loader))
+    }
+
+    fn new(admin: &file::Admin, state_dir: &Path, loader: &Loader) -> Self {
+        let state_dir = loader.resolve(state_dir);
+        let token_file =
+            admin.token_file.as_ref().map_or_else(|| state_dir.join(TOKEN_FILE), |path| loader.resolve(path));
+        Self { listen: admin.listen.0, state_dir, token_file }
+    }
+
+    /// Where the process writes the address that it got, for when the configured port is 0.
+    pub(crate) fn address_file(&self) -> PathBuf {
+        self.state_dir.join(ADDRESS_FILE)
+    }
+
+    pub(crate) fn address(&self) -> Result<SocketAddr> {
+        if self.listen.port() != 0 {
+            return Ok(self.listen);
+        }
+        Ok(text::decode(&read_file(&self.address_file(), 100)?)?.trim().parse()?)
+    }
+
+    pub(crate) fn token(&self) -> Result<Secret> {
+        let token = read_file(&self.token_file, MAX_FILE_BYTES).and_then(|bytes| Secret::parse(&bytes));
+        token.map_err(|error| anyhow!("cannot read the admin token in {}: {error:#}", self.token_file.display()))
+    }
+}
+
+/// The JSON Schema of the configuration file.
+pub(crate) fn schema() -> Result<String> {
+    let generator = schemars::generate::SchemaSettings::draft07().into_generator();
+    Ok(serde_json::to_string_pretty(&generator.into_root_schema_for::<file::File>())?)
+}

@@ -1,0 +1,109 @@
+//! Routes, checked.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::Result;
+use http::Method;
+
+use super::{
+    Key, Loader,
+    file::{self, Protocol, RefusalForm},
+};
+use crate::wire::{CARD_PATH, names::Capability};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Route {
+    /// Without a final slash, so the root is empty.
+    pub(crate) path: String,
+    pub(crate) capability: Option<Capability>,
+    pub(crate) methods: Option<Vec<Method>>,
+    pub(crate) protocol: Protocol,
+    pub(crate) gated: bool,
+    pub(crate) tools: Option<BTreeSet<Capability>>,
+    pub(crate) refusal: RefusalForm,
+}
+
+impl Route {
+    pub(crate) fn allows(&self, method: &Method) -> bool {
+        self.methods.as_ref().is_none_or(|methods| methods.contains(method))
+    }
+
+    /// The capabilities that the route names.
+    pub(crate) fn capabilities(&self) -> impl Iterator<Item = &Capability> {
+        self.capability.iter().chain(self.tools.iter().flatten())
+    }
+}
+
+/// Checks a list of routes. Their order is kept, and an implied route to the agent card comes last.
+pub(super) fn check(routes: &[file::Route], key: &Key, loader: &Loader) -> Result<Vec<Arc<Route>>> {
+    let mut checked: Vec<Route> = Vec::new();
+    for (index, route) in routes.iter().enumerate() {
+        let key = key.at(index);
+        let route = check_one(route, &key, loader)?;
+        let clashes = |other: &Route| {
+            let shares_a_method =
+                route.methods.as_ref().is_none_or(|methods| methods.iter().any(|method| other.allows(method)));
+            other.path.eq_ignore_ascii_case(&route.path) && (other.path != route.path || shares_a_method)
+        };
+        let fix = "an earlier route has this path, letter case aside; remove one, or spell both alike and give them different `methods`";
+        loader.require(!checked.iter().any(clashes), &key.at("path"), fix)?;
+        checked.push(route);
+    }
+    if checked.iter().any(|route| route.protocol == Protocol::A2a)
+        && !checked.iter().any(|route| route.path.eq_ignore_ascii_case(CARD_PATH))
+    {
+        let methods = Some(vec![Method::GET]);
+        checked.push(Route {
+            path: CARD_PATH.to_owned(),
+            methods,
+            protocol: Protocol::A2a,
+            gated: true,
+            ..Route::default()
+        });
+    }
+    Ok(checked.into_iter().map(Arc::new).collect())
+}
+
+fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
+    let path = route.path.trim().trim_end_matches('/');
+    let plain = |segment: &str| {
+        !segment.is_empty()
+            && !segment.ends_with('.')
+            && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~:@!$&'()+,=".contains(&byte))
+    };
+    let fix = r#"write a plain prefix such as "/summarize": it starts with a slash, and has no wildcard, escape, query or dot segment"#;
+    loader.require(route.path.trim().starts_with('/') && path.split('/').skip(1).all(plain), &key.at("path"), fix)?;
+
+    let method = |name: &String| Method::from_bytes(name.trim().to_ascii_uppercase().as_bytes()).ok();
+    let methods = route.methods.as_ref().map(|names| {
+        let methods = names.iter().map(method).collect::<Option<Vec<_>>>().filter(|methods| !methods.is_empty());
+        methods.ok_or_else(|| {
+            loader.error(
+                &key.at("methods"),
+                r#"list HTTP methods, as ["GET", "POST"], or leave the key out to allow all"#,
+            )
+        })
+    });
+    let is_mcp = route.protocol == Protocol::Mcp;
+    loader.require(route.tools.is_none() || is_mcp, &key.at("tools"), r#"set protocol = "mcp", or remove `tools`"#)?;
+    let has_rpc = route.protocol != Protocol::Http;
+    loader.require(
+        route.refusal == RefusalForm::Error || has_rpc,
+        &key.at("refusal"),
+        r#"set protocol = "mcp" or "a2a", or remove `refusal`"#,
+    )?;
+    loader.require(
+        route.gated || route.tools.is_none(),
+        &key.at("tools"),
+        "a route that is not gated checks no tool; remove `gated` or `tools`",
+    )?;
+    Ok(Route {
+        path: path.to_owned(),
+        capability: route.capability.clone(),
+        methods: methods.transpose()?,
+        protocol: route.protocol,
+        gated: route.gated,
+        tools: route.tools.as_ref().map(|tools| tools.iter().cloned().collect()),
+        refusal: route.refusal,
+    })
+}

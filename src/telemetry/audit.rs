@@ -1,0 +1,131 @@
+//! The audit log: JSON Lines, written by a thread of its own so that a slow disk blocks nothing.
+
+use std::{
+    fs::OpenOptions,
+    io::Write,
+    path::Path,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use arc_swap::ArcSwapOption;
+use serde::Serialize;
+use tokio::sync::watch;
+
+use super::{clock, metrics::Counter};
+use crate::{
+    config::file,
+    gate::{PolicyEpoch, Stamp},
+};
+
+const QUEUE_LINES: usize = 8192;
+const BATCH_LINES: usize = 256;
+
+/// One line. Members that do not apply are left out.
+#[derive(Default, Serialize)]
+pub(crate) struct Entry<'a> {
+    pub(crate) event: &'static str,
+    pub(crate) role: &'static str,
+    pub(crate) dispatch_id: Option<&'a str>,
+    pub(crate) agent: Option<&'a str>,
+    pub(crate) peer: Option<&'a str>,
+    pub(crate) capability: Option<&'a str>,
+    /// The stamp that this side held.
+    pub(crate) stamp: Option<&'a Stamp>,
+    /// The stamp that the other side showed: in a response, a bundle, a hint or a dispatch.
+    pub(crate) presented_stamp: Option<&'a Stamp>,
+    pub(crate) directory_policy_epoch: Option<&'a PolicyEpoch>,
+    pub(crate) bundle_policy_epoch: Option<&'a PolicyEpoch>,
+    pub(crate) verdict: Option<&'a str>,
+    pub(crate) reason: Option<&'a str>,
+    pub(crate) dispatched: Option<&'static str>,
+    pub(crate) floor: Option<u64>,
+    pub(crate) traceparent: Option<&'a str>,
+}
+
+pub(crate) struct Audit {
+    output: ArcSwapOption<Output>,
+    dropped: Counter,
+}
+
+/// An open destination.
+pub(crate) struct Output {
+    settings: file::Audit,
+    lines: mpsc::SyncSender<Vec<u8>>,
+    /// Closes when the thread has written its last line.
+    finished: watch::Receiver<()>,
+}
+
+impl Audit {
+    pub(super) fn new(dropped: Counter) -> Self {
+        Self { output: ArcSwapOption::empty(), dropped }
+    }
+
+    /// Opens a destination for [`Audit::switch`]. Opening a file afresh is what lets it be rotated.
+    pub(crate) fn open(&self, settings: Option<&file::Audit>) -> Result<Option<Arc<Output>>> {
+        let Some(settings) = settings else { return Ok(None) };
+        let mut writer =
+            writer(&settings.path).with_context(|| format!("cannot open the audit log {}", settings.path.display()))?;
+        let (lines, queue) = mpsc::sync_channel::<Vec<u8>>(QUEUE_LINES);
+        let (running, finished) = watch::channel(());
+        let dropped = self.dropped.clone();
+        thread::Builder::new().name("audit".to_owned()).spawn(move || {
+            let _running = running;
+            while let Ok(first) = queue.recv() {
+                let batch: Vec<_> = std::iter::once(first).chain(queue.try_iter().take(BATCH_LINES)).collect();
+                if writer.write_all(&batch.concat()).and_then(|()| writer.flush()).is_err() {
+                    dropped.inc_by(batch.len() as u64);
+                }
+            }
+        })?;
+        Ok(Some(Arc::new(Output { settings: settings.clone(), lines, finished })))
+    }
+
+    pub(crate) fn switch(&self, output: Option<Arc<Output>>) {
+        self.output.store(output);
+    }
+
+    /// Whether a line about a request would be kept. A `routine` one went well.
+    pub(crate) fn wants(&self, routine: bool) -> bool {
+        self.output.load().as_ref().is_some_and(|output| !routine || output.settings.dispatches)
+    }
+
+    pub(crate) fn write(&self, entry: &Entry<'_>) {
+        if let Some(output) = &*self.output.load()
+            && line(entry).is_none_or(|line| output.lines.try_send(line).is_err())
+        {
+            self.dropped.inc();
+        }
+    }
+
+    /// Writes what is queued, unless the output is stuck.
+    pub(crate) async fn close(&self) {
+        if let Some(mut finished) = self.output.swap(None).map(|output| output.finished.clone()) {
+            tokio::time::timeout(Duration::from_secs(5), finished.changed()).await.ok();
+        }
+    }
+}
+
+fn writer(path: &Path) -> std::io::Result<Box<dyn Write + Send>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(std::io::stdout()));
+    }
+    Ok(Box::new(OpenOptions::new().create(true).append(true).open(path)?))
+}
+
+fn line(entry: &Entry<'_>) -> Option<Vec<u8>> {
+    let mut line = serde_json::to_value(entry).ok()?;
+    let members = line.as_object_mut()?;
+    members.retain(|_, value| !value.is_null());
+    let time = jiff::Timestamp::from_millisecond(clock::unix_ms().try_into().ok()?).ok()?;
+    members.insert("time".to_owned(), format!("{time:.3}").into());
+    Some(format!("{line}\n").into_bytes())
+}
+
+/// A `traceparent` header, if it has the form of one: a caller could put anything there.
+pub(crate) fn traceparent(headers: &http::HeaderMap) -> Option<&str> {
+    let value = headers.get("traceparent")?.to_str().ok()?;
+    (value.len() == 55 && value.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())).then_some(value)
+}

@@ -1,0 +1,152 @@
+//! Metric handles, looked up once so that a dispatch looks up no label.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::metrics::{Counter, Histogram, Metrics};
+use crate::gate::status::Status;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lookup {
+    Hit,
+    Miss,
+    Expired,
+    DigestChanged,
+    EpochAdvanced,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    Hint,
+    Response,
+    Bundle,
+}
+
+impl Source {
+    const WORDS: [&str; 3] = ["hint", "response", "bundle"];
+
+    pub(crate) fn word(self) -> &'static str {
+        Self::WORDS[self as usize]
+    }
+}
+
+pub(crate) struct PeerMetrics {
+    pub(crate) duration: Histogram,
+    pub(crate) gate_wait: Histogram,
+    pub(crate) negotiation_duration: Histogram,
+    pub(crate) resends: Counter,
+    pub(crate) unconfirmed: Counter,
+    pub(crate) directory_reads: Reads,
+    pub(crate) key_reads: Reads,
+    pub(crate) cuts: Arc<Cuts>,
+    lookups: [Counter; 5],
+    regressions: [Counter; 3],
+    negotiations: [(&'static str, Counter); 8],
+}
+
+impl PeerMetrics {
+    pub(crate) fn new(metrics: &Metrics, peer: &str) -> Self {
+        let lookups = ["hit", "miss", "expired", "digest_changed", "epoch_advanced"];
+        let results = [
+            "converged",
+            "pending",
+            "denied",
+            "digest_changed",
+            "dropped",
+            "regression",
+            "failed",
+            "store_unavailable",
+        ];
+        let directory = |result| metrics.directory_reads.with_label_values(&[peer, result]);
+        Self {
+            duration: metrics.dispatch_duration.with_label_values(&[peer]),
+            gate_wait: metrics.gate_wait.with_label_values(&[peer]),
+            negotiation_duration: metrics.negotiation_duration.with_label_values(&[peer]),
+            resends: metrics.resends.with_label_values(&[peer]),
+            unconfirmed: metrics.unconfirmed.with_label_values(&[peer]),
+            directory_reads: Reads { ok: directory("ok"), failed: directory("failed") },
+            key_reads: Reads::of_keys(metrics, "egress", peer),
+            cuts: Cuts::new(metrics, "egress", peer),
+            lookups: lookups.map(|result| metrics.decision_cache.with_label_values(&[peer, result])),
+            regressions: Source::WORDS.map(|source| metrics.regressions.with_label_values(&[peer, source])),
+            negotiations: results.map(|result| (result, metrics.negotiations.with_label_values(&[peer, result]))),
+        }
+    }
+
+    pub(crate) fn count_lookup(&self, lookup: Lookup) {
+        self.lookups[lookup as usize].inc();
+    }
+
+    pub(crate) fn count_regression(&self, source: Source) {
+        self.regressions[source as usize].inc();
+    }
+
+    pub(crate) fn count_negotiation(&self, result: &str) {
+        self.negotiations.iter().filter(|(word, _)| *word == result).for_each(|(_, counter)| counter.inc());
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Reads {
+    ok: Counter,
+    failed: Counter,
+}
+
+impl Reads {
+    pub(crate) fn of_keys(metrics: &Metrics, role: &str, owner: &str) -> Self {
+        let counter = |result| metrics.key_reads.with_label_values(&[owner, result, role]);
+        Self { ok: counter("ok"), failed: counter("failed") }
+    }
+
+    pub(crate) fn count(&self, ok: bool) {
+        if ok { &self.ok } else { &self.failed }.inc();
+    }
+}
+
+pub(crate) struct Cuts {
+    pub(crate) idle: Counter,
+    pub(crate) broken: Counter,
+}
+
+impl Cuts {
+    pub(crate) fn new(metrics: &Metrics, role: &str, peer: &str) -> Arc<Self> {
+        let counter = |cause| metrics.streams_cut.with_label_values(&[peer, cause, role]);
+        Arc::new(Self { idle: counter("idle"), broken: counter("broken") })
+    }
+}
+
+/// The `dispatches_total` series of one peer and capability. Each appears when it is first needed.
+#[derive(Default)]
+pub(crate) struct Tally {
+    /// The series that was counted last comes first.
+    series: Mutex<Vec<(Status, &'static str, Counter)>>,
+}
+
+impl Tally {
+    pub(crate) fn count(&self, metrics: &Metrics, peer: &str, capability: &str, status: Status, reason: &'static str) {
+        let mut series = self.series.lock();
+        let index = series.iter().position(|known| (known.0, known.1) == (status, reason)).unwrap_or_else(|| {
+            series.reserve_exact(1);
+            series.push((
+                status,
+                reason,
+                metrics.dispatches.with_label_values(&[peer, status.word(), capability, reason]),
+            ));
+            series.len() - 1
+        });
+        series[..=index].rotate_right(1);
+        series[0].2.inc();
+    }
+
+    /// The reason of the latest outcome that had one.
+    pub(crate) fn last_reason(&self) -> Option<&'static str> {
+        self.series.lock().iter().map(|known| known.1).find(|reason| !reason.is_empty())
+    }
+
+    pub(crate) fn remove(&self, metrics: &Metrics, peer: &str, capability: &str) {
+        for (status, reason, _) in self.series.lock().drain(..) {
+            metrics.dispatches.remove_label_values(&[peer, status.word(), capability, reason]).ok();
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! An offer, and the signed bundle that answers it.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{keys::PublicKey, names::Capability, random_text, signer::Signer, text, token};
+use crate::gate::{Digest, Epoch, PolicyEpoch, Stamp, State, terms::Terms};
+
+const TYPE: &str = "federation-bundle+jwt";
+pub(crate) const MAX_OFFER_BYTES: usize = 4 << 10;
+pub(crate) const MAX_BUNDLE_BYTES: usize = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Offer {
+    version: u64,
+    pub(crate) capability: Capability,
+    pub(crate) nonce: String,
+}
+
+impl Offer {
+    pub(crate) fn new(capability: Capability) -> Result<Self> {
+        Ok(Self { version: 1, capability, nonce: random_text()? })
+    }
+
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        let offer: Self = text::parse_json(bytes, "an offer with version, capability and nonce")?;
+        ensure!(offer.version == 1, "its version is {}, and only 1 is known", offer.version);
+        ensure!((16..=256).contains(&offer.nonce.len()), "its nonce must be 16 to 256 bytes long");
+        Ok(offer)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Bundle {
+    pub(crate) iss: String,
+    pub(crate) aud: Value,
+    pub(crate) nonce: String,
+    pub(crate) capability: Capability,
+    pub(crate) state: State,
+    pub(crate) epoch: Epoch,
+    pub(crate) digest: Digest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) policy_epoch: Option<PolicyEpoch>,
+    pub(crate) ttl: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) terms: Option<Terms>,
+}
+
+impl Bundle {
+    pub(crate) fn sign(&self, signer: &Signer) -> Result<String> {
+        signer.sign(TYPE, self)
+    }
+
+    /// Checks that `jws` is `peer`'s answer to this very offer from `caller`.
+    pub(crate) fn verify(jws: &[u8], key: &PublicKey, offer: &Offer, caller: &str, peer: &str) -> Result<Self> {
+        let bundle: Self = key.verify(jws, TYPE)?;
+        ensure!(bundle.iss == peer, "it is from {:?}, not {peer:?}; the peer's name must be its org", bundle.iss);
+        ensure!(token::names(&bundle.aud, caller), "it is for {}, not {caller:?}", bundle.aud);
+        ensure!(bundle.nonce == offer.nonce, "its nonce is not the offer's");
+        ensure!(bundle.capability == offer.capability, "it is about {}, not {}", bundle.capability, offer.capability);
+        ensure!(bundle.ttl >= 1, "its ttl is below 1 second");
+        ensure!(
+            bundle.state != State::Converged || bundle.policy_epoch.is_some(),
+            "it is CONVERGED without a policy_epoch"
+        );
+        Ok(bundle)
+    }
+
+    pub(crate) fn stamp(&self) -> Stamp {
+        Stamp { epoch: self.epoch, digest: self.digest.clone() }
+    }
+}

@@ -1,0 +1,87 @@
+//! What a peer says that we may use.
+
+use anyhow::{Result, ensure};
+use foldhash::{HashMap, HashSet};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{names::Capability, text};
+use crate::gate::{Listing, PolicyEpoch};
+
+pub(crate) const MAX_DIRECTORY_BYTES: usize = 4 << 20;
+pub(crate) const MAX_ENTRIES: usize = 10_000;
+const GRANTED: &str = "granted";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum DirectoryFormat {
+    /// The directory of epochgate's protocol.
+    #[default]
+    Federation,
+    /// An A2A agent card: each skill's id is a grant.
+    AgentCard,
+}
+
+/// The granted capabilities, with their policy epochs.
+#[derive(Debug, Default)]
+pub(crate) struct Directory {
+    granted: HashMap<Capability, Option<PolicyEpoch>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Document {
+    pub(crate) capabilities: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Entry {
+    name: Capability,
+    status: String,
+    policy_epoch: Option<PolicyEpoch>,
+}
+
+impl Entry {
+    pub(crate) fn granted(name: Capability, policy_epoch: Option<PolicyEpoch>) -> Self {
+        Self { name, status: GRANTED.to_owned(), policy_epoch }
+    }
+}
+
+impl Directory {
+    pub(crate) fn parse(bytes: &[u8], format: DirectoryFormat) -> Result<Self> {
+        let entries = match format {
+            DirectoryFormat::Federation => {
+                text::parse_json::<Document>(bytes, r#"a directory such as {"capabilities": [...]}"#)?.capabilities
+            }
+            DirectoryFormat::AgentCard => skills(bytes)?,
+        };
+        ensure!(entries.len() <= MAX_ENTRIES, "it lists more than {MAX_ENTRIES} capabilities");
+        let mut seen = HashSet::default();
+        for entry in &entries {
+            ensure!(seen.insert(&entry.name), "it lists {} twice", entry.name);
+        }
+        let granted = entries.into_iter().filter(|entry| entry.status == GRANTED);
+        Ok(Self { granted: granted.map(|entry| (entry.name, entry.policy_epoch)).collect() })
+    }
+
+    pub(crate) fn listing(&self, capability: &str) -> Listing<'_> {
+        self.granted.get(capability).map_or(Listing::NotGranted, |epoch| Listing::Granted(epoch.as_ref()))
+    }
+
+    pub(crate) fn capabilities(&self) -> impl Iterator<Item = &Capability> {
+        self.granted.keys()
+    }
+}
+
+fn skills(bytes: &[u8]) -> Result<Vec<Entry>> {
+    #[derive(Deserialize)]
+    struct Card {
+        skills: Vec<Skill>,
+    }
+    #[derive(Deserialize)]
+    struct Skill {
+        id: String,
+    }
+    let card: Card = text::parse_json(bytes, "an agent card with skills")?;
+    // A card may give a skill any id. One that no dispatch can name grants nothing.
+    Ok(card.skills.iter().filter_map(|skill| skill.id.parse().ok()).map(|name| Entry::granted(name, None)).collect())
+}

@@ -1,0 +1,119 @@
+//! The `Federation-*` headers.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::gate::{InvalidValue, Stamp};
+
+pub(crate) const PREFIX: &str = "federation-";
+pub(crate) const EPOCH: HeaderName = HeaderName::from_static("federation-epoch");
+pub(crate) const DIGEST: HeaderName = HeaderName::from_static("federation-policy-digest");
+pub(crate) const CAPABILITY: HeaderName = HeaderName::from_static("federation-capability");
+pub(crate) const DISPATCH_ID: HeaderName = HeaderName::from_static("federation-dispatch-id");
+pub(crate) const CALLER: HeaderName = HeaderName::from_static("federation-caller");
+pub(crate) const PROBE: HeaderName = HeaderName::from_static("federation-probe");
+pub(crate) const REFUSED: HeaderName = HeaderName::from_static("federation-refused");
+pub(crate) const OUTCOME: HeaderName = HeaderName::from_static("federation-outcome");
+pub(crate) const STATUS: HeaderName = HeaderName::from_static("federation-status");
+pub(crate) const REASON: HeaderName = HeaderName::from_static("federation-reason");
+pub(crate) const WOULD_STATUS: HeaderName = HeaderName::from_static("federation-would-status");
+pub(crate) const WOULD_REASON: HeaderName = HeaderName::from_static("federation-would-reason");
+pub(crate) const ORG: HeaderName = HeaderName::from_static("federation-org");
+
+/// The `Federation-*` headers that a hop received and took off the message.
+#[derive(Debug, Default)]
+pub(crate) struct Received {
+    pub(crate) epoch: Field,
+    pub(crate) digest: Field,
+    pub(crate) capability: Field,
+    pub(crate) dispatch_id: Field,
+    pub(crate) caller: Field,
+    pub(crate) refused: Field,
+    pub(crate) outcome: Field,
+    pub(crate) peer: Field,
+}
+
+/// A header that may be given once.
+#[derive(Debug, Default)]
+pub(crate) enum Field {
+    #[default]
+    Absent,
+    One(HeaderValue),
+    Repeated,
+}
+
+impl Received {
+    pub(crate) fn note(&mut self, name: &HeaderName, value: HeaderValue) {
+        let field = match name.as_str().strip_prefix(PREFIX) {
+            Some("epoch") => &mut self.epoch,
+            Some("policy-digest") => &mut self.digest,
+            Some("capability") => &mut self.capability,
+            Some("dispatch-id") => &mut self.dispatch_id,
+            Some("caller") => &mut self.caller,
+            Some("refused") => &mut self.refused,
+            Some("outcome") => &mut self.outcome,
+            Some("peer") => &mut self.peer,
+            _ => return,
+        };
+        *field = if matches!(field, Field::Absent) { Field::One(value) } else { Field::Repeated };
+    }
+
+    pub(crate) fn stamp(&self) -> Result<Option<Stamp>, InvalidValue> {
+        match (self.epoch.text()?, self.digest.text()?) {
+            (None, None) => Ok(None),
+            (Some(epoch), Some(digest)) => Ok(Some(Stamp { epoch: epoch.parse()?, digest: digest.parse()? })),
+            _ => Err(InvalidValue("send both Federation-Epoch and Federation-Policy-Digest, or neither")),
+        }
+    }
+
+    /// The common case, settled without parsing.
+    pub(crate) fn is_spelled_as(&self, stamp: &StampHeaders) -> bool {
+        self.epoch.value() == Some(&stamp.epoch) && self.digest.value() == Some(&stamp.digest)
+    }
+}
+
+impl Field {
+    pub(crate) fn value(&self) -> Option<&HeaderValue> {
+        match self {
+            Self::One(value) => Some(value),
+            Self::Absent | Self::Repeated => None,
+        }
+    }
+
+    pub(crate) fn text(&self) -> Result<Option<&str>, InvalidValue> {
+        match self {
+            Self::Absent => Ok(None),
+            Self::One(value) => value.to_str().map(Some).map_err(|_| InvalidValue("the header is not ASCII")),
+            Self::Repeated => Err(InvalidValue("the header is given more than once")),
+        }
+    }
+}
+
+/// A stamp with its header values, made once and shared by every dispatch under it.
+#[derive(Debug)]
+pub(crate) struct StampHeaders {
+    pub(crate) stamp: Stamp,
+    pub(crate) epoch: HeaderValue,
+    digest: HeaderValue,
+}
+
+impl StampHeaders {
+    pub(crate) fn new(stamp: Stamp) -> Self {
+        Self { epoch: stamp.epoch.get().into(), digest: visible(stamp.digest.as_str()), stamp }
+    }
+
+    pub(crate) fn write(&self, headers: &mut HeaderMap) {
+        headers.insert(EPOCH, self.epoch.clone());
+        headers.insert(DIGEST, self.digest.clone());
+    }
+}
+
+/// A header value from text that its type has already limited to visible ASCII.
+pub(crate) fn visible(text: &str) -> HeaderValue {
+    HeaderValue::from_str(text).unwrap_or(HeaderValue::from_static("invalid"))
+}
+
+/// The token in an `Authorization` or `Proxy-Authorization` value.
+pub(crate) fn bearer(value: &HeaderValue) -> Option<&str> {
+    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}

@@ -1,0 +1,146 @@
+//! Public keys, and checking a compact JWS against one.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED, ED25519, ParsedPublicKey};
+use base64::prelude::*;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{Hash, sha256, text};
+
+pub(crate) const MAX_JWKS_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Default)]
+pub(crate) struct KeySet {
+    keys: Vec<PublicKey>,
+}
+
+impl KeySet {
+    /// Reads a JWKS. Keys of other kinds, or for other uses, are passed over.
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Document {
+            keys: Vec<Value>,
+        }
+        const PRIVATE: &str = "it holds a private key where a public JWKS belongs; use the .jwks.json file that `epochgate keygen` writes";
+        ensure!(!text::decode(bytes)?.contains("PRIVATE KEY-----"), PRIVATE);
+        let document: Document = text::parse_json(bytes, r#"a JWKS such as {"keys": [...]}"#)?;
+        let mut set = Self::default();
+        for jwk in &document.keys {
+            ensure!(jwk.get("d").is_none(), PRIVATE);
+            if let Some(key) = PublicKey::from_jwk(jwk)? {
+                set.add(key)?;
+            }
+        }
+        // An empty list is how an owner withdraws every key.
+        ensure!(document.keys.is_empty() || !set.keys.is_empty(), "it holds no Ed25519 or P-256 signing key");
+        Ok(set)
+    }
+
+    pub(crate) fn add(&mut self, key: PublicKey) -> Result<()> {
+        match self.find(&key.id) {
+            None => self.keys.push(key),
+            Some(twin) => ensure!(twin.thumbprint == key.thumbprint, "two different keys have the id {:?}", key.id),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn find(&self, id: &str) -> Option<&PublicKey> {
+        self.keys.iter().find(|key| key.id == id)
+    }
+
+    pub(crate) fn holds(&self, thumbprint: &Hash) -> bool {
+        self.keys.iter().any(|key| key.thumbprint == *thumbprint)
+    }
+
+    pub(crate) fn into_keys(self) -> Vec<PublicKey> {
+        self.keys
+    }
+
+    pub(crate) fn to_json(&self) -> String {
+        format!("{:#}\n", json!({ "keys": self.keys.iter().map(|key| &key.jwk).collect::<Vec<_>>() }))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct PublicKey {
+    pub(crate) id: String,
+    pub(crate) thumbprint: Hash,
+    pub(super) algorithm: Algorithm,
+    decoding: DecodingKey,
+    jwk: Value,
+}
+
+impl PublicKey {
+    fn from_jwk(jwk: &Value) -> Result<Option<Self>> {
+        let member = |name: &str| jwk.get(name).and_then(Value::as_str);
+        let coordinate = |name: &str| {
+            let bytes = member(name).and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text).ok());
+            bytes
+                .filter(|bytes| bytes.len() == 32)
+                .with_context(|| format!("a key's {name:?} is not 32 bytes of base64url"))
+        };
+        let mut key = match (member("kty"), member("crv"), member("use")) {
+            (Some("OKP"), Some("Ed25519"), None | Some("sig")) => Self::ed25519(&coordinate("x")?)?,
+            (Some("EC"), Some("P-256"), None | Some("sig")) => {
+                Self::p256(&[vec![4], coordinate("x")?, coordinate("y")?].concat())?
+            }
+            _ => return Ok(None),
+        };
+        if let Some(id) = member("kid") {
+            key.id = id.to_owned();
+            key.jwk["kid"] = id.into();
+        }
+        Ok(Some(key))
+    }
+
+    pub(super) fn ed25519(point: &[u8]) -> Result<Self> {
+        ParsedPublicKey::new(&ED25519, point).map_err(|_| anyhow!("an Ed25519 key is not valid"))?;
+        let members = json!({ "crv": "Ed25519", "kty": "OKP", "x": BASE64_URL_SAFE_NO_PAD.encode(point) });
+        Self::new(Algorithm::EdDSA, DecodingKey::from_ed_der(point), members)
+    }
+
+    /// From an uncompressed point.
+    pub(super) fn p256(point: &[u8]) -> Result<Self> {
+        let (Ok(_), 65) = (ParsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point), point.len()) else {
+            bail!("a P-256 key is not on the curve")
+        };
+        let [x, y] = [&point[1..33], &point[33..]].map(|half| BASE64_URL_SAFE_NO_PAD.encode(half));
+        Self::new(
+            Algorithm::ES256,
+            DecodingKey::from_ec_der(point),
+            json!({ "crv": "P-256", "kty": "EC", "x": x, "y": y }),
+        )
+    }
+
+    /// `jwk` holds just the members that an RFC 7638 thumbprint covers.
+    fn new(algorithm: Algorithm, decoding: DecodingKey, mut jwk: Value) -> Result<Self> {
+        let thumbprint = sha256(&serde_json_canonicalizer::to_vec(&jwk)?);
+        let id = BASE64_URL_SAFE_NO_PAD.encode(thumbprint);
+        jwk["kid"] = id.as_str().into();
+        jwk["alg"] = json!(algorithm);
+        jwk["use"] = "sig".into();
+        Ok(Self { id, thumbprint, algorithm, decoding, jwk })
+    }
+
+    /// Checks the signature and the type. The claims are the caller's to check.
+    pub(super) fn verify<T: DeserializeOwned>(&self, jws: &[u8], typ: &str) -> Result<T> {
+        let mut validation = Validation::new(self.algorithm);
+        validation.required_spec_claims.clear();
+        validation.validate_exp = false;
+        validation.validate_aud = false;
+        let token = jsonwebtoken::decode::<T>(jws, &self.decoding, &validation)
+            .map_err(|error| anyhow!("it does not verify: {error}"))?;
+        // RFC 7515 makes `typ` a media type: any case, and the prefix is optional.
+        let given = token.header.typ.unwrap_or_default().to_ascii_lowercase();
+        ensure!(given.trim_start_matches("application/") == typ, "its typ is {given:?}, not {typ:?}");
+        Ok(token.claims)
+    }
+}
+
+/// The id of the key that a JWS says it was signed with.
+pub(crate) fn key_id(jws: &[u8]) -> Result<String> {
+    let header = jsonwebtoken::decode_header(jws).map_err(|error| anyhow!("it is not a compact JWS: {error}"))?;
+    header.kid.context("its JWS header has no kid")
+}

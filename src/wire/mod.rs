@@ -1,0 +1,33 @@
+//! What crosses the wire between two organisations, and back to an agent.
+
+pub(crate) mod bundle;
+pub(crate) mod directory;
+pub(crate) mod headers;
+pub(crate) mod keys;
+pub(crate) mod names;
+pub(crate) mod refusal;
+pub(crate) mod signer;
+pub(crate) mod text;
+pub(crate) mod token;
+pub(crate) mod url;
+
+pub(crate) const DIRECTORY_PATH: &str = "/.well-known/federation/directory";
+pub(crate) const NEGOTIATE_PATH: &str = "/.well-known/federation/negotiate";
+pub(crate) const KEYS_PATH: &str = "/.well-known/federation/jwks.json";
+pub(crate) const CARD_PATH: &str = "/.well-known/agent-card.json";
+
+pub(crate) type Hash = [u8; 32];
+
+pub(crate) fn sha256(bytes: &[u8]) -> Hash {
+    let mut hash = [0; 32];
+    hash.copy_from_slice(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref());
+    hash
+}
+
+/// 192 random bits, as URL-safe text.
+pub(crate) fn random_text() -> anyhow::Result<String> {
+    use base64::prelude::*;
+    let mut bytes = [0; 24];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow::anyhow!("the system has no randomness to give"))?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}

@@ -1,0 +1,42 @@
+//! Text from files, callers and peers.
+
+use std::fmt::Display;
+
+use anyhow::{Context, Result, bail};
+
+/// Reads UTF-8, with or without a byte-order mark.
+pub(crate) fn decode(bytes: &[u8]) -> Result<&str> {
+    let Ok(text) = std::str::from_utf8(bytes) else { bail!("it is not UTF-8 text; save it as UTF-8") };
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(bytes: &[u8], expected: &str) -> Result<T> {
+    serde_json::from_str(decode(bytes)?).with_context(|| format!("it is not {expected}"))
+}
+
+/// One short line that is safe in a log or a terminal, whoever wrote the text. Causes are included.
+pub(crate) fn printable(text: impl Display) -> String {
+    escape(&format!("{text:#}"), 400)
+}
+
+/// The same for a message of ours, which may be longer since its foreign parts are short already.
+pub(crate) fn printable_line(text: impl Display) -> String {
+    escape(&format!("{text:#}"), 20_000)
+}
+
+fn escape(text: &str, max_chars: usize) -> String {
+    let mut line = String::new();
+    for (count, letter) in text.chars().enumerate() {
+        match letter {
+            _ if count == max_chars => return line + "…",
+            '"' | '\'' | '\\' => line.push(letter),
+            _ => line.extend(letter.escape_debug()),
+        }
+    }
+    line
+}
+
+/// An optional value for a person to read.
+pub(crate) fn or_none(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "none".to_owned(), |value| value.to_string())
+}

@@ -1,0 +1,83 @@
+//! An `http` or `https` URL from the configuration.
+
+use std::{fmt, net::IpAddr, str::FromStr};
+
+use http::{Uri, uri::Authority};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// An http or https URL.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline, with = "String")]
+pub(crate) struct Url {
+    pub(crate) secure: bool,
+    pub(crate) authority: Authority,
+    /// The path and query, as written.
+    pub(crate) target: String,
+}
+
+impl Url {
+    /// The host, without the brackets of an IPv6 address.
+    pub(crate) fn host(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.authority.port_u16().unwrap_or(if self.secure { 443 } else { 80 })
+    }
+
+    /// The path as a prefix for others: no slash at its end.
+    pub(crate) fn base_path(&self) -> &str {
+        self.target.trim_end_matches('/')
+    }
+
+    pub(crate) fn join(&self, path: &str) -> Self {
+        Self { target: format!("{}{path}", self.base_path()), ..self.clone() }
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        let host = self.host();
+        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    }
+
+    pub(crate) fn same_origin(&self, other: &Self) -> bool {
+        self.secure == other.secure && self.port() == other.port() && self.host().eq_ignore_ascii_case(other.host())
+    }
+}
+
+impl FromStr for Url {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORM: &str = "write a URL such as https://agents.example.com";
+        let uri: Uri = text.trim().parse().map_err(|error| format!("{error}; {FORM}"))?;
+        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+            return Err(format!("the URL does not start with http:// or https://; {FORM}"));
+        };
+        if authority.as_str().contains('@') {
+            return Err("a URL may not hold a user or password; use `credentials`".to_owned());
+        }
+        if authority.host().is_empty() || (authority.port().is_none() && authority.as_str() != authority.host()) {
+            return Err(format!("the URL's host or port is not valid; {FORM}"));
+        }
+        let target = uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
+        Ok(Self { secure: scheme == "https", authority: authority.clone(), target })
+    }
+}
+
+impl TryFrom<String> for Url {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// Without the query, which may hold a secret, and without a final slash.
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.base_path().split('?').next().unwrap_or_default();
+        write!(f, "{}://{}{path}", if self.secure { "https" } else { "http" }, self.authority)
+    }
+}
