@@ -1,0 +1,97 @@
+//! Rewriting an A2A agent card.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use http::{HeaderMap, HeaderValue, header};
+use serde_json::{Map, Value, value::RawValue};
+
+use super::rewrite::Mapping;
+use crate::wire::{headers::visible, sha256, text};
+
+pub(crate) const MAX_CARD_BYTES: usize = 1 << 20;
+
+/// The SDKs accept both spellings.
+const INTERFACE_LISTS: [&str; 4] =
+    ["supportedInterfaces", "supported_interfaces", "additionalInterfaces", "additional_interfaces"];
+
+/// Makes sure that the server answers with the whole card, as it is.
+pub(crate) fn prepare_request(headers: &mut HeaderMap) {
+    for name in [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE, header::RANGE, header::IF_RANGE] {
+        headers.remove(name);
+    }
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+}
+
+pub(crate) struct Rewritten {
+    pub(crate) body: Vec<u8>,
+    /// URLs that would have led past us.
+    pub(crate) dropped: Vec<String>,
+}
+
+/// Rewrites a card, bare or inside a JSON-RPC response, and the headers that describe it.
+pub(crate) fn rewrite(headers: &mut HeaderMap, body: &[u8], mapping: &Mapping<'_>) -> Result<Rewritten> {
+    let body = decompress(headers, body)?;
+    let mut document: Map<String, Value> = text::parse_json(&body, "a JSON object")?;
+    let mut dropped = Vec::new();
+    rewrite_card(&mut document, mapping, &mut dropped);
+    if let Some(Value::Object(result)) = document.get_mut("result") {
+        rewrite_card(result, mapping, &mut dropped);
+    }
+    let body = serialise(&document, &body)?;
+    for name in
+        ["content-encoding", "content-digest", "repr-digest", "digest", "content-md5", "accept-ranges", "trailer"]
+    {
+        headers.remove(name);
+    }
+    headers.insert(header::CONTENT_LENGTH, body.len().into());
+    headers.insert(header::ETAG, visible(&format!("\"{}\"", hex::encode(&sha256(&body)[..16]))));
+    Ok(Rewritten { body, dropped })
+}
+
+fn rewrite_card(card: &mut Map<String, Value>, mapping: &Mapping<'_>, dropped: &mut Vec<String>) {
+    let mut map_url = |holder: &mut Map<String, Value>| {
+        let Some(url) = holder.remove("url") else { return false };
+        match url.as_str().and_then(|url| mapping.map(url)) {
+            Some(mapped) => drop(holder.insert("url".to_owned(), mapped.into())),
+            None => dropped.push(url.to_string()),
+        }
+        holder.contains_key("url")
+    };
+    let had_url = card.contains_key("url");
+    let lost_url = !map_url(card) && had_url;
+    for name in INTERFACE_LISTS {
+        if let Some(Value::Array(interfaces)) = card.get_mut(name) {
+            interfaces.retain_mut(|interface| interface.as_object_mut().is_some_and(&mut map_url));
+        }
+    }
+    // A 0.3 card is invalid without `url`, so the first interface that is left takes its place.
+    if let Some(next) = card.get("additionalInterfaces").and_then(|list| list.get(0)).filter(|_| lost_url).cloned() {
+        card.insert("url".to_owned(), next["url"].clone());
+        card.insert("preferredTransport".to_owned(), next["transport"].clone());
+    }
+    card.remove("signatures");
+}
+
+/// Keeps a JSON-RPC `id` as it was written, which a number in a `Value` may not be.
+fn serialise(document: &Map<String, Value>, original: &[u8]) -> Result<Vec<u8>> {
+    type Members = std::collections::BTreeMap<String, Box<RawValue>>;
+    let mut members: Members = serde_json::from_slice(&serde_json::to_vec(document)?)?;
+    members.extend(text::parse_json::<Members>(original, "a JSON object")?.remove_entry("id"));
+    Ok(serde_json::to_vec(&members)?)
+}
+
+fn decompress(headers: &HeaderMap, body: &[u8]) -> Result<Vec<u8>> {
+    let encoding = headers.get(header::CONTENT_ENCODING).map(|value| value.as_bytes().to_ascii_lowercase());
+    let reader: Box<dyn Read> = match encoding.as_deref() {
+        None | Some(b"identity") => Box::new(body),
+        Some(b"gzip" | b"x-gzip") => Box::new(MultiGzDecoder::new(body)),
+        Some(b"deflate") => Box::new(ZlibDecoder::new(body)),
+        Some(_) => bail!("its Content-Encoding is neither gzip nor deflate"),
+    };
+    let mut plain = Vec::new();
+    reader.take(MAX_CARD_BYTES as u64 + 1).read_to_end(&mut plain).context("it cannot be decompressed")?;
+    ensure!(plain.len() <= MAX_CARD_BYTES, "it is larger than {MAX_CARD_BYTES} bytes");
+    Ok(plain)
+}

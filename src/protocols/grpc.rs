@@ -1,0 +1,27 @@
+//! Recognising gRPC, and its status codes.
+
+use http::{HeaderMap, header};
+
+use crate::{gate::status::Status, wire::refusal::Refusal};
+
+/// gRPC proper. gRPC-Web is ordinary HTTP.
+pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
+    let parts = headers.get(header::CONTENT_TYPE).and_then(|value| value.as_bytes().split_at_checked(16));
+    parts.is_some_and(|(start, rest)| {
+        start.eq_ignore_ascii_case(b"application/grpc") && matches!(rest.first(), None | Some(b'+' | b';'))
+    })
+}
+
+/// The number and name of the canonical code. Only what is safe to retry is `UNAVAILABLE`.
+pub(super) fn code(refusal: &Refusal) -> (u16, &'static str) {
+    match (refusal.status, refusal.code.as_u16()) {
+        (Status::NegotiationPending | Status::EpochRegression, _) => (9, "FAILED_PRECONDITION"),
+        (Status::CapabilityDenied, _) => (7, "PERMISSION_DENIED"),
+        (Status::PeerUnreachable, _) => (14, "UNAVAILABLE"),
+        (Status::Overloaded, _) => (8, "RESOURCE_EXHAUSTED"),
+        (Status::BadRequest, 401) => (16, "UNAUTHENTICATED"),
+        (Status::BadRequest, 404 | 405) => (12, "UNIMPLEMENTED"),
+        (Status::BadRequest, _) => (3, "INVALID_ARGUMENT"),
+        _ => (2, "UNKNOWN"),
+    }
+}

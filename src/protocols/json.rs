@@ -1,0 +1,168 @@
+//! Reads single levels of a JSON document, without building a tree.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+use crate::wire::{refusal::Refusal, text::printable};
+
+const MAX_DEPTH: usize = 128;
+/// In an object that the decision reads. Arguments and other payloads have no such limit.
+const MAX_MEMBERS: usize = 1024;
+
+/// The members of one object, with their values still as text.
+#[derive(Default)]
+pub(super) struct Object<'a> {
+    members: Vec<Member<'a>>,
+}
+
+struct Member<'a> {
+    folded: Cow<'a, str>,
+    key: Cow<'a, str>,
+    value: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Object<'a> {
+    pub(super) fn of_body(body: &'a [u8]) -> Result<Self, Refusal> {
+        let Ok(text) = std::str::from_utf8(body) else {
+            return Err(Refusal::bad_request("not_utf8", "The body is not UTF-8; send UTF-8 JSON."));
+        };
+        match text.trim_ascii_start().chars().next() {
+            Some('[') => Err(Refusal::bad_request(
+                "batch",
+                "A batch cannot be gated; send one JSON-RPC message in each request.",
+            )),
+            Some('\u{feff}') => Err(Refusal::bad_request(
+                "invalid_json",
+                "The body starts with a byte-order mark; send JSON without one.",
+            )),
+            _ if is_too_deep(body) => Err(Refusal::bad_request(
+                "json_too_deep",
+                format!("The body nests more than {MAX_DEPTH} levels deep; flatten it."),
+            )),
+            _ => Self::parse(text),
+        }
+    }
+
+    fn parse(text: &'a str) -> Result<Self, Refusal> {
+        let mut reader = serde_json::Deserializer::from_str(text);
+        let mut members = reader.deserialize_map(Members).map_err(|error| {
+            // A type error would quote the body, so only its position is given.
+            let cause = if error.is_data() {
+                format!("not an object of up to {MAX_MEMBERS} members")
+            } else {
+                error.to_string()
+            };
+            Refusal::bad_request("invalid_json", format!("The body cannot be read ({cause}); send one JSON object."))
+        })?;
+        if reader.end().is_err() {
+            return Err(Refusal::bad_request(
+                "trailing_data",
+                "Something follows the body's JSON object; send one object alone.",
+            ));
+        }
+        members.sort_unstable_by(|a, b| a.folded.cmp(&b.folded));
+        match members.windows(2).find(|pair| pair[0].folded == pair[1].folded) {
+            Some(pair) => Err(ambiguous(&pair[0].key, &pair[1].key)),
+            None => Ok(Self { members }),
+        }
+    }
+
+    /// A key in other letter case is refused: some servers would read it as `name`, and some not.
+    pub(super) fn get(&self, name: &str) -> Result<Option<&'a RawValue>, Refusal> {
+        match self.members.iter().find(|member| member.folded.eq_ignore_ascii_case(name)) {
+            Some(member) if member.key != name => Err(ambiguous(&member.key, name)),
+            found => Ok(found.map(|member| member.value)),
+        }
+    }
+
+    /// A member that must be a string, unless it is absent or null.
+    pub(super) fn string(&self, name: &str) -> Result<Option<Cow<'a, str>>, Refusal> {
+        let Some(value) = self.get(name)? else { return Ok(None) };
+        let text = serde_json::from_str::<Option<Text<'a>>>(value.get());
+        text.map(|text| text.map(|text| text.0))
+            .map_err(|_| Refusal::bad_request("invalid_rpc", format!("The body's {name:?} must be a string.")))
+    }
+
+    /// A member's members: none, unless it is an object.
+    pub(super) fn object(&self, name: &str) -> Result<Self, Refusal> {
+        match self.get(name)? {
+            Some(value) if value.get().starts_with('{') => Self::parse(value.get()),
+            _ => Ok(Self::default()),
+        }
+    }
+}
+
+struct Members;
+
+impl<'a> Visitor<'a> for Members {
+    type Value = Vec<Member<'a>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::new();
+        while let Some((Text(key), value)) = map.next_entry()? {
+            if members.len() == MAX_MEMBERS {
+                return Err(A::Error::custom("too many members"));
+            }
+            let folded = match &key {
+                Cow::Borrowed(key) => fold(key),
+                Cow::Owned(key) => Cow::Owned(fold(key).into_owned()),
+            };
+            members.push(Member { folded, key, value });
+        }
+        Ok(members)
+    }
+}
+
+/// Going through upper case first also folds the long s and the dotless i, as Go and Java do.
+pub(super) fn fold(text: &str) -> Cow<'_, str> {
+    if text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        return Cow::Borrowed(text);
+    }
+    Cow::Owned(text.to_uppercase().to_lowercase())
+}
+
+fn ambiguous(one: &str, other: &str) -> Refusal {
+    let detail = format!(
+        "A server could read the keys \"{}\" and \"{}\" as one; give each key once, spelled exactly.",
+        printable(one),
+        printable(other)
+    );
+    Refusal::bad_request("colliding_keys", detail)
+}
+
+/// serde_json limits the depth of what it builds, but not of what it skips.
+fn is_too_deep(body: &[u8]) -> bool {
+    // Counting is vectorised, and settles most bodies.
+    if body
+        .chunks(255)
+        .map(|chunk| usize::from(chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>()))
+        .sum::<usize>()
+        <= MAX_DEPTH
+    {
+        return false;
+    }
+    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
+    body.iter().any(|byte| {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > MAX_DEPTH
+    })
+}

@@ -1,0 +1,97 @@
+//! Classifying MCP over Streamable HTTP.
+
+use base64::prelude::*;
+use http::{HeaderMap, Method, StatusCode};
+
+use super::{
+    Class, Kind, Subject, capability,
+    json::Object,
+    render::{Dialect, RpcForm},
+    rpc,
+};
+use crate::{config::file::RefusalForm, wire::refusal::Refusal};
+
+const CALL: &str = "tools/call";
+const LISTEN: &str = "subscriptions/listen";
+
+pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refusal> {
+    let Subject { route, head, .. } = subject;
+    if body.is_empty() && head.method != Method::POST {
+        if head.method != Method::GET && head.method != Method::DELETE {
+            return Err(Refusal::bad_request("method_not_allowed", "MCP uses GET, POST and DELETE.")
+                .with_code(StatusCode::METHOD_NOT_ALLOWED));
+        }
+        return Ok(Class { kind: Kind::Pass, standing: head.method == Method::GET, ..Class::default() });
+    }
+    let envelope = Object::of_body(body)?;
+    let method = envelope.string("method")?;
+    check_mirror(&head.headers, "Mcp-Method", method.as_deref())?;
+    let Some(method) = method else {
+        if envelope.get("result")?.or(envelope.get("error")?).is_none() {
+            return Err(Refusal::bad_request(
+                "invalid_rpc",
+                "The body has no method, result or error; send a JSON-RPC message.",
+            ));
+        }
+        return Ok(Class { kind: Kind::Pass, ..Class::default() });
+    };
+    let params = envelope.object("params")?;
+    let target = match &*method {
+        CALL | "prompts/get" => params.string("name")?,
+        "resources/read" => params.string("uri")?,
+        _ => None,
+    };
+    if target.is_some() {
+        check_mirror(&head.headers, "Mcp-Name", target.as_deref())?;
+    }
+    let is_call = method == CALL;
+    let kind = if passes(&method) {
+        Kind::Pass
+    } else {
+        let missing = || Refusal::bad_request("invalid_rpc", "A tools/call needs the tool's name in params.name.");
+        let name = capability(if is_call { target.as_deref().ok_or_else(missing)? } else { &method })?;
+        match &route.capability {
+            _ if route.tools.as_ref().is_some_and(|tools| !tools.contains(&name)) => Kind::Unlisted(name),
+            Some(shared) if is_call => Kind::Dispatch(shared.clone()),
+            _ => Kind::Dispatch(name),
+        }
+    };
+    // Only a tool's result can say that it is an error.
+    let form = if is_call && route.refusal == RefusalForm::Result { RpcForm::ToolResult } else { RpcForm::Error };
+    let dialect = rpc::id(&envelope)?.map_or(Dialect::Problem, |id| Dialect::Rpc { id, form, event: false });
+    Ok(Class { kind, dialect, card: false, standing: method == LISTEN })
+}
+
+fn passes(method: &str) -> bool {
+    let known = matches!(
+        method,
+        "initialize"
+            | "server/discover"
+            | "ping"
+            | "logging/setLevel"
+            | "resources/subscribe"
+            | "resources/unsubscribe"
+            | LISTEN
+            | "tasks/get"
+            | "tasks/result"
+            | "tasks/cancel"
+    );
+    known || method.ends_with("/list") || method.starts_with("notifications/")
+}
+
+/// Some servers act on these headers and some on the body, so the two must agree.
+fn check_mirror(headers: &HeaderMap, name: &str, in_body: Option<&str>) -> Result<(), Refusal> {
+    let agrees = |value: &[u8]| match value.strip_prefix(b"=?base64?").and_then(|rest| rest.strip_suffix(b"?=")) {
+        Some(encoded) => {
+            BASE64_STANDARD.decode(encoded).is_ok_and(|decoded| Some(&*decoded) == in_body.map(str::as_bytes))
+        }
+        None => Some(value) == in_body.map(str::as_bytes),
+    };
+    if headers.get_all(name).iter().all(|value| agrees(value.as_bytes())) {
+        return Ok(());
+    }
+    Err(Refusal::bad_request(
+        "header_mismatch",
+        format!("The {name} header does not say what the body says; make them agree."),
+    ))
+}

@@ -1,0 +1,113 @@
+//! HTTP, A2A, MCP and gRPC: what a request is, and how its caller is refused.
+
+mod a2a;
+pub(crate) mod card;
+mod grpc;
+mod json;
+mod mcp;
+pub(crate) mod path;
+pub(crate) mod render;
+pub(crate) mod rewrite;
+mod rpc;
+
+pub(crate) use grpc::is_grpc;
+use http::{HeaderMap, StatusCode, header, request::Parts};
+use render::Dialect;
+
+use crate::{
+    config::{Route, file::Protocol},
+    wire::{names::Capability, refusal::Refusal},
+};
+
+/// What a request turned out to be.
+#[derive(Debug, Default)]
+pub(crate) struct Class {
+    pub(crate) kind: Kind,
+    pub(crate) dialect: Dialect,
+    /// Its response holds an agent card.
+    pub(crate) card: bool,
+    /// Its response is a stream that only waits for news, which a drain does not wait for.
+    pub(crate) standing: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) enum Kind {
+    /// Discovery, a handshake, or reading or cancelling work already handed over.
+    Pass,
+    /// A dispatch, with the capability that the route or the body gives it.
+    Dispatch(Capability),
+    /// A dispatch that names no capability.
+    #[default]
+    Unnamed,
+    /// A dispatch that the route's `tools` leave out.
+    Unlisted(Capability),
+}
+
+/// A request, with its path as the route sees it.
+pub(crate) struct Subject<'a> {
+    pub(crate) route: &'a Route,
+    pub(crate) head: &'a Parts,
+    pub(crate) path: &'a str,
+    /// From `Federation-Capability`.
+    pub(crate) claimed: Option<&'a str>,
+}
+
+impl Subject<'_> {
+    /// Whether [`Subject::classify`] needs the whole body.
+    pub(crate) fn needs_body(&self) -> bool {
+        self.route.gated
+            && match self.route.protocol {
+                Protocol::Http => false,
+                Protocol::A2a => a2a::grpc_method(self).is_none(),
+                Protocol::Mcp => true,
+            }
+    }
+
+    /// Refuses a body that the server would decode to other bytes than those we read.
+    pub(crate) fn check_encoding(&self) -> Result<(), Refusal> {
+        let unsupported =
+            |reason, detail| Err(Refusal::bad_request(reason, detail).with_code(StatusCode::UNSUPPORTED_MEDIA_TYPE));
+        if is_compressed(&self.head.headers) {
+            return unsupported(
+                "compressed_body",
+                "A compressed body cannot be classified; send it without Content-Encoding.",
+            );
+        }
+        for value in
+            self.head.headers.get_all(header::CONTENT_TYPE).iter().filter(|value| value.as_bytes().contains(&b';'))
+        {
+            let value = String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase().replace([' ', '\t', '"'], "");
+            let mut charsets = value.split(';').filter(|parameter| parameter.starts_with("charset"));
+            if charsets.any(|charset| !matches!(charset, "charset=utf-8" | "charset=utf8")) {
+                return unsupported("not_utf8", "Content-Type names a charset other than UTF-8; send UTF-8.");
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn classify(&self, body: &[u8]) -> Result<Class, Refusal> {
+        let plain = |kind| Class { kind, dialect: Dialect::of(&self.head.headers), ..Class::default() };
+        match self.route.protocol {
+            Protocol::A2a if !self.route.gated => Ok(Class { card: a2a::is_card_path(self), ..plain(Kind::Pass) }),
+            _ if !self.route.gated => Ok(plain(Kind::Pass)),
+            Protocol::Http => Ok(plain(match &self.route.capability {
+                Some(capability) => Kind::Dispatch(capability.clone()),
+                None => named(self.claimed)?,
+            })),
+            Protocol::A2a => a2a::classify(self, body),
+            Protocol::Mcp => mcp::classify(self, body),
+        }
+    }
+}
+
+fn named(name: Option<&str>) -> Result<Kind, Refusal> {
+    name.map_or(Ok(Kind::Unnamed), |name| capability(name).map(Kind::Dispatch))
+}
+
+fn capability(name: &str) -> Result<Capability, Refusal> {
+    name.parse().map_err(|error| Refusal::bad_request("bad_capability", format!("{error}.")))
+}
+
+fn is_compressed(headers: &HeaderMap) -> bool {
+    headers.get_all(header::CONTENT_ENCODING).iter().any(|value| !value.as_bytes().eq_ignore_ascii_case(b"identity"))
+}

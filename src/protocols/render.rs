@@ -1,0 +1,202 @@
+//! The one place where a refusal becomes a response, in the form that its caller understands.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
+use hyper::ext::ReasonPhrase;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::Serialize;
+use serde_json::{Value, json, value::RawValue};
+
+use super::grpc;
+use crate::wire::{headers, refusal::Refusal};
+
+const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+const JSON: &str = "application/json";
+
+#[derive(Debug, Default)]
+pub(crate) enum Dialect {
+    /// RFC 9457.
+    #[default]
+    Problem,
+    Grpc,
+    /// A2A's HTTP+JSON binding.
+    GoogleStatus,
+    /// With `event`, as one server-sent event.
+    Rpc {
+        id: Box<RawValue>,
+        form: RpcForm,
+        event: bool,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum RpcForm {
+    Error,
+    ToolResult,
+    RejectedTask { legacy: bool, context: Option<String> },
+}
+
+impl Dialect {
+    /// As far as the headers tell.
+    pub(crate) fn of(headers: &HeaderMap) -> Self {
+        if grpc::is_grpc(headers) { Self::Grpc } else { Self::Problem }
+    }
+}
+
+/// A refusal with what is known of its request.
+pub(crate) struct Notice<'a> {
+    pub(crate) refusal: &'a Refusal,
+    pub(crate) peer: Option<&'a str>,
+    pub(crate) capability: Option<&'a str>,
+    pub(crate) dispatch_id: Option<&'a str>,
+    pub(crate) may_have_run: bool,
+}
+
+#[derive(Serialize)]
+struct Problem<'a> {
+    r#type: String,
+    title: &'a str,
+    status: u16,
+    detail: &'a str,
+    reason: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peer: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    capability: Option<&'a str>,
+    dispatched: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dispatch_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peer_status: Option<u16>,
+}
+
+impl Notice<'_> {
+    pub(crate) fn render(&self, dialect: &Dialect) -> Response<Bytes> {
+        let refusal = self.refusal;
+        let (code, media_type, body) = match dialect {
+            Dialect::Problem => (refusal.code, "application/problem+json", self.problem()),
+            Dialect::Grpc => (StatusCode::OK, "application/grpc", Vec::new()),
+            Dialect::GoogleStatus => (refusal.code, JSON, self.google_status().to_string().into()),
+            Dialect::Rpc { id, form, event: false } => (StatusCode::OK, JSON, self.rpc(id, form).into()),
+            Dialect::Rpc { id, form, event: true } => {
+                (StatusCode::OK, "text/event-stream", format!("data: {}\n\n", self.rpc(id, form)).into())
+            }
+        };
+        let mut response = Response::new(Bytes::from(body));
+        *response.status_mut() = code;
+        if code != StatusCode::OK {
+            response.extensions_mut().insert(ReasonPhrase::from_static(refusal.status.word().as_bytes()));
+        }
+        let headers = response.headers_mut();
+        headers.reserve(10);
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        headers.insert(headers::STATUS, HeaderValue::from_static(refusal.status.word()));
+        headers.insert(headers::REASON, HeaderValue::from_static(refusal.reason));
+        if !refusal.may_retry() {
+            headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+        }
+        if matches!(dialect, Dialect::Grpc) {
+            self.write_grpc(headers);
+        }
+        response
+    }
+
+    fn dispatched(&self) -> &'static str {
+        if self.may_have_run { "maybe" } else { "no" }
+    }
+
+    fn problem(&self) -> Vec<u8> {
+        let refusal = self.refusal;
+        let mut r#type = String::with_capacity(40) + "urn:epochgate:";
+        r#type.extend(
+            refusal.status.word().chars().map(|letter| if letter == '_' { '-' } else { letter.to_ascii_lowercase() }),
+        );
+        let problem = Problem {
+            r#type,
+            title: refusal.status.word(),
+            status: refusal.code.as_u16(),
+            detail: &refusal.detail,
+            reason: refusal.reason,
+            peer: self.peer,
+            capability: self.capability,
+            dispatched: self.dispatched(),
+            dispatch_id: self.dispatch_id,
+            peer_status: refusal.peer_status.map(|code| code.as_u16()),
+        };
+        let mut body = Vec::with_capacity(512);
+        serde_json::to_writer(&mut body, &problem).ok();
+        body
+    }
+
+    /// Some clients show their caller nothing but this text.
+    fn message(&self) -> String {
+        let Refusal { status, reason, detail, .. } = self.refusal;
+        format!(
+            "{} ({reason}): {detail} [dispatched: {}, id: {}]",
+            status.word(),
+            self.dispatched(),
+            self.dispatch_id.unwrap_or("none")
+        )
+    }
+
+    fn error_info(&self) -> Value {
+        let members = [
+            ("reason", Some(self.refusal.reason)),
+            ("peer", self.peer),
+            ("capability", self.capability),
+            ("dispatched", Some(self.dispatched())),
+            ("dispatch_id", self.dispatch_id),
+            ("peer_status", self.refusal.peer_status.as_ref().map(StatusCode::as_str)),
+        ];
+        let metadata: BTreeMap<_, _> = members.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        json!({ "@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": self.refusal.status.word(), "domain": "epochgate", "metadata": metadata })
+    }
+
+    fn google_status(&self) -> Value {
+        let (code, status) = (self.refusal.code.as_u16(), grpc::code(self.refusal).1);
+        json!({ "error": { "code": code, "status": status, "message": self.message(), "details": [self.error_info()] } })
+    }
+
+    fn rpc(&self, id: &RawValue, form: &RpcForm) -> String {
+        let (member, value) = match form {
+            RpcForm::ToolResult => (
+                "result",
+                json!({ "resultType": "complete", "isError": true, "content": [{ "type": "text", "text": self.message() }] }),
+            ),
+            // "Rejected" would say that the work did not run.
+            RpcForm::RejectedTask { legacy, context } if !self.may_have_run => {
+                ("result", self.rejected_task(*legacy, context.as_deref()))
+            }
+            _ => {
+                let code = -31000 - i32::from(self.refusal.code.as_u16());
+                ("error", json!({ "code": code, "message": self.message(), "data": [self.error_info()] }))
+            }
+        };
+        format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{value}}}"#)
+    }
+
+    fn rejected_task(&self, legacy: bool, context: Option<&str>) -> Value {
+        let id = self.dispatch_id.unwrap_or("refused");
+        let (context, text, metadata) =
+            (context.unwrap_or(id), self.message(), json!({ "epochgate": self.error_info() }));
+        if legacy {
+            let message = json!({ "kind": "message", "messageId": id, "role": "agent", "parts": [{ "kind": "text", "text": text }] });
+            json!({ "kind": "task", "id": id, "contextId": context, "status": { "state": "rejected", "message": message }, "metadata": metadata })
+        } else {
+            let message = json!({ "messageId": id, "role": "ROLE_AGENT", "parts": [{ "text": text }] });
+            json!({ "task": { "id": id, "contextId": context, "status": { "state": "TASK_STATE_REJECTED", "message": message }, "metadata": metadata } })
+        }
+    }
+
+    fn write_grpc(&self, headers: &mut HeaderMap) {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+        headers.insert("grpc-status", grpc::code(self.refusal).0.into());
+        headers.insert("grpc-message", headers::visible(&utf8_percent_encode(&self.message(), ESCAPED).to_string()));
+        if !self.refusal.may_retry() {
+            headers.insert("grpc-retry-pushback-ms", HeaderValue::from_static("-1"));
+        }
+    }
+}

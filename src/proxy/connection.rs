@@ -1,0 +1,155 @@
+//! Serving one client connection.
+
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use futures_util::TryFutureExt;
+use http::{Request, Response};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+};
+use tokio::{net::TcpStream, time};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{either::Either, sync::CancellationToken};
+use tracing::debug;
+
+use super::{
+    body::{Body, Guarded},
+    connect::tune,
+    linger::Lingering,
+    quota::Share,
+    stack::Next,
+};
+use crate::{config::Listener, telemetry::clock, wire::text::printable};
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+/// How long a connection that has been asked to close gets, once nothing is in flight on it.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+
+/// A request, with the connection that it came on.
+pub(crate) type Incoming = (Request<hyper::body::Incoming>, Arc<Connection>);
+
+pub(crate) struct Connection {
+    pub(crate) local: SocketAddr,
+    pub(crate) secure: bool,
+    /// The DNS and URI names in the client's verified certificate.
+    pub(crate) certificate_names: Vec<String>,
+    pub(crate) client_timeout: Duration,
+    in_flight: AtomicUsize,
+    idle_since_ms: AtomicU64,
+}
+
+impl Connection {
+    /// When the connection will have been idle for `limit`, at the earliest.
+    fn idle_deadline(&self, limit: Duration) -> Duration {
+        let since = if self.in_flight.load(Relaxed) > 0 {
+            clock::now()
+        } else {
+            Duration::from_millis(self.idle_since_ms.load(Relaxed))
+        };
+        since + limit
+    }
+
+    /// One timer for each connection, in place of one for each request. It also covers what hyper's
+    /// header timeout does not: HTTP/2.
+    async fn idle_for(&self, limit: Duration) {
+        while let Some(deadline) = Some(self.idle_deadline(limit)).filter(|deadline| *deadline > clock::now()) {
+            time::sleep_until(clock::instant(deadline)).await;
+        }
+    }
+
+    fn mark_activity(&self) {
+        self.idle_since_ms.store(clock::now().as_millis() as u64, Relaxed);
+    }
+}
+
+/// Held from a request's head to the end of its response.
+struct InFlight(Arc<Connection>);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.mark_activity();
+        self.0.in_flight.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
+    stream: std::net::TcpStream,
+    _place: Share,
+    settings: Listener,
+    service: S,
+    draining: CancellationToken,
+) {
+    let (stream, connection) = match draining.run_until_cancelled(Box::pin(open(stream, settings))).await {
+        Some(Ok(opened)) => opened,
+        Some(Err(error)) => return debug!(error = printable(error), "a connection failed to open"),
+        None => return,
+    };
+    connection.mark_activity();
+    let service = hyper::service::service_fn(|request| {
+        connection.in_flight.fetch_add(1, Relaxed);
+        let guard = InFlight(Arc::clone(&connection));
+        let response = service.clone().call((request, Arc::clone(&connection)));
+        response
+            .map_ok(|response| response.map(|body| Guarded { body, _guard: guard }))
+            .map_err(|never: Infallible| never)
+    });
+    let builder = builder();
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
+    tokio::select! {
+        biased;
+        _ = &mut serving => return,
+        () = draining.cancelled() => {}
+        () = connection.idle_for(connection.client_timeout) => {}
+    }
+    serving.as_mut().graceful_shutdown();
+    connection.mark_activity();
+    tokio::select! {
+        _ = serving => {}
+        () = connection.idle_for(CLOSING_TIME) => {}
+    }
+}
+
+fn builder() -> auto::Builder<TokioExecutor> {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    // Copying a small response into one buffer is cheaper than a vectored write.
+    builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES).writev(false);
+    builder.http2().timer(TokioTimer::new()).max_header_list_size(MAX_HEAD_BYTES as u32);
+    builder
+}
+
+type Stream = Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>;
+
+async fn open(stream: std::net::TcpStream, settings: Listener) -> Result<(Stream, Arc<Connection>)> {
+    let stream = TcpStream::from_std(stream)?;
+    tune(&stream, settings.client_timeout)?;
+    let mut connection = Connection {
+        local: stream.local_addr()?,
+        secure: settings.tls.is_some(),
+        certificate_names: Vec::new(),
+        client_timeout: settings.client_timeout,
+        in_flight: 0.into(),
+        idle_since_ms: 0.into(),
+    };
+    let Some(tls) = settings.tls else { return Ok((Either::Left(stream), Arc::new(connection))) };
+    let stream = time::timeout(settings.client_timeout, TlsAcceptor::from(tls).accept(stream))
+        .await
+        .context("TLS handshake")??;
+    if let Some(certificate) = stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
+        let certificate = webpki::EndEntityCert::try_from(certificate)
+            .map_err(|error| anyhow::anyhow!("client certificate: {error}"))?;
+        connection.certificate_names =
+            certificate.valid_dns_names().chain(certificate.valid_uri_names()).map(str::to_owned).collect();
+    }
+    Ok((Either::Right(Box::new(stream)), Arc::new(connection)))
+}

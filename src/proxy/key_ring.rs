@@ -1,0 +1,129 @@
+//! Another organisation's public keys, from a file or kept fresh from a URL.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use arc_swap::ArcSwap;
+use http::Request;
+use tokio::sync::Mutex;
+use tracing::warn;
+
+use super::document::{Document, Origin};
+use crate::{
+    config::Keys,
+    telemetry::{clock, peer_metrics::Reads},
+    wire::{
+        Hash,
+        keys::{self, KeySet, MAX_JWKS_BYTES, PublicKey},
+        text::printable,
+    },
+};
+
+const REFRESH: Duration = Duration::from_secs(300);
+const ON_DEMAND_PACE: Duration = Duration::from_secs(10);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+
+pub(crate) struct KeyRing {
+    keys: Arc<ArcSwap<KeySet>>,
+    document: Option<Document>,
+    reads: Reads,
+    /// Whoever holds the lock is reading.
+    reading: Arc<Mutex<History>>,
+}
+
+#[derive(Default)]
+struct History {
+    tried: bool,
+    next_on_demand: Duration,
+    failure: Option<String>,
+}
+
+impl KeyRing {
+    /// Keeps what `previous` read from the same URL, so that a reload does not depend on that server.
+    pub(crate) fn new(keys: &Keys, origin: Origin<'_>, reads: Reads, previous: Option<&Self>) -> Arc<Self> {
+        let (keys, reading, document) = match keys {
+            Keys::File(set) => (Arc::new(ArcSwap::from_pointee(set.clone())), Arc::default(), None),
+            Keys::Url(remote) => {
+                let previous = previous
+                    .filter(|previous| previous.document.as_ref().is_some_and(|document| document.url == remote.url));
+                let (keys, reading) = previous
+                    .map(|previous| (Arc::clone(&previous.keys), Arc::clone(&previous.reading)))
+                    .unwrap_or_default();
+                (keys, reading, Some(Document::new(remote, origin)))
+            }
+        };
+        Arc::new(Self { keys, document, reads, reading })
+    }
+
+    /// Reads a URL now, and again every five minutes for as long as the ring is in use.
+    pub(crate) fn keep_fresh(self: &Arc<Self>) {
+        if self.document.is_some() {
+            tokio::spawn(refresh(Arc::downgrade(self)));
+        }
+    }
+
+    /// Reads a URL once, and tells what went wrong.
+    pub(crate) async fn try_out(&self) -> Option<String> {
+        let mut history = self.reading.lock().await;
+        self.read(&mut history).await;
+        history.failure.clone()
+    }
+
+    pub(crate) fn holds(&self, thumbprint: &Hash) -> bool {
+        self.keys.load().holds(thumbprint)
+    }
+
+    /// The key that `jws` names. An unknown one causes a read, which is shared and paced.
+    pub(crate) async fn key_for(self: &Arc<Self>, jws: &[u8]) -> Result<PublicKey> {
+        let id = keys::key_id(jws)?;
+        let find = || self.keys.load().find(&id).cloned();
+        if let Some(key) = find() {
+            return Ok(key);
+        }
+        let mut history = Arc::clone(&self.reading).lock_owned().await;
+        if self.document.is_some() && find().is_none() && clock::now() >= history.next_on_demand {
+            if history.tried {
+                history.next_on_demand = clock::now() + ON_DEMAND_PACE;
+            }
+            // In a task of its own: a caller who hung up would otherwise waste the turn.
+            let ring = Arc::clone(self);
+            let read = async move {
+                ring.read(&mut history).await;
+                history
+            };
+            history = tokio::spawn(read).await?;
+        }
+        find().with_context(|| match &history.failure {
+            Some(failure) => format!("its key {id:?} is unknown, and the JWKS cannot be read: {failure}"),
+            None => format!("it is signed with the key {id:?}, which is not in the configured `keys`"),
+        })
+    }
+
+    async fn read(&self, history: &mut History) {
+        let Some(document) = &self.document else { return };
+        let response = document.fetch(Request::builder(), Vec::new(), MAX_JWKS_BYTES).await;
+        let set = response.and_then(|response| KeySet::parse(response.body()));
+        self.reads.count(set.is_ok());
+        history.tried = true;
+        history.failure = set.map(|set| self.keys.store(Arc::new(set))).err().map(printable);
+        if let Some(error) = &history.failure {
+            warn!(url = %document.url, error, "cannot read a JWKS; the keys stay as they were");
+        }
+    }
+}
+
+async fn refresh(ring: Weak<KeyRing>) {
+    let mut retry = FIRST_RETRY;
+    while let Some(ring) = ring.upgrade() {
+        let mut history = ring.reading.lock().await;
+        ring.read(&mut history).await;
+        let pause = if history.failure.is_some() { retry } else { REFRESH };
+        retry = if history.failure.is_some() { REFRESH.min(retry * 2) } else { FIRST_RETRY };
+        drop(history);
+        drop(ring);
+        tokio::time::sleep(pause).await;
+    }
+}

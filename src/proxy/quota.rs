@@ -1,0 +1,68 @@
+//! A bound on how much of something is in use.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+/// It lives across reloads, so that what is already in use stays counted.
+#[derive(Default)]
+pub(crate) struct Quota {
+    used: AtomicUsize,
+    limit: AtomicUsize,
+    /// A wider quota that is charged too.
+    parent: Option<Arc<Quota>>,
+}
+
+impl Quota {
+    pub(crate) fn new(limit: usize, parent: Option<&Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self { used: 0.into(), limit: limit.into(), parent: parent.cloned() })
+    }
+
+    pub(crate) fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, Relaxed);
+    }
+
+    pub(crate) fn take(self: &Arc<Self>, amount: usize) -> Option<Share> {
+        self.charge(amount).then(|| Share { quota: Arc::clone(self), amount })
+    }
+
+    fn charge(&self, amount: usize) -> bool {
+        let fits = |used: usize| used.checked_add(amount).filter(|sum| *sum <= self.limit.load(Relaxed) || amount == 0);
+        if self.used.fetch_update(Relaxed, Relaxed, fits).is_err() {
+            return false;
+        }
+        let charged = self.parent.as_ref().is_none_or(|parent| parent.charge(amount));
+        if !charged {
+            self.used.fetch_sub(amount, Relaxed);
+        }
+        charged
+    }
+
+    fn refund(&self, amount: usize) {
+        self.used.fetch_sub(amount, Relaxed);
+        self.parent.iter().for_each(|parent| parent.refund(amount));
+    }
+}
+
+/// Given back when it is dropped.
+pub(crate) struct Share {
+    quota: Arc<Quota>,
+    amount: usize,
+}
+
+impl Share {
+    pub(crate) fn grow_to(&mut self, amount: usize) -> bool {
+        let fits = amount <= self.amount || self.quota.charge(amount - self.amount);
+        if fits {
+            self.amount = self.amount.max(amount);
+        }
+        fits
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.quota.refund(self.amount);
+    }
+}

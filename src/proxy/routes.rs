@@ -1,0 +1,81 @@
+//! Finding a request's route.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use http::{Method, StatusCode};
+
+use crate::{
+    config::Route,
+    protocols::path,
+    wire::{refusal::Refusal, text::printable},
+};
+
+pub(crate) struct Routes {
+    /// By path in lower case. Routes that share a path differ in their methods.
+    by_path: HashMap<String, Vec<Arc<Route>>>,
+    longest: usize,
+}
+
+impl Routes {
+    pub(crate) fn new(routes: &[Arc<Route>]) -> Self {
+        let mut by_path = HashMap::<_, Vec<_>>::default();
+        for route in routes {
+            by_path.entry(route.path.to_ascii_lowercase()).or_default().push(Arc::clone(route));
+        }
+        Self { by_path, longest: routes.iter().map(|route| route.path.len()).max().unwrap_or(0) }
+    }
+
+    /// The route with the longest prefix, if every server would agree that the path is under it.
+    pub(crate) fn find(&self, method: &Method, path: &str) -> Result<&Arc<Route>, Refusal> {
+        let lenient = check_path(path)?;
+        let candidates = self.longest_prefix(&lenient);
+        let spelled_alike = |route: &Arc<Route>| is_under(path, &route.path);
+        if !candidates.iter().any(spelled_alike) {
+            // The exact spelling leads to one route and a lenient reading to another.
+            if self.by_path.values().flatten().any(spelled_alike) {
+                return Err(ambiguous("a spelling that some servers read as another route"));
+            }
+            let detail = format!("No route matches {}; add one to the config, or correct the path.", printable(path));
+            return Err(Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND));
+        }
+        candidates.iter().find(|route| route.allows(method)).ok_or_else(|| {
+            let allowed: Vec<_> =
+                candidates.iter().flat_map(|route| route.methods.iter().flatten()).map(Method::as_str).collect();
+            let detail = format!("This route allows only {}; use that, or change its methods.", allowed.join(", "));
+            Refusal::bad_request("method_not_allowed", detail).with_code(StatusCode::METHOD_NOT_ALLOWED)
+        })
+    }
+
+    fn longest_prefix(&self, mut path: &str) -> &[Arc<Route>] {
+        loop {
+            if path.len() <= self.longest
+                && let Some(routes) = self.by_path.get(path)
+            {
+                return routes;
+            }
+            match path.rsplit_once('/') {
+                Some((parent, _)) => path = parent,
+                None => return &[],
+            }
+        }
+    }
+}
+
+pub(crate) fn check_path(path: &str) -> Result<std::borrow::Cow<'_, str>, Refusal> {
+    if !path.starts_with('/') {
+        return Err(ambiguous("no leading slash"));
+    }
+    path::lenient(path).map_err(ambiguous)
+}
+
+fn is_under(path: &str, prefix: &str) -> bool {
+    path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn ambiguous(cause: &str) -> Refusal {
+    Refusal::bad_request(
+        "ambiguous_path",
+        format!("The path has {cause}, so it could reach another route than it names; send it in plain form."),
+    )
+}
