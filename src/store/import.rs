@@ -1,0 +1,41 @@
+//! Copying one store's state into another.
+
+use anyhow::Result;
+
+use super::Store;
+use crate::gate::{Epoch, floor::Mark, policy::Edition};
+
+/// What the target holds afterwards.
+pub(crate) struct Imported {
+    pub(crate) marks: Vec<(String, Mark)>,
+    pub(crate) epoch: Option<Epoch>,
+}
+
+/// Lowers no floor and no epoch, and lifts no quarantine. It is safe to repeat.
+pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64) -> Result<Imported> {
+    let mut imported = Imported { marks: Vec::new(), epoch: None };
+    for (peer, theirs) in source.marks(None).await? {
+        // The two stores' counters have nothing to do with each other, so the target's go on.
+        let merge = move |ours: Mark| {
+            let quarantine = ours.quarantine.or(theirs.quarantine);
+            Mark {
+                floor: ours.floor.max(theirs.floor),
+                quarantine,
+                revision: ours.revision + u64::from(quarantine != ours.quarantine),
+                ..ours
+            }
+        };
+        let mark = target.change_mark(&peer, Box::new(merge)).await?;
+        imported.marks.push((peer, mark));
+    }
+    if let Some(theirs) = source.edition(None).await?.into_edition() {
+        let merge = move |ours: Option<Edition>| match ours {
+            None => Ok(theirs.clone()),
+            Some(ours) if ours.stamp.epoch > theirs.stamp.epoch || ours == theirs => Ok(ours),
+            // Replicas may be serving this policy, so it stays, above every epoch that callers have seen.
+            Some(ours) => Ok(ours.bump(unix_ms.max(theirs.stamp.epoch.get() + 1))?),
+        };
+        imported.epoch = Some(target.change_edition(Box::new(merge)).await?.stamp.epoch);
+    }
+    Ok(imported)
+}

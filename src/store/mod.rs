@@ -1,0 +1,96 @@
+//! Durable state: each peer's floor and quarantine, and the ingress's edition.
+
+mod import;
+mod postgres;
+mod row;
+mod sqlite;
+mod state_dir;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use async_trait::async_trait;
+pub(crate) use import::import;
+pub(crate) use postgres::Postgres;
+pub(crate) use sqlite::Sqlite;
+pub(crate) use state_dir::{StateDir, create_private};
+
+use crate::{
+    config::{self, Config},
+    gate::{Epoch, floor::Mark, policy::Edition},
+};
+
+pub(crate) async fn open(config: &Config, _claimed: &StateDir) -> Result<Arc<dyn Store>> {
+    Ok(match &config.postgres {
+        Some(settings) => Arc::new(Postgres::open(settings, &config.org).await?),
+        None => Arc::new(Sqlite::open(&StateDir::database_in(&config.admin.state_dir), &config.org)?),
+    })
+}
+
+/// Makes the new value from the stored one. It may be called more than once.
+pub(crate) type MarkChange = Box<dyn Fn(Mark) -> Mark + Send + Sync>;
+pub(crate) type EditionChange = Box<dyn Fn(Option<Edition>) -> Result<Edition> + Send + Sync>;
+
+/// One organisation's state. A change is atomic, and durable before it returns.
+#[async_trait]
+pub(crate) trait Store: Send + Sync {
+    /// The marks of one peer, or of all.
+    async fn marks(&self, peer: Option<&str>) -> Result<Vec<(String, Mark)>>;
+
+    /// Writes even when nothing changes, so that it fails whenever the store cannot be written.
+    async fn change_mark(&self, peer: &str, change: MarkChange) -> Result<Mark>;
+
+    /// The stored edition, which is not read if its epoch is `known`.
+    async fn edition(&self, known: Option<Epoch>) -> Result<Stored>;
+
+    async fn change_edition(&self, change: EditionChange) -> Result<Edition>;
+
+    /// What a store that replicas share adds.
+    fn fleet(&self) -> Option<&dyn Fleet> {
+        None
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Stored {
+    Nothing,
+    Known,
+    Other(Edition),
+}
+
+impl Stored {
+    /// From a query that gives no row, or a row with NULL for the known edition.
+    fn from_column(row: Option<Option<String>>) -> Result<Self> {
+        Ok(match row {
+            None => Self::Nothing,
+            Some(None) => Self::Known,
+            Some(Some(json)) => Self::Other(row::edition_from(&json)?),
+        })
+    }
+
+    pub(crate) fn into_edition(self) -> Option<Edition> {
+        match self {
+            Self::Other(edition) => Some(edition),
+            Self::Nothing | Self::Known => None,
+        }
+    }
+}
+
+#[async_trait]
+pub(crate) trait Fleet: Send + Sync {
+    /// Changes when another replica may have written something.
+    fn changes(&self) -> tokio::sync::watch::Receiver<()>;
+
+    fn reconfigure(&self, settings: &config::Postgres);
+
+    fn lease(&self) -> Duration;
+
+    /// Says that this replica admits nothing below `epoch`, and may admit work for one more lease.
+    async fn renew(&self, epoch: Epoch) -> Result<()>;
+
+    /// Says that this replica admits nothing any more.
+    async fn leave(&self) -> Result<()>;
+
+    /// How many replicas hold a lease under an epoch below this one.
+    async fn behind(&self, epoch: Epoch) -> Result<u64>;
+}

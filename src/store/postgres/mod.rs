@@ -1,0 +1,181 @@
+//! The store in PostgreSQL, shared by replicas.
+//!
+//! Every change is one compare-and-set statement. A replica that is cut off half way therefore
+//! holds no lock that the others would wait for.
+
+mod connection;
+mod schema;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use connection::{CHANNEL, Connections};
+use tokio::sync::{Mutex, watch};
+use tokio_postgres::{Row, types::Type};
+
+use super::{EditionChange, Fleet, MarkChange, Store, Stored, row};
+use crate::{
+    config,
+    gate::{Epoch, floor::Mark, policy::Edition},
+    wire::random_text,
+};
+
+/// Each lost race means that another replica has made progress, so few are needed.
+const TRIES: usize = 32;
+
+pub(crate) struct Postgres {
+    org: String,
+    replica: String,
+    lease: Duration,
+    connections: Arc<Connections>,
+    /// Whether this replica has given up its lease. The lock puts that after any renewal in flight.
+    left: Mutex<bool>,
+}
+
+impl Postgres {
+    pub(crate) async fn open(settings: &config::Postgres, org: &str) -> Result<Self> {
+        let open = async {
+            schema::migrate(&connection::connect(settings, None).await?).await?;
+            let connections = Connections::start(settings, org);
+            anyhow::Ok(Self {
+                org: org.to_owned(),
+                replica: random_text()?,
+                lease: settings.lease,
+                connections,
+                left: Mutex::new(false),
+            })
+        };
+        let opened = tokio::time::timeout(Duration::from_secs(30), open).await.context("it does not answer");
+        opened.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))
+    }
+
+    /// Connects and checks the schema's version, changing nothing.
+    pub(crate) async fn try_out(settings: &config::Postgres) -> Result<()> {
+        let check = async { schema::version(&connection::connect(settings, None).await?).await.map(drop) };
+        check.await.with_context(|| format!("cannot use the store {}", settings.describe()))
+    }
+
+    async fn edition_row(&self, known: Option<Epoch>) -> Result<Option<Row>> {
+        let query = "SELECT CASE WHEN epoch = $2 THEN NULL ELSE edition END FROM epochgate_editions WHERE org = $1";
+        Ok(self
+            .connections
+            .query(query, &[(&self.org, Type::TEXT), (&known.map(row::number), Type::INT8)])
+            .await?
+            .pop())
+    }
+}
+
+#[async_trait]
+impl Store for Postgres {
+    async fn marks(&self, peer: Option<&str>) -> Result<Vec<(String, Mark)>> {
+        let query = "SELECT peer, floor, quarantine, releases, revision FROM epochgate_peers WHERE org = $1 AND ($2 IS NULL OR peer = $2)";
+        let rows = self.connections.query(query, &[(&self.org, Type::TEXT), (&peer, Type::TEXT)]).await?;
+        rows.iter()
+            .map(|row| {
+                Ok((
+                    row.try_get(0)?,
+                    row::mark_from((row.try_get(1)?, row.try_get(2)?, row.try_get(3)?, row.try_get(4)?))?,
+                ))
+            })
+            .collect()
+    }
+
+    async fn change_mark(&self, peer: &str, change: MarkChange) -> Result<Mark> {
+        let swap = format!(
+            "INSERT INTO epochgate_peers AS stored (org, peer, floor, quarantine, releases, revision) VALUES ($1, $2, $3, $4, $5, $6)
+             ON CONFLICT (org, peer) DO UPDATE SET floor = $3, quarantine = $4, releases = $5, revision = $6
+             WHERE (stored.floor, stored.quarantine, stored.releases, stored.revision) IS NOT DISTINCT FROM ($7, $8, $9, $10)
+             RETURNING CASE WHEN $11 THEN pg_notify('{CHANNEL}', $1)::text END"
+        );
+        for _ in 0..TRIES {
+            let stored = self.marks(Some(peer)).await?.pop().unwrap_or_default().1;
+            let mark = change(stored);
+            let (new, old, changed) = (row::mark_to(mark)?, row::mark_to(stored)?, mark != stored);
+            let numbers = [new.0, new.1, Some(new.2), Some(new.3), old.0, old.1, Some(old.2), Some(old.3)];
+            let mut values: Vec<connection::Parameter<'_>> = vec![(&self.org, Type::TEXT), (&peer, Type::TEXT)];
+            values.extend(numbers.iter().map(|number| (number as _, Type::INT8)));
+            values.push((&changed, Type::BOOL));
+            if !self.connections.query(&swap, &values).await?.is_empty() {
+                return Ok(mark);
+            }
+        }
+        bail!("other replicas keep changing the floor of {peer}")
+    }
+
+    async fn edition(&self, known: Option<Epoch>) -> Result<Stored> {
+        Stored::from_column(self.edition_row(known).await?.map(|row| row.try_get(0)).transpose()?)
+    }
+
+    async fn change_edition(&self, change: EditionChange) -> Result<Edition> {
+        let swap = format!(
+            "INSERT INTO epochgate_editions AS stored (org, epoch, edition) VALUES ($1, $2, $3)
+             ON CONFLICT (org) DO UPDATE SET epoch = $2, edition = $3 WHERE stored.epoch = $4
+             RETURNING pg_notify('{CHANNEL}', $1)::text"
+        );
+        for _ in 0..TRIES {
+            let stored = self.edition(None).await?.into_edition();
+            let old = stored.as_ref().map(|stored| row::number(stored.stamp.epoch));
+            let edition = change(stored)?;
+            let (epoch, json) = (row::number(edition.stamp.epoch), serde_json::to_string(&edition)?);
+            let values: [connection::Parameter<'_>; 4] =
+                [(&self.org, Type::TEXT), (&epoch, Type::INT8), (&json, Type::TEXT), (&old, Type::INT8)];
+            if !self.connections.query(&swap, &values).await?.is_empty() {
+                return Ok(edition);
+            }
+        }
+        bail!("other replicas keep changing the epoch")
+    }
+
+    fn fleet(&self) -> Option<&dyn Fleet> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Fleet for Postgres {
+    fn changes(&self) -> watch::Receiver<()> {
+        self.connections.changes()
+    }
+
+    fn reconfigure(&self, settings: &config::Postgres) {
+        self.connections.reconfigure(settings);
+    }
+
+    fn lease(&self) -> Duration {
+        self.lease
+    }
+
+    async fn renew(&self, epoch: Epoch) -> Result<()> {
+        let left = self.left.lock().await;
+        anyhow::ensure!(!*left, "this replica has stopped");
+        // By the database's clock alone, so the replicas' clocks need not agree.
+        let renew = "WITH swept AS (DELETE FROM epochgate_leases WHERE org = $1 AND replica <> $2 AND expires < now() - interval '1 hour')
+                     INSERT INTO epochgate_leases AS held (org, replica, epoch, expires) VALUES ($1, $2, $3, now() + $4 * interval '1 second')
+                     ON CONFLICT (org, replica) DO UPDATE SET epoch = GREATEST(held.epoch, $3), expires = GREATEST(held.expires, excluded.expires)";
+        let (epoch, seconds) = (row::number(epoch), self.lease.as_secs_f64());
+        self.connections
+            .query(
+                renew,
+                &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT), (&epoch, Type::INT8), (&seconds, Type::FLOAT8)],
+            )
+            .await
+            .map(drop)
+    }
+
+    async fn leave(&self) -> Result<()> {
+        *self.left.lock().await = true;
+        let leave = "DELETE FROM epochgate_leases WHERE org = $1 AND replica = $2";
+        self.connections.query(leave, &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT)]).await.map(drop)
+    }
+
+    async fn behind(&self, epoch: Epoch) -> Result<u64> {
+        let count =
+            "SELECT count(*) FROM epochgate_leases WHERE org = $1 AND replica <> $2 AND epoch < $3 AND expires > now()";
+        let rows = self
+            .connections
+            .query(count, &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT), (&row::number(epoch), Type::INT8)])
+            .await?;
+        Ok(rows.first().context("the count has no row")?.try_get::<_, i64>(0)?.try_into()?)
+    }
+}

@@ -1,0 +1,179 @@
+//! The store in a SQLite file, on a thread of its own.
+
+use std::{fs, path::Path, thread, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use async_trait::async_trait;
+use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior, params};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{EditionChange, MarkChange, Store, Stored, row};
+use crate::gate::{Epoch, floor::Mark, policy::Edition};
+
+const VERSION: i64 = 1;
+/// "EpGt", in the file's header.
+const APPLICATION_ID: i64 = 0x4570_4774;
+const SCHEMA: &str = "
+    CREATE TABLE peers (
+        org TEXT NOT NULL, peer TEXT NOT NULL,
+        floor INTEGER, quarantine INTEGER, releases INTEGER NOT NULL, revision INTEGER NOT NULL,
+        writes INTEGER NOT NULL DEFAULT 1,
+        PRIMARY KEY (org, peer)
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE editions (org TEXT PRIMARY KEY, epoch INTEGER NOT NULL, edition TEXT NOT NULL) STRICT;";
+const QUEUE: usize = 16_384;
+/// Writes that wait together share one transaction, and so one flush of the disk.
+const BATCH: usize = 256;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Sqlite {
+    org: String,
+    jobs: mpsc::Sender<Job>,
+}
+
+/// Does its work, and returns what tells the caller once the transaction's fate is known.
+struct Job {
+    writes: bool,
+    work: Work,
+}
+type Work = Box<dyn FnOnce(Result<&Connection, &str>) -> Reply + Send>;
+type Reply = Box<dyn FnOnce(Result<(), &str>)>;
+
+impl Sqlite {
+    pub(crate) fn open(path: &Path, org: &str) -> Result<Self> {
+        if !path.try_exists()? {
+            create(path).with_context(|| format!("cannot create the store {}", path.display()))?;
+        }
+        let advice = "it is left as it is, since a new one would forget every floor; restore it from a backup, or move it away to start afresh";
+        let mut connection = connect(path)
+            .map_err(|error| anyhow!("the store {} is corrupt or unreadable: {error:#}; {advice}", path.display()))?;
+        let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        row::check_version(version, VERSION).with_context(|| format!("cannot open the store {}", path.display()))?;
+        verify(&connection, org)
+            .map_err(|error| anyhow!("the store {} is corrupt: {error:#}; {advice}", path.display()))?;
+        let (jobs, mut queue) = mpsc::channel(QUEUE);
+        thread::Builder::new().name("store".to_owned()).spawn(move || {
+            let mut batch = Vec::new();
+            while queue.blocking_recv_many(&mut batch, BATCH) > 0 {
+                run(&mut connection, std::mem::take(&mut batch));
+            }
+        })?;
+        Ok(Self { org: org.to_owned(), jobs })
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        writes: bool,
+        work: impl FnOnce(&Connection, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let org = self.org.clone();
+        let work = Box::new(move |connection: Result<&Connection, &str>| -> Reply {
+            let result = connection.map_err(|error| anyhow!("{error}")).and_then(|connection| work(connection, &org));
+            Box::new(|committed| {
+                drop(reply.send(result.and_then(|value| committed.map(|()| value).map_err(|error| anyhow!("{error}")))))
+            })
+        });
+        self.jobs.try_send(Job { writes, work }).map_err(|_| anyhow!("the store has too much work waiting"))?;
+        tokio::time::timeout(TIMEOUT, answer).await.ok().context("the store does not answer")??
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn marks(&self, peer: Option<&str>) -> Result<Vec<(String, Mark)>> {
+        let peer = peer.map(str::to_owned);
+        self.call(false, move |connection, org| marks(connection, org, peer.as_deref())).await
+    }
+
+    async fn change_mark(&self, peer: &str, change: MarkChange) -> Result<Mark> {
+        let peer = peer.to_owned();
+        self.call(true, move |connection, org| {
+            let mark = change(marks(connection, org, Some(&peer))?.pop().unwrap_or_default().1);
+            let (floor, quarantine, releases, revision) = row::mark_to(mark)?;
+            let upsert = "INSERT INTO peers (org, peer, floor, quarantine, releases, revision) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+                          ON CONFLICT DO UPDATE SET floor = ?3, quarantine = ?4, releases = ?5, revision = ?6, writes = writes + 1";
+            connection.prepare_cached(upsert)?.execute(params![org, peer, floor, quarantine, releases, revision])?;
+            Ok(mark)
+        })
+        .await
+    }
+
+    async fn edition(&self, known: Option<Epoch>) -> Result<Stored> {
+        self.call(false, move |connection, org| edition(connection, org, known)).await
+    }
+
+    async fn change_edition(&self, change: EditionChange) -> Result<Edition> {
+        self.call(true, move |connection, org| {
+            let edition = change(edition(connection, org, None)?.into_edition())?;
+            let values = params![org, row::number(edition.stamp.epoch), serde_json::to_string(&edition)?];
+            connection.prepare_cached("INSERT OR REPLACE INTO editions VALUES (?1, ?2, ?3)")?.execute(values)?;
+            Ok(edition)
+        })
+        .await
+    }
+}
+
+fn run(connection: &mut Connection, batch: Vec<Job>) {
+    let (writes, reads): (Vec<_>, Vec<_>) = batch.into_iter().partition(|job| job.writes);
+    for job in reads {
+        (job.work)(Ok(connection))(Ok(()));
+    }
+    if writes.is_empty() {
+        return;
+    }
+    let transaction =
+        connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(|error| error.to_string());
+    let open = transaction.as_deref().map_err(String::as_str);
+    let replies: Vec<_> = writes.into_iter().map(|job| (job.work)(open)).collect();
+    let committed = transaction.and_then(|transaction| transaction.commit().map_err(|error| error.to_string()));
+    replies.into_iter().for_each(|reply| reply(committed.as_ref().copied().map_err(String::as_str)));
+}
+
+fn marks(connection: &Connection, org: &str, peer: Option<&str>) -> Result<Vec<(String, Mark)>> {
+    // Names are ASCII, so the range covers every peer when none is given.
+    let query =
+        "SELECT peer, floor, quarantine, releases, revision FROM peers WHERE org = ?1 AND peer BETWEEN ?2 AND ?3";
+    let mut statement = connection.prepare_cached(query)?;
+    let rows = statement.query_and_then([org, peer.unwrap_or(""), peer.unwrap_or("\x7f")], |row| {
+        Ok((row.get(0)?, row::mark_from((row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?))?))
+    })?;
+    rows.collect()
+}
+
+fn edition(connection: &Connection, org: &str, known: Option<Epoch>) -> Result<Stored> {
+    let mut statement = connection
+        .prepare_cached("SELECT CASE WHEN epoch = ?2 THEN NULL ELSE edition END FROM editions WHERE org = ?1")?;
+    Stored::from_column(statement.query_row(params![org, known.map(row::number)], |row| row.get(0)).optional()?)
+}
+
+/// Builds the file under another name first, so that an existing file without a schema is always damage.
+fn create(path: &Path) -> Result<()> {
+    let draft = path.with_extension("new");
+    fs::write(&draft, [])?;
+    let header = format!(
+        "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};"
+    );
+    Connection::open(&draft)?.execute_batch(&(header + SCHEMA))?;
+    fs::rename(&draft, path)?;
+    Ok(fs::File::open(path.parent().context("it has no directory")?)?.sync_all()?)
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    let connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(Duration::from_millis(500))?;
+    let id: i64 = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
+    ensure!(id == APPLICATION_ID, "it is empty, or not an epochgate store");
+    // With a rollback journal, all committed state is in the one file. A damaged write-ahead log
+    // would lose the newest floors without a word.
+    connection.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;")?;
+    Ok(connection)
+}
+
+fn verify(connection: &Connection, org: &str) -> Result<()> {
+    let finding: String = connection.pragma_query_value(None, "integrity_check", |row| row.get(0))?;
+    ensure!(finding == "ok", "{finding}");
+    marks(connection, org, None)?;
+    edition(connection, org, None).map(drop)
+}
