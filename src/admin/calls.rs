@@ -1,0 +1,91 @@
+//! What the operator's commands ask of the running process.
+
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result};
+use http::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, to_value};
+
+use super::Admin;
+use crate::{
+    egress::{Egress, report::PeerReport},
+    gate::Epoch,
+    ingress::IngressReport,
+    wire::{names::Org, text::parse_json},
+};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) org: Org,
+    /// False while the files on disk are not the running configuration.
+    pub(crate) config_current: bool,
+    pub(crate) ingress: Option<IngressReport>,
+    pub(crate) peers: Vec<PeerReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Explain {
+    pub(crate) peer: String,
+    pub(crate) capability: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Release {
+    pub(crate) peer: String,
+    pub(crate) reason: String,
+    pub(crate) accept_epoch: Option<Epoch>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Bump {
+    pub(crate) to: Option<Epoch>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Bumped {
+    pub(crate) epoch: Epoch,
+}
+
+impl Admin {
+    /// None for a call that does not exist.
+    pub(super) async fn call(&self, method: &Method, path: &str, arguments: &[u8]) -> Option<Result<Value>> {
+        let arguments = if arguments.is_empty() { b"{}" } else { arguments };
+        let answer = async {
+            Ok(Some(match (method, path) {
+                (&Method::GET, "/status") => to_value(self.report())?,
+                (&Method::POST, "/explain") => {
+                    let Explain { peer, capability } = parse_json(arguments, "a peer and a capability")?;
+                    to_value(self.egress()?.explain(&peer, &capability)?)?
+                }
+                (&Method::POST, "/release") => {
+                    let Release { peer, reason, accept_epoch } = parse_json(arguments, "a peer and a reason")?;
+                    to_value(self.egress()?.release(&peer, &reason, accept_epoch).await?)?
+                }
+                (&Method::POST, "/bump") => {
+                    let Bump { to } = parse_json(arguments, "a bump")?;
+                    let ingress =
+                        self.ingress.as_ref().context("this process runs no ingress, so it has no epoch to raise")?;
+                    to_value(Bumped { epoch: ingress.bump(to).await? })?
+                }
+                _ => return Ok(None),
+            }))
+        };
+        answer.await.transpose()
+    }
+
+    fn egress(&self) -> Result<&Egress> {
+        self.egress.as_deref().context("this process runs no egress, so it has no peers")
+    }
+
+    fn report(&self) -> Report {
+        Report {
+            org: self.org.clone(),
+            config_current: self.reload_ok.load(Ordering::Relaxed),
+            ingress: self.ingress.as_ref().map(|ingress| ingress.report()),
+            peers: self.egress.as_ref().map(|egress| egress.report()).unwrap_or_default(),
+        }
+    }
+}

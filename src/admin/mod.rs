@@ -1,0 +1,121 @@
+//! The admin listener: metrics and health for all, and the operator's calls behind a token.
+
+pub(crate) mod calls;
+pub(crate) mod client;
+
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use arc_swap::ArcSwap;
+use http::{HeaderValue, Method, Response, StatusCode, header};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use tower::{ServiceBuilder, service_fn};
+use tower_http::set_header::SetResponseHeaderLayer;
+
+use crate::{
+    egress::Egress,
+    ingress::Ingress,
+    proxy::{
+        Incoming,
+        body::{self, Body},
+        inbound::Inbound,
+        quota::Quota,
+        stack::Next,
+    },
+    telemetry::{Telemetry, metrics},
+    wire::{Hash, headers::bearer, names::Org, sha256},
+};
+
+const MAX_CALL_BYTES: usize = 16 << 10;
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub(crate) struct Admin {
+    pub(crate) org: Org,
+    pub(crate) egress: Option<Arc<Egress>>,
+    pub(crate) ingress: Option<Arc<Ingress>>,
+    pub(crate) telemetry: Arc<Telemetry>,
+    /// Comparing hashes takes a time that tells nothing about the token.
+    pub(crate) token_hash: ArcSwap<Hash>,
+    pub(crate) draining: CancellationToken,
+    pub(crate) reload_ok: AtomicBool,
+}
+
+pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, Response<Body>> {
+    let uncached = SetResponseHeaderLayer::overriding(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    let routes = service_fn(move |request: http::Request<Inbound>| {
+        let admin = Arc::clone(&admin);
+        async move { Ok::<_, Infallible>(admin.answer(request.into_body()).await) }
+    });
+    ServiceBuilder::new()
+        .map_request(|incoming| http::Request::new(Inbound::new(incoming)))
+        .layer(uncached)
+        .service(routes)
+}
+
+impl Admin {
+    async fn answer(self: Arc<Self>, mut inbound: Inbound) -> Response<Body> {
+        let reads = matches!(inbound.head.method, Method::GET | Method::HEAD);
+        match inbound.head.uri.path() {
+            "/metrics" if reads => return self.metrics(),
+            "/healthz" if reads => return body::respond(StatusCode::OK, TEXT, "ok\n"),
+            "/readyz" if reads => return self.readiness(),
+            _ => {}
+        }
+        // Even on loopback, which the agents share.
+        let token = inbound.head.headers.get(header::AUTHORIZATION).and_then(bearer);
+        if token.is_none_or(|token| sha256(token.as_bytes()) != **self.token_hash.load()) {
+            let mut response = failure(
+                StatusCode::UNAUTHORIZED,
+                "the admin token is missing or wrong; it is in admin.token under state_dir, or in admin.token_file",
+            );
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            return response;
+        }
+        let arguments = match inbound.upload.read_whole(MAX_CALL_BYTES, &Quota::new(MAX_CALL_BYTES, None)).await {
+            Ok(arguments) => arguments,
+            Err(refusal) => return failure(refusal.code, &refusal.detail),
+        };
+        // In a task of its own, so that an operator who hangs up leaves nothing half done.
+        let call =
+            tokio::spawn(async move { self.call(&inbound.head.method, inbound.head.uri.path(), &arguments).await });
+        match call.await.unwrap_or_else(|error| Some(Err(error.into()))) {
+            Some(Ok(answer)) => body::respond(StatusCode::OK, "application/json", answer.to_string()),
+            Some(Err(error)) => failure(StatusCode::UNPROCESSABLE_ENTITY, &format!("{error:#}")),
+            None => failure(StatusCode::NOT_FOUND, "the calls are GET /status, and POST /explain, /release and /bump"),
+        }
+    }
+
+    fn metrics(&self) -> Response<Body> {
+        let text = self.telemetry.metrics.render(|gauges| {
+            self.egress.iter().for_each(|egress| egress.fill(gauges));
+            self.ingress.iter().for_each(|ingress| ingress.fill(gauges));
+            metrics::set(&gauges.reload_ok, self.reload_ok.load(Ordering::Relaxed).into());
+        });
+        match text {
+            Ok(text) => body::respond(StatusCode::OK, "text/plain; version=0.0.4", text),
+            Err(error) => failure(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+        }
+    }
+
+    /// No peer's health counts here: one partner's outage must not stop the rest.
+    fn readiness(&self) -> Response<Body> {
+        let (code, text) = if self.draining.is_cancelled() {
+            (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+        } else if self.ingress.as_ref().is_some_and(|ingress| !ingress.report().admitting) {
+            (StatusCode::SERVICE_UNAVAILABLE, "the store cannot confirm the ingress's epoch\n")
+        } else {
+            (StatusCode::OK, "ready\n")
+        };
+        body::respond(code, TEXT, text)
+    }
+}
+
+fn failure(code: StatusCode, message: &str) -> Response<Body> {
+    body::respond(code, "application/json", json!({ "error": message }).to_string())
+}

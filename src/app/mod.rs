@@ -1,0 +1,189 @@
+//! A running epochgate: wiring, reload and drain.
+
+mod reload;
+pub(crate) mod signals;
+
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use arc_swap::ArcSwap;
+use reload::{Fixed, Watch};
+use signals::{Signal, Signals};
+use tracing::{info, warn};
+
+use crate::{
+    admin::{self, Admin},
+    config::{self, Config, Sources},
+    egress::{self, Egress},
+    ingress::{self, Ingress},
+    proxy::{
+        listener::{Listener, Shutdown},
+        workers::Workers,
+    },
+    store::{self, StateDir, Store},
+    telemetry::Telemetry,
+    wire::{Hash, random_text, sha256},
+};
+
+pub(crate) struct App {
+    /// Where the egress and the ingress listen.
+    pub(crate) egress_address: Option<SocketAddr>,
+    pub(crate) ingress_address: Option<SocketAddr>,
+    pub(crate) admin_address: SocketAddr,
+    path: PathBuf,
+    fixed: Fixed,
+    watch: Watch,
+    drain_timeout: Duration,
+    admin: Arc<Admin>,
+    store: Arc<dyn Store>,
+    shutdown: Shutdown,
+    _workers: Arc<Workers>,
+    _state_dir: StateDir,
+}
+
+impl App {
+    pub(crate) async fn start(path: &Path, config: Config, sources: Sources) -> Result<Self> {
+        let state_dir = StateDir::claim(&config.admin.state_dir)?;
+        // Before anything is published: a process that cannot listen must not raise the epoch.
+        let admin_listener = Listener::bind(config.admin.listen, "admin.listen")?;
+        let egress_listener = config
+            .egress
+            .as_ref()
+            .map(|egress| Listener::bind(egress.listener.address, "egress.listen"))
+            .transpose()?;
+        let ingress_listener = config
+            .ingress
+            .as_ref()
+            .map(|ingress| Listener::bind(ingress.listener.address, "ingress.listen"))
+            .transpose()?;
+        let store = store::open(&config, &state_dir).await?;
+        let telemetry = Arc::new(Telemetry::new()?);
+        telemetry.audit.switch(telemetry.audit.open(config.audit.as_ref())?);
+        let token_hash = ArcSwap::from_pointee(admin_token_hash(&config)?);
+        fs::write(config.admin.address_file(), admin_listener.address.to_string())
+            .context("cannot write to the state directory")?;
+
+        let shutdown = Shutdown::default();
+        let draining = shutdown.draining.clone();
+        let mut admin = Admin {
+            org: config.org.clone(),
+            egress: None,
+            ingress: None,
+            telemetry,
+            token_hash,
+            draining,
+            reload_ok: AtomicBool::new(true),
+        };
+        if let Some(ingress) = &config.ingress {
+            admin.ingress = Some(
+                Ingress::start(
+                    &config,
+                    ingress,
+                    Arc::clone(&store),
+                    Arc::clone(&admin.telemetry),
+                    admin.draining.clone(),
+                )
+                .await?,
+            );
+        }
+        if let Some(egress) = &config.egress {
+            admin.egress = Some(
+                Egress::start(
+                    &config,
+                    egress,
+                    Arc::clone(&store),
+                    Arc::clone(&admin.telemetry),
+                    admin.draining.clone(),
+                )
+                .await?,
+            );
+        }
+
+        let workers = Arc::new(Workers::start(config.workers)?);
+        let app = Self {
+            egress_address: egress_listener.as_ref().map(|listener| listener.address),
+            ingress_address: ingress_listener.as_ref().map(|listener| listener.address),
+            admin_address: admin_listener.address,
+            path: path.to_owned(),
+            fixed: Fixed::of(&config),
+            watch: Watch::new(sources),
+            drain_timeout: config.drain_timeout,
+            admin: Arc::new(admin),
+            store,
+            shutdown,
+            _workers: Arc::clone(&workers),
+            _state_dir: state_dir,
+        };
+        if let Some((listener, egress)) = egress_listener.zip(app.admin.egress.clone()) {
+            info!(role = "egress", address = %listener.address, "listening");
+            listener.serve(
+                egress::stack::build(Arc::clone(&egress)),
+                move || egress.listener(),
+                Some(Arc::clone(&workers)),
+                &app.shutdown,
+            );
+        }
+        if let Some((listener, ingress)) = ingress_listener.zip(app.admin.ingress.clone()) {
+            info!(role = "ingress", address = %listener.address, "listening");
+            listener.serve(
+                ingress::stack::build(Arc::clone(&ingress)),
+                move || ingress.listener(),
+                Some(workers),
+                &app.shutdown,
+            );
+        }
+        // It outlives the drain, so that probes see "unready" and not a refused connection.
+        let settings = config::Listener::plain(admin_listener.address);
+        info!(role = "admin", address = %admin_listener.address, "listening");
+        admin_listener.serve(
+            admin::service(Arc::clone(&app.admin)),
+            move || settings.clone(),
+            None,
+            &Shutdown::default(),
+        );
+        Ok(app)
+    }
+
+    /// Reloads as needed until it is told to stop, and then drains.
+    pub(crate) async fn serve(mut self, mut signals: Signals) {
+        loop {
+            tokio::select! {
+                signal = signals.next() => match signal {
+                    Signal::Reload => self.reload().await,
+                    Signal::Stop => break,
+                },
+                () = self.watch.changed() => self.reload().await,
+            }
+        }
+        info!(timeout = ?self.drain_timeout, "draining");
+        self.shutdown.draining.cancel();
+        self.shutdown.tasks.close();
+        tokio::select! {
+            () = self.shutdown.tasks.wait() => {}
+            () = tokio::time::sleep(self.drain_timeout) => warn!(connections = self.shutdown.tasks.len(), "drain_timeout has passed; cutting what is left"),
+            () = signals.stop() => warn!("told to stop again; cutting what is left"),
+        }
+        if let Some(ingress) = &self.admin.ingress {
+            ingress.stop().await;
+        }
+        self.admin.telemetry.audit.close().await;
+        info!("stopped");
+    }
+}
+
+/// Without `admin.token_file`, the token is made on first start and kept.
+fn admin_token_hash(config: &Config) -> Result<Hash> {
+    let file = &config.admin.token_file;
+    if config.admin_token.is_none() && !file.exists() {
+        store::create_private(file, &(random_text()? + "\n"))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    let token = config.admin_token.clone().map_or_else(|| config.admin.token(), Ok)?;
+    Ok(sha256(token.expose().as_bytes()))
+}

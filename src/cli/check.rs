@@ -1,0 +1,95 @@
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use futures_util::{StreamExt, stream};
+
+use super::{say, warn};
+use crate::{
+    config::{self, Config},
+    egress::survey::{Finding, survey},
+    proxy::{key_ring::KeyRing, upstream::Upstream},
+    store,
+    telemetry::{Telemetry, metrics::Metrics, peer_metrics::Reads},
+    wire::text::{printable, printable_line},
+};
+
+const PEERS_AT_ONCE: usize = 16;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Also reach the store, the upstream and each peer, read its directory and negotiate. Sends no dispatch
+    #[arg(long)]
+    connect: bool,
+}
+
+pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
+    let config = Config::load(path)?;
+    warnings(&config).iter().for_each(|warning| warn(format_args!("warning: {warning}")));
+    say(format_args!("{} is valid.", path.display()))?;
+    if !args.connect {
+        return Ok(());
+    }
+    let (metrics, mut problems) = (Telemetry::new()?.metrics, 0);
+    let mut report = |subject: &str, findings: Vec<Finding>| {
+        problems += findings.iter().filter(|finding| finding.is_err()).count();
+        findings.into_iter().try_for_each(|finding| match finding {
+            Ok(good) => say(format_args!("ok    {subject}: {}", printable_line(good))),
+            Err(bad) => say(format_args!("FAIL  {subject}: {}", printable_line(bad))),
+        })
+    };
+    if let Some(settings) = &config.postgres {
+        report(
+            "store",
+            vec![
+                store::Postgres::try_out(settings)
+                    .await
+                    .map(|()| format!("connected to {}", settings.describe()))
+                    .map_err(printable),
+            ],
+        )?;
+    }
+    if let Some(ingress) = &config.ingress {
+        report("ingress", survey_ingress(ingress, &metrics).await)?;
+    }
+    let peers = config.egress.iter().flat_map(|egress| &egress.peers);
+    let mut surveys = stream::iter(peers)
+        .map(async |peer| (&peer.name, survey(&config, peer, &metrics).await))
+        .buffered(PEERS_AT_ONCE);
+    while let Some((name, findings)) = surveys.next().await {
+        report(name, findings)?;
+    }
+    ensure!(problems == 0, "checks that failed: {problems}");
+    Ok(())
+}
+
+fn warnings(config: &Config) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for peer in config.egress.iter().flat_map(|egress| &egress.peers) {
+        warnings.extend(
+            peer.routes.is_empty().then(|| format!("{} has no routes, so nothing is forwarded to it", peer.name)),
+        );
+        warnings.extend(
+            (!peer.settings.enforce).then(|| format!("{} has enforce = false, so its gates refuse nothing", peer.name)),
+        );
+    }
+    if config.ingress.as_ref().is_some_and(|ingress| !ingress.enforce) {
+        warnings.push("the ingress has enforce = false, so its fence refuses nothing".to_owned());
+    }
+    warnings
+}
+
+async fn survey_ingress(ingress: &config::Ingress, metrics: &Metrics) -> Vec<Finding> {
+    let upstream = Upstream::new(ingress.link.clone(), None);
+    let reached =
+        upstream.try_out().await.map_err(|failure| format!("{failure}; check `upstream`, and that the service is up"));
+    let mut findings = vec![reached.map(|()| format!("connected to {}", upstream.url()))];
+    for (name, (keys, _)) in &ingress.callers {
+        let failure =
+            KeyRing::new(keys, (&upstream, None), Reads::of_keys(metrics, "ingress", name), None).try_out().await;
+        findings.push(failure.map_or_else(
+            || Ok(format!("read the keys of {name}")),
+            |error| Err(format!("cannot read the keys of {name}: {error}")),
+        ));
+    }
+    findings
+}

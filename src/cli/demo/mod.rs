@@ -1,0 +1,50 @@
+//! `epochgate demo`: two organisations on loopback, and both incidents with and without the gates.
+
+mod incidents;
+mod sample_agent;
+mod stage;
+
+use anyhow::{Result, ensure};
+use stage::Stage;
+
+use super::say;
+use crate::{app::signals::Signals, config::file::Log, telemetry::logs};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Exit after the incidents, non-zero if a guarantee failed
+    #[arg(long)]
+    once: bool,
+}
+
+pub(super) async fn run(args: Args) -> Result<()> {
+    let stage = Stage::set_up().await?;
+    say(format_args!(
+        "org-a's agent -> egress {} -> ingress {} -> org-b's agent {}",
+        stage.egress, stage.ingress, stage.agent_address
+    ))?;
+    let held = [incidents::silent_drop(&stage).await?, incidents::retry_storm(&stage).await?];
+    ensure!(held == [true; 2], "a guarantee failed: see the figures above");
+    say("\nBoth guarantees held.")?;
+    if args.once {
+        return Ok(());
+    }
+
+    let signals = (Signals::listen()?, Signals::listen()?);
+    let (program, folder, egress) = (std::env::current_exe()?, stage.folder.path().display(), stage.egress);
+    let program = program.display();
+    say(format_args!(
+        "\nStill serving; Ctrl-C stops it. Try these in another terminal:\n
+  curl -i http://{egress}/org-b/summarize -d 'a document'
+  curl -i http://{egress}/org-b/analyze -d 'some records'
+  {program} bump --config {folder}/org-b.toml
+  {program} status --config {folder}/org-a.toml
+  {program} explain org-b analyze.records --config {folder}/org-a.toml
+  curl http://{}/metrics\n
+To let analyze.records through, set its state to \"CONVERGED\" in {folder}/org-b.toml.\n",
+        stage.org_a.admin_address
+    ))?;
+    logs::init(Log::default());
+    tokio::join!(stage.org_a.serve(signals.0), stage.org_b.serve(signals.1));
+    Ok(())
+}

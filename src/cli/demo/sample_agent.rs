@@ -1,0 +1,61 @@
+//! org-b's own agent. It has both faults, and behaves the same with and without gates before it.
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+
+use anyhow::Result;
+use http::{Response, StatusCode};
+use parking_lot::Mutex;
+
+use crate::{
+    config,
+    proxy::{
+        Incoming,
+        body::{self, Body},
+        inbound::Inbound,
+        listener::{Listener, Shutdown},
+    },
+    wire::headers,
+};
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ledger {
+    /// The epoch at which its sub-agent's credential was last rotated. Older work cannot run.
+    pub(super) rotated_at: u64,
+    /// Whether it turns `/analyze` away, its policy not being agreed.
+    pub(super) renegotiating: bool,
+    /// How many requests org-a may make, if it is limited.
+    pub(super) rate_limit: Option<usize>,
+    pub(super) received: usize,
+    pub(super) ran: usize,
+}
+
+pub(super) fn start() -> Result<(SocketAddr, Arc<Mutex<Ledger>>)> {
+    let listener = Listener::bind(([127, 0, 0, 1], 0).into(), "the demo")?;
+    let (address, ledger) = (listener.address, Arc::<Mutex<Ledger>>::default());
+    let shared = Arc::clone(&ledger);
+    let service = tower::service_fn(move |incoming: Incoming| {
+        let mut inbound = Inbound::new(incoming);
+        let response = answer(&mut shared.lock(), &inbound);
+        async move {
+            inbound.upload.discard(1 << 20).await;
+            Ok::<_, Infallible>(response)
+        }
+    });
+    listener.serve(service, move || config::Listener::plain(address), None, &Shutdown::default());
+    Ok((address, ledger))
+}
+
+fn answer(ledger: &mut Ledger, request: &Inbound) -> Response<Body> {
+    ledger.received += 1;
+    let epoch = request.head.headers.get(headers::EPOCH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    let (code, text) = if ledger.rate_limit.is_some_and(|limit| ledger.received > limit) {
+        (StatusCode::TOO_MANY_REQUESTS, "{\"error\": \"rate_limited\"}\n")
+    } else if ledger.renegotiating && request.path(0) == "/analyze" {
+        (StatusCode::FORBIDDEN, "{\"error\": \"policy_mismatch\"}\n")
+    } else {
+        // The silent drop: acknowledged either way.
+        ledger.ran += usize::from(epoch >= Some(ledger.rotated_at));
+        (StatusCode::ACCEPTED, "{\"accepted\": true}\n")
+    };
+    body::respond(code, "application/json", text)
+}

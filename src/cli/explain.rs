@@ -1,0 +1,48 @@
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::output::{say, say_json, table};
+use crate::{
+    admin::{calls::Explain, client::Client},
+    egress::explain::{Explanation, Line},
+    wire::text::printable_line,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    peer: String,
+    capability: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(config: &Path, Args { peer, capability, json }: Args) -> Result<()> {
+    let explanation: Explanation =
+        Client::connect(config).await?.post("/explain", &Explain { peer, capability }).await?;
+    if json {
+        return say_json(&explanation);
+    }
+    let Explanation { peer, capability, rows, row, status, reason, last_reason, enforce, advice } = explanation;
+    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    say(format_args!("{peer} {capability}: {status}{reason}, by row {row}\n"))?;
+    let line = |line: Line| {
+        [
+            if line.row == row { ">" } else { "" }.to_owned(),
+            line.row.to_string(),
+            line.condition,
+            line.result,
+            printable_line(line.values),
+        ]
+    };
+    say(table(["", "ROW", "CONDITION", "APPLIES", "VALUES"], rows.into_iter().map(line)))?;
+    say("")?;
+    if let Some(last) = last_reason {
+        say(format_args!("Last refusal or warning: {last}"))?;
+    }
+    if !enforce {
+        say("enforce = false: dispatches go out as OBSERVED, whatever the table says.")?;
+    }
+    say(format_args!("What to do: {}", printable_line(advice)))
+}

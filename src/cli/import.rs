@@ -1,0 +1,45 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::say;
+use crate::{
+    config::Config,
+    store::{self, Postgres, Sqlite, StateDir},
+    telemetry::clock,
+    wire::text::or_none,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The state directory to import. Default: the config's state_dir
+    #[arg(long, value_name = "DIR")]
+    from: Option<PathBuf>,
+}
+
+pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
+    let config = Config::load(path)?;
+    let settings = config.postgres.as_ref().context("the config has no [store] url to import into; add one")?;
+    let directory = args.from.as_ref().unwrap_or(&config.admin.state_dir);
+    let database = StateDir::database_in(directory);
+    ensure!(database.exists(), "there is no {}; name the old state directory with --from", database.display());
+    // A process that still ran on it could raise a floor after the copy.
+    let _claim = StateDir::claim(directory)?;
+    let (source, target) = (Sqlite::open(&database, &config.org)?, Postgres::open(settings, &config.org).await?);
+    let imported = store::import(&source, &target, clock::unix_ms()).await?;
+    ensure!(
+        !imported.marks.is_empty() || imported.epoch.is_some(),
+        "{} holds nothing for the org {}; check `org`",
+        database.display(),
+        config.org
+    );
+    for (peer, mark) in &imported.marks {
+        say(format_args!(
+            "{peer}: floor {}{}",
+            or_none(mark.floor),
+            if mark.quarantine.is_some() { ", quarantined" } else { "" }
+        ))?;
+    }
+    imported.epoch.into_iter().try_for_each(|epoch| say(format_args!("ingress: epoch {epoch}")))?;
+    say(format_args!("Imported {} into {}.", database.display(), settings.describe()))
+}

@@ -1,0 +1,43 @@
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::say;
+use crate::{
+    store::create_private,
+    wire::{keys::KeySet, signer::Signer},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The files' name, or a path that ends in it
+    name: PathBuf,
+}
+
+pub(super) fn run(args: &Args) -> Result<()> {
+    let [private, public] = write(&args.name)?;
+    say(format_args!("Wrote {} (keep it secret) and {} (give it to your peers).", private.display(), public.display()))
+}
+
+pub(super) fn write(name: &Path) -> Result<[PathBuf; 2]> {
+    let [private, public] = ["key", "jwks.json"].map(|ending| name.with_added_extension(ending));
+    for path in [&private, &public] {
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} exists already, and nothing is overwritten; choose another name",
+            path.display()
+        );
+    }
+    let pem = Signer::generate_pem()?;
+    let mut set = KeySet::default();
+    set.add(Signer::from_pem(&pem)?.public)?;
+    create_private(&private, &pem).with_context(|| format!("cannot write {}", private.display()))?;
+    fs::File::create_new(&public)
+        .and_then(|mut file| file.write_all(set.to_json().as_bytes()))
+        .with_context(|| format!("cannot write {}", public.display()))?;
+    Ok([private, public])
+}

@@ -1,0 +1,121 @@
+//! The command line: one file for each command.
+
+mod bump;
+mod check;
+mod demo;
+mod explain;
+mod health;
+mod import;
+mod init;
+mod keygen;
+mod output;
+mod release;
+mod run;
+mod status;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use clap::{CommandFactory, Parser, Subcommand};
+use output::{say, warn};
+
+use crate::{
+    config::{self, Config},
+    wire::text::printable_line,
+};
+
+/// Checks that a partner's authorisation holds now, before an AI agent hands it a task.
+#[derive(Parser)]
+#[command(name = "epochgate", version)]
+struct Cli {
+    /// The configuration file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "epochgate.toml", display_order = 100)]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve. SIGHUP reloads, SIGTERM drains
+    Run,
+    /// Start two organisations on loopback, replay both incidents, and keep serving
+    Demo(demo::Args),
+    /// Write a starting configuration and a key
+    Init(init::Args),
+    /// Write NAME.key and NAME.jwks.json
+    Keygen(keygen::Args),
+    /// Validate the configuration
+    Check(check::Args),
+    /// Show every peer and pair of the running process
+    Status(status::Args),
+    /// Walk the verdict table for one pair, and say what to do
+    Explain(explain::Args),
+    /// Lift a peer's quarantine
+    Release(release::Args),
+    /// Raise the ingress's epoch, and print it
+    Bump(bump::Args),
+    /// Print this organisation's public keys
+    Jwks,
+    /// Exit 0 if the running process is ready
+    Health,
+    /// Work on the store
+    #[command(subcommand)]
+    Store(StoreCommand),
+    /// Print the JSON Schema of the configuration
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+enum StoreCommand {
+    /// Copy the state in SQLite into PostgreSQL, lowering no floor
+    Import(import::Args),
+}
+
+/// Runs the `epochgate` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let result = runtime.block_on(execute(cli));
+            // A DNS look-up that hangs must not hold up the exit.
+            runtime.shutdown_background();
+            result
+        });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            warn(format_args!("error: {}", printable_line(error)));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn execute(Cli { config, command }: Cli) -> Result<()> {
+    match command {
+        Command::Run => run::run(&config).await,
+        Command::Demo(args) => demo::run(args).await,
+        Command::Init(args) => init::run(&config, &args),
+        Command::Keygen(args) => keygen::run(&args),
+        Command::Check(args) => check::run(&config, &args).await,
+        Command::Status(args) => status::run(&config, &args).await,
+        Command::Explain(args) => explain::run(&config, args).await,
+        Command::Release(args) => release::run(&config, args).await,
+        Command::Bump(args) => bump::run(&config, &args).await,
+        Command::Health => health::run(&config).await,
+        Command::Store(StoreCommand::Import(args)) => import::run(&config, &args).await,
+        Command::Schema => say(config::schema()?),
+        Command::Jwks => {
+            let config = Config::load(&config)?;
+            ensure!(config.signer.is_some(), "the config has no `signing_key`; make one with `epochgate keygen NAME`");
+            say(config.public_keys.to_json().trim_end())
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "epochgate", &mut script);
+            say(String::from_utf8(script)?.trim_end())
+        }
+    }
+}

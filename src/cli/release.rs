@@ -1,0 +1,35 @@
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{say, warn};
+use crate::{
+    admin::{calls::Release, client::Client},
+    egress::Released,
+    gate::Epoch,
+    wire::text::or_none,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    peer: String,
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
+    /// Also set the peer's floor, even to a lower epoch
+    #[arg(long, value_name = "N")]
+    accept_epoch: Option<Epoch>,
+}
+
+pub(super) async fn run(config: &Path, Args { peer, reason, accept_epoch }: Args) -> Result<()> {
+    let released: Released =
+        Client::connect(config).await?.post("/release", &Release { peer, reason, accept_epoch }).await?;
+    let what = if released.was_quarantined { "is released from quarantine" } else { "was not quarantined" };
+    say(format_args!(
+        "{} {what}. Its decisions are discarded, and its floor is {}.",
+        released.peer,
+        or_none(released.floor)
+    ))?;
+    released.warning.into_iter().for_each(|warning| warn(format_args!("warning: {warning}")));
+    Ok(())
+}

@@ -1,0 +1,94 @@
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::output::{cell, say, say_json, table};
+use crate::{
+    admin::{calls::Report, client::Client},
+    egress::report::{PairReport, PeerReport},
+    wire::text::printable_line,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
+    let report: Report = Client::connect(config).await?.get("/status").await?;
+    if args.json {
+        return say_json(&report);
+    }
+    let mut sections = Vec::new();
+    if let Some(ingress) = &report.ingress {
+        let mode = match (ingress.enforce, ingress.admitting) {
+            (false, _) => "observing only",
+            (true, true) => "enforcing",
+            (true, false) => "ADMITTING NOTHING: the store cannot confirm the epoch",
+        };
+        sections.push(format!("Ingress of {}: {}, {mode}", report.org, ingress.stamp));
+    }
+    if !report.peers.is_empty() {
+        sections.push(table(
+            ["PEER", "TRUST", "STANDING", "FLOOR", "EPOCH", "DIGEST", "DIRECTORY AGE"],
+            report.peers.iter().map(peer_row),
+        ));
+        let pairs = report.peers.iter().flat_map(|peer| peer.pairs.iter().map(move |pair| pair_row(peer, pair)));
+        sections.push(table(
+            ["PEER", "CAPABILITY", "GRANTED", "STATE", "LISTED AT", "AGREED AT", "TTL", "HOLD", "LAST REASON"],
+            pairs,
+        ));
+    } else if report.ingress.is_none() {
+        sections.push(format!("{} has no peers.", report.org));
+    }
+    let stale = (!report.config_current).then(|| {
+        "The last reload failed, so the files are not what is running; `epochgate check` or the log says why."
+            .to_owned()
+    });
+    let notes: Vec<_> = stale.into_iter().chain(report.peers.iter().flat_map(errors)).collect();
+    sections.extend((!notes.is_empty()).then(|| notes.join("\n")));
+    say(sections.join("\n\n"))
+}
+
+fn peer_row(peer: &PeerReport) -> [String; 7] {
+    let standing = match (peer.quarantined, peer.enforce) {
+        (true, _) => "QUARANTINED",
+        (false, true) => "enforcing",
+        (false, false) => "observing",
+    };
+    [
+        peer.peer.to_string(),
+        peer.trust.word().to_owned(),
+        standing.to_owned(),
+        cell(peer.floor),
+        cell(peer.stamp.as_ref().map(|stamp| stamp.epoch)),
+        cell(peer.stamp.as_ref().map(|stamp| stamp.digest.short())),
+        cell(peer.directory_age_seconds.map(|age| format!("{age}s"))),
+    ]
+}
+
+fn pair_row(peer: &PeerReport, pair: &PairReport) -> [String; 9] {
+    let yes_no = |flag| if flag { "yes" } else { "no" }.to_owned();
+    [
+        peer.peer.to_string(),
+        pair.capability.to_string(),
+        yes_no(pair.granted),
+        cell(pair.state.as_ref()),
+        cell(pair.directory_policy_epoch.as_ref()),
+        cell(pair.bundle_policy_epoch.as_ref()),
+        cell(pair.ttl_seconds.map(|left| format!("{left}s"))),
+        yes_no(pair.on_hold),
+        cell(pair.last_reason.as_ref()),
+    ]
+}
+
+fn errors(peer: &PeerReport) -> impl Iterator<Item = String> {
+    let directory =
+        peer.directory_error.iter().map(|error| format!("{}: cannot read the directory: {error}", peer.peer));
+    let negotiations = peer.pairs.iter().filter_map(|pair| {
+        Some(format!("{} {}: negotiation failed: {}", peer.peer, pair.capability, pair.negotiation_error.as_ref()?))
+    });
+    directory.chain(negotiations).map(printable_line)
+}

@@ -1,0 +1,65 @@
+//! Which of our own agents is calling, and what it may use.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use http::{StatusCode, header};
+
+use crate::{
+    config::Agent,
+    gate::status::Reason,
+    protocols::Kind,
+    proxy::inbound::Inbound,
+    wire::{Hash, headers::bearer, names::Org, refusal::Refusal, sha256},
+};
+
+pub(super) struct Agents {
+    /// Looking up the hash takes a time that tells nothing about the token.
+    by_token: HashMap<Hash, Arc<Agent>>,
+    by_certificate: HashMap<String, Arc<Agent>>,
+}
+
+impl Agents {
+    pub(super) fn new(agents: &[Arc<Agent>]) -> Self {
+        Self {
+            by_token: agents.iter().filter_map(|agent| Some((agent.token_hash?, Arc::clone(agent)))).collect(),
+            by_certificate: agents
+                .iter()
+                .filter_map(|agent| Some((agent.certificate_name.clone()?, Arc::clone(agent))))
+                .collect(),
+        }
+    }
+
+    /// None when no agents are configured. A wrong token is refused even beside a good certificate.
+    pub(super) fn identify(&self, inbound: &Inbound) -> Result<Option<Arc<Agent>>, Refusal> {
+        if self.by_token.is_empty() && self.by_certificate.is_empty() {
+            return Ok(None);
+        }
+        let agent = match inbound.head.headers.get(header::PROXY_AUTHORIZATION) {
+            Some(value) => bearer(value).and_then(|token| self.by_token.get(&sha256(token.as_bytes()))),
+            None => inbound.connection.certificate_names.iter().find_map(|name| self.by_certificate.get(name)),
+        };
+        agent.cloned().map(Some).ok_or_else(|| {
+            let detail = "The caller is none of [egress.agents]; send its token as \"Proxy-Authorization: Bearer TOKEN\", or show its client certificate.";
+            Refusal::bad_request("unknown_agent", detail).with_code(StatusCode::UNAUTHORIZED)
+        })
+    }
+}
+
+pub(super) fn authorize(agent: &Agent, peer: &Org, kind: &Kind) -> Result<(), Refusal> {
+    let refuse = |what, list| {
+        Err(Refusal::gate(
+            Reason::AgentNotAllowed,
+            format!("The agent {} may not use {what}; add it to the agent's `{list}`.", agent.name),
+        ))
+    };
+    match kind {
+        _ if !agent.peers.contains(peer) => refuse(&**peer, "peers"),
+        Kind::Dispatch(capability)
+            if agent.capabilities.as_ref().is_some_and(|allowed| !allowed.contains(capability)) =>
+        {
+            refuse(capability, "capabilities")
+        }
+        _ => Ok(()),
+    }
+}

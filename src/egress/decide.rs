@@ -1,0 +1,212 @@
+//! Runs the verdict table on a peer's live state, and holds a dispatch until it has an answer.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use http::StatusCode;
+
+use super::{
+    detail,
+    directory::DirectoryCopy,
+    negotiator,
+    peer::Peer,
+    tracker::{Cached, Handle, State},
+};
+use crate::{
+    config::file::Trust,
+    gate::{
+        Epoch, Listing, PolicyEpoch, Row, Stamp,
+        admission::{Arrival, Case, Clearance, Step},
+        floor::{Mark, Standing},
+        pair::Pair,
+        status::Reason,
+    },
+    telemetry::{
+        clock,
+        peer_metrics::{Lookup, Source},
+    },
+    wire::{headers::StampHeaders, names::Capability, refusal::Refusal},
+};
+
+/// The values that the last pass through the table compared.
+#[derive(Default)]
+pub(super) struct View {
+    pub(super) handle: Option<Arc<Handle>>,
+    /// Every decision that counts has this stamp.
+    pub(super) latest: Option<Arc<StampHeaders>>,
+    pub(super) floor: Option<Epoch>,
+    pub(super) quarantine: Option<Epoch>,
+    pub(super) listed: Option<PolicyEpoch>,
+    pub(super) cached: Option<Arc<Cached>>,
+    /// Why the directory could not be read, or else why the last negotiation failed.
+    pub(super) error: Option<Arc<str>>,
+}
+
+impl View {
+    pub(super) fn new(
+        row: Row,
+        standing: &Standing,
+        directory: &DirectoryCopy,
+        listing: Listing<'_>,
+        cached: Option<Arc<Cached>>,
+        error: Option<Arc<str>>,
+    ) -> Self {
+        let Mark { floor, quarantine, .. } = standing.mark();
+        let error = if row == Row::NoDirectory { directory.error.clone() } else { error };
+        Self { handle: None, latest: None, floor, quarantine, listed: listing.policy_epoch().cloned(), cached, error }
+    }
+}
+
+/// One dispatch before the gates.
+pub(super) struct Applicant {
+    pub(super) capability: Capability,
+    pub(super) hint: Option<Stamp>,
+    /// With the number of directory reads that had begun by then.
+    arrival: Option<(Arrival, u64)>,
+    waited: Duration,
+}
+
+impl Applicant {
+    pub(super) fn new(capability: Capability, hint: Option<Stamp>) -> Self {
+        Self { capability, hint, arrival: None, waited: Duration::ZERO }
+    }
+
+    pub(super) fn waited(&self) -> Duration {
+        self.waited
+    }
+
+    /// No wait, outage or overload ends in a clearance: only the table gives one.
+    pub(super) async fn clear(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Clearance, Refusal> {
+        let step = match self.pass(peer, view)? {
+            Step::Wait(_) => Box::pin(self.hold(peer, view)).await?,
+            step => step,
+        };
+        let reason = match step {
+            Step::Send(clearance) => return Ok(clearance),
+            Step::Refuse(reason) => reason,
+            Step::Wait(_) => Reason::Negotiating,
+        };
+        if let (Reason::Hint, Some(hint)) = (reason, &self.hint) {
+            peer.tracker.escalate_regression(
+                Source::Hint,
+                view.latest.as_ref().map(|latest| &latest.stamp),
+                view.floor,
+                hint,
+            );
+        }
+        Err(Refusal::gate(reason, detail::of_gate(reason, peer.name(), &self.capability, view, self.hint.as_ref())))
+    }
+
+    async fn hold(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
+        let tracker = Arc::clone(&peer.tracker);
+        let quota = &view.handle.as_ref().unwrap_or(&tracker.unlisted).held;
+        // Half, so that a storm on one capability leaves the others room.
+        quota.set_limit((peer.settings().max_held.get() as usize).div_ceil(2));
+        let full = || {
+            Refusal::overloaded(
+                "too_many_held",
+                format!("Too many dispatches wait for {} (max_held); try again shortly.", tracker.name),
+            )
+        };
+        let _place = quota.take(1).ok_or_else(full)?;
+        loop {
+            // Listening begins before the pass, so that no change between the two is missed.
+            let changed = pin!(tracker.changed.notified());
+            let until = match self.pass(peer, view)? {
+                Step::Wait(until) => until,
+                step => return Ok(step),
+            };
+            let since = clock::now();
+            tokio::time::timeout_at(clock::instant(until), changed).await.ok();
+            self.waited += clock::now() - since;
+        }
+    }
+
+    pub(super) fn pass(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
+        let removed = || {
+            Refusal::bad_request("unknown_peer", "The peer has just been removed from the config.")
+                .with_code(StatusCode::NOT_FOUND)
+        };
+        Peer::with_current(peer, |peer, state| self.pass_locked(peer, state, view)).ok_or_else(removed)?
+    }
+
+    fn pass_locked(&mut self, peer: &Arc<Peer>, state: &mut State, view: &mut View) -> Result<Step, Refusal> {
+        let (now, tracker, capability) = (clock::now(), &peer.tracker, &self.capability);
+        let latest = state.latest();
+        let State { standing, directory, pairs, .. } = state;
+        let listing = directory.listing(peer, capability, now);
+        let mut slot = pairs.get_mut(capability);
+        if slot.is_none() && (listing.is_granted() || peer.named.contains(capability)) {
+            let labelled = peer.settings().trust != Trust::Pinned || peer.named.contains(capability);
+            tracker
+                .add_pair(pairs, capability, labelled, now, |name| directory.lists(name) || peer.named.contains(name));
+            let full = || {
+                Refusal::overloaded(
+                    "too_many_capabilities",
+                    format!("Too many capabilities of {} are in use at once; try again shortly.", tracker.name),
+                )
+            };
+            slot = Some(pairs.get_mut(capability).ok_or_else(full)?);
+        }
+        let (handle, error) = slot.as_ref().map(|slot| (Arc::clone(&slot.handle), slot.error.clone())).unzip();
+        // A name that is not granted gets no further than row 4, and leaves no state behind.
+        let mut no_pair = Pair::default();
+        let pair = slot.map_or(&mut no_pair, |slot| &mut slot.pair);
+
+        let first = self.arrival.is_none();
+        let (arrival, reads_begun) = self.arrival.get_or_insert_with(|| {
+            let wait = if peer.settings().enforce { peer.settings().wait.0 } else { Duration::ZERO };
+            (Arrival::new(self.hint.clone(), standing, pair, now + wait), directory.reads_begun)
+        });
+        let cached = peer.decision(capability);
+        let reread = directory.reads_ended > *reads_begun;
+        let rules = peer.contact.config.rules;
+        let plan = Case {
+            rules,
+            standing,
+            listing,
+            reread,
+            cached: cached.as_ref().map(|cached| &cached.grant),
+            arrival,
+            now,
+        }
+        .plan(pair);
+
+        if first && rules.negotiates && plan.row >= Row::NoDecision {
+            tracker.metrics.count_lookup(lookup(
+                plan.row,
+                cached.as_deref(),
+                self.hint.as_ref().or(standing.latest()),
+                now,
+            ));
+        }
+        if plan.negotiate {
+            tokio::spawn(negotiator::negotiate(Arc::clone(peer), capability.clone()));
+        }
+        if plan.read_directory {
+            tracker.directory_wanted.notify_one();
+        }
+        *view = View { handle, latest, ..View::new(plan.row, standing, directory, listing, cached, error.flatten()) };
+        Ok(plan.step)
+    }
+}
+
+impl Peer {
+    /// The cached decision, unless the key that signed it has been withdrawn.
+    pub(super) fn decision(&self, capability: &Capability) -> Option<Arc<Cached>> {
+        let keys = self.contact.keys.as_ref()?;
+        self.tracker.cached(capability).filter(|cached| keys.holds(&cached.key))
+    }
+}
+
+fn lookup(row: Row, cached: Option<&Cached>, presented: Option<&Stamp>, now: Duration) -> Lookup {
+    match (row, cached.map(|cached| &cached.grant.decision).zip(presented)) {
+        (Row::DigestChanged, _) => Lookup::DigestChanged,
+        (Row::EpochChanged, _) => Lookup::EpochAdvanced,
+        (Row::NoDecision, Some((decision, _))) if now >= decision.expires => Lookup::Expired,
+        // Another pair's bundle has brought a new stamp, which discarded this decision.
+        (Row::NoDecision, Some((decision, stamp))) if decision.stamp.digest != stamp.digest => Lookup::DigestChanged,
+        (Row::NoDecision, Some((decision, stamp))) if decision.stamp.epoch != stamp.epoch => Lookup::EpochAdvanced,
+        (Row::NoDecision, _) => Lookup::Miss,
+        _ => Lookup::Hit,
+    }
+}

@@ -1,0 +1,116 @@
+//! Keeping a copy of a peer's directory.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use http::HeaderValue;
+use tracing::{info, warn};
+
+use super::{contact::Tagged, peer::Peer, tracker::State};
+use crate::{
+    config::file::Trust,
+    gate::Listing,
+    telemetry::clock,
+    wire::{directory::Directory, text::printable},
+};
+
+/// At most 4 reads a second, however many dispatches ask.
+const PACE: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(super) struct DirectoryCopy {
+    pub(super) directory: Option<Directory>,
+    tag: Option<HeaderValue>,
+    /// When the last good read began, or else the first one.
+    read_at: Option<Duration>,
+    pub(super) reads_begun: u64,
+    pub(super) reads_ended: u64,
+    /// Why the last read failed.
+    pub(super) error: Option<Arc<str>>,
+}
+
+impl DirectoryCopy {
+    pub(super) fn listing(&self, peer: &Peer, capability: &str, now: Duration) -> Listing<'_> {
+        match &self.directory {
+            _ if peer.settings().trust == Trust::Pinned => Listing::Granted(None),
+            Some(directory) if self.age(now).is_some_and(|age| age < peer.settings().directory_max_age.0) => {
+                directory.listing(capability)
+            }
+            _ => Listing::Unknown,
+        }
+    }
+
+    pub(super) fn lists(&self, capability: &str) -> bool {
+        self.directory.as_ref().is_some_and(|directory| directory.listing(capability).is_granted())
+    }
+
+    pub(super) fn age(&self, now: Duration) -> Option<Duration> {
+        self.read_at.map(|read_at| now.saturating_sub(read_at))
+    }
+
+    pub(super) fn forget(&mut self) {
+        *self = Self { reads_begun: self.reads_begun, reads_ended: self.reads_ended, ..Self::default() };
+    }
+}
+
+/// Reads the directory on schedule and on demand, until the peer is removed.
+pub(super) async fn keep_fresh(mut peer: Arc<Peer>) {
+    let tracker = Arc::clone(&peer.tracker);
+    loop {
+        let begun = clock::now();
+        let begin = |peer: &Arc<Peer>, state: &mut State| {
+            (peer.settings().trust != Trust::Pinned).then(|| {
+                state.directory.reads_begun += 1;
+                state.directory.read_at.get_or_insert(begun);
+                state.directory.tag.clone()
+            })
+        };
+        let tag = match Peer::with_current(&mut peer, begin) {
+            Some(Some(tag)) => tag,
+            Some(None) => {
+                tracker.directory_wanted.notified().await;
+                continue;
+            }
+            None => return,
+        };
+        let asked = Arc::clone(&peer);
+        let result = Box::pin(asked.contact.read_directory(tag)).await;
+        tracker.metrics.directory_reads.count(result.is_ok());
+        Peer::with_current(&mut peer, |peer, state| {
+            if peer.contact.shares_directory_with(&asked.contact) {
+                end(peer, state, result, begun);
+            }
+        });
+        drop(asked);
+        tracker.changed.notify_waiters();
+        tokio::time::sleep_until(clock::instant(begun + PACE)).await;
+        let due = clock::instant(begun + peer.settings().directory_refresh.0);
+        tokio::time::timeout_at(due, tracker.directory_wanted.notified()).await.ok();
+    }
+}
+
+fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Duration) {
+    let copy = &mut state.directory;
+    copy.reads_ended = copy.reads_begun;
+    let fresh = match result {
+        Ok(fresh) => fresh,
+        Err(error) => {
+            let error = Arc::from(printable(error));
+            if copy.error.replace(Arc::clone(&error)).is_none() {
+                warn!(peer = %peer.name(), %error, "cannot read the directory; the last good copy stays");
+            }
+            return;
+        }
+    };
+    copy.read_at = Some(begun);
+    if copy.error.take().is_some() {
+        info!(peer = %peer.name(), "the directory can be read again");
+    }
+    let Some((directory, tag)) = fresh else { return };
+    for (name, slot) in &mut state.pairs {
+        if copy.directory.as_ref().is_none_or(|old| old.listing(name) != directory.listing(name)) {
+            slot.pair.reset_backoff();
+        }
+    }
+    (copy.directory, copy.tag) = (Some(directory), tag);
+}

@@ -1,0 +1,196 @@
+//! One pair, row by row of the verdict table. It runs the gate's own function on a copy of the pair.
+
+use std::{cmp::Ordering, time::Duration};
+
+use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
+
+use super::{Egress, decide::View, detail};
+use crate::{
+    config::file::Trust,
+    gate::{
+        Facts, Listing, Row,
+        admission::{Arrival, Case, Step},
+        status::{Reason, Status},
+    },
+    telemetry::clock,
+    wire::{names::Capability, text::or_none},
+};
+
+const ROWS: [(Row, &str); 11] = [
+    (Row::Quarantined, "The peer is quarantined"),
+    (Row::HintBelowFloor, "The hint is below the floor"),
+    (Row::NoDirectory, "No recent copy of the directory"),
+    (Row::NotGranted, "The directory does not grant it"),
+    (Row::NoDecision, "No decision, or its TTL has run out"),
+    (Row::DigestChanged, "The digest is not the decision's"),
+    (Row::EpochChanged, "The epoch or floor is not the decision's"),
+    (Row::Denied, "DENIED, or the terms fail `require`"),
+    (Row::PolicyEpochDiffers, "The policy epochs differ"),
+    (Row::NotConverged, "The bundle is not CONVERGED"),
+    (Row::Delegate, "Otherwise: send, unless on hold"),
+];
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Explanation {
+    pub(crate) peer: String,
+    pub(crate) capability: Capability,
+    pub(crate) rows: Vec<Line>,
+    /// The number of the row that decides.
+    pub(crate) row: u8,
+    /// What a dispatch that could not wait would get now.
+    pub(crate) status: String,
+    pub(crate) reason: Option<String>,
+    pub(crate) last_reason: Option<String>,
+    pub(crate) enforce: bool,
+    pub(crate) advice: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Line {
+    pub(crate) row: u8,
+    pub(crate) condition: String,
+    pub(crate) values: String,
+    /// `no`, `decides`, `skipped` or `not reached`.
+    pub(crate) result: String,
+}
+
+impl Egress {
+    pub(crate) fn explain(&self, name: &str, capability: &str) -> Result<Explanation> {
+        let peer = self.peer(name)?;
+        let capability: Capability = capability.parse().map_err(|error| anyhow!("{error}"))?;
+        let (state, now, rules) = (peer.tracker.state.lock(), clock::now(), peer.contact.config.rules);
+        let slot = state.pairs.get(&capability);
+        let mut pair = slot.map(|slot| slot.pair.clone()).unwrap_or_default();
+        let cached = peer.decision(&capability);
+        let listing = state.directory.listing(&peer, &capability, now);
+        let arrival = Arrival::new(None, &state.standing, &pair, now);
+        let case = Case {
+            rules,
+            standing: &state.standing,
+            listing,
+            reread: true,
+            cached: cached.as_ref().map(|cached| &cached.grant),
+            arrival: &arrival,
+            now,
+        };
+        let facts = case.facts(&pair);
+        let next_trial = pair.hold.next_trial();
+        let plan = case.plan(&mut pair);
+
+        let view = View::new(
+            plan.row,
+            &state.standing,
+            &state.directory,
+            listing,
+            cached.clone(),
+            slot.and_then(|slot| slot.error.clone()),
+        );
+        let (status, reason) = match plan.step {
+            Step::Send(clearance) => (clearance.status(), None),
+            Step::Refuse(reason) => (reason.status(), Some(reason)),
+            Step::Wait(_) => (Status::NegotiationPending, Some(Reason::Negotiating)),
+        };
+        let advice = match reason {
+            None if next_trial.is_some() => "The pair is on hold, and the next dispatch goes out as a trial; if the peer accepts it, the hold lifts.".to_owned(),
+            None => format!("Nothing: the next dispatch goes out as {}.", status.word()),
+            Some(Reason::Negotiating) => "Nothing: the next dispatch waits for a negotiation. To try one now, run `epochgate check --connect`.".to_owned(),
+            Some(reason) => detail::of_gate(reason, name, &capability, &view, None),
+        };
+        let skipped = |row| match (peer.settings().trust, row) {
+            (_, Row::Delegate) => false,
+            (Trust::Negotiated, _) => row == Row::PolicyEpochDiffers && rules.authoritative,
+            (Trust::Directory, _) => !matches!(row, Row::NoDirectory | Row::NotGranted),
+            (Trust::Pinned, _) => true,
+        };
+        let values = Values {
+            facts,
+            view: &view,
+            age: state.directory.directory.as_ref().and(state.directory.age(now)),
+            max_age: peer.settings().directory_max_age.0,
+            next_trial,
+        };
+        let line = |(row, condition): (Row, &str)| {
+            let result = match row.cmp(&plan.row) {
+                _ if skipped(row) => "skipped",
+                Ordering::Less => "no",
+                Ordering::Equal => "decides",
+                Ordering::Greater => "not reached",
+            };
+            Line {
+                row: row as u8,
+                condition: condition.to_owned(),
+                values: if skipped(row) { String::new() } else { values.of(row) },
+                result: result.to_owned(),
+            }
+        };
+        Ok(Explanation {
+            peer: name.to_owned(),
+            rows: ROWS.map(line).into(),
+            row: plan.row as u8,
+            status: status.word().to_owned(),
+            reason: reason.map(|reason| reason.word().to_owned()),
+            last_reason: slot.and_then(|slot| slot.handle.tally.last_reason()).map(str::to_owned),
+            enforce: peer.settings().enforce,
+            advice,
+            capability,
+        })
+    }
+}
+
+struct Values<'a> {
+    facts: Facts<'a>,
+    view: &'a View,
+    age: Option<Duration>,
+    max_age: Duration,
+    next_trial: Option<Duration>,
+}
+
+impl Values<'_> {
+    fn of(&self, row: Row) -> String {
+        let Facts { floor, latest, decision, now, listing, .. } = self.facts;
+        let floor = or_none(floor);
+        let seconds = |time: Duration| format!("{:.1}s", time.as_secs_f64());
+        match (row, decision) {
+            (Row::Quarantined, _) => self
+                .view
+                .quarantine
+                .map_or_else(|| "not quarantined".to_owned(), |signed| format!("signed {signed}, floor {floor}")),
+            (Row::HintBelowFloor, _) => format!("no hint, floor {floor}"),
+            (Row::NoDirectory, _) => format!("age {}, limit {}", or_none(self.age.map(seconds)), seconds(self.max_age)),
+            (Row::NotGranted, _) => match listing {
+                Listing::Unknown => "unknown",
+                Listing::NotGranted => "not granted",
+                Listing::Granted(_) => "granted",
+            }
+            .to_owned(),
+            (Row::Delegate, _) => self.next_trial.map_or_else(
+                || "not on hold".to_owned(),
+                |next| format!("on hold, next trial in {}", seconds(next.saturating_sub(now))),
+            ),
+            (_, None) => "no decision".to_owned(),
+            (Row::NoDecision, Some(decision)) => format!("{} left", seconds(decision.expires.saturating_sub(now))),
+            (Row::DigestChanged, Some(decision)) => format!(
+                "latest {}, decision {}",
+                or_none(latest.map(|stamp| stamp.digest.short())),
+                decision.stamp.digest.short()
+            ),
+            (Row::EpochChanged, Some(decision)) => format!(
+                "latest {}, floor {floor}, decision {}",
+                or_none(latest.map(|stamp| stamp.epoch)),
+                decision.stamp.epoch
+            ),
+            (Row::Denied, Some(decision)) => format!(
+                "{}, {}",
+                decision.state,
+                self.view.cached.as_ref().and_then(|cached| cached.unmet.as_deref()).unwrap_or("terms met")
+            ),
+            (Row::PolicyEpochDiffers, Some(decision)) => format!(
+                "directory {}, bundle {}",
+                or_none(listing.policy_epoch()),
+                or_none(decision.policy_epoch.as_ref())
+            ),
+            (Row::NotConverged, Some(decision)) => decision.state.to_string(),
+        }
+    }
+}

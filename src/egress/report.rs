@@ -1,0 +1,110 @@
+//! The state of every peer and pair, for `status` and for the gauges.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Egress, peer::Peer, tracker::State};
+use crate::{
+    config::file::Trust,
+    gate::{Epoch, PolicyEpoch, Stamp, State as Agreement},
+    telemetry::{clock, metrics::Gauges},
+    wire::names::{Capability, Org},
+};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PeerReport {
+    pub(crate) peer: Org,
+    pub(crate) trust: Trust,
+    pub(crate) enforce: bool,
+    pub(crate) quarantined: bool,
+    pub(crate) floor: Option<Epoch>,
+    pub(crate) stamp: Option<Stamp>,
+    pub(crate) directory_age_seconds: Option<u64>,
+    pub(crate) directory_error: Option<String>,
+    pub(crate) pairs: Vec<PairReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PairReport {
+    pub(crate) capability: Capability,
+    pub(crate) granted: bool,
+    /// Of the decision, while it counts.
+    pub(crate) state: Option<Agreement>,
+    pub(crate) directory_policy_epoch: Option<PolicyEpoch>,
+    pub(crate) bundle_policy_epoch: Option<PolicyEpoch>,
+    pub(crate) ttl_seconds: Option<u64>,
+    pub(crate) on_hold: bool,
+    pub(crate) last_reason: Option<String>,
+    pub(crate) negotiation_error: Option<String>,
+}
+
+impl Egress {
+    pub(crate) fn report(&self) -> Vec<PeerReport> {
+        self.snapshot.load().sorted_peers().into_iter().map(|peer| peer.report()).collect()
+    }
+
+    pub(crate) fn fill(&self, gauges: &Gauges) {
+        for (name, peer) in &self.snapshot.load().peers {
+            let state = peer.tracker.state.lock();
+            let mark = state.standing.mark();
+            let values = [
+                (&gauges.peer_epoch, mark.floor.map(|floor| floor.get() as f64)),
+                (&gauges.peer_quarantined, Some(mark.quarantine.is_some().into())),
+                (&gauges.peer_enforced, Some(peer.settings().enforce.into())),
+                (
+                    &gauges.pairs_on_hold,
+                    Some(state.pairs.values().filter(|slot| slot.pair.hold.is_on()).count() as f64),
+                ),
+                (&gauges.directory_age, state.directory.age(clock::now()).map(|age| age.as_secs_f64())),
+            ];
+            for (gauge, value) in values {
+                value.into_iter().for_each(|value| gauge.with_label_values(&[&**name]).set(value));
+            }
+        }
+    }
+}
+
+impl Peer {
+    fn report(&self) -> PeerReport {
+        let state = self.tracker.state.lock();
+        let listed = state.directory.directory.iter().flat_map(|directory| directory.capabilities());
+        let names: BTreeSet<_> = listed.chain(&self.named).chain(state.pairs.keys()).collect();
+        PeerReport {
+            peer: self.name().clone(),
+            trust: self.settings().trust,
+            enforce: self.settings().enforce,
+            quarantined: state.standing.mark().quarantine.is_some(),
+            floor: state.standing.mark().floor,
+            stamp: state.standing.latest().cloned(),
+            directory_age_seconds: state
+                .directory
+                .directory
+                .as_ref()
+                .and(state.directory.age(clock::now()))
+                .map(|age| age.as_secs()),
+            directory_error: state.directory.error.as_deref().map(str::to_owned),
+            pairs: names.into_iter().map(|name| self.report_pair(&state, name)).collect(),
+        }
+    }
+
+    fn report_pair(&self, state: &State, capability: &Capability) -> PairReport {
+        let (now, slot) = (clock::now(), state.pairs.get(capability));
+        let cached = self
+            .decision(capability)
+            .filter(|cached| slot.is_some_and(|slot| slot.pair.honours(&cached.grant, &state.standing)));
+        let decision = cached.as_ref().map(|cached| &cached.grant.decision);
+        let listing = state.directory.listing(self, capability, now);
+        PairReport {
+            capability: capability.clone(),
+            granted: listing.is_granted(),
+            state: decision.map(|decision| decision.state.clone()),
+            directory_policy_epoch: listing.policy_epoch().cloned(),
+            bundle_policy_epoch: decision.and_then(|decision| decision.policy_epoch.clone()),
+            ttl_seconds: decision.map(|decision| decision.expires.saturating_sub(now).as_secs()),
+            on_hold: slot.is_some_and(|slot| slot.pair.hold.is_on()),
+            last_reason: slot.and_then(|slot| slot.handle.tally.last_reason()).map(str::to_owned),
+            negotiation_error: slot.and_then(|slot| slot.error.as_deref()).map(str::to_owned),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Trying a peer once, for `check --connect`. It sends no dispatch and stores nothing.
+
+use std::sync::Arc;
+
+use super::contact::Contact;
+use crate::{
+    config::{self, Config, file::Trust},
+    gate::{State, terms},
+    telemetry::{metrics::Metrics, peer_metrics::Reads},
+    wire::{
+        directory::Directory,
+        names::Capability,
+        text::{or_none, printable},
+    },
+};
+
+/// How many granted capabilities are tried when the routes name none.
+const SAMPLE: usize = 20;
+
+/// A line of good news or bad.
+pub(crate) type Finding = Result<String, String>;
+
+pub(crate) async fn survey(config: &Config, peer: &Arc<config::Peer>, metrics: &Metrics) -> Vec<Finding> {
+    let contact = Contact::new(config, peer, Reads::of_keys(metrics, "egress", &peer.name), None);
+    if let Err(failure) = contact.upstream.try_out().await {
+        let advice = match failure.reason {
+            "tls_failed" => "check that `url` has the certificate's name, and give a private CA as `ca_file`",
+            "credentials_unavailable" => "check the `oauth` settings",
+            _ => "check `url`, and that the peer is up and reachable from here",
+        };
+        return vec![Err(format!("{failure}; {advice}"))];
+    }
+    let mut findings = vec![Ok(format!("connected to {}", peer.link.url))];
+    if peer.settings.trust == Trust::Pinned {
+        return findings;
+    }
+    let directory = match contact.read_directory(None).await {
+        Ok(read) => read.map(|(directory, _)| directory).unwrap_or_default(),
+        Err(error) => {
+            findings.push(Err(format!("cannot read the directory: {}", printable(error))));
+            return findings;
+        }
+    };
+    findings.push(Ok(format!("capabilities granted in the directory: {}", directory.capabilities().count())));
+    let mut capabilities = peer.capabilities();
+    if capabilities.is_empty() {
+        capabilities.extend(directory.capabilities().take(SAMPLE).cloned());
+    }
+    for capability in &capabilities {
+        let finding = try_capability(&contact, &directory, capability).await;
+        findings
+            .push(finding.map(|good| format!("{capability}: {good}")).map_err(|bad| format!("{capability}: {bad}")));
+    }
+    findings
+}
+
+async fn try_capability(contact: &Contact, directory: &Directory, capability: &Capability) -> Finding {
+    let (peer, listing) = (&contact.config, directory.listing(capability));
+    if !listing.is_granted() {
+        return Err(format!(
+            "the directory does not grant it; check the name, or ask {} to grant it to this org",
+            peer.name
+        ));
+    }
+    if !peer.rules.negotiates {
+        return Ok("granted".to_owned());
+    }
+    let (bundle, _) =
+        contact.negotiate(capability).await.map_err(|error| format!("negotiation failed: {}", printable(error)))?;
+    if bundle.state != State::Converged {
+        return Err(format!("the peer signs {}, not CONVERGED; ask it what is still to be agreed", bundle.state));
+    }
+    if let Some(unmet) = terms::unmet(&peer.settings.require, &bundle.terms.unwrap_or_default()) {
+        return Err(format!("the terms fail `require`: {}", printable(unmet)));
+    }
+    if !peer.rules.authoritative && listing.policy_epoch() != bundle.policy_epoch.as_ref() {
+        let (listed, signed) = (or_none(listing.policy_epoch()), or_none(bundle.policy_epoch));
+        return Err(format!(
+            "the directory has policy epoch {listed} and the bundle {signed}; one of them lags, so the grant is only advisory"
+        ));
+    }
+    Ok(format!("CONVERGED at epoch {}", bundle.epoch))
+}

@@ -1,0 +1,122 @@
+//! One request from another organisation, and the ways in which it can end.
+
+use std::{convert::Infallible, sync::Arc};
+
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+
+use super::{
+    Snapshot,
+    callers::{Account, Caller},
+    epochs::Current,
+};
+use crate::{
+    gate::{fence::Refused, is_visible, status::Status},
+    protocols::render::{Dialect, Notice},
+    proxy::{Incoming, body::Body, inbound::Inbound},
+    telemetry::audit::{self, Entry},
+    wire::{headers, names::Capability, refusal::Refusal},
+};
+
+pub(super) type Reply = Result<Response<Body>, Infallible>;
+
+pub(super) struct Call {
+    pub(super) inbound: Inbound,
+    pub(super) snapshot: Arc<Snapshot>,
+    /// Or else why the token is not valid.
+    pub(super) caller: Result<Arc<Caller>, String>,
+    /// The capability that our own routes give the request.
+    pub(super) routed: Option<Capability>,
+    /// The edition that the fence judged it under.
+    pub(super) judged: Option<Arc<Current>>,
+}
+
+impl Call {
+    pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Box<Self> {
+        Box::new(Self {
+            inbound: Inbound::new(incoming),
+            snapshot,
+            caller: Err(String::new()),
+            routed: None,
+            judged: None,
+        })
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.caller.as_ref().map_or(&self.snapshot.callers.unknown, |caller| &caller.account)
+    }
+
+    pub(super) fn dispatch_id(&self) -> Option<&HeaderValue> {
+        self.inbound.received.dispatch_id.value().filter(|id| id.to_str().is_ok_and(|id| is_visible(id, 64)))
+    }
+
+    /// Adds the dispatch id, and the stamp for a caller that may see it.
+    pub(super) fn sign_off(&self, fields: &mut HeaderMap) {
+        self.dispatch_id().into_iter().for_each(|id| drop(fields.insert(headers::DISPATCH_ID, id.clone())));
+        match &self.judged {
+            _ if self.caller.is_err() => {}
+            Some(judged) => judged.headers.write(fields),
+            None => self.snapshot.shared.epochs.current().headers.write(fields),
+        }
+    }
+
+    /// A fence refusal: the promise that nothing ran.
+    pub(super) async fn fence_off(self: Box<Self>, refused: Refused, detail: String) -> Reply {
+        let code = StatusCode::from_u16(refused.code()).unwrap_or(StatusCode::FORBIDDEN);
+        self.record(refused.word(), false);
+        let mut response = self.respond(&Refusal::new(refused.status(), code, refused.word(), detail)).await;
+        response.headers_mut().insert(headers::REFUSED, HeaderValue::from_static(refused.word()));
+        Ok(response)
+    }
+
+    /// A request that cannot be read, or that finds no room.
+    pub(super) async fn refuse(self: Box<Self>, refusal: Refusal) -> Reply {
+        if refusal.may_retry() {
+            return self.fence_off(Refused::Unavailable, refusal.detail).await;
+        }
+        self.record("bad_request", false);
+        Ok(self.respond(&refusal).await)
+    }
+
+    pub(super) async fn respond(mut self: Box<Self>, refusal: &Refusal) -> Response<Body> {
+        let dispatch_id = self.dispatch_id().and_then(|id| id.to_str().ok());
+        let may_have_run = refusal.status == Status::OutcomeUnknown;
+        // Only an egress translates: a fence refusal keeps its status in every protocol.
+        let mut response =
+            Notice { refusal, peer: None, capability: self.routed.as_deref(), dispatch_id, may_have_run }
+                .render(&Dialect::Problem);
+        response.headers_mut().remove(headers::STATUS);
+        response.headers_mut().remove(headers::REASON);
+        self.sign_off(response.headers_mut());
+        let limit = self.snapshot.max_body;
+        self.inbound.refuse(response, limit).await
+    }
+
+    /// A `routine` result is audited only on request.
+    pub(super) fn record(&self, result: &'static str, routine: bool) {
+        self.account().count(result);
+        let audit = &self.snapshot.shared.telemetry.audit;
+        if audit.wants(routine) && result != "passed" {
+            let edition = self.judged.as_ref().map(|judged| &judged.edition);
+            let policy_epoch =
+                edition.zip(self.routed.as_deref()).and_then(|(edition, name)| edition.policy_epochs.get(name));
+            audit.write(&Entry {
+                event: if routine { "dispatch" } else { "refusal" },
+                role: "ingress",
+                dispatch_id: self.dispatch_id().and_then(|id| id.to_str().ok()),
+                peer: self.caller.as_ref().ok().map(|caller| &*caller.name),
+                capability: self.routed.as_deref(),
+                stamp: edition.map(|edition| &edition.stamp),
+                presented_stamp: self.inbound.received.stamp().ok().flatten().as_ref(),
+                directory_policy_epoch: policy_epoch.map(|epoch| (*epoch).into()).as_ref(),
+                verdict: Some(match (routine, self.snapshot.enforce) {
+                    (_, false) => "OBSERVED",
+                    (true, _) => "ADMITTED",
+                    (false, _) => "REFUSED",
+                }),
+                reason: Some(result).filter(|_| !routine),
+                traceparent: audit::traceparent(&self.inbound.head.headers),
+                ..Entry::default()
+            });
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Which organisation is calling.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use foldhash::{HashMap, fast::RandomState};
+use http::HeaderValue;
+use moka::{policy::EvictionPolicy, sync::Cache};
+
+use super::Shared;
+use crate::{
+    config,
+    gate::fence::Refused,
+    proxy::{key_ring::KeyRing, limit::Limiter, quota::Quota, upstream::Upstream},
+    telemetry::{
+        clock,
+        metrics::{Counter, OTHER},
+        peer_metrics::{Cuts, Reads},
+    },
+    wire::{
+        Hash,
+        headers::visible,
+        names::Org,
+        token::{self, MAX_TOKEN_BYTES, Validity},
+    },
+};
+
+const CACHED_TOKENS: u64 = 8192;
+
+pub(super) struct Callers {
+    by_name: HashMap<Org, Arc<Caller>>,
+    /// Stands for whoever has no valid token.
+    pub(super) unknown: Arc<Account>,
+    /// Tokens whose signature has been checked, so that a dispatch costs none.
+    verified: Cache<Box<[u8]>, Verified, RandomState>,
+}
+
+/// With the thumbprint of the key, which may yet be withdrawn.
+type Verified = (Arc<Caller>, Hash, Validity);
+
+pub(super) struct Caller {
+    pub(super) name: Org,
+    pub(super) header: HeaderValue,
+    pub(super) limiter: Option<Arc<Limiter>>,
+    pub(super) account: Arc<Account>,
+    keys: Arc<KeyRing>,
+}
+
+/// What a caller is charged and counted under. It lives across reloads.
+pub(super) struct Account {
+    pub(super) memory: Arc<Quota>,
+    pub(super) cuts: Arc<Cuts>,
+    results: Vec<(&'static str, Counter)>,
+}
+
+impl Callers {
+    pub(super) fn new(
+        ingress: &config::Ingress,
+        upstream: &Arc<Upstream>,
+        shared: &Shared,
+        previous: Option<&Self>,
+    ) -> Self {
+        let account = |name: &str, previous: Option<&Arc<Account>>| {
+            let account = previous.cloned().unwrap_or_else(|| Account::new(name, shared));
+            account.memory.set_limit(ingress.max_buffered.div_ceil(2));
+            account
+        };
+        let callers = ingress.callers.iter().map(|(name, (keys, limits))| {
+            let previous = previous.and_then(|previous| previous.by_name.get(name));
+            let reads = Reads::of_keys(&shared.telemetry.metrics, "ingress", name);
+            let keys = KeyRing::new(keys, (upstream, None), reads, previous.map(|previous| &*previous.keys));
+            keys.keep_fresh();
+            let limiter = Limiter::new(name, *limits, previous.and_then(|previous| previous.limiter.as_ref()));
+            let account = account(name, previous.map(|previous| &previous.account));
+            (name.clone(), Arc::new(Caller { name: name.clone(), header: visible(name), limiter, account, keys }))
+        });
+        Self {
+            by_name: callers.collect(),
+            unknown: account(OTHER, previous.map(|previous| &previous.unknown)),
+            verified: Cache::builder()
+                .max_capacity(CACHED_TOKENS)
+                .eviction_policy(EvictionPolicy::lru())
+                .build_with_hasher(RandomState::default()),
+        }
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &Org> {
+        self.by_name.keys()
+    }
+
+    pub(super) async fn identify(&self, token: Option<&HeaderValue>, org: &Org) -> Result<Arc<Caller>> {
+        let token = token.context("there is none")?.as_bytes();
+        ensure!(token.len() <= MAX_TOKEN_BYTES, "it is longer than {MAX_TOKEN_BYTES} bytes");
+        let (caller, validity) = match self.verified.get(token).filter(|(caller, key, _)| caller.keys.holds(key)) {
+            Some((caller, _, validity)) => (caller, validity),
+            None => Box::pin(self.verify(token, org)).await?,
+        };
+        validity.check(clock::unix().as_secs())?;
+        Ok(caller)
+    }
+
+    async fn verify(&self, token: &[u8], org: &Org) -> Result<(Arc<Caller>, Validity)> {
+        let issuer = token::claimed_issuer(token)?;
+        let caller = self
+            .by_name
+            .get(&*issuer)
+            .with_context(|| format!("its issuer {issuer:?} is not one of the callers here"))?;
+        let key = caller.keys.key_for(token).await?;
+        let validity = token::verify(token, &key, org)?;
+        self.verified.insert(token.into(), (Arc::clone(caller), key.thumbprint, validity));
+        Ok((Arc::clone(caller), validity))
+    }
+}
+
+impl Account {
+    fn new(name: &str, shared: &Shared) -> Arc<Self> {
+        let metrics = &shared.telemetry.metrics;
+        let results =
+            ["admitted", "passed", "bad_request", "outcome_unknown"].into_iter().chain(Refused::ALL.map(Refused::word));
+        Arc::new(Self {
+            memory: Quota::new(0, Some(&shared.memory)),
+            cuts: Cuts::new(metrics, "ingress", name),
+            results: results.map(|result| (result, metrics.fence.with_label_values(&[name, result]))).collect(),
+        })
+    }
+
+    pub(super) fn count(&self, result: &str) {
+        self.results.iter().find(|(word, _)| *word == result).into_iter().for_each(|(_, counter)| counter.inc());
+    }
+}

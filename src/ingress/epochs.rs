@@ -1,0 +1,171 @@
+//! The edition that the fence judges by. It is always in the store before it is shown.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use arc_swap::{ArcSwap, Guard};
+use tokio::sync::Mutex;
+use tracing::info;
+
+use crate::{
+    gate::{
+        Epoch,
+        policy::{Draft, Edition},
+    },
+    store::{Store, Stored},
+    telemetry::{Telemetry, audit::Entry, clock},
+    wire::headers::StampHeaders,
+};
+
+pub(super) struct Epochs {
+    pub(super) store: Arc<dyn Store>,
+    telemetry: Arc<Telemetry>,
+    current: ArcSwap<Current>,
+    /// A replica admits work only while it holds a lease.
+    pub(super) lease: Deadline,
+    /// Set while a change of our own files is waiting to be stored.
+    pub(super) unpublished: Deadline,
+    /// When the last read of the store began, and whether it worked.
+    reading: Mutex<(Duration, bool)>,
+}
+
+pub(super) struct Current {
+    pub(super) edition: Edition,
+    pub(super) headers: StampHeaders,
+}
+
+/// A time after which nothing is admitted.
+pub(super) struct Deadline(AtomicU64);
+
+impl Deadline {
+    const NEVER: u64 = u64::MAX;
+
+    pub(super) fn set(&self, time: Duration) {
+        self.0.store(time.as_millis() as u64, SeqCst);
+    }
+
+    pub(super) fn set_unless_earlier(&self, time: Duration) {
+        self.0.fetch_min(time.as_millis() as u64, SeqCst);
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.store(Self::NEVER, SeqCst);
+    }
+}
+
+impl Epochs {
+    pub(super) async fn start(draft: Draft, store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Result<Arc<Self>> {
+        let edition =
+            store.change_edition(Box::new(move |stored| Ok(Edition::publish(stored, &draft, clock::unix_ms())?))).await;
+        let edition = edition.context("cannot store the ingress's epoch")?;
+        info!(stamp = %edition.stamp, "the ingress's epoch");
+        Ok(Arc::new(Self {
+            store,
+            telemetry,
+            current: ArcSwap::new(Current::new(edition)),
+            lease: Deadline(Deadline::NEVER.into()),
+            unpublished: Deadline(Deadline::NEVER.into()),
+            reading: Mutex::default(),
+        }))
+    }
+
+    pub(super) fn current(&self) -> Guard<Arc<Current>> {
+        self.current.load()
+    }
+
+    pub(super) fn epoch(&self) -> Epoch {
+        self.current().edition.stamp.epoch
+    }
+
+    pub(super) fn admits(&self) -> bool {
+        let deadline = self.lease.0.load(SeqCst).min(self.unpublished.0.load(SeqCst));
+        deadline == Deadline::NEVER || clock::now() < Duration::from_millis(deadline)
+    }
+
+    pub(super) async fn publish(&self, draft: Draft, cause: &str) -> Result<()> {
+        self.change(cause, move |edition| Ok(Edition::publish(Some(edition), &draft, clock::unix_ms())?))
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn bump(&self, at_least: Option<Epoch>) -> Result<Epoch> {
+        let at_least = at_least.map_or(0, Epoch::get);
+        self.change("operator", move |edition| Ok(edition.bump(at_least.max(clock::unix_ms()))?))
+            .await
+            .context("cannot raise the epoch")
+    }
+
+    /// Makes sure of a read of the store that began after this call. Callers that wait together share one.
+    pub(super) async fn refresh(&self) -> Result<()> {
+        let asked = clock::now();
+        let mut last = self.reading.lock().await;
+        if last.0 > asked {
+            return last.1.then_some(()).context("the store cannot be read");
+        }
+        let begun = clock::now();
+        let result = self.read().await;
+        *last = (begun, result.is_ok());
+        result
+    }
+
+    async fn read(&self) -> Result<()> {
+        let known = self.epoch();
+        match self.counted(self.store.edition(Some(known)).await)? {
+            Stored::Known => {}
+            Stored::Other(edition) if edition.stamp.epoch > known => self.adopt(edition),
+            Stored::Other(_) | Stored::Nothing => drop(self.change("store_restored", Ok).await?),
+        }
+        Ok(())
+    }
+
+    async fn change(
+        &self,
+        cause: &str,
+        revise: impl Fn(Edition) -> Result<Edition> + Send + Sync + 'static,
+    ) -> Result<Epoch> {
+        let known = self.current.load_full();
+        let before = known.edition.stamp.clone();
+        // A store that has gone back in time gets our edition again, under an epoch that was never shown.
+        let change = Box::new(move |stored: Option<Edition>| {
+            match stored.filter(|stored| stored.stamp.epoch >= known.edition.stamp.epoch) {
+                Some(stored) => revise(stored),
+                None => revise(known.edition.clone().bump(clock::unix_ms())?),
+            }
+        });
+        let edition = self.counted(self.store.change_edition(change).await)?;
+        let stamp = edition.stamp.clone();
+        self.adopt(edition);
+        if stamp != before {
+            info!(%stamp, cause, "the epoch rose");
+            self.telemetry.audit.write(&Entry {
+                event: "bump",
+                role: "ingress",
+                stamp: Some(&stamp),
+                reason: Some(cause),
+                ..Entry::default()
+            });
+        }
+        Ok(stamp.epoch)
+    }
+
+    fn adopt(&self, edition: Edition) {
+        let new = Current::new(edition);
+        self.current.rcu(|old| Arc::clone(if new.edition.stamp.epoch > old.edition.stamp.epoch { &new } else { old }));
+    }
+
+    pub(super) fn counted<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|_| self.telemetry.metrics.store_errors.inc())
+    }
+}
+
+impl Current {
+    fn new(edition: Edition) -> Arc<Self> {
+        Arc::new(Self { headers: StampHeaders::new(edition.stamp.clone()), edition })
+    }
+}

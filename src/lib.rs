@@ -1,0 +1,22 @@
+//! A reverse proxy that checks a partner's authorisation at the moment an AI agent delegates work to it.
+//!
+//! The stable interface is [`main`], the whole program, and [`gate`], the verdict table as a pure function.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod admin;
+mod app;
+mod cli;
+mod config;
+mod egress;
+pub mod gate;
+mod ingress;
+mod protocols;
+mod proxy;
+mod store;
+mod telemetry;
+mod wire;
+
+pub use cli::main;
