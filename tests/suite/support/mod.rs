@@ -1,0 +1,21 @@
+//! The harness: real processes, a client, mock servers and a peer that shares no code with the ingress.
+
+pub mod client;
+pub mod orgs;
+pub mod peer;
+pub mod process;
+pub mod server;
+
+use std::time::{Duration, Instant};
+
+/// Far more than anything should take, so that a busy machine fails no test.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Waits for a condition, and fails the test if it never holds.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "it never happened that {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
