@@ -13,6 +13,9 @@ mod config;
 mod egress;
 pub mod gate;
 mod ingress;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod protocols;
 mod proxy;
 mod store;

@@ -40,7 +40,7 @@ pub(crate) struct App {
     fixed: Fixed,
     watch: Watch,
     drain_timeout: Duration,
-    admin: Arc<Admin>,
+    pub(crate) admin: Arc<Admin>,
     store: Arc<dyn Store>,
     shutdown: Shutdown,
     _workers: Arc<Workers>,

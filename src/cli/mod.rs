@@ -2,7 +2,7 @@
 
 mod bump;
 mod check;
-mod demo;
+pub(crate) mod demo;
 mod explain;
 mod health;
 mod import;

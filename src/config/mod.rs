@@ -62,12 +62,6 @@ impl Config {
         (config, loader.into_sources())
     }
 
-    #[cfg(feature = "internals")]
-    pub(crate) fn from_text(path: &Path, text: &[u8]) -> Result<Self> {
-        let mut loader = Loader::new(path);
-        loader.parse_text(text).and_then(|file| Self::check(file, &mut loader))
-    }
-
     fn check(file: file::File, loader: &mut Loader) -> Result<Self> {
         let root = Key::default();
         if file.egress.is_none() && file.ingress.is_none() {

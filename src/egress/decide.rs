@@ -210,3 +210,18 @@ fn lookup(row: Row, cached: Option<&Cached>, presented: Option<&Stamp>, now: Dur
         _ => Lookup::Hit,
     }
 }
+
+#[cfg(feature = "internals")]
+impl super::Egress {
+    /// Gets a decision, and returns a function that asks for a clearance as a new dispatch would.
+    pub(crate) async fn rehearse(&self, peer: &str, capability: &str) -> anyhow::Result<impl FnMut() -> bool + use<>> {
+        let mut peer = self.peer(peer)?;
+        let capability: Capability = capability.parse().map_err(anyhow::Error::msg)?;
+        let cleared = Applicant::new(capability.clone(), None).clear(&mut peer, &mut View::default()).await;
+        cleared.map_err(|refusal| anyhow::Error::msg(refusal.detail))?;
+        Ok(move || {
+            let step = Applicant::new(capability.clone(), None).pass(&mut peer, &mut View::default());
+            matches!(step, Ok(Step::Send(_)))
+        })
+    }
+}

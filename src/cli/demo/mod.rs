@@ -2,7 +2,7 @@
 
 mod incidents;
 mod sample_agent;
-mod stage;
+pub(crate) mod stage;
 
 use anyhow::{Result, ensure};
 use stage::Stage;

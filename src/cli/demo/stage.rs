@@ -17,18 +17,18 @@ use crate::{
     config::Config,
 };
 
-pub(super) struct Stage {
+pub(crate) struct Stage {
     pub(super) ledger: Arc<Mutex<Ledger>>,
     pub(super) agent_address: SocketAddr,
     pub(super) egress: SocketAddr,
     pub(super) ingress: SocketAddr,
-    pub(super) org_a: App,
+    pub(crate) org_a: App,
     pub(super) org_b: App,
     pub(super) folder: TempDir,
 }
 
 impl Stage {
-    pub(super) async fn set_up() -> Result<Self> {
+    pub(crate) async fn set_up() -> Result<Self> {
         let folder = TempDir::with_prefix("epochgate-demo-")?;
         keygen::write(&folder.path().join("org-a"))?;
         keygen::write(&folder.path().join("org-b"))?;
