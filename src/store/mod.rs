@@ -5,6 +5,8 @@ mod postgres;
 mod row;
 mod sqlite;
 mod state_dir;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
