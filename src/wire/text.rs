@@ -6,7 +6,9 @@ use anyhow::{Context, Result, bail};
 
 /// Reads UTF-8, with or without a byte-order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<&str> {
-    let Ok(text) = std::str::from_utf8(bytes) else { bail!("it is not UTF-8 text; save it as UTF-8") };
+    // UTF-16 without a byte-order mark is valid UTF-8 with a NUL after each letter.
+    let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let Some(text) = text else { bail!("it is not UTF-8 text; save it as UTF-8") };
     Ok(text.trim_start_matches('\u{feff}'))
 }
 
