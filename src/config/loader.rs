@@ -91,8 +91,13 @@ impl Loader {
         self.text = text::decode(bytes).map_err(|error| anyhow!("{}: {error}", self.path.display()))?.to_owned();
         // toml's own rendering quotes the line, which may hold a password.
         toml::from_str(&self.text).map_err(|error: toml::de::Error| {
-            let message = error.message().replace(char::is_control, " ");
-            self.error_at(error.span().map_or(0, |span| span.start), message.replacen(" field `", " key `", 1))
+            let offset = error.span().map_or(0, |span| span.start);
+            let mut message = error.message().replace(char::is_control, " ").replacen(" field `", " key `", 1);
+            // Pasting from a web page brings these in, and an editor does not show them.
+            if self.text.split('\n').nth(self.line_of(offset) - 1).is_some_and(|line| line.contains('\u{a0}')) {
+                message += "; the line has a no-break space, so retype its spaces";
+            }
+            self.error_at(offset, message)
         })
     }
 
@@ -158,7 +163,10 @@ impl Loader {
     }
 
     fn error_at(&self, offset: usize, message: impl Display) -> Error {
-        let line = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
-        anyhow!("{}:{line}: {message}", self.path.display())
+        anyhow!("{}:{}: {message}", self.path.display(), self.line_of(offset))
+    }
+
+    fn line_of(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
     }
 }

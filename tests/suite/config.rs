@@ -89,6 +89,7 @@ async fn the_example_pair_delegates_a_task() {
 /// The error is expected at the line where the text began.
 const MISTAKES: &[(&str, &str, &str, &str)] = &[
     (EGRESS, "# wait =", "wiat =", "unknown key `wiat`, expected one of"),
+    (EGRESS, "# wait =", "wait\u{a0}=", "no-break space"),
     (EGRESS, "# wait = \"2s\"", "wait = 2", "in quotes with a unit"),
     (EGRESS, "# wait = \"2s\"", "wait = \"soon\"", "in quotes with a unit"),
     (EGRESS, "# wait = \"2s\"", "wait = 2s", "quoted"),
