@@ -5,6 +5,7 @@ pub mod orgs;
 pub mod peer;
 pub mod process;
 pub mod server;
+pub mod tls;
 
 use std::time::{Duration, Instant};
 

@@ -1,0 +1,48 @@
+//! A certificate authority that writes PEM files.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, SanType,
+};
+
+use super::process::Folder;
+
+pub struct Authority {
+    folder: Folder,
+    issuer: CertifiedIssuer<'static, KeyPair>,
+}
+
+impl Authority {
+    /// Writes its root to `FILE.pem`.
+    pub fn new(folder: &Folder, file: &str) -> Self {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, file);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        folder.write(&format!("{file}.pem"), issuer.pem());
+        Self { folder: folder.clone(), issuer }
+    }
+
+    /// Writes `FILE.pem` and `FILE.key`. Each name is an IP address, a URI or a DNS name.
+    pub fn server(&self, file: &str, names: &[&str]) {
+        self.issue(file, names, ExtendedKeyUsagePurpose::ServerAuth);
+    }
+
+    /// Like [`Authority::server`], for a client.
+    pub fn client(&self, file: &str, names: &[&str]) {
+        self.issue(file, names, ExtendedKeyUsagePurpose::ClientAuth);
+    }
+
+    fn issue(&self, file: &str, names: &[&str], purpose: ExtendedKeyUsagePurpose) {
+        let alternative = |name: &&str| match name.parse() {
+            Ok(address) => SanType::IpAddress(address),
+            Err(_) if name.contains("://") => SanType::URI((*name).try_into().unwrap()),
+            Err(_) => SanType::DnsName((*name).try_into().unwrap()),
+        };
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, file);
+        params.subject_alt_names = names.iter().map(alternative).collect();
+        params.extended_key_usages = vec![purpose];
+        self.folder.write(&format!("{file}.pem"), params.signed_by(&key, &self.issuer).unwrap().pem());
+        self.folder.write(&format!("{file}.key"), key.serialize_pem());
+    }
+}
