@@ -9,10 +9,9 @@ use super::{
     directory::DirectoryCopy,
     negotiator,
     peer::Peer,
-    tracker::{Cached, Handle, State},
+    tracker::{Cached, Handle, Slot, State},
 };
 use crate::{
-    config::file::Trust,
     gate::{
         Epoch, Listing, PolicyEpoch, Row, Stamp,
         admission::{Arrival, Case, Clearance, Step},
@@ -59,15 +58,16 @@ impl View {
 /// One dispatch before the gates.
 pub(super) struct Applicant {
     pub(super) capability: Capability,
-    pub(super) hint: Option<Stamp>,
+    hint: Option<Stamp>,
+    floor_on_arrival: Option<Epoch>,
     /// With the number of directory reads that had begun by then.
     arrival: Option<(Arrival, u64)>,
     waited: Duration,
 }
 
 impl Applicant {
-    pub(super) fn new(capability: Capability, hint: Option<Stamp>) -> Self {
-        Self { capability, hint, arrival: None, waited: Duration::ZERO }
+    pub(super) fn new(capability: Capability, hint: Option<Stamp>, floor_on_arrival: Option<Epoch>) -> Self {
+        Self { capability, hint, floor_on_arrival, arrival: None, waited: Duration::ZERO }
     }
 
     pub(super) fn waited(&self) -> Duration {
@@ -133,31 +133,25 @@ impl Applicant {
         let (now, tracker, capability) = (clock::now(), &peer.tracker, &self.capability);
         let latest = state.latest();
         let State { standing, directory, pairs, .. } = state;
-        let listing = directory.listing(peer, capability, now);
-        let mut slot = pairs.get_mut(capability);
-        if slot.is_none() && (listing.is_granted() || peer.named.contains(capability)) {
-            let labelled = peer.settings().trust != Trust::Pinned || peer.named.contains(capability);
-            tracker
-                .add_pair(pairs, capability, labelled, now, |name| directory.lists(name) || peer.named.contains(name));
-            let full = || {
-                Refusal::overloaded(
-                    "too_many_capabilities",
-                    format!("Too many capabilities of {} are in use at once; try again shortly.", tracker.name),
-                )
-            };
-            slot = Some(pairs.get_mut(capability).ok_or_else(full)?);
-        }
+        let slot = match pairs.get_mut(capability) {
+            Some(slot) => Some(slot),
+            None => tracker.add_pair(peer, pairs, directory, capability)?,
+        };
         let (handle, error) = slot.as_ref().map(|slot| (Arc::clone(&slot.handle), slot.error.clone())).unzip();
+        let cached = slot.as_deref().and_then(|slot| peer.decision(slot));
         // A name that is not granted gets no further than row 4, and leaves no state behind.
-        let mut no_pair = Pair::default();
-        let pair = slot.map_or(&mut no_pair, |slot| &mut slot.pair);
+        let mut no_pair = None;
+        let (pair, entry) = match slot {
+            Some(slot) => (&mut slot.pair, &slot.entry),
+            None => (no_pair.insert(Pair::default()), &None),
+        };
+        let listing = directory.vouch(peer, entry.as_ref(), now);
 
         let first = self.arrival.is_none();
         let (arrival, reads_begun) = self.arrival.get_or_insert_with(|| {
             let wait = if peer.settings().enforce { peer.settings().wait.0 } else { Duration::ZERO };
-            (Arrival::new(self.hint.clone(), standing, pair, now + wait), directory.reads_begun)
+            (Arrival::new(self.hint.clone(), self.floor_on_arrival, pair, now + wait), directory.reads_begun)
         });
-        let cached = peer.decision(capability);
         let reread = directory.reads_ended > *reads_begun;
         let rules = peer.contact.config.rules;
         let plan = Case {
@@ -192,9 +186,9 @@ impl Applicant {
 
 impl Peer {
     /// The cached decision, unless the key that signed it has been withdrawn.
-    pub(super) fn decision(&self, capability: &Capability) -> Option<Arc<Cached>> {
+    pub(super) fn decision(&self, slot: &Slot) -> Option<Arc<Cached>> {
         let keys = self.contact.keys.as_ref()?;
-        self.tracker.cached(capability).filter(|cached| keys.holds(&cached.key))
+        self.tracker.cached(slot).filter(|cached| keys.holds(&cached.key))
     }
 }
 
@@ -217,10 +211,10 @@ impl super::Egress {
     pub(crate) async fn rehearse(&self, peer: &str, capability: &str) -> anyhow::Result<impl FnMut() -> bool + use<>> {
         let mut peer = self.peer(peer)?;
         let capability: Capability = capability.parse().map_err(anyhow::Error::msg)?;
-        let cleared = Applicant::new(capability.clone(), None).clear(&mut peer, &mut View::default()).await;
+        let cleared = Applicant::new(capability.clone(), None, None).clear(&mut peer, &mut View::default()).await;
         cleared.map_err(|refusal| anyhow::Error::msg(refusal.detail))?;
         Ok(move || {
-            let step = Applicant::new(capability.clone(), None).pass(&mut peer, &mut View::default());
+            let step = Applicant::new(capability.clone(), None, None).pass(&mut peer, &mut View::default());
             matches!(step, Ok(Step::Send(_)))
         })
     }

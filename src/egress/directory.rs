@@ -9,13 +9,16 @@ use tracing::{info, warn};
 use super::{contact::Tagged, peer::Peer, tracker::State};
 use crate::{
     config::file::Trust,
-    gate::Listing,
+    gate::{Listing, PolicyEpoch},
     telemetry::clock,
     wire::{directory::Directory, text::printable},
 };
 
 /// At most 4 reads a second, however many dispatches ask.
 const PACE: Duration = Duration::from_millis(250);
+
+/// A grant, which may have a policy epoch.
+pub(super) type Entry = Option<PolicyEpoch>;
 
 #[derive(Default)]
 pub(super) struct DirectoryCopy {
@@ -31,17 +34,23 @@ pub(super) struct DirectoryCopy {
 
 impl DirectoryCopy {
     pub(super) fn listing(&self, peer: &Peer, capability: &str, now: Duration) -> Listing<'_> {
-        match &self.directory {
+        self.vouch(peer, self.entry(capability), now)
+    }
+
+    /// What an entry of this copy counts for, given the copy's age.
+    pub(super) fn vouch<'a>(&self, peer: &Peer, entry: Option<&'a Entry>, now: Duration) -> Listing<'a> {
+        let fresh =
+            self.directory.is_some() && self.age(now).is_some_and(|age| age < peer.settings().directory_max_age.0);
+        match entry {
             _ if peer.settings().trust == Trust::Pinned => Listing::Granted(None),
-            Some(directory) if self.age(now).is_some_and(|age| age < peer.settings().directory_max_age.0) => {
-                directory.listing(capability)
-            }
-            _ => Listing::Unknown,
+            _ if !fresh => Listing::Unknown,
+            Some(policy_epoch) => Listing::Granted(policy_epoch.as_ref()),
+            None => Listing::NotGranted,
         }
     }
 
-    pub(super) fn lists(&self, capability: &str) -> bool {
-        self.directory.as_ref().is_some_and(|directory| directory.listing(capability).is_granted())
+    pub(super) fn entry(&self, capability: &str) -> Option<&Entry> {
+        self.directory.as_ref()?.grant(capability)
     }
 
     pub(super) fn age(&self, now: Duration) -> Option<Duration> {
@@ -108,7 +117,8 @@ fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Du
     }
     let Some((directory, tag)) = fresh else { return };
     for (name, slot) in &mut state.pairs {
-        if copy.directory.as_ref().is_none_or(|old| old.listing(name) != directory.listing(name)) {
+        if slot.entry.as_ref() != directory.grant(name) {
+            slot.entry = directory.grant(name).cloned();
             slot.pair.reset_backoff();
         }
     }

@@ -62,9 +62,9 @@ impl Egress {
         let (state, now, rules) = (peer.tracker.state.lock(), clock::now(), peer.contact.config.rules);
         let slot = state.pairs.get(&capability);
         let mut pair = slot.map(|slot| slot.pair.clone()).unwrap_or_default();
-        let cached = peer.decision(&capability);
+        let cached = slot.and_then(|slot| peer.decision(slot));
         let listing = state.directory.listing(&peer, &capability, now);
-        let arrival = Arrival::new(None, &state.standing, &pair, now);
+        let arrival = Arrival::new(None, None, &pair, now);
         let case = Case {
             rules,
             standing: &state.standing,

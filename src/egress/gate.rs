@@ -96,6 +96,10 @@ impl Dispatch<'_> {
             let (status, reason) = match reading {
                 Reading::Unreachable => return Err(self.exchange(result.as_ref()).not_sent()),
                 Reading::Unknown => return Err(self.exchange(result.as_ref()).unknown()),
+                Reading::NewToken if self.call.inbound.upload.can_resend() => {
+                    may_renew = false;
+                    continue;
+                }
                 _ if status == Status::Observed => self.observe(reading),
                 Reading::Relay => (status, ""),
                 Reading::Unconfirmed(reason) if self.peer.settings().on_unconfirmed == OnUnconfirmed::Flag => {
@@ -111,8 +115,7 @@ impl Dispatch<'_> {
                     return Err(self.exchange(result.as_ref()).refusal(Reason::Negotiating));
                 }
                 Reading::Stale | Reading::NewToken => {
-                    resends += u32::from(reading == Reading::Stale);
-                    may_renew &= reading != Reading::NewToken;
+                    resends += 1;
                     continue;
                 }
             };
@@ -126,7 +129,9 @@ impl Dispatch<'_> {
     fn applicant(&self) -> Result<Option<Applicant>, Refusal> {
         match &self.call.inbound.class.kind {
             Kind::Pass => Ok(None),
-            Kind::Dispatch(capability) => Ok(Some(Applicant::new(capability.clone(), self.call.presented.clone()))),
+            Kind::Dispatch(capability) => {
+                Ok(Some(Applicant::new(capability.clone(), self.call.presented.clone(), self.call.view.floor)))
+            }
             Kind::Unlisted(tool) => {
                 Err(Refusal::gate(Reason::NotGranted, format!("The route's `tools` do not list {tool}; add it there.")))
             }

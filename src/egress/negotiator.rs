@@ -154,7 +154,7 @@ impl Signed<'_> {
     fn install(&self, peer: &Peer, state: &mut State, stored: Mark) -> Option<Outcome> {
         let Self { bundle, capability, .. } = *self;
         let accepted = state.standing.accept(&self.offer, &bundle.stamp(), stored)?;
-        let pair = &mut state.pairs.get_mut(capability)?.pair;
+        let slot = state.pairs.get_mut(capability)?;
         let unmet = terms::unmet(&peer.settings().require, bundle.terms.as_ref().unwrap_or(&terms::Terms::new()))
             .map(printable);
         let decision = Decision {
@@ -164,8 +164,8 @@ impl Signed<'_> {
             terms_met: unmet.is_none(),
             expires: self.sent + Duration::from_secs(bundle.ttl).min(peer.settings().decision_ttl.0),
         };
-        let cached = Arc::new(Cached { grant: pair.install(accepted, decision, self.sent), key: self.key, unmet });
-        peer.tracker.cache(capability, Arc::clone(&cached));
+        let cached = Arc::new(Cached { grant: slot.pair.install(accepted, decision, self.sent), key: self.key, unmet });
+        peer.tracker.cache(slot, Arc::clone(&cached));
 
         let now = clock::now();
         let listing = state.directory.listing(peer, capability, now);
@@ -179,7 +179,8 @@ impl Signed<'_> {
             arrival: &Arrival::default(),
             now,
         };
-        let ending = if case.row(&case.facts(pair)) == Row::Delegate { Ending::Delegates } else { Ending::Unsettled };
+        let ending =
+            if case.row(&case.facts(&slot.pair)) == Row::Delegate { Ending::Delegates } else { Ending::Unsettled };
         if accepted.digest_swapped {
             warn!(peer = %peer.name(), stamp = %bundle.stamp(), "the peer changed its digest without raising its epoch");
         }

@@ -90,9 +90,8 @@ impl Peer {
 
     fn report_pair(&self, state: &State, capability: &Capability) -> PairReport {
         let (now, slot) = (clock::now(), state.pairs.get(capability));
-        let cached = self
-            .decision(capability)
-            .filter(|cached| slot.is_some_and(|slot| slot.pair.honours(&cached.grant, &state.standing)));
+        let cached = slot
+            .and_then(|slot| self.decision(slot).filter(|cached| slot.pair.honours(&cached.grant, &state.standing)));
         let decision = cached.as_ref().map(|cached| &cached.grant.decision);
         let listing = state.directory.listing(self, capability, now);
         PairReport {

@@ -70,6 +70,8 @@ async fn route(mut call: Box<Call>, mut next: impl Next<Routed, Response<Body>>)
         call.presented = call.inbound.received.stamp().map_err(|error| {
             Refusal::bad_request("bad_hint", format!("The stamp in the request is not valid: {error}."))
         })?;
+        // Now, since the floor may pass a good hint while the body is still being read.
+        call.view.floor = call.presented.as_ref().and_then(|_| peer.tracker.state.lock().standing.mark().floor);
         Ok((peer, route, start))
     });
     match found {

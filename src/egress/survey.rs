@@ -55,13 +55,13 @@ pub(crate) async fn survey(config: &Config, peer: &Arc<config::Peer>, metrics: &
 }
 
 async fn try_capability(contact: &Contact, directory: &Directory, capability: &Capability) -> Finding {
-    let (peer, listing) = (&contact.config, directory.listing(capability));
-    if !listing.is_granted() {
+    let peer = &contact.config;
+    let Some(listed) = directory.grant(capability) else {
         return Err(format!(
             "the directory does not grant it; check the name, or ask {} to grant it to this org",
             peer.name
         ));
-    }
+    };
     if !peer.rules.negotiates {
         return Ok("granted".to_owned());
     }
@@ -73,8 +73,8 @@ async fn try_capability(contact: &Contact, directory: &Directory, capability: &C
     if let Some(unmet) = terms::unmet(&peer.settings.require, &bundle.terms.unwrap_or_default()) {
         return Err(format!("the terms fail `require`: {}", printable(unmet)));
     }
-    if !peer.rules.authoritative && listing.policy_epoch() != bundle.policy_epoch.as_ref() {
-        let (listed, signed) = (or_none(listing.policy_epoch()), or_none(bundle.policy_epoch));
+    if !peer.rules.authoritative && *listed != bundle.policy_epoch {
+        let (listed, signed) = (or_none(listed.as_ref()), or_none(bundle.policy_epoch));
         return Err(format!(
             "the directory has policy epoch {listed} and the bundle {signed}; one of them lags, so the grant is only advisory"
         ));

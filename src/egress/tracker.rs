@@ -1,7 +1,10 @@
 //! What is known about one peer. It has a lock of its own, so peers do not slow each other.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -12,9 +15,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use super::{Shared, directory::DirectoryCopy};
+use super::{
+    Shared,
+    directory::{DirectoryCopy, Entry},
+    peer::Peer,
+};
 use crate::{
-    config::file,
+    config::file::{self, Trust},
     gate::{
         Epoch, Stamp,
         floor::{Mark, Standing},
@@ -22,7 +29,7 @@ use crate::{
     },
     proxy::quota::Quota,
     telemetry::{
-        clock::Throttle,
+        clock::{self, Throttle},
         metrics::OTHER,
         peer_metrics::{PeerMetrics, Source, Tally},
     },
@@ -31,6 +38,7 @@ use crate::{
         directory::MAX_ENTRIES,
         headers::{StampHeaders, visible},
         names::{Capability, Org},
+        refusal::Refusal,
         text::or_none,
     },
 };
@@ -46,7 +54,8 @@ pub(super) struct Tracker {
     pub(super) metrics: PeerMetrics,
     pub(super) state: Mutex<State>,
     /// Made on first use, since most of its memory is taken up front.
-    decisions: OnceLock<Cache<Capability, Arc<Cached>, RandomState>>,
+    decisions: OnceLock<Cache<u64, Arc<Cached>, RandomState>>,
+    pairs_made: AtomicU64,
     /// Wakes held dispatches.
     pub(super) changed: Notify,
     pub(super) directory_wanted: Notify,
@@ -68,7 +77,11 @@ pub(super) struct State {
 }
 
 pub(super) struct Slot {
+    /// The key of its decision in the cache: cheaper to hash than a name.
+    number: u64,
     pub(super) pair: Pair,
+    /// Its grant in our copy of the directory, kept here to save each dispatch a second look-up.
+    pub(super) entry: Option<Entry>,
     pub(super) handle: Arc<Handle>,
     /// Why the last negotiation failed.
     pub(super) error: Option<Arc<str>>,
@@ -102,6 +115,7 @@ impl Tracker {
             metrics: PeerMetrics::new(&shared.telemetry.metrics, name),
             state: Mutex::new(state),
             decisions: OnceLock::new(),
+            pairs_made: AtomicU64::new(0),
             changed: Notify::new(),
             directory_wanted: Notify::new(),
             memory: Quota::new(0, Some(&shared.memory)),
@@ -116,11 +130,11 @@ impl Tracker {
         self.memory.set_limit(settings.max_buffered.0);
     }
 
-    pub(super) fn cached(&self, capability: &Capability) -> Option<Arc<Cached>> {
-        self.decisions.get()?.get(capability)
+    pub(super) fn cached(&self, slot: &Slot) -> Option<Arc<Cached>> {
+        self.decisions.get()?.get(&slot.number)
     }
 
-    pub(super) fn cache(&self, capability: &Capability, decision: Arc<Cached>) {
+    pub(super) fn cache(&self, slot: &Slot, decision: Arc<Cached>) {
         // moka's default policy may turn a newcomer away, and a fresh decision is about to be used.
         let build = || {
             Cache::builder()
@@ -128,30 +142,50 @@ impl Tracker {
                 .eviction_policy(EvictionPolicy::lru())
                 .build_with_hasher(RandomState::default())
         };
-        self.decisions.get_or_init(build).insert(capability.clone(), decision);
+        self.decisions.get_or_init(build).insert(slot.number, decision);
     }
 
-    /// Adds a pair, if there is room for it or idle ones that fail `listed` can make room.
-    pub(super) fn add_pair(
+    /// Adds a pair, if the directory or the config has its name or the peer is pinned.
+    #[cold]
+    pub(super) fn add_pair<'a>(
         &self,
-        pairs: &mut HashMap<Capability, Slot>,
+        peer: &Peer,
+        pairs: &'a mut HashMap<Capability, Slot>,
+        directory: &DirectoryCopy,
         capability: &Capability,
-        labelled: bool,
-        now: Duration,
-        listed: impl Fn(&Capability) -> bool,
-    ) {
-        if pairs.len() >= MAX_PAIRS {
-            let unused = pairs.extract_if(|name, slot| {
-                let held = slot.pair.hold.next_trial().is_some_and(|next| now < next + ABANDONED);
-                !(held || slot.pair.is_negotiating() || Arc::strong_count(&slot.handle) > 1 || listed(name))
-            });
-            for (name, slot) in unused.filter(|(_, slot)| slot.handle.label.is_some()) {
-                slot.handle.tally.remove(&self.shared.telemetry.metrics, &self.name, &name);
-            }
+    ) -> Result<Option<&'a mut Slot>, Refusal> {
+        let entry = directory.entry(capability).cloned();
+        let known = entry.is_some() || peer.named.contains(capability);
+        if !known && peer.settings().trust != Trust::Pinned {
+            return Ok(None);
         }
-        if pairs.len() < MAX_PAIRS {
-            let handle = Handle::new(capability, labelled.then(|| capability.clone()), &self.held);
-            pairs.insert(capability.clone(), Slot { pair: Pair::default(), handle, error: None });
+        if pairs.len() >= MAX_PAIRS {
+            self.remove_unused_pairs(peer, pairs);
+        }
+        if pairs.len() >= MAX_PAIRS {
+            let detail = format!("Too many capabilities of {} are in use at once; try again shortly.", self.name);
+            return Err(Refusal::overloaded("too_many_capabilities", detail));
+        }
+        let handle = Handle::new(capability, known.then(|| capability.clone()), &self.held);
+        let number = self.pairs_made.fetch_add(1, Ordering::Relaxed);
+        Ok(Some(pairs.entry(capability.clone()).or_insert(Slot {
+            number,
+            pair: Pair::default(),
+            entry,
+            handle,
+            error: None,
+        })))
+    }
+
+    fn remove_unused_pairs(&self, peer: &Peer, pairs: &mut HashMap<Capability, Slot>) {
+        let now = clock::now();
+        let unused = pairs.extract_if(|name, slot| {
+            let held = slot.pair.hold.next_trial().is_some_and(|next| now < next + ABANDONED);
+            let busy = held || slot.pair.is_negotiating() || Arc::strong_count(&slot.handle) > 1;
+            !(busy || slot.entry.is_some() || peer.named.contains(name))
+        });
+        for (name, slot) in unused.filter(|(_, slot)| slot.handle.label.is_some()) {
+            slot.handle.tally.remove(&self.shared.telemetry.metrics, &self.name, &name);
         }
     }
 

@@ -33,8 +33,8 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
-    pub(crate) fn new(hint: Option<Stamp>, standing: &Standing, pair: &Pair, deadline: Duration) -> Self {
-        Self { hint, floor: standing.mark().floor, negotiations: pair.negotiations(), deadline }
+    pub(crate) fn new(hint: Option<Stamp>, floor: Option<Epoch>, pair: &Pair, deadline: Duration) -> Self {
+        Self { hint, floor, negotiations: pair.negotiations(), deadline }
     }
 }
 

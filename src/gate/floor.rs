@@ -129,8 +129,8 @@ impl Standing {
         if offer.resets != self.resets || self.overtaken(offer, stamp) {
             return None;
         }
-        let previous = self.latest.replace(stamp.clone());
-        let changed = previous.filter(|previous| previous != stamp);
+        let changed = self.latest.take_if(|latest| latest != stamp);
+        self.latest.get_or_insert_with(|| stamp.clone());
         self.generation += u64::from(changed.is_some());
         let digest_swapped = changed.is_some_and(|previous| previous.epoch == stamp.epoch);
         Some(Accepted { generation: self.generation, digest_swapped })

@@ -1,6 +1,6 @@
 //! Puts this replica's own policy in the store: at start, and when its own files change.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{fs, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tokio::sync::Mutex;
@@ -44,8 +44,13 @@ impl Own {
     async fn inputs(&self) -> Result<String> {
         let (watch, mut hashes) = (self.watch.clone(), vec![self.key]);
         if !watch.is_empty() {
-            let hash = |path: &PathBuf| read_file(path, MAX_FILE_BYTES).map_or(Hash::default(), |bytes| sha256(&bytes));
-            hashes.extend(tokio::task::spawn_blocking(move || watch.iter().map(hash).collect::<Vec<_>>()).await?);
+            // Of a file that has become too large or unreadable, any sign of a change must do.
+            let stand_in =
+                |path| format!("{:?}", fs::metadata(path).map(|file| (file.len(), file.modified().ok())).ok());
+            let hash = move |path: PathBuf| {
+                sha256(&read_file(&path, MAX_FILE_BYTES).unwrap_or_else(|_| stand_in(path).into()))
+            };
+            hashes.extend(tokio::task::spawn_blocking(move || watch.into_iter().map(hash).collect::<Vec<_>>()).await?);
         }
         Ok(hex::encode(sha256(hashes.as_flattened())))
     }

@@ -155,7 +155,12 @@ impl Client {
             *request.uri_mut() = target.into();
         }
         *request.version_mut() = Version::HTTP_11;
+        let unknown_length = http_body::Body::size_hint(request.body()).exact().is_none();
         let headers = request.headers_mut();
+        // Without it, hyper takes a GET of unknown length to have no body.
+        if unknown_length {
+            headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
         headers.insert(header::HOST, self.host.clone());
         if headers.contains_key(header::TE) {
             headers.insert(header::CONNECTION, HeaderValue::from_static("te"));

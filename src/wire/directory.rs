@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{names::Capability, text};
-use crate::gate::{Listing, PolicyEpoch};
+use crate::gate::PolicyEpoch;
 
 pub(crate) const MAX_DIRECTORY_BYTES: usize = 4 << 20;
 pub(crate) const MAX_ENTRIES: usize = 10_000;
@@ -63,8 +63,9 @@ impl Directory {
         Ok(Self { granted: granted.map(|entry| (entry.name, entry.policy_epoch)).collect() })
     }
 
-    pub(crate) fn listing(&self, capability: &str) -> Listing<'_> {
-        self.granted.get(capability).map_or(Listing::NotGranted, |epoch| Listing::Granted(epoch.as_ref()))
+    /// The policy epoch, if any, of a capability that is granted.
+    pub(crate) fn grant(&self, capability: &str) -> Option<&Option<PolicyEpoch>> {
+        self.granted.get(capability)
     }
 
     pub(crate) fn capabilities(&self) -> impl Iterator<Item = &Capability> {

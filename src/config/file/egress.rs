@@ -29,7 +29,7 @@ pub(crate) struct Egress {
     /// Listen beyond loopback with no agents configured: whoever can connect may dispatch.
     #[serde(default)]
     pub(crate) allow_anyone: bool,
-    /// How long a client may stay idle, or stall in a request's head or upload.
+    /// How long a client may stay idle, or stall in a request's head or in a body of known length.
     #[serde(default = "Span::seconds::<30>")]
     pub(crate) client_timeout: Span,
     /// Open client connections.

@@ -32,7 +32,7 @@ pub(crate) struct Ingress {
     /// False only observes: the fence refuses nothing.
     #[serde(default = "yes")]
     pub(crate) enforce: bool,
-    /// How long a client may stay idle, or stall in a request's head or upload.
+    /// How long a client may stay idle, or stall in a request's head or in a body of known length.
     #[serde(default = "Span::seconds::<30>")]
     pub(crate) client_timeout: Span,
     /// Open client connections, and likewise connections to the upstream.
