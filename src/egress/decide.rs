@@ -159,6 +159,7 @@ impl Applicant {
             standing,
             listing,
             reread,
+            just_read: directory.just_read(now),
             cached: cached.as_ref().map(|cached| &cached.grant),
             arrival,
             now,

@@ -53,6 +53,10 @@ impl DirectoryCopy {
         self.directory.as_ref()?.grant(capability)
     }
 
+    pub(super) fn just_read(&self, now: Duration) -> bool {
+        self.age(now).is_some_and(|age| age < PACE)
+    }
+
     pub(super) fn age(&self, now: Duration) -> Option<Duration> {
         self.read_at.map(|read_at| now.saturating_sub(read_at))
     }

@@ -70,6 +70,7 @@ impl Egress {
             standing: &state.standing,
             listing,
             reread: true,
+            just_read: true,
             cached: cached.as_ref().map(|cached| &cached.grant),
             arrival: &arrival,
             now,

@@ -47,6 +47,8 @@ pub(crate) struct Case<'a> {
     pub(crate) listing: Listing<'a>,
     /// Whether a read of the directory has begun and ended since the dispatch arrived.
     pub(crate) reread: bool,
+    /// Whether the directory was read so recently that it may not be read again yet.
+    pub(crate) just_read: bool,
     pub(crate) cached: Option<&'a Grant>,
     pub(crate) arrival: &'a Arrival,
     pub(crate) now: Duration,
@@ -188,15 +190,14 @@ impl<'a> Case<'a> {
                 _ => Step::Refuse(Reason::TermsUnmet),
             };
         }
-        let converged = facts.decision.is_some_and(|decision| decision.state == State::Converged);
         let bundle_has_one = facts.decision.is_some_and(|decision| decision.policy_epoch.is_some());
         let reason = match (plan.row, self.listing) {
             (Row::PolicyEpochDiffers, Listing::Granted(None)) => Reason::NoPolicyEpoch,
             (Row::PolicyEpochDiffers, _) if bundle_has_one => Reason::PolicyEpochMismatch,
             _ => Reason::NotConverged,
         };
-        // Behind a converged bundle, a directory that lags may still catch up.
-        self.wait(pair, converged && !self.reread, reason)
+        // A changed entry would end the backoff, so a read that can start now is worth waiting for.
+        self.wait(pair, !self.reread && !self.just_read, reason)
     }
 
     fn wait(&self, pair: &Pair, directory_may_help: bool, reason: Reason) -> Step {

@@ -4,6 +4,7 @@ pub mod client;
 pub mod orgs;
 pub mod peer;
 pub mod process;
+pub mod sdk;
 pub mod server;
 pub mod tls;
 

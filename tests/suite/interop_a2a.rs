@@ -1,0 +1,1 @@
+//! interop_a2a

@@ -1,0 +1,1 @@
+//! retrying_clients
