@@ -2,7 +2,11 @@
 
 use anyhow::{Context, Result};
 
-use crate::cli::demo::stage::Stage;
+use crate::{
+    cli::demo::stage::Stage,
+    config::{Route, file::Protocol},
+    protocols::{Kind, Subject},
+};
 
 /// Negotiates between the demo's two organisations, and returns a function that takes a new
 /// dispatch through the egress's own look-up and verdict, and tells whether it is delegated.
@@ -14,4 +18,20 @@ pub async fn cache_hit() -> Result<impl FnMut() -> bool> {
         let _running = &stage;
         judge()
     })
+}
+
+/// Classifies a POST to an `mcp` or an `a2a` route. Returns the capability of a dispatch, or the
+/// reason for a refusal.
+pub fn classify(mcp: bool, path: &str, body: &[u8]) -> Result<Option<String>, &'static str> {
+    let route = Route { protocol: if mcp { Protocol::Mcp } else { Protocol::A2a }, gated: true, ..Route::default() };
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    head.method = http::Method::POST;
+    match (Subject { route: &route, head: &head, path, claimed: None }).classify(body) {
+        Ok(class) => Ok(match class.kind {
+            Kind::Dispatch(name) | Kind::Unlisted(name) => Some(name.to_string()),
+            Kind::Unnamed => Some(String::new()),
+            Kind::Pass => None,
+        }),
+        Err(refusal) => Err(refusal.reason),
+    }
 }

@@ -103,6 +103,22 @@ impl Gate {
         *self = Self::run(&self.folder, &self.name).await;
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends a signal, such as `TERM` or `HUP`.
+    pub fn signal(&self, name: &str) {
+        let kill = Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.pid())]).status();
+        assert!(kill.unwrap().success());
+    }
+
+    /// Waits for the process to exit, and tells whether it did so with 0.
+    pub async fn exits_cleanly(&mut self) -> bool {
+        eventually("the process exits", async || self.child.try_wait().unwrap().is_some()).await;
+        self.child.wait().unwrap().success()
+    }
+
     pub fn kill(&mut self) {
         self.child.kill().ok();
         self.child.wait().unwrap();
