@@ -110,7 +110,17 @@ async fn a_true_hint_renegotiates_before_anything_is_sent() {
 }
 
 #[tokio::test]
-async fn an_unknown_capability_has_the_directory_file_read_again() {
+async fn an_unknown_capability_has_the_directory_read_again() {
+    let peer = Peer::start().await;
+    let granted = std::mem::replace(&mut peer.script().directory, json!({ "capabilities": [] }));
+    let egress = peer.egress(&format!("{PATIENT}\ndirectory_refresh = \"4m\"")).await;
+    assert_eq!(outcome(&egress, "summarize").await, NOT_GRANTED);
+    peer.script().directory = granted;
+    assert_eq!(outcome(&egress, "summarize").await, DELEGATED);
+}
+
+#[tokio::test]
+async fn the_directory_can_be_a_file_that_changes() {
     let (peer, folder) = (Peer::start().await, Folder::new());
     folder.write("directory.json", r#"{"capabilities": []}"#);
     let file = folder.path("directory.json");
