@@ -1,0 +1,85 @@
+"""An agent on the installed A2A SDK, in both HTTP bindings. It echoes, or on "wait" works until cancelled."""
+
+import asyncio
+import socket
+from importlib.metadata import version
+
+import uvicorn
+from a2a import types
+from a2a.server.agent_execution import AgentExecutor
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+
+LEGACY = version("a2a-sdk").startswith("0.")
+if LEGACY:
+    from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
+    from a2a.types import TextPart
+    from a2a.utils import new_task
+else:
+    from a2a.helpers import new_task_from_user_message as new_task
+    from a2a.server import routes
+    from a2a.types import Part as TextPart
+    from starlette.applications import Starlette
+
+
+class Echo(AgentExecutor):
+    async def execute(self, context, event_queue):
+        task = new_task(context.message)
+        await event_queue.enqueue_event(task)
+        updater = TaskUpdater(event_queue, task.id, task.context_id)
+        await updater.start_work()
+        if context.get_user_input() == "wait":
+            await asyncio.Event().wait()
+        await updater.add_artifact([TextPart(text=context.get_user_input())])
+        await updater.complete()
+
+    async def cancel(self, context, event_queue):
+        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+
+
+def card(**interfaces):
+    return types.AgentCard(
+        name="echo",
+        description="Echoes",
+        version="1",
+        default_input_modes=["text/plain"],
+        default_output_modes=["text/plain"],
+        skills=[types.AgentSkill(id="echo", name="echo", description="Echoes", tags=["text"])],
+        **interfaces,
+    )
+
+
+def legacy_app(urls):
+    agent = card(
+        capabilities=types.AgentCapabilities(streaming=True),
+        supports_authenticated_extended_card=True,
+        url=urls["JSONRPC"],
+        additional_interfaces=[types.AgentInterface(transport=name, url=url) for name, url in urls.items()],
+    )
+    handler = DefaultRequestHandler(Echo(), InMemoryTaskStore())
+    app = A2ARESTFastAPIApplication(agent, handler, extended_agent_card=agent).build(rpc_url="/rest")
+    A2AStarletteApplication(agent, handler, extended_agent_card=agent).add_routes_to_app(app, rpc_url="/rpc")
+    return app
+
+
+def current_app(urls):
+    agent = card(
+        capabilities=types.AgentCapabilities(streaming=True, extended_agent_card=True),
+        supported_interfaces=[
+            types.AgentInterface(protocol_binding=name, url=url, protocol_version="1.0") for name, url in urls.items()
+        ],
+    )
+    handler = DefaultRequestHandler(Echo(), InMemoryTaskStore(), agent, extended_agent_card=agent)
+    return Starlette(
+        routes=routes.create_agent_card_routes(agent)
+        + routes.create_jsonrpc_routes(handler, "/rpc")
+        + routes.create_rest_routes(handler, path_prefix="/rest")
+    )
+
+
+listener = socket.create_server(("127.0.0.1", 0))
+port = listener.getsockname()[1]
+urls = {"JSONRPC": f"http://127.0.0.1:{port}/rpc", "HTTP+JSON": f"http://127.0.0.1:{port}/rest"}
+app = legacy_app(urls) if LEGACY else current_app(urls)
+print(port, flush=True)
+uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
