@@ -1,6 +1,7 @@
 //! The harness: real processes, a client, mock servers and a peer that shares no code with the ingress.
 
 pub mod client;
+pub mod front;
 pub mod orgs;
 pub mod peer;
 pub mod process;
