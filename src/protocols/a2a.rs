@@ -93,7 +93,7 @@ fn by_path(subject: &Subject<'_>) -> Option<Operation> {
         ("tasks", ..) | (_, "tasks", _) if get => Operation::Manage,
         _ if path
             .get(subject.route.path.len()..)
-            .is_some_and(|below| below.contains(':') || below.contains("/tasks")) =>
+            .is_some_and(|below| below.contains(':') || (!below.is_empty() && path.contains("/tasks"))) =>
         {
             Operation::Dispatch
         }

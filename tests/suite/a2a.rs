@@ -57,6 +57,7 @@ async fn either_the_path_or_the_body_makes_a_dispatch() {
         (Method::POST, "/a2a/message%3Asend", "GetTask"),
         (Method::POST, "/a2a/Message:Send/", "GetTask"),
         (Method::POST, "/a2a/tasks/t-1/pushNotificationConfigs", "GetTask"),
+        (Method::POST, "/v1/tasks/t-1/pushNotificationConfigs", "GetTask"),
         (Method::POST, "/a2a/tasks/t-1:cancel", "SendMessage"),
         (Method::GET, "/a2a/tasks/t-1", "SendMessage"),
         (Method::DELETE, "/a2a/tasks/t-1", ""),

@@ -19,7 +19,8 @@ use super::{
 pub const MAX_BODY: usize = 16 << 10;
 /// Granted beside `summarize` and `translate`.
 const METHODS: [&str; 3] = ["resources/read", "prompts/get", "tools/unheard-of"];
-const ROUTES: [&str; 5] = [
+const ROUTES: [&str; 6] = [
+    "path = '/v1/tasks'\nprotocol = 'a2a'\ncapability = 'summarize'",
     "path = '/mcp'\nprotocol = 'mcp'",
     "path = '/narrow'\nprotocol = 'mcp'\ntools = ['summarize']",
     "path = '/shared'\nprotocol = 'mcp'\ncapability = 'translate'",
