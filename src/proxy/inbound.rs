@@ -17,7 +17,7 @@ use super::{
     upstream::Upstream,
 };
 use crate::{
-    config::Route,
+    config::{Route, file::Protocol},
     protocols::{
         Class, Subject, card,
         render::{Dialect, Notice},
@@ -68,7 +68,9 @@ impl Inbound {
         max_body: usize,
         memory: &Arc<Quota>,
     ) -> Result<(), Refusal> {
-        let claimed = self.received.capability.text().map_err(|error| {
+        // An MCP request is named by its body alone.
+        let claimed = if route.protocol == Protocol::Mcp { Ok(None) } else { self.received.capability.text() };
+        let claimed = claimed.map_err(|error| {
             Refusal::bad_request("bad_capability", format!("Federation-Capability is not valid: {error}."))
         })?;
         let subject = Subject { route, head: &self.head, path: path_from(&self.head, start), claimed };

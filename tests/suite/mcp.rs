@@ -85,6 +85,9 @@ async fn a_claimed_capability_cannot_rename_a_tool() {
     for (front, expected) in Front::both().await.iter().zip(["dispatched translate", "unrouted"]) {
         let call = front.post("/mcp", tool("translate")).header("federation-capability", "summarize");
         assert_eq!(front.fate(call).await, expected);
+        let call = front.post("/mcp", tool("translate")).header("federation-capability", "a");
+        let claimed_twice = call.header("federation-capability", "b");
+        assert_eq!(front.fate(claimed_twice).await, expected);
     }
 }
 
