@@ -1,1 +1,9 @@
-//! traffic
+//! What the proxy does to the HTTP that it carries.
+
+mod connections;
+mod ends;
+mod grpc;
+mod messages;
+mod partners;
+mod streams;
+mod versions;
