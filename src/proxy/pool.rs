@@ -41,6 +41,14 @@ struct Kept {
     reaping: bool,
 }
 
+impl Kept {
+    fn drop_spent_http2(&mut self, now: Duration, idle_timeout: Duration) {
+        self.http2.retain(|(sender, streams, used)| {
+            !sender.is_closed() && (Arc::strong_count(streams) > 1 || now < *used + idle_timeout)
+        });
+    }
+}
+
 /// A connection in use. It goes back to the pool when this is dropped.
 pub(super) struct Lease {
     pub(super) sender: Option<Sender>,
@@ -55,11 +63,10 @@ impl Pool {
     pub(super) fn check_out(self: &Arc<Self>, version: HttpVersion) -> Option<Lease> {
         let (now, mut kept) = (clock::now(), self.shard());
         if version != HttpVersion::Http1 {
-            kept.http2.retain(|(sender, ..)| !sender.is_closed());
-            if let Some((sender, streams, used)) =
-                kept.http2.iter_mut().find(|(_, streams, _)| Arc::strong_count(streams) <= STREAMS_PER_CONNECTION)
+            kept.drop_spent_http2(now, self.idle_timeout);
+            if let Some((sender, streams, _)) =
+                kept.http2.iter().find(|(_, streams, _)| Arc::strong_count(streams) <= STREAMS_PER_CONNECTION)
             {
-                *used = now;
                 return Some(self.lease(Sender::Http2(sender.clone(), Arc::clone(streams))));
             }
         }
@@ -85,6 +92,13 @@ impl Pool {
         Lease { sender: Some(sender), pool: Arc::clone(self) }
     }
 
+    /// An HTTP/2 connection is idle from the end of its last stream.
+    fn mark_used(&self, streams: &Arc<()>) {
+        if let Some((.., used)) = self.shard().http2.iter_mut().find(|(_, kept, _)| Arc::ptr_eq(kept, streams)) {
+            *used = clock::now();
+        }
+    }
+
     fn shard(&self) -> MutexGuard<'_, Kept> {
         self.shards[NUMBER.get() % self.shards.len()].0.lock()
     }
@@ -100,7 +114,11 @@ impl Pool {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(Sender::Http1(mut sender)) = self.sender.take() else { return };
+        let mut sender = match self.sender.take() {
+            Some(Sender::Http1(sender)) => sender,
+            Some(Sender::Http2(_, streams)) => return self.pool.mark_used(&streams),
+            None => return,
+        };
         if sender.is_ready() {
             self.pool.keep(|kept| kept.http1.push((sender, clock::now())));
         } else if !sender.is_closed() {
@@ -121,7 +139,7 @@ async fn reap(pool: Weak<Pool>, period: Duration) {
         let Some(pool) = pool.upgrade() else { return };
         let (now, mut kept) = (clock::now(), pool.shard());
         kept.http1.retain(|(sender, used)| !sender.is_closed() && now < *used + pool.idle_timeout);
-        kept.http2.retain(|(_, streams, used)| Arc::strong_count(streams) > 1 || now < *used + pool.idle_timeout);
+        kept.drop_spent_http2(now, pool.idle_timeout);
         if kept.http1.is_empty() && kept.http2.is_empty() {
             *kept = Kept::default();
             return;
