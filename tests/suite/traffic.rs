@@ -5,5 +5,6 @@ mod ends;
 mod grpc;
 mod messages;
 mod partners;
+mod resets;
 mod streams;
 mod versions;
