@@ -124,9 +124,9 @@ impl Settings<'_> {
                 })?;
                 link.tls = Some(Arc::new(config));
             }
-            _ => {
+            ((cert, _), _) => {
                 return Err(loader.error(
-                    &self.key.at("client_cert_file"),
+                    &self.key.at(if cert.is_some() { "client_cert_file" } else { "client_key_file" }),
                     "give both `client_cert_file` and `client_key_file`, and an https:// URL",
                 ));
             }
