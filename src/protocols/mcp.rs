@@ -71,6 +71,8 @@ fn passes(method: &str) -> bool {
             | "logging/setLevel"
             | "resources/subscribe"
             | "resources/unsubscribe"
+            | "events/subscribe"
+            | "events/unsubscribe"
             | LISTEN
             | "tasks/get"
             | "tasks/result"

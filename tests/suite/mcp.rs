@@ -21,6 +21,7 @@ fn tool(name: &str) -> Value {
 async fn handshakes_lists_and_cancellations_pass_while_dispatches_are_stopped() {
     let methods = "initialize server/discover ping tools/list prompts/list resources/list resources/templates/list \
         notifications/initialized notifications/cancelled logging/setLevel resources/subscribe resources/unsubscribe \
+        events/subscribe events/unsubscribe \
         subscriptions/listen tasks/get tasks/result tasks/list tasks/cancel";
     let replies = [json!({ "id": 1, "result": {} }), json!({ "id": 1, "error": { "code": -1, "message": "no" } })];
     for front in Front::both().await {
