@@ -1,0 +1,25 @@
+# Any Debian-based pair will do, as long as the runtime's glibc is no older than the builder's.
+ARG BUILD_IMAGE=rust:1.95-slim-bookworm
+ARG RUNTIME_IMAGE=debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /source
+COPY Cargo.toml Cargo.lock ./
+COPY benches benches
+COPY src src
+RUN cargo install --locked --path . --root /out \
+    && strip /out/bin/epochgate \
+    && mkdir /out/state
+
+FROM ${RUNTIME_IMAGE}
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=build /out/bin/epochgate /usr/local/bin/epochgate
+COPY --from=build --chown=65532:65532 /out/state /var/lib/epochgate
+USER 65532:65532
+# Mount epochgate.toml and its keys here. It should set state_dir = "/var/lib/epochgate".
+WORKDIR /etc/epochgate
+VOLUME /var/lib/epochgate
+EXPOSE 8080 8443 9464
+HEALTHCHECK --interval=10s --timeout=3s CMD ["/usr/local/bin/epochgate", "health"]
+ENTRYPOINT ["/usr/local/bin/epochgate"]
+CMD ["run"]
