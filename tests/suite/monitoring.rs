@@ -1,1 +1,246 @@
-//! monitoring
+//! The alerts, the dashboard, the metrics reference and the runbook, against running processes.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    net::SocketAddr,
+    process::Stdio,
+};
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use tokio::process::{Child, Command};
+
+use crate::support::{
+    client, eventually,
+    orgs::{Extra, Orgs},
+    process::{Folder, Gate},
+    server::Server,
+};
+
+const RULES_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/prometheus");
+const ALERTS: &str = include_str!("../../config/prometheus/alerts.yml");
+const ALERT_TESTS: &str = include_str!("../../config/prometheus/alerts.test.yml");
+const DASHBOARD: &str = include_str!("../../config/grafana/dashboard.json");
+const REFERENCE: &str = include_str!("../../docs/metrics.md");
+const RUNBOOK: &str = include_str!("../../docs/runbook.md");
+
+const DELEGATED: &str = "200 DELEGATED";
+const QUARANTINED: &str = "423 EPOCH_REGRESSION quarantined";
+
+async fn dispatch(orgs: &Orgs) -> String {
+    client::post(orgs.egress.address("egress"), "/org-b/summarize").send().await.outcome()
+}
+
+async fn dispatch_until(orgs: &Orgs, outcome: &str) {
+    eventually(&format!("a dispatch gets {outcome}"), async || dispatch(orgs).await == outcome).await;
+}
+
+async fn orgs_after_traffic() -> Orgs {
+    let orgs = Orgs::start(Server::ok().await, Extra::default()).await;
+    dispatch_until(&orgs, DELEGATED).await;
+    orgs
+}
+
+/// With a histogram's series under the histogram's name.
+fn metric_names(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|letter: char| !(letter.is_ascii_alphanumeric() || "_:".contains(letter)));
+    let names = words.filter(|word| word.starts_with("epochgate_"));
+    names
+        .map(|name| ["_bucket", "_sum", "_count"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name))
+        .collect()
+}
+
+#[tokio::test]
+async fn the_reference_lists_what_is_exposed_and_nothing_names_another_metric() {
+    let orgs = orgs_after_traffic().await;
+    let scrapes = orgs.egress.metrics().await + &orgs.ingress.metrics().await;
+    let exposed = metric_names(&scrapes);
+    assert_eq!(metric_names(REFERENCE), exposed);
+    for text in [ALERTS, ALERT_TESTS, DASHBOARD, RUNBOOK] {
+        assert_eq!(&metric_names(text) - &exposed, BTreeSet::new());
+    }
+
+    for (name, rest) in scrapes.lines().filter_map(|line| line.split_once('{')) {
+        let name = metric_names(name).pop_first().unwrap();
+        let row = REFERENCE.lines().find(|line| line.starts_with(&format!("| `{name}`"))).unwrap();
+        for (label, value) in rest.split_once('}').unwrap().0.split(',').filter_map(|pair| pair.split_once('=')) {
+            assert!(label == "le" || row.contains(&format!("`{label}`")), "{name} has the label {label}");
+            if ["result", "source", "cause", "role"].contains(&label) {
+                assert!(row.contains(&value.replace('"', "`")), "{name} has {label}={value}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_alert_has_a_test_and_a_runbook_section_with_its_command() {
+    let alerts: Vec<_> = ALERTS.split("- alert: ").skip(1).map(|rule| rule.split_once('\n').unwrap()).collect();
+    let sections: Vec<_> = RUNBOOK.split("\n## ").filter_map(|section| section.split_once('\n')).collect();
+    assert_eq!(alerts.len(), sections.iter().filter(|(title, _)| title.starts_with("Epochgate")).count());
+    for (name, rule) in alerts {
+        let (_, section) = sections.iter().find(|(title, _)| *title == name).expect(name);
+        let command = rule.split_once("command: \"").unwrap().1.split(['"', '{']).next().unwrap();
+        assert!(section.contains(command), "{name}: {command}");
+        assert!(rule.contains(&format!("docs/runbook.md#{}\"", name.to_lowercase())), "{name}");
+        assert!(ALERT_TESTS.contains(&format!("alertname: {name}\n")), "{name} never fires in a test");
+        assert!(ALERT_TESTS.contains(&format!("alertname: {name}, exp_alerts: []")), "{name} is never quiet in a test");
+    }
+}
+
+/// Also returns the epoch in the backup, and the floor.
+async fn orgs_with_a_restored_partner() -> (Orgs, String, String) {
+    let mut orgs = orgs_after_traffic().await;
+    let folder = orgs.ingress.folder.clone();
+    let (state, backup) = (folder.path("ingress.state"), folder.path("backup"));
+    let old = orgs.ingress.bump().await;
+    fs::create_dir(&backup).unwrap();
+    for file in fs::read_dir(&state).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), backup.join(file.file_name())).unwrap();
+    }
+    let floor = orgs.ingress.bump().await;
+    dispatch_until(&orgs, DELEGATED).await;
+
+    let address = orgs.ingress.address("ingress").to_string();
+    orgs.ingress.kill();
+    fs::remove_dir_all(&state).unwrap();
+    fs::rename(backup, state).unwrap();
+    orgs.ingress = Gate::run(&folder, "ingress").await;
+    orgs.egress.edit_config(&address, &orgs.ingress.address("ingress").to_string()).await;
+    dispatch_until(&orgs, QUARANTINED).await;
+    (orgs, old.to_string(), floor.to_string())
+}
+
+/// Returns the warnings.
+async fn release(orgs: &Orgs, options: &[&str]) -> String {
+    let output = orgs.egress.command(&[&["release", "org-b", "--reason", "restored"], options].concat()).await;
+    assert!(output.success, "{output:?}");
+    output.stderr
+}
+
+#[tokio::test]
+async fn a_restored_partner_is_back_after_a_bump_there_and_a_release_here() {
+    let (orgs, _, floor) = orgs_with_a_restored_partner().await;
+    let status = orgs.egress.command(&["status"]).await.stdout;
+    assert!(status.contains("QUARANTINED") && status.contains(&floor), "{status}");
+
+    assert!(release(&orgs, &[]).await.contains(&format!("bump --to {floor}")));
+    dispatch_until(&orgs, QUARANTINED).await;
+
+    assert!(orgs.ingress.command(&["bump", "--to", &floor]).await.success);
+    assert_eq!(dispatch(&orgs).await, QUARANTINED);
+    release(&orgs, &[]).await;
+    dispatch_until(&orgs, DELEGATED).await;
+    assert_eq!(orgs.egress.metric("peer_quarantined", &[]).await, 0.0);
+}
+
+#[tokio::test]
+async fn a_restored_partner_that_cannot_bump_is_back_once_its_epoch_is_accepted() {
+    let (orgs, old, _) = orgs_with_a_restored_partner().await;
+    assert!(orgs.egress.events("rolled back")[0]["signed"].as_str().unwrap().contains(&old));
+    assert_eq!(release(&orgs, &["--accept-epoch", &old]).await, "");
+    dispatch_until(&orgs, DELEGATED).await;
+}
+
+async fn assert_promtool_is_content(args: &[&str], input: Stdio) {
+    let output = Command::new("promtool").args(args).current_dir(RULES_FOLDER).stdin(input).output().await.unwrap();
+    let said = [output.stdout, output.stderr].concat();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&said));
+}
+
+#[tokio::test]
+#[ignore = "needs Prometheus"]
+async fn promtool_finds_no_fault_in_a_scrape_of_either_role() {
+    let orgs = orgs_after_traffic().await;
+    for gate in [&orgs.egress, &orgs.ingress] {
+        let scrape = gate.metrics().await;
+        assert!(scrape.contains("epochgate_build_info"), "{scrape}");
+        gate.folder.write("scrape", scrape);
+        assert_promtool_is_content(&["check", "metrics"], File::open(gate.folder.path("scrape")).unwrap().into()).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Prometheus"]
+async fn each_alert_fires_and_stays_quiet_when_it_should() {
+    assert_promtool_is_content(&["test", "rules", "alerts.test.yml"], Stdio::null()).await;
+}
+
+struct Prometheus {
+    address: SocketAddr,
+    _process: Child,
+}
+
+impl Prometheus {
+    async fn start(folder: &Folder, targets: [SocketAddr; 2]) -> Self {
+        let config = json!({
+            "global": { "scrape_interval": "1s", "evaluation_interval": "1s" },
+            "rule_files": [format!("{RULES_FOLDER}/alerts.yml")],
+            "scrape_configs": [{ "job_name": "epochgate", "static_configs": [{ "targets": targets }] }],
+        });
+        folder.write("prometheus.yml", config.to_string());
+        let process = Command::new("prometheus")
+            .args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"])
+            .args(["--web.listen-address=127.0.0.1:0", "--log.format=json"])
+            .current_dir(folder.path(""))
+            .stderr(File::create(folder.path("prometheus.log")).unwrap())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let mut address = None;
+        eventually("Prometheus is ready", async || {
+            let log = folder.read("prometheus.log");
+            let mut events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            let listening = events.find(|event| event["msg"] == "Listening on");
+            address = listening.and_then(|event| event["address"].as_str()?.parse().ok());
+            address.is_some() && log.contains("Server is ready")
+        })
+        .await;
+        Self { address: address.unwrap(), _process: process }
+    }
+
+    async fn api(&self, path: &str) -> Value {
+        let reply = client::get(self.address, &format!("/api/v1/{path}")).send().await;
+        assert_eq!(reply.code, 200, "{path}: {}", reply.text());
+        reply.json()["data"].take()
+    }
+
+    async fn has_data(&self, query: &str) -> bool {
+        let data = self.api(&format!("query?query={}", utf8_percent_encode(query, NON_ALPHANUMERIC))).await;
+        data["result"].as_array().unwrap().iter().any(|series| series["value"][1] != "NaN")
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Prometheus"]
+async fn prometheus_raises_a_quarantine_and_answers_every_query_of_the_dashboard() {
+    let orgs = orgs_after_traffic().await;
+    let targets = [&orgs.egress, &orgs.ingress].map(|gate| gate.address("admin"));
+    let prometheus = Prometheus::start(&orgs.egress.folder, targets).await;
+    eventually("both roles are scraped", async || prometheus.has_data("sum(up) == 2").await).await;
+
+    // The counters must move after the first scrape. A floor above the peer's epoch quarantines it.
+    dispatch_until(&orgs, DELEGATED).await;
+    release(&orgs, &["--accept-epoch", &(orgs.ingress.bump().await + 1).to_string()]).await;
+    dispatch_until(&orgs, QUARANTINED).await;
+
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter().filter(|panel| panel["type"] != "row");
+    let targets = panels.flat_map(|panel| panel["targets"].as_array().unwrap());
+    let queries = targets.map(|target| target["expr"].as_str().unwrap()).chain([
+        r#"ALERTS{alertname="EpochgatePeerQuarantined", alertstate="firing", peer="org-b"}"#,
+        r#"ALERTS{alertname="EpochgateEpochRegression", alertstate="firing", source="bundle"}"#,
+        r#"instance:epochgate_dispatches:seen5m{status="EPOCH_REGRESSION", capability="summarize"}"#,
+    ]);
+    for query in queries {
+        let query = query.replace("$peer", "(org-a|org-b)").replace("$__rate_interval", "5m").replace("$__range", "1h");
+        eventually(&format!("{query} has data"), async || prometheus.has_data(&query).await).await;
+    }
+
+    let variable = dashboard["templating"]["list"][1]["query"].as_str().unwrap();
+    let peers = prometheus.api(&format!("label/peer/values?match[]={}", metric_names(variable).first().unwrap())).await;
+    assert_eq!(peers, json!(["org-a", "org-b", "other"]));
+    for rule in prometheus.api("rules").await["groups"][0]["rules"].as_array().unwrap() {
+        assert_eq!(rule["health"], "ok", "{rule}");
+    }
+}

@@ -1,0 +1,106 @@
+# Alerts about a peer are grouped by job, so replicas that share a job raise one alert between them.
+# Alerts about a process keep its instance. Test with: promtool test rules alerts.test.yml
+groups:
+  - name: epochgate
+    rules:
+      # The outcomes of the last 5 minutes. A series starts at its first use, which increase() alone would miss.
+      - record: instance:epochgate_dispatches:seen5m
+        expr: |
+          group by (job, instance, peer, capability, status) (
+            increase(epochgate_dispatches_total[5m]) > 0
+            or (epochgate_dispatches_total unless epochgate_dispatches_total offset 5m)
+          )
+
+      - alert: EpochgatePeerQuarantined
+        expr: max by (job, peer) (epochgate_peer_quarantined) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.peer }} signed an epoch below its floor and is quarantined."
+          command: "epochgate status"
+          runbook: "docs/runbook.md#epochgatepeerquarantined"
+
+      - alert: EpochgateEpochRegression
+        expr: sum by (job, peer, source) (increase(epochgate_epoch_regressions_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A {{ $labels.source }} showed an old epoch of {{ $labels.peer }}."
+          command: "epochgate status"
+          runbook: "docs/runbook.md#epochgateepochregression"
+
+      - alert: EpochgateUnconfirmedDispatches
+        expr: sum by (job, peer) (increase(epochgate_unconfirmed_total[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.peer }} acknowledged tasks that it may have dropped."
+          command: "epochgate status"
+          runbook: "docs/runbook.md#epochgateunconfirmeddispatches"
+
+      # Judged for each replica, so that healthy ones do not hide one that is stuck.
+      - alert: EpochgatePendingTooLong
+        expr: |
+          count by (job, peer, capability) (
+            instance:epochgate_dispatches:seen5m{status="NEGOTIATION_PENDING"}
+            unless ignoring (status)
+            instance:epochgate_dispatches:seen5m{status=~"DELEGATED|PROBED|FORWARDED"}
+          )
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "Dispatches of {{ $labels.capability }} to {{ $labels.peer }} have been pending for 10 minutes."
+          command: "epochgate explain {{ $labels.peer }} {{ $labels.capability }}"
+          runbook: "docs/runbook.md#epochgatependingtoolong"
+
+      # Fires at 3 minutes. Keep that above directory_refresh and below directory_max_age (5m by default).
+      - alert: EpochgateDirectoryStale
+        expr: epochgate_directory_age_seconds > 120
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the directory of {{ $labels.peer }}."
+          command: "epochgate status"
+          runbook: "docs/runbook.md#epochgatedirectorystale"
+
+      - alert: EpochgatePeerNotEnforced
+        expr: min by (job, peer) (epochgate_peer_enforced) == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The gates only observe {{ $labels.peer }} and refuse nothing."
+          command: "epochgate status"
+          runbook: "docs/runbook.md#epochgatepeernotenforced"
+
+      - alert: EpochgateIngressNotEnforced
+        expr: epochgate_ingress_enforced == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The fence on {{ $labels.instance }} only observes and refuses nothing."
+          command: "epochgate status"
+          runbook: "docs/runbook.md#epochgateingressnotenforced"
+
+      - alert: EpochgateReloadFailed
+        expr: epochgate_config_last_reload_successful == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} runs an older configuration than the one on disk."
+          command: "epochgate check"
+          runbook: "docs/runbook.md#epochgatereloadfailed"
+
+      # One error keeps the expression true for 2 minutes, which is too short to fire.
+      - alert: EpochgateStoreErrors
+        expr: increase(epochgate_store_errors_total[2m]) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its store."
+          command: "epochgate status"
+          runbook: "docs/runbook.md#epochgatestoreerrors"
+
+      - alert: EpochgateAuditLinesDropped
+        expr: increase(epochgate_audit_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is losing audit lines."
+          command: "epochgate check"
+          runbook: "docs/runbook.md#epochgateauditlinesdropped"
