@@ -1,9 +1,10 @@
 //! The audit log: JSON Lines, written by a thread of its own so that a slow disk blocks nothing.
 
 use std::{
-    fs::OpenOptions,
+    fs::{File, OpenOptions},
     io::Write,
-    path::Path,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread,
     time::Duration,
@@ -112,7 +113,27 @@ fn writer(path: &Path) -> std::io::Result<Box<dyn Write + Send>> {
     if path == Path::new("-") {
         return Ok(Box::new(std::io::stdout()));
     }
+    if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+        return Ok(Box::new(Fifo { path: path.to_owned(), file: None }));
+    }
     Ok(Box::new(OpenOptions::new().create(true).append(true).open(path)?))
+}
+
+/// Opening a FIFO waits for a reader, so that is left to the writing thread's first line.
+struct Fifo {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl Write for Fifo {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        let file = self.file.take().map_or_else(|| OpenOptions::new().append(true).open(&self.path), Ok)?;
+        self.file.insert(file).write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 fn line(entry: &Entry<'_>) -> Option<Vec<u8>> {
@@ -121,7 +142,16 @@ fn line(entry: &Entry<'_>) -> Option<Vec<u8>> {
     members.retain(|_, value| !value.is_null());
     let time = jiff::Timestamp::from_millisecond(clock::unix_ms().try_into().ok()?).ok()?;
     members.insert("time".to_owned(), format!("{time:.3}").into());
-    Some(format!("{line}\n").into_bytes())
+    // JSON leaves C1 controls and direction marks as they are, and a terminal would act on them.
+    let mut ascii = Vec::new();
+    for unit in line.to_string().encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => ascii.push(byte),
+            _ => write!(ascii, "\\u{unit:04x}").ok()?,
+        }
+    }
+    ascii.push(b'\n');
+    Some(ascii)
 }
 
 /// A `traceparent` header, if it has the form of one: a caller could put anything there.
