@@ -109,6 +109,7 @@ impl Call {
                 presented_stamp: self.inbound.received.stamp().ok().flatten().as_ref(),
                 directory_policy_epoch: policy_epoch.map(|epoch| (*epoch).into()).as_ref(),
                 verdict: Some(match (routine, self.snapshot.enforce) {
+                    _ if result == "outcome_unknown" => "OUTCOME_UNKNOWN",
                     (_, false) => "OBSERVED",
                     (true, _) => "ADMITTED",
                     (false, _) => "REFUSED",
