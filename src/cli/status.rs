@@ -37,7 +37,7 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
         ));
         let pairs = report.peers.iter().flat_map(|peer| peer.pairs.iter().map(move |pair| pair_row(peer, pair)));
         sections.push(table(
-            ["PEER", "CAPABILITY", "GRANTED", "STATE", "LISTED AT", "AGREED AT", "TTL", "HOLD", "LAST REASON"],
+            ["PEER", "CAPABILITY", "GRANTED", "STATE", "LISTED POLICY", "AGREED POLICY", "TTL", "HOLD", "LAST REASON"],
             pairs,
         ));
     } else if report.ingress.is_none() {
@@ -74,7 +74,7 @@ fn pair_row(peer: &PeerReport, pair: &PairReport) -> [String; 9] {
     [
         peer.peer.to_string(),
         pair.capability.to_string(),
-        yes_no(pair.granted),
+        pair.granted.map_or_else(|| "unknown".to_owned(), yes_no),
         cell(pair.state.as_ref()),
         cell(pair.directory_policy_epoch.as_ref()),
         cell(pair.bundle_policy_epoch.as_ref()),
@@ -90,5 +90,11 @@ fn errors(peer: &PeerReport) -> impl Iterator<Item = String> {
     let negotiations = peer.pairs.iter().filter_map(|pair| {
         Some(format!("{} {}: negotiation failed: {}", peer.peer, pair.capability, pair.negotiation_error.as_ref()?))
     });
-    directory.chain(negotiations).map(printable_line)
+    let quarantine = peer.quarantined.then(|| {
+        format!(
+            "{0}: it signed an epoch below its floor; find out why, and then run `epochgate release {0} --reason TEXT`",
+            peer.peer
+        )
+    });
+    quarantine.into_iter().chain(directory).chain(negotiations).map(printable_line)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Egress, peer::Peer, tracker::State};
 use crate::{
     config::file::Trust,
-    gate::{Epoch, PolicyEpoch, Stamp, State as Agreement},
+    gate::{Epoch, Listing, PolicyEpoch, Stamp, State as Agreement},
     telemetry::{clock, metrics::Gauges},
     wire::names::{Capability, Org},
 };
@@ -28,7 +28,8 @@ pub(crate) struct PeerReport {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PairReport {
     pub(crate) capability: Capability,
-    pub(crate) granted: bool,
+    /// None while there is no recent copy of the directory.
+    pub(crate) granted: Option<bool>,
     /// Of the decision, while it counts.
     pub(crate) state: Option<Agreement>,
     pub(crate) directory_policy_epoch: Option<PolicyEpoch>,
@@ -96,7 +97,7 @@ impl Peer {
         let listing = state.directory.listing(self, capability, now);
         PairReport {
             capability: capability.clone(),
-            granted: listing.is_granted(),
+            granted: (!matches!(listing, Listing::Unknown)).then(|| listing.is_granted()),
             state: decision.map(|decision| decision.state.clone()),
             directory_policy_epoch: listing.policy_epoch().cloned(),
             bundle_policy_epoch: decision.and_then(|decision| decision.policy_epoch.clone()),

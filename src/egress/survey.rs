@@ -37,7 +37,7 @@ pub(crate) async fn survey(config: &Config, peer: &Arc<config::Peer>, metrics: &
     let directory = match contact.read_directory(None).await {
         Ok(read) => read.map(|(directory, _)| directory).unwrap_or_default(),
         Err(error) => {
-            findings.push(Err(format!("cannot read the directory: {}", printable(error))));
+            findings.push(Err(format!("cannot read the directory: {}", advised(&error))));
             return findings;
         }
     };
@@ -66,12 +66,18 @@ async fn try_capability(contact: &Contact, directory: &Directory, capability: &C
         return Ok("granted".to_owned());
     }
     let (bundle, _) =
-        contact.negotiate(capability).await.map_err(|error| format!("negotiation failed: {}", printable(error)))?;
+        contact.negotiate(capability).await.map_err(|error| format!("negotiation failed: {}", advised(&error)))?;
+    if bundle.state == State::Denied {
+        return Err(format!("the peer signs DENIED; ask {} to allow it", peer.name));
+    }
     if bundle.state != State::Converged {
         return Err(format!("the peer signs {}, not CONVERGED; ask it what is still to be agreed", bundle.state));
     }
     if let Some(unmet) = terms::unmet(&peer.settings.require, &bundle.terms.unwrap_or_default()) {
         return Err(format!("the terms fail `require`: {}", printable(unmet)));
+    }
+    if !peer.rules.authoritative && listed.is_none() {
+        return Err("the directory gives it no policy epoch, so the grant is only advisory; ask the peer to publish one, or set `authoritative`".to_owned());
     }
     if !peer.rules.authoritative && *listed != bundle.policy_epoch {
         let (listed, signed) = (or_none(listed.as_ref()), or_none(bundle.policy_epoch));
@@ -80,4 +86,15 @@ async fn try_capability(contact: &Contact, directory: &Directory, capability: &C
         ));
     }
     Ok(format!("CONVERGED at epoch {}", bundle.epoch))
+}
+
+/// A 401 speaks from the peer's side, so this adds what to do on ours.
+fn advised(error: &anyhow::Error) -> String {
+    let text = printable(error);
+    if !text.contains("it answered 401") {
+        return text;
+    }
+    format!(
+        "{text}; check that `org` and the peer's name are the ones it uses, and give it the output of `epochgate jwks`"
+    )
 }

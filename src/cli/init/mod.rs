@@ -65,7 +65,13 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
     fs::File::create_new(path)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))?;
-    say(format_args!("Wrote {}. Next: `epochgate check --connect`, and then `epochgate run`.", path.display()))
+    let first = if args.peer.is_empty() { "add a peer to it, " } else { "" };
+    let config =
+        if path == Path::new("epochgate.toml") { String::new() } else { format!(" --config {}", path.display()) };
+    say(format_args!(
+        "Wrote {}. Next: {first}`epochgate check --connect{config}`, and then `epochgate run{config}`.",
+        path.display()
+    ))
 }
 
 fn peer(name: &str, url: &str, trust: Trust) -> String {
