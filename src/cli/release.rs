@@ -12,6 +12,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// The peer's name in the config
     peer: String,
     /// Why, for the audit log
     #[arg(long, value_name = "TEXT")]

@@ -117,7 +117,7 @@ impl Egress {
         let last = [last_signed, known.quarantine].into_iter().flatten().min();
         let warning = last.filter(|last| Some(*last) < floor).map(|last| {
             let floor = or_none(floor);
-            format!("{name} last signed epoch {last}, below the floor of {floor}, so its next bundle would quarantine it again; have it run `epochgate bump --to {floor}`, or release it with --accept-epoch {last}")
+            format!("{name} last signed epoch {last}, below the floor of {floor}, so unless it has raised its epoch since, its next bundle would quarantine it again; have it run `epochgate bump --to {floor}`, or release it with --accept-epoch {last}")
         });
         Ok(Released { peer: name.to_owned(), was_quarantined: known.quarantine.is_some(), floor, warning })
     }
