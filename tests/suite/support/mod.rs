@@ -4,10 +4,12 @@ pub mod client;
 pub mod front;
 pub mod orgs;
 pub mod peer;
+pub mod postgres;
 pub mod process;
 pub mod sdk;
 pub mod server;
 pub mod tls;
+pub mod wire;
 
 use std::time::{Duration, Instant};
 
