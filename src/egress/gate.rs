@@ -83,7 +83,7 @@ impl Dispatch<'_> {
                     self.hear_failure(failure).inspect_err(|_| self.settle(&clearance, Effect::None, false))?
                 }
             };
-            self.call.may_have_run = !matches!(heard, Heard::Unreachable | Heard::Fence(..));
+            self.call.may_have_run = heard.may_have_run();
             let (reading, effect) = answer::read(status, heard, may_renew);
             self.settle(&clearance, effect, matches!(heard, Heard::Fence(Refused::Stale, Echo::Same | Echo::Missing)));
             if let Reading::Unconfirmed(_) = reading {

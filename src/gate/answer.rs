@@ -6,7 +6,7 @@ use super::{
 };
 
 /// What came of one attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Heard {
     /// No connection could be made.
     Unreachable,
@@ -22,8 +22,14 @@ pub(crate) enum Heard {
     },
 }
 
+impl Heard {
+    pub(crate) fn may_have_run(self) -> bool {
+        !matches!(self, Self::Unreachable | Self::Fence(..))
+    }
+}
+
 /// The response's stamp, against the one that was sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Echo {
     /// None was sent, so none is owed.
     NotAsked,

@@ -17,6 +17,8 @@ pub(crate) mod backoff;
 pub(crate) mod fence;
 pub(crate) mod floor;
 pub(crate) mod hold;
+#[cfg(test)]
+mod model;
 pub(crate) mod pair;
 pub(crate) mod policy;
 mod stamp;

@@ -1,0 +1,134 @@
+//! A model check of the six invariants. The rules are the real ones; the network, the disk, the
+//! peer and the order of everything are the checker's to choose.
+
+mod world;
+
+use stateright::{Checker, Model, Property};
+use world::{Action, Budget, Fault, World};
+
+#[derive(Clone, Copy)]
+struct Scenario {
+    budget: Budget,
+    fault: Option<Fault>,
+}
+
+/// Two pairs negotiate and dispatch while the peer bumps.
+const REORDERING: Budget = Budget { pairs: 2, dispatches: 2, negotiations: 3, bumps: 1, ..Budget::NONE };
+/// Two dispatches of one pair, with a hint, a lost message and an eviction.
+const LOSSES: Budget =
+    Budget { pairs: 1, dispatches: 2, negotiations: 3, bumps: 1, hints: 1, losses: 1, evictions: 1, ..Budget::NONE };
+/// The peer rolls back, the egress crashes, and an operator releases.
+const ROLLBACK: Budget = Budget {
+    pairs: 1,
+    dispatches: 2,
+    negotiations: 2,
+    bumps: 1,
+    rollbacks: 1,
+    restarts: 1,
+    releases: 1,
+    ..Budget::NONE
+};
+/// The peer rejects dispatches that it has agreed to.
+const REJECTIONS: Budget = Budget { pairs: 1, dispatches: 3, negotiations: 2, rejections: 2, ..Budget::NONE };
+
+const DELEGATES_ONLY_LIVE: &str = "1: only a live decision under the latest stamp delegates";
+const NOTHING_STALE: &str = "2: nothing runs under an old epoch";
+const NOTHING_TWICE: &str = "3: nothing runs twice, or after dispatched: no";
+const FLOOR_HOLDS: &str = "4: no floor falls and no quarantine lifts, but by a release";
+const HONEST_IS_FREE: &str = "5: an honest peer is neither quarantined nor locked out";
+const PACED: &str = "6: nothing is sent during a hold's backoff";
+
+impl Model for Scenario {
+    type State = World;
+    type Action = Action;
+
+    fn init_states(&self) -> Vec<World> {
+        vec![World::new(self.budget)]
+    }
+
+    fn actions(&self, world: &World, actions: &mut Vec<Action>) {
+        actions.extend(world.actions());
+    }
+
+    fn next_state(&self, world: &World, action: Action) -> Option<World> {
+        let mut next = world.clone();
+        next.apply(action, self.fault);
+        (next != *world && next.is_within_budget()).then_some(next)
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        vec![
+            Property::always(DELEGATES_ONLY_LIVE, |_, world: &World| !world.record.delegated_wrongly),
+            Property::always(NOTHING_STALE, |_, world: &World| !world.record.ran_stale),
+            Property::always(NOTHING_TWICE, |_, world: &World| world.runs_are_truthful()),
+            Property::always(FLOOR_HOLDS, |_, world: &World| world.remembers()),
+            Property::always(HONEST_IS_FREE, |scenario: &Self, world: &World| {
+                world.honest_peer_is_served(scenario.fault)
+            }),
+            Property::always(PACED, |_, world: &World| !world.record.sent_on_hold),
+            // These show that the search gets to the states that matter.
+            Property::sometimes("a dispatch runs", |_, world: &World| world.has_run(1)),
+            Property::sometimes("a resend runs", |_, world: &World| world.has_run(2)),
+            Property::sometimes("a bundle is dropped", |_, world: &World| world.record.dropped_a_bundle),
+            Property::sometimes("a quarantine is stored", |_, world: &World| world.record.quarantine_stored),
+            Property::sometimes("a pair is on hold", |_, world: &World| world.has_hold()),
+            // Never found, so that the search does not stop at its last discovery.
+            Property::sometimes("the end", |_, _| false),
+        ]
+    }
+}
+
+fn verify(budget: Budget, reaches: &[&'static str]) {
+    let checker = Scenario { budget, fault: None }.checker().spawn_bfs().join();
+    println!("{} states", checker.unique_state_count());
+    for invariant in [DELEGATES_ONLY_LIVE, NOTHING_STALE, NOTHING_TWICE, FLOOR_HOLDS, HONEST_IS_FREE, PACED] {
+        checker.assert_no_discovery(invariant);
+    }
+    reaches.iter().for_each(|state| drop(checker.assert_any_discovery(state)));
+}
+
+fn finds(fault: Fault, budget: Budget, invariant: &'static str) {
+    let until_found = stateright::HasDiscoveries::AnyOf([invariant].into());
+    let checker = Scenario { budget, fault: Some(fault) }.checker().finish_when(until_found).spawn_bfs().join();
+    println!("{:?}", checker.assert_any_discovery(invariant).into_actions());
+}
+
+#[test]
+fn the_invariants_hold_when_answers_are_reordered() {
+    verify(REORDERING, &["a resend runs", "a bundle is dropped"]);
+}
+
+#[test]
+fn the_invariants_hold_with_hints_losses_and_evictions() {
+    verify(LOSSES, &["a resend runs"]);
+}
+
+#[test]
+fn the_invariants_hold_through_rollback_restart_and_release() {
+    verify(ROLLBACK, &["a dispatch runs", "a quarantine is stored", "a bundle is dropped"]);
+}
+
+#[test]
+fn the_invariants_hold_when_the_peer_rejects() {
+    verify(REJECTIONS, &["a dispatch runs", "a pair is on hold"]);
+}
+
+#[test]
+fn without_the_fence_stale_work_runs() {
+    finds(Fault::NoFence, REORDERING, NOTHING_STALE);
+}
+
+#[test]
+fn without_the_floor_at_send_rule_an_honest_peer_is_quarantined() {
+    finds(Fault::FloorAtArrival, REORDERING, HONEST_IS_FREE);
+}
+
+#[test]
+fn without_the_overtaken_rule_a_stamp_known_to_be_old_delegates() {
+    finds(Fault::NoOvertaking, REORDERING, DELEGATES_ONLY_LIVE);
+}
+
+#[test]
+fn without_write_before_use_a_crash_lowers_the_floor() {
+    finds(Fault::UseBeforeWrite, ROLLBACK, FLOOR_HOLDS);
+}
