@@ -60,6 +60,8 @@ pub(crate) struct Snapshot {
     max_buffered: usize,
     agents: Agents,
     peers: HashMap<Org, Arc<Peer>>,
+    /// Peers that a reload removed, in case one puts them back.
+    removed: HashMap<Org, Arc<Tracker>>,
     /// The peer whose routes name a gRPC service, unless several do.
     services: HashMap<String, Option<Arc<Peer>>>,
 }
@@ -80,7 +82,7 @@ impl Egress {
             memory: Arc::default(),
             strays: Tally::default(),
         });
-        let snapshot = Snapshot::new(config, egress, &shared, &HashMap::default()).await?;
+        let snapshot = Snapshot::new(config, egress, &shared, &HashMap::default(), HashMap::default()).await?;
         snapshot.take_over(&HashMap::default());
         let egress = Arc::new(Self { snapshot: ArcSwap::from_pointee(snapshot) });
         tokio::spawn(marks::follow(Arc::clone(&egress)));
@@ -90,7 +92,7 @@ impl Egress {
     /// The half of a reload that can fail. It changes nothing.
     pub(crate) async fn prepare(&self, config: &Config, egress: &config::Egress) -> Result<Snapshot> {
         let current = self.snapshot.load_full();
-        Snapshot::new(config, egress, &current.shared, &current.peers).await
+        Snapshot::new(config, egress, &current.shared, &current.peers, current.removed.clone()).await
     }
 
     pub(crate) fn commit(&self, snapshot: Snapshot) {
@@ -127,6 +129,7 @@ impl Snapshot {
         egress: &config::Egress,
         shared: &Arc<Shared>,
         previous: &HashMap<Org, Arc<Peer>>,
+        mut removed: HashMap<Org, Arc<Tracker>>,
     ) -> Result<Self> {
         let mut marks = HashMap::default();
         if egress.peers.iter().any(|peer| !previous.contains_key(&peer.name)) {
@@ -139,6 +142,9 @@ impl Snapshot {
                 Some(previous) => Arc::clone(&previous.tracker),
                 None => Tracker::new(&settings.name, marks.remove(&*settings.name).unwrap_or_default(), shared),
             };
+            if let Some(earlier) = removed.remove(&settings.name) {
+                tracker.inherit(&earlier);
+            }
             let peer = Arc::new(Peer::new(config, settings, tracker, previous.map(Arc::as_ref)));
             for service in settings.routes.iter().filter_map(|route| route.path.split('/').nth(1)) {
                 let owner = services.entry(service.to_owned()).or_insert_with(|| Some(Arc::clone(&peer)));
@@ -146,6 +152,8 @@ impl Snapshot {
             }
             peers.insert(settings.name.clone(), peer);
         }
+        let gone = previous.iter().filter(|(name, _)| !peers.contains_key(*name));
+        removed.extend(gone.map(|(name, peer)| (name.clone(), Arc::clone(&peer.tracker))));
         Ok(Self {
             shared: Arc::clone(shared),
             listener: egress.listener.clone(),
@@ -154,6 +162,7 @@ impl Snapshot {
             max_buffered: egress.max_buffered,
             agents: Agents::new(&egress.agents),
             peers,
+            removed,
             services,
         })
     }

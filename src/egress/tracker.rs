@@ -125,6 +125,18 @@ impl Tracker {
         })
     }
 
+    /// Takes on what the store may lack of a peer that was removed: its holds, and a quarantine not yet written.
+    pub(super) fn inherit(&self, earlier: &Self) {
+        let (mut state, earlier) = (self.state.lock(), earlier.state.lock());
+        state.standing.learn(earlier.standing.mark());
+        for (name, slot) in earlier.pairs.iter().filter(|(_, slot)| slot.pair.hold.is_on()) {
+            let (mut pair, number) = (Pair::default(), self.pairs_made.fetch_add(1, Ordering::Relaxed));
+            pair.hold = slot.pair.hold.clone();
+            let handle = Handle::new(name, slot.handle.label.clone(), &self.held);
+            state.pairs.insert(name.clone(), Slot { number, pair, entry: None, handle, error: None });
+        }
+    }
+
     pub(super) fn set_limits(&self, settings: &file::Peer) {
         self.held.set_limit(settings.max_held.get() as usize);
         self.memory.set_limit(settings.max_buffered.0);
