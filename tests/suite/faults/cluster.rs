@@ -1,0 +1,96 @@
+//! The processes, and the wires between them.
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+};
+
+use tokio::{sync::RwLock, task::spawn_blocking};
+
+use crate::support::{
+    orgs::{Extra, egress_config, ingress_config},
+    postgres::{Database, PASSWORD},
+    process::{Folder, Gate},
+    wire::Wire,
+};
+
+/// Timeouts that a freeze can outlast.
+const PEER: &str = r#"require = { data_residency = "eu" }
+wait = "500ms"
+response_timeout = "1s"
+fetch_timeout = "1s"
+backoff_max = "500ms""#;
+
+pub struct Cluster {
+    pub egresses: Tier,
+    pub ingresses: Tier,
+    pub database: Arc<Database>,
+}
+
+pub struct Tier {
+    role: &'static str,
+    /// The load balancer before the replicas.
+    pub wire: Wire,
+    pub replicas: Vec<Replica>,
+    /// Counted by the processes that have been killed.
+    resends: AtomicU64,
+}
+
+pub struct Replica {
+    pub gate: RwLock<Gate>,
+    /// Its own way to the database, so that it can be cut off alone.
+    pub store: Wire,
+}
+
+impl Cluster {
+    pub async fn start(service: &str) -> Self {
+        let database = Arc::new(spawn_blocking(Database::start).await.unwrap());
+        let folder = Folder::with_keys().await;
+        let ingress = |top: &str| ingress_config(service, &Extra { top, ..Extra::default() });
+        let ingresses = Tier::start("ingress", &folder, &database, ingress).await;
+        let url = format!("http://{}", ingresses.wire.address);
+        let egress = |top: &str| egress_config(&url, &Extra { top, peer: PEER, ..Extra::default() });
+        Self { egresses: Tier::start("egress", &folder, &database, egress).await, ingresses, database }
+    }
+
+    /// Kills every replica, so that nothing more can run, and returns the number of resends.
+    pub async fn stop(&self) -> u64 {
+        for tier in [&self.egresses, &self.ingresses] {
+            for replica in &tier.replicas {
+                tier.kill(&mut *replica.gate.write().await).await;
+            }
+        }
+        self.egresses.resends.load(SeqCst)
+    }
+}
+
+impl Tier {
+    async fn start(role: &'static str, folder: &Folder, database: &Database, config: impl Fn(&str) -> String) -> Self {
+        let mut tier = Self { role, wire: Wire::to(&[]).await, replicas: Vec::new(), resends: AtomicU64::new(0) };
+        for number in 1..=2 {
+            let store = Wire::to(&[SocketAddr::from(([127, 0, 0, 1], database.port))]).await;
+            let url = format!("postgres://epochgate:{PASSWORD}@{}/postgres", store.address);
+            let top = format!("store = {{ url = \"{url}\", lease = \"1s\" }}");
+            let gate = Gate::start(folder, &format!("{role}-{number}"), &config(&top)).await;
+            tier.enlist(&gate);
+            tier.replicas.push(Replica { gate: RwLock::new(gate), store });
+        }
+        tier
+    }
+
+    pub fn enlist(&self, gate: &Gate) {
+        let address = gate.address(self.role);
+        self.wire.change(|wire| wire.targets.push(address));
+    }
+
+    pub async fn kill(&self, gate: &mut Gate) {
+        self.resends.fetch_add(gate.metric("resends_total", &[]).await as u64, SeqCst);
+        // Another process may be given its port.
+        let address = gate.address(self.role);
+        self.wire.change(|wire| wire.targets.retain(|target| *target != address));
+        gate.kill();
+    }
+}
