@@ -1,0 +1,184 @@
+# Three egress replicas for org-a; see docs/fleet.md. Needs Kubernetes 1.30 or later.
+#
+#   kubectl create secret generic epochgate-egress --from-file=org-a.key --from-file=org-b.jwks.json \
+#     --from-file=database-password --from-file=database-ca.pem --from-file=planner.token
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: epochgate-egress
+data:
+  epochgate.toml: |
+    org = "org-a"
+    signing_key = "/run/secrets/epochgate/org-a.key"
+    state_dir = "/var/lib/epochgate"
+    drain_timeout = "2m"
+    log.format = "json"
+    admin.listen = "0.0.0.0:9464"
+
+    [store]
+    url = "postgres://epochgate@postgres.org-a.example/epochgate?sslmode=verify-full"
+    password_file = "/run/secrets/epochgate/database-password"
+    ca_file = "/run/secrets/epochgate/database-ca.pem"
+
+    [egress]
+    listen = "0.0.0.0:8080"
+    public_url = "http://epochgate-egress:8080"
+
+    [egress.agents.planner]
+    token_file = "/run/secrets/epochgate/planner.token"
+    peers = ["org-b"]
+
+    [egress.peers.org-b]
+    url = "https://agents.org-b.example"
+    keys = "/run/secrets/epochgate/org-b.jwks.json"
+
+    [[egress.peers.org-b.routes]]
+    path = "/summarize"
+    capability = "summarize.document"
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: epochgate-egress
+spec:
+  replicas: 3
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: { app: epochgate-egress }
+  template:
+    metadata:
+      labels: { app: epochgate-egress }
+    spec:
+      # Above the preStop pause plus drain_timeout.
+      terminationGracePeriodSeconds: 140
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: { type: RuntimeDefault }
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: { app: epochgate-egress }
+      containers:
+        - name: epochgate
+          image: registry.example/epochgate:0.1.0 # your build of the Dockerfile
+          ports:
+            - { name: egress, containerPort: 8080 }
+            - { name: admin, containerPort: 9464 }
+          startupProbe:
+            httpGet: { path: /healthz, port: admin }
+            periodSeconds: 2
+            failureThreshold: 30
+          # Not /readyz: a restart does not bring a database back.
+          livenessProbe:
+            httpGet: { path: /healthz, port: admin }
+            timeoutSeconds: 3
+          readinessProbe:
+            httpGet: { path: /readyz, port: admin }
+            periodSeconds: 2
+            failureThreshold: 2
+          lifecycle:
+            # The Service stops sending connections before the listener closes.
+            preStop:
+              sleep: { seconds: 10 }
+          resources:
+            requests: { cpu: 250m, memory: 256Mi }
+            limits: { memory: 1Gi } # keep it above max_buffered
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          # Whole volumes: a file that is mounted by subPath is never updated.
+          volumeMounts:
+            - { name: config, mountPath: /etc/epochgate, readOnly: true }
+            - { name: secrets, mountPath: /run/secrets/epochgate, readOnly: true }
+            - { name: state, mountPath: /var/lib/epochgate }
+      volumes:
+        - name: config
+          configMap: { name: epochgate-egress }
+        - name: secrets
+          secret: { secretName: epochgate-egress, defaultMode: 0440 }
+        # With [store], nothing here needs to outlive the pod.
+        - name: state
+          emptyDir: {}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: epochgate-egress
+spec:
+  selector: { app: epochgate-egress }
+  ports:
+    - { name: egress, port: 8080, targetPort: egress }
+---
+# Lists every replica, ready or not, for prometheus.yml.
+apiVersion: v1
+kind: Service
+metadata:
+  name: epochgate-egress-admin
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: { app: epochgate-egress }
+  ports:
+    - { name: admin, port: 9464, targetPort: admin }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: epochgate-egress
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: { app: epochgate-egress }
+---
+# Agents reach the egress and DNS, and nothing else. Add what else they need, but no way to a peer.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: agents-leave-through-epochgate
+spec:
+  podSelector:
+    matchLabels: { epochgate-role: agent }
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - podSelector:
+            matchLabels: { app: epochgate-egress }
+      ports:
+        - port: 8080
+    - to:
+        - namespaceSelector:
+            matchLabels: { kubernetes.io/metadata.name: kube-system }
+          podSelector:
+            matchLabels: { k8s-app: kube-dns }
+      ports:
+        - { port: 53, protocol: UDP }
+        - { port: 53, protocol: TCP }
+---
+# Only agents dispatch, and only monitoring reaches the admin port.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: epochgate-egress
+spec:
+  podSelector:
+    matchLabels: { app: epochgate-egress }
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: { epochgate-role: agent }
+      ports:
+        - port: 8080
+    - from:
+        - namespaceSelector:
+            matchLabels: { kubernetes.io/metadata.name: monitoring }
+      ports:
+        - port: 9464
