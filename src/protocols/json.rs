@@ -126,11 +126,12 @@ impl<'a> Visitor<'a> for Members {
 }
 
 /// Going through upper case first also folds the long s and the dotless i, as Go and Java do.
+/// Java also reads the dotted capital I as `i`, where Rust would keep the dot.
 pub(super) fn fold(text: &str) -> Cow<'_, str> {
     if text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
         return Cow::Borrowed(text);
     }
-    Cow::Owned(text.to_uppercase().to_lowercase())
+    Cow::Owned(text.replace('\u{130}', "i").to_uppercase().to_lowercase())
 }
 
 fn ambiguous(one: &str, other: &str) -> Refusal {
