@@ -24,7 +24,7 @@ impl Offer {
     }
 
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
-        let offer: Self = text::parse_json(bytes, "an offer with version, capability and nonce")?;
+        let text::Object::<Self>(offer) = text::parse_json(bytes, "an offer with version, capability and nonce")?;
         ensure!(offer.version == 1, "its version is {}, and only 1 is known", offer.version);
         ensure!((16..=256).contains(&offer.nonce.len()), "its nonce must be 16 to 256 bytes long");
         Ok(offer)

@@ -3,9 +3,12 @@
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{names::Capability, text};
+use super::{
+    names::Capability,
+    text::{self, Object},
+};
 use crate::gate::PolicyEpoch;
 
 pub(crate) const MAX_DIRECTORY_BYTES: usize = 4 << 20;
@@ -30,6 +33,7 @@ pub(crate) struct Directory {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Document {
+    #[serde(deserialize_with = "objects")]
     pub(crate) capabilities: Vec<Entry>,
 }
 
@@ -50,7 +54,9 @@ impl Directory {
     pub(crate) fn parse(bytes: &[u8], format: DirectoryFormat) -> Result<Self> {
         let entries = match format {
             DirectoryFormat::Federation => {
-                text::parse_json::<Document>(bytes, r#"a directory such as {"capabilities": [...]}"#)?.capabilities
+                text::parse_json::<Object<Document>>(bytes, r#"a directory such as {"capabilities": [...]}"#)?
+                    .0
+                    .capabilities
             }
             DirectoryFormat::AgentCard => skills(bytes)?,
         };
@@ -73,16 +79,21 @@ impl Directory {
     }
 }
 
+fn objects<'a, D: Deserializer<'a>, T: Deserialize<'a>>(reader: D) -> Result<Vec<T>, D::Error> {
+    Ok(Vec::deserialize(reader)?.into_iter().map(|Object(entry)| entry).collect())
+}
+
 fn skills(bytes: &[u8]) -> Result<Vec<Entry>> {
     #[derive(Deserialize)]
     struct Card {
+        #[serde(deserialize_with = "objects")]
         skills: Vec<Skill>,
     }
     #[derive(Deserialize)]
     struct Skill {
         id: String,
     }
-    let card: Card = text::parse_json(bytes, "an agent card with skills")?;
+    let Object::<Card>(card) = text::parse_json(bytes, "an agent card with skills")?;
     // A card may give a skill any id. One that no dispatch can name grants nothing.
     Ok(card.skills.iter().filter_map(|skill| skill.id.parse().ok()).map(|name| Entry::granted(name, None)).collect())
 }

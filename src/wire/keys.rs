@@ -26,7 +26,7 @@ impl KeySet {
         const PRIVATE: &str = "it holds a private key where a public JWKS belongs; use the .jwks.json file that `epochgate keygen` writes";
         ensure!(!text::decode(bytes)?.contains("PRIVATE KEY-----"), PRIVATE);
         ensure!(!text::parse_json::<Value>(bytes, "a JWK").is_ok_and(|lone| lone.get("d").is_some()), PRIVATE);
-        let document: Document = text::parse_json(bytes, r#"a JWKS such as {"keys": [...]}"#)?;
+        let text::Object::<Document>(document) = text::parse_json(bytes, r#"a JWKS such as {"keys": [...]}"#)?;
         let mut set = Self::default();
         for jwk in &document.keys {
             ensure!(jwk.get("d").is_none(), PRIVATE);

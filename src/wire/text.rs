@@ -1,8 +1,15 @@
 //! Text from files, callers and peers.
 
-use std::fmt::Display;
+use std::{
+    fmt::{self, Display},
+    marker::PhantomData,
+};
 
 use anyhow::{Context, Result, bail};
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor, value::MapAccessDeserializer},
+};
 
 /// Reads UTF-8, with or without a byte-order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<&str> {
@@ -14,6 +21,29 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<&str> {
 
 pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(bytes: &[u8], expected: &str) -> Result<T> {
     serde_json::from_str(decode(bytes)?).with_context(|| format!("it is not {expected}"))
+}
+
+/// A struct that is written as an object. serde alone would also take a list of its fields' values.
+pub(super) struct Object<T>(pub(super) T);
+
+impl<'a, T: Deserialize<'a>> Deserialize<'a> for Object<T> {
+    fn deserialize<D: Deserializer<'a>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_map(Fields(PhantomData)).map(Self)
+    }
+}
+
+struct Fields<T>(PhantomData<T>);
+
+impl<'a, T: Deserialize<'a>> Visitor<'a> for Fields<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, map: A) -> Result<T, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(map))
+    }
 }
 
 /// One short line that is safe in a log or a terminal, whoever wrote the text. Causes are included.
