@@ -13,7 +13,7 @@ mod config;
 mod egress;
 pub mod gate;
 mod ingress;
-#[cfg(feature = "internals")]
+#[cfg(any(test, feature = "internals"))]
 #[doc(hidden)]
 pub mod internals;
 mod protocols;

@@ -61,16 +61,29 @@ impl Key {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Loader {
     path: PathBuf,
     text: String,
     sources: Sources,
     pub(super) system_roots: Option<Arc<RootCertStore>>,
+    /// Looks for every file in the config's own folder, whatever its path says.
+    #[cfg(any(test, feature = "internals"))]
+    confined: bool,
+}
+
+#[cfg(any(test, feature = "internals"))]
+impl super::Config {
+    /// Checks `bytes` as if they were the file at `path`, and reads nothing outside that file's folder.
+    pub(crate) fn load_confined(path: &Path, bytes: &[u8], roots: RootCertStore) -> Result<Self> {
+        let mut loader = Loader { confined: true, system_roots: Some(Arc::new(roots)), ..Loader::new(path) };
+        Self::check(loader.parse_text(bytes)?, &mut loader)
+    }
 }
 
 impl Loader {
     pub(super) fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), text: String::new(), sources: Sources::default(), system_roots: None }
+        Self { path: path.to_owned(), ..Self::default() }
     }
 
     pub(super) fn into_sources(self) -> Sources {
@@ -92,7 +105,7 @@ impl Loader {
         // toml's own rendering quotes the line, which may hold a password.
         toml::from_str(&self.text).map_err(|error: toml::de::Error| {
             let offset = error.span().map_or(0, |span| span.start);
-            let mut message = error.message().replace(char::is_control, " ").replacen(" field `", " key `", 1);
+            let mut message = error.message().replacen(" field `", " key `", 1);
             // Pasting from a web page brings these in, and an editor does not show them.
             if self.text.split('\n').nth(self.line_of(offset) - 1).is_some_and(|line| line.contains('\u{a0}')) {
                 message += "; the line has a no-break space, so retype its spaces";
@@ -102,6 +115,8 @@ impl Loader {
     }
 
     pub(super) fn resolve(&self, path: &Path) -> PathBuf {
+        #[cfg(any(test, feature = "internals"))]
+        let path = if self.confined { Path::new(path.file_name().unwrap_or_default()) } else { path };
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
@@ -163,6 +178,8 @@ impl Loader {
     }
 
     fn error_at(&self, offset: usize, message: impl Display) -> Error {
+        // A message may quote a path or a name from the file.
+        let message = message.to_string().replace(char::is_control, " ");
         anyhow!("{}:{}: {message}", self.path.display(), self.line_of(offset))
     }
 
