@@ -37,8 +37,9 @@ impl Postgres {
             return Err(invalid(loader, "it has no host or no user"));
         }
         // The driver would take the end of such a password for the host, which errors do show.
-        if url.matches('@').count() > 1 {
-            return Err(invalid(loader, "it has a second @ (escape it as %40, or use `password_file`)"));
+        let in_option = url.split_once('@').is_some_and(|(before, _)| before.contains("password="));
+        if in_option || url.matches('@').count() > 1 {
+            return Err(invalid(loader, "its user or password has an @ (escape it as %40, or use `password_file`)"));
         }
         // `prefer`, the driver's default, would let anyone on the path turn TLS off.
         if connection.get_ssl_mode() == SslMode::Prefer {
