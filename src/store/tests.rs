@@ -1,19 +1,213 @@
-//! What every store must do. Each check takes any store.
+//! What every store must do, and what a store that replicas share adds.
 
-use super::{Sqlite, Store};
-use crate::gate::floor::Mark;
+#[allow(dead_code, reason = "the suite uses the rest")]
+#[path = "../../tests/suite/support/postgres.rs"]
+mod server;
 
-async fn keeps_the_higher_floor(store: &dyn Store) {
-    let at = |epoch: u64| Mark { floor: Some(epoch.try_into().unwrap()), ..Mark::default() };
-    for late in [at(42), at(41)] {
-        let written = store.change_mark("org-b", Box::new(move |stored| stored.join(late))).await.unwrap();
-        assert_eq!(written, at(42));
+use std::time::Duration;
+
+use anyhow::bail;
+use futures_util::future::join_all;
+
+use super::{Fleet, Postgres, Sqlite, Store, Stored, import};
+use crate::{
+    config,
+    gate::{
+        Epoch,
+        floor::Mark,
+        policy::{Draft, Edition, Policy},
+    },
+};
+
+fn epoch(number: u64) -> Epoch {
+    number.try_into().unwrap()
+}
+
+fn floor(number: u64) -> Mark {
+    Mark { floor: Some(epoch(number)), ..Mark::default() }
+}
+
+fn edition(number: u64, inputs: &str) -> Edition {
+    let mut policy = Policy::default();
+    policy.capabilities.insert("summarize".to_owned(), Default::default());
+    let draft = Draft { policy, digest: serde_json::from_value("d1".into()).unwrap(), inputs: inputs.to_owned() };
+    Edition::publish(None, &draft, number).unwrap()
+}
+
+async fn join(store: &dyn Store, peer: &str, mark: Mark) -> Mark {
+    store.change_mark(peer, Box::new(move |stored| stored.join(mark))).await.unwrap()
+}
+
+async fn put(store: &dyn Store, edition: Edition) {
+    store.change_edition(Box::new(move |_| Ok(edition.clone()))).await.unwrap();
+}
+
+async fn mark_of(store: &dyn Store, peer: &str) -> Mark {
+    let [(name, mark)] = store.marks(Some(peer)).await.unwrap().try_into().unwrap();
+    assert_eq!(name, peer);
+    mark
+}
+
+/// `open` gives a new handle on one database, for an org.
+async fn contract<S: Store>(open: impl AsyncFn(&str) -> S) {
+    values_come_back_as_written(&open("values").await, &open("values").await).await;
+    another_org_sees_and_changes_nothing(&open("ours").await, &open("theirs").await).await;
+    writes_land_in_any_order(&open("order").await).await;
+    a_failing_change_stores_nothing(&open("failing").await).await;
+    concurrent_changes_lose_nothing(&[open("race").await, open("race").await, open("race").await]).await;
+    an_import_lowers_nothing(&open("source").await, &open("target").await).await;
+}
+
+async fn values_come_back_as_written(writer: &dyn Store, reader: &dyn Store) {
+    let full = Mark { floor: Some(epoch(999_999_999_999_999)), quarantine: Some(epoch(1)), releases: 3, revision: 5 };
+    for (peer, mark) in [("org-b", full), ("org-c", Mark::default())] {
+        join(writer, peer, mark).await;
+        assert_eq!(mark_of(reader, peer).await, mark);
     }
-    assert_eq!(store.marks(Some("org-b")).await.unwrap(), [("org-b".to_owned(), at(42))]);
+    assert_eq!(reader.marks(None).await.unwrap().len(), 2);
+    let written = edition(7, "it's \"é\" \\ \0");
+    put(writer, written.clone()).await;
+    assert_eq!(reader.edition(Some(epoch(7))).await.unwrap(), Stored::Known);
+    for known in [None, Some(epoch(6)), Some(epoch(8))] {
+        assert_eq!(reader.edition(known).await.unwrap(), Stored::Other(written.clone()));
+    }
+}
+
+async fn another_org_sees_and_changes_nothing(ours: &dyn Store, theirs: &dyn Store) {
+    join(ours, "org-b", floor(42)).await;
+    put(ours, edition(7, "")).await;
+    assert_eq!(theirs.marks(None).await.unwrap(), []);
+    assert_eq!(theirs.edition(None).await.unwrap(), Stored::Nothing);
+    join(theirs, "org-b", floor(50)).await;
+    put(theirs, edition(9, "")).await;
+    assert_eq!(mark_of(ours, "org-b").await, floor(42));
+    assert_eq!(ours.edition(Some(epoch(7))).await.unwrap(), Stored::Known);
+}
+
+async fn writes_land_in_any_order(store: &dyn Store) {
+    let quarantined = Mark { quarantine: Some(epoch(40)), revision: 1, ..floor(41) };
+    let released = quarantined.released(Some(epoch(40)));
+    let cases = [
+        ([floor(41), quarantined, floor(42)], Mark { floor: Some(epoch(42)), ..quarantined }),
+        ([floor(42), quarantined, released], released),
+    ];
+    for (case, (marks, wanted)) in cases.into_iter().enumerate() {
+        for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+            let peer = format!("case {case} in order {order:?}");
+            for index in order {
+                assert_eq!(join(store, &peer, marks[index]).await, mark_of(store, &peer).await);
+            }
+            assert_eq!(mark_of(store, &peer).await, wanted, "{peer}");
+        }
+    }
+}
+
+async fn a_failing_change_stores_nothing(store: &dyn Store) {
+    put(store, edition(7, "")).await;
+    let error = store.change_edition(Box::new(|_| bail!("no epoch is left"))).await.unwrap_err();
+    assert_eq!(error.to_string(), "no epoch is left");
+    assert_eq!(store.edition(None).await.unwrap(), Stored::Other(edition(7, "")));
+    store.change_mark("org-b", Box::new(|_| Mark { releases: u64::MAX, ..floor(42) })).await.unwrap_err();
+    assert_eq!(store.marks(None).await.unwrap(), []);
+}
+
+/// A change may give up under contention. Each one that succeeds must count exactly once.
+async fn concurrent_changes_lose_nothing(handles: &[impl Store]) {
+    let bump = |stored: Option<Edition>| stored.map_or_else(|| Ok(edition(1, "")), |stored| Ok(stored.bump(0)?));
+    let release = |stored: Mark| stored.released(None);
+    let writers = || handles.iter().cycle().take(12);
+    let epochs = writers().map(async |store| Some(store.change_edition(Box::new(bump)).await.ok()?.stamp.epoch.get()));
+    let releases =
+        writers().map(async |store| Some(store.change_mark("org-b", Box::new(release)).await.ok()?.releases));
+    for results in [join_all(epochs).await, join_all(releases).await] {
+        let mut counts: Vec<_> = results.into_iter().flatten().collect();
+        counts.sort_unstable();
+        assert!(counts.len() > 1 && counts.iter().copied().eq(1..=counts.len() as u64), "{counts:?}");
+    }
+}
+
+async fn an_import_lowers_nothing(source: &dyn Store, target: &dyn Store) {
+    let quarantined = |number| Mark { quarantine: Some(epoch(3)), revision: 1, ..floor(number) };
+    let released = |mark| Mark { releases: 2, ..mark };
+    let cases = [
+        ("higher here", floor(41), floor(50), floor(50)),
+        ("quarantined here", floor(50), quarantined(41), quarantined(50)),
+        ("quarantined there", quarantined(41), released(floor(9)), released(quarantined(41))),
+        ("released there", released(floor(9)), floor(41), floor(41)),
+    ];
+    for (peer, theirs, ours, _) in cases {
+        join(source, peer, theirs).await;
+        join(target, peer, ours).await;
+    }
+    put(source, edition(90, "theirs")).await;
+    put(target, edition(7, "ours")).await;
+    for _ in 0..2 {
+        assert_eq!(import(source, target, 0).await.unwrap().epoch, Some(epoch(91)));
+        assert_eq!(target.edition(None).await.unwrap().into_edition().unwrap().inputs, "ours");
+        for (peer, _, _, wanted) in cases {
+            assert_eq!(mark_of(target, peer).await, wanted, "{peer}");
+        }
+    }
+}
+
+async fn postgres(database: &server::Database, org: &str) -> Postgres {
+    let connection = database.url().parse().unwrap();
+    Postgres::open(&config::Postgres { connection, tls: None, lease: Duration::from_secs(600) }, org).await.unwrap()
 }
 
 #[tokio::test]
-async fn a_late_write_of_a_lower_floor_leaves_the_higher_one_in_sqlite() {
+async fn sqlite_keeps_the_contract() {
     let folder = tempfile::tempdir().unwrap();
-    keeps_the_higher_floor(&Sqlite::open(&folder.path().join("state.db"), "org-a").unwrap()).await;
+    contract(async |org| Sqlite::open(&folder.path().join("state.db"), org).unwrap()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_keeps_the_contract() {
+    let database = server::Database::start();
+    contract(async |org| postgres(&database, org).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_replica_is_behind_until_it_catches_up_leaves_or_its_lease_ends() {
+    let database = server::Database::start();
+    let (us, other) = (postgres(&database, "org-a").await, postgres(&database, "org-a").await);
+    let behind = async |number| us.behind(epoch(number)).await.unwrap();
+    for replica in [&us, &other, &postgres(&database, "org-z").await] {
+        replica.renew(epoch(7)).await.unwrap();
+    }
+    assert_eq!((behind(7).await, behind(8).await), (0, 1));
+    for late in [8, 7] {
+        other.renew(epoch(late)).await.unwrap();
+        assert_eq!(behind(8).await, 0);
+    }
+    database.sql("UPDATE epochgate_leases SET expires = now()");
+    assert_eq!(behind(9).await, 0);
+    other.renew(epoch(8)).await.unwrap();
+    assert_eq!(behind(9).await, 1);
+    other.leave().await.unwrap();
+    other.renew(epoch(8)).await.unwrap_err();
+    assert_eq!(behind(9).await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_write_wakes_the_other_replicas_also_after_their_connection_was_cut() {
+    let database = server::Database::start();
+    let listener = postgres(&database, "org-a").await;
+    listener.marks(None).await.unwrap();
+    let mut changes = listener.changes();
+    let mut woken = async || tokio::time::timeout(Duration::from_secs(30), changes.changed()).await.unwrap().unwrap();
+    for number in [41, 42] {
+        let writer = postgres(&database, "org-a").await;
+        join(&writer, "org-b", floor(number)).await;
+        woken().await;
+        put(&writer, edition(number, "")).await;
+        woken().await;
+        database.sql(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE client_addr IS NOT NULL AND pid <> pg_backend_pid()",
+        );
+        woken().await;
+    }
 }
