@@ -166,8 +166,8 @@ fn connect(path: &Path) -> Result<Connection> {
     let id: i64 = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
     ensure!(id == APPLICATION_ID, "it is empty, or not an epochgate store");
     // With a rollback journal, all committed state is in the one file. A damaged write-ahead log
-    // would lose the newest floors without a word.
-    connection.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;")?;
+    // would lose the newest floors without a word. Keeping the journal saves a flush of its size.
+    connection.execute_batch("PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL;")?;
     Ok(connection)
 }
 
