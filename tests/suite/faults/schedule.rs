@@ -17,7 +17,7 @@ use super::{
     cluster::{Cluster, Tier},
     ledger::Ledger,
 };
-use crate::support::{postgres::Database, wire::Wire};
+use crate::support::{postgres::Database, process::Gate, wire::Wire};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -29,6 +29,8 @@ pub enum Fault {
     Kill(Role),
     KillAndWipe(Role),
     CrashDatabase,
+    /// One ingress gets all the traffic and loses the database, while the other bumps.
+    Isolate,
     Delay(Link),
     Freeze(Link),
     Cut(Link),
@@ -55,7 +57,7 @@ fn lanes() -> [Vec<Fault>; 3] {
     [
         vec![Fault::Bump],
         kills.chain([Fault::Pending, Fault::OtherTerms]).collect(),
-        network.chain([Fault::CrashDatabase]).collect(),
+        network.chain([Fault::CrashDatabase, Fault::Isolate]).collect(),
     ]
 }
 
@@ -128,6 +130,7 @@ impl Schedule<'_> {
                 pause(rng, 200..1500).await;
                 self.database(Database::resume).await;
             }
+            Fault::Isolate => self.isolate(replica, rng).await,
             Fault::Delay(link) => {
                 let (wire, _store) = self.wire(link, replica).await;
                 wire.change(|wire| wire.delay = Duration::from_millis(rng.u64(10..200)));
@@ -153,12 +156,33 @@ impl Schedule<'_> {
             Ok(gate) => gate,
             Err(_) => replicas[1 - replica].gate.read().await,
         };
+        self.bump_at(&gate).await
+    }
+
+    async fn bump_at(&self, gate: &Gate) -> Fault {
         let output = gate.command(&["bump"]).await;
         if !output.success {
             return Fault::FailedBump;
         }
         self.ledger.bumped(output.stdout.trim().parse().unwrap());
         Fault::Bump
+    }
+
+    /// No egress can hear of the new epoch, so only the lease keeps the old one from running.
+    async fn isolate(&self, replica: usize, rng: &mut Rng) {
+        let Tier { wire, replicas, .. } = &self.cluster.ingresses;
+        let (isolated, other) = (replicas[replica].gate.read().await, replicas[1 - replica].gate.read().await);
+        let (store, _store) = self.wire(Link::StoreOf(Role::Ingress), replica).await;
+        wire.change(|wire| {
+            wire.targets = vec![isolated.address("ingress")];
+            wire.cuts += 1;
+        });
+        pause(rng, 300..500).await;
+        store.change(|wire| wire.frozen = true);
+        self.bump_at(&other).await;
+        pause(rng, 400..800).await;
+        store.change(|wire| wire.frozen = false);
+        self.cluster.ingresses.enlist(&other);
     }
 
     /// Rolls a change out to one ingress after the other, and then back.
