@@ -4,7 +4,9 @@
 #[path = "../tests/suite/support/mod.rs"]
 mod support;
 
-use std::{convert::Infallible, fs};
+mod common;
+
+use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::stream;
@@ -34,10 +36,10 @@ async fn main() {
         let orgs = Orgs::start(service.await, Extra::default()).await;
         transfer(&orgs.egress, CHUNK, CHUNK).await;
         let gates = [&orgs.egress, &orgs.ingress];
-        let before = gates.map(|gate| mebibytes(gate, "VmRSS:"));
+        let before = gates.map(|gate| common::resident_mebibytes(gate.pid(), "VmRSS"));
         transfer(&orgs.egress, up, down).await;
         for (gate, before) in gates.into_iter().zip(before) {
-            let peak = mebibytes(gate, "VmHWM:");
+            let peak = common::resident_mebibytes(gate.pid(), "VmHWM");
             println!("{name:<10}{:<9}{before:>8.1}{peak:>8.1}{:>8.1}", gate.name, peak - before);
         }
     }
@@ -64,10 +66,4 @@ async fn length(mut body: Incoming) -> usize {
         length += frame.unwrap().data_ref().map_or(0, Bytes::len);
     }
     length
-}
-
-fn mebibytes(gate: &Gate, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", gate.pid())).unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")).unwrap();
-    kib.parse::<f64>().unwrap() / 1024.0
 }

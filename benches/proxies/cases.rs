@@ -1,0 +1,188 @@
+//! What is measured. Apart from addresses, keys and routes, settings are the defaults unless a case says so.
+
+use std::{net::SocketAddr, rc::Rc, time::SystemTime};
+
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+
+use crate::{
+    rig::{CAPABILITIES, Daemon, Rig},
+    support::{
+        client::{self, Connection},
+        eventually,
+        orgs::{Extra, egress_config, ingress_config},
+        process::Gate,
+    },
+};
+
+const BODY_BYTES: usize = 1024;
+
+pub enum Proxy {
+    Other(Daemon),
+    /// With the status that every request must be counted under.
+    Egress(Rc<Gate>, &'static str),
+    Ingress(Gate),
+}
+
+pub struct Case {
+    pub name: &'static str,
+    pub proxy: Proxy,
+    /// Taken in turn.
+    pub paths: Vec<String>,
+    pub headers: Vec<(&'static str, String)>,
+    /// The ingress behind the egress, and whether it is bumped meanwhile.
+    pub behind: Option<(Rc<Gate>, bool)>,
+}
+
+impl Case {
+    fn new(name: &'static str, proxy: Proxy, path: &str) -> Self {
+        Self {
+            name,
+            proxy,
+            paths: vec![path.to_owned()],
+            headers: vec![("content-type", "application/json".to_owned())],
+            behind: None,
+        }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        match &self.proxy {
+            Proxy::Other(daemon) => daemon.address,
+            Proxy::Egress(gate, _) => gate.address("egress"),
+            Proxy::Ingress(gate) => gate.address("ingress"),
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        match &self.proxy {
+            Proxy::Other(daemon) => daemon.child.id(),
+            Proxy::Egress(gate, _) => gate.pid(),
+            Proxy::Ingress(gate) => gate.pid(),
+        }
+    }
+}
+
+/// The same 1 KiB MCP call for every case.
+pub fn body() -> String {
+    let call = |text: &str| {
+        format!(
+            r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"task-0","arguments":{{"text":"{text}"}}}}}}"#
+        )
+    };
+    call(&"lorem ipsum ".repeat(100)[..BODY_BYTES - call("").len()])
+}
+
+pub async fn speed(rig: &Rig) -> Vec<Case> {
+    let plain = format!("http://{}", rig.upstream);
+    let egress = async |name, file: &str, url: &str, settings: &str, route: &str, status| {
+        let peer =
+            format!("{}{settings}\n[[egress.peers.org-b.routes]]\npath = \"/work\"\n{route}", peer("org-b", url));
+        Case::new(name, Proxy::Egress(Rc::new(rig.gate(file, &format!("{EGRESS}{peer}")).await), status), "/org-b/work")
+    };
+    let task = "capability = \"task-0\"";
+    let mut cases = vec![
+        Case::new("nginx", Proxy::Other(rig.nginx().await), "/org-b/work"),
+        Case::new("HAProxy", Proxy::Other(rig.haproxy().await), "/org-b/work"),
+        egress("egress, http", "http", &plain, "", task, "DELEGATED").await,
+        egress("egress, mcp", "mcp", &plain, "", "protocol = \"mcp\"", "DELEGATED").await,
+        egress(
+            "egress, TLS to the peer",
+            "tls",
+            &format!("https://{}", rig.tls_upstream),
+            "ca_file = \"ca.pem\"",
+            task,
+            "DELEGATED",
+        )
+        .await,
+        ingress(rig, &plain).await,
+        // Without the wait, so that it measures refusing and not holding.
+        egress(
+            "egress, refusals",
+            "refusals",
+            &plain,
+            "wait = \"0s\"",
+            "capability = \"pending\"",
+            "NEGOTIATION_PENDING",
+        )
+        .await,
+    ];
+    // A bump needs a real fence. It runs on the load's core, and the egress is what is measured.
+    let fence = Rc::new(Gate::start(&rig.folder, "fence", &ingress_config(&plain, &Extra::default())).await);
+    let chain = Rc::new(
+        rig.gate("chain", &egress_config(&format!("http://{}", fence.address("ingress")), &Extra::default())).await,
+    );
+    for (name, bumps) in [("chain", false), ("chain, a bump every 100 ms", true)] {
+        let case = Case::new(name, Proxy::Egress(Rc::clone(&chain), "DELEGATED"), "/org-b/summarize");
+        cases.push(Case { behind: Some((Rc::clone(&fence), bumps)), ..case });
+    }
+    cases
+}
+
+async fn ingress(rig: &Rig, upstream: &str) -> Case {
+    let gate = rig
+        .gate("ingress", &ingress_config(upstream, &Extra::default()).replace("org-a.jwks.json", "peer.jwks.json"))
+        .await;
+    let stamp = gate.status().await["ingress"]["stamp"].take();
+    // As late as the allowed skew lets it be, so that it outlasts the rounds.
+    let issued = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 55;
+    let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": issued, "exp": issued + 300 });
+    let mut case = Case::new("ingress", Proxy::Ingress(gate), "/summarize");
+    case.headers.extend([
+        ("federation-caller", rig.key.sign("federation-caller+jwt", &claims)),
+        ("federation-epoch", stamp["epoch"].to_string()),
+        ("federation-policy-digest", stamp["digest"].as_str().unwrap().to_owned()),
+        ("federation-capability", "summarize".to_owned()),
+        ("federation-dispatch-id", format!("{}.1", "0".repeat(32))),
+    ]);
+    case
+}
+
+pub async fn scale(rig: &Rig) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (name, peers, capabilities) in [("one peer", 1, 1), ("1,000 peers of 100 capabilities", 1000, CAPABILITIES)] {
+        let gate = rig.gate(&format!("peers-{peers}"), &many_peers(rig, peers, capabilities)).await;
+        let mut paths = negotiate_all(&gate, peers, capabilities).await;
+        // The load generator does the same work for both.
+        paths.resize(paths.len().max(2), paths[0].clone());
+        cases.push(Case { paths, ..Case::new(name, Proxy::Egress(Rc::new(gate), "DELEGATED"), "") });
+    }
+    cases
+}
+
+const EGRESS: &str = "org = \"org-a\"\nsigning_key = \"org-a.key\"\n[egress]\nlisten = \"127.0.0.1:0\"\n";
+
+fn peer(name: &str, url: &str) -> String {
+    format!("[egress.peers.{name}]\nurl = \"{url}/{name}\"\nkeys = \"peer.jwks.json\"\n")
+}
+
+pub fn many_peers(rig: &Rig, peers: usize, capabilities: usize) -> String {
+    let mut config = EGRESS.to_owned();
+    for name in (0..peers).map(|number| format!("peer-{number}")) {
+        config += &peer(&name, &format!("http://{}", rig.upstream));
+        for task in 0..capabilities {
+            config +=
+                &format!("[[egress.peers.{name}.routes]]\npath = \"/task-{task}\"\ncapability = \"task-{task}\"\n");
+        }
+    }
+    config
+}
+
+/// Gives every pair a decision, and returns their paths in an order that changes peer each time.
+pub async fn negotiate_all(gate: &Gate, peers: usize, capabilities: usize) -> Vec<String> {
+    eventually("every directory is read", async || {
+        gate.metric("directory_reads_total", &[("result", "ok")]).await >= peers as f64
+    })
+    .await;
+    let paths: Vec<_> =
+        (0..peers * capabilities).map(|pair| format!("/peer-{}/task-{}", pair % peers, pair / peers)).collect();
+    let address = gate.address("egress");
+    let send_all = async |paths: &[String]| {
+        let mut connection = Connection::open(address).await;
+        for path in paths {
+            let reply = connection.send(client::post(address, path)).await;
+            assert_eq!(reply.outcome(), "200 DELEGATED", "{}", reply.text());
+        }
+    };
+    stream::iter(paths.chunks(paths.len().div_ceil(128))).for_each_concurrent(None, |paths| send_all(paths)).await;
+    paths
+}

@@ -1,0 +1,64 @@
+//! epochgate beside nginx and HAProxy. It needs Linux, two cores, and `nginx`, `haproxy`, `wrk` and
+//! `taskset` on the path.
+//!
+//! Arguments name the parts to run (`speed`, `scale`, `memory`); the default is all. `ROUNDS` sets
+//! the number of rounds.
+
+#[allow(dead_code)]
+#[path = "../../tests/suite/support/mod.rs"]
+mod support;
+
+mod cases;
+#[path = "../common/mod.rs"]
+mod common;
+mod load;
+mod memory;
+mod report;
+mod rig;
+
+use cases::Case;
+use report::Results;
+use rig::Rig;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let parts: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted = |part: &str| parts.is_empty() || parts.iter().any(|given| given == part);
+    let rig = Rig::start().await;
+
+    if wanted("speed") {
+        let results = measure(cases::speed(&rig).await).await;
+        results.print();
+        let cheaper = results.cheaper("nginx", "HAProxy");
+        for case in ["egress, http", "egress, mcp", "egress, TLS to the peer", "ingress"] {
+            results.print_cpu_ratio(case, cheaper);
+        }
+        results.print_cpu_ratio("egress, refusals", "egress, http");
+        results.print_throughput_ratio("chain, a bump every 100 ms", "chain");
+        let plot = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("performance.svg");
+        std::fs::write(&plot, results.plot(cheaper)).unwrap();
+        println!("\nThe plot is in {}", plot.display());
+    }
+    if wanted("scale") {
+        let results = measure(cases::scale(&rig).await).await;
+        results.print();
+        results.print_cpu_ratio("1,000 peers of 100 capabilities", "one peer");
+    }
+    if wanted("memory") {
+        memory::report(&rig).await;
+    }
+}
+
+/// The rounds are interleaved, so that a slow spell of the machine falls on every case alike.
+async fn measure(cases: Vec<Case>) -> Results {
+    let rounds = std::env::var("ROUNDS").map_or(7, |rounds| rounds.parse().unwrap());
+    let mut results = Results::default();
+    for round in 1..=rounds {
+        eprintln!("round {round} of {rounds}");
+        for case in &cases {
+            results.add(case.name, load::sample(case).await);
+        }
+    }
+    results
+}

@@ -1,0 +1,173 @@
+//! The two cores, and the upstream that every proxy forwards to.
+
+use std::{
+    fs,
+    net::{SocketAddr, TcpListener},
+    process::{Child, Command, Stdio},
+};
+
+use http::Request;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use serde_json::{Value, json};
+
+use crate::support::{
+    eventually,
+    peer::Key,
+    process::{Folder, Gate},
+    server::{Answer, Server, answer},
+    tls::Authority,
+};
+
+const PROXY_CORE: &str = "0";
+const LOAD_CORE: &str = "1";
+pub const CAPABILITIES: usize = 100;
+
+pub struct Rig {
+    pub folder: Folder,
+    pub upstream: SocketAddr,
+    pub tls_upstream: SocketAddr,
+    /// Signs as every peer, and as the ingress's caller. Its JWKS is `peer.jwks.json`.
+    pub key: Key,
+    _nginx: Daemon,
+    _signer: Server,
+}
+
+impl Rig {
+    /// nginx answers each dispatch under the stamp that it came with, and passes negotiation to a mock.
+    pub async fn start() -> Self {
+        pin(LOAD_CORE);
+        let (folder, key) = (Folder::with_keys().await, Key::new("bench"));
+        folder.write("peer.jwks.json", Key::jwks(std::slice::from_ref(&key)));
+        Authority::new(&folder, "ca").server("upstream", &["127.0.0.1"]);
+        let signing = key.clone();
+        let signer = Server::streaming(move |request| federate(signing.clone(), request)).await;
+        let (upstream, tls_upstream) = (free_address(), free_address());
+        let server = format!(
+            "listen {upstream} backlog=4096; listen {tls_upstream} ssl; ssl_protocols TLSv1.3;
+             ssl_certificate upstream.pem; ssl_certificate_key upstream.key;
+             location ~ /\\.well-known/ {{ {FORWARD} }}
+             location / {{
+                 add_header Federation-Epoch $http_federation_epoch;
+                 add_header Federation-Policy-Digest $http_federation_policy_digest;
+                 return 200 '{{\"accepted\": true}}';
+             }}"
+        );
+        let nginx = Daemon::nginx(&folder, "upstream", signer.address, &server, upstream).await;
+        Self { folder, upstream, tls_upstream, key, _nginx: nginx, _signer: signer }
+    }
+
+    pub async fn gate(&self, name: &str, settings: &str) -> Gate {
+        on_proxy_core(Gate::start(&self.folder, name, settings)).await
+    }
+
+    pub async fn nginx(&self) -> Daemon {
+        let address = free_address();
+        let server = format!("listen {address}; location / {{ {FORWARD} }}");
+        on_proxy_core(Daemon::nginx(&self.folder, "nginx", self.upstream, &server, address)).await
+    }
+
+    pub async fn haproxy(&self) -> Daemon {
+        let address = free_address();
+        let config = format!(
+            "global\n nbthread 1\n maxconn 1000\ndefaults\n mode http\n timeout connect 5s\n timeout client 30s\n timeout server 30s\n\
+             listen proxy\n bind {address}\n http-reuse always\n server upstream {}\n",
+            self.upstream
+        );
+        self.folder.write("haproxy.cfg", config);
+        on_proxy_core(Daemon::start(
+            Command::new("haproxy").arg("-db").arg("-f").arg(self.folder.path("haproxy.cfg")),
+            address,
+        ))
+        .await
+    }
+}
+
+const FORWARD: &str = "proxy_pass http://next; proxy_http_version 1.1; proxy_set_header Connection '';";
+
+/// The directory and negotiation of the peer that the path's first segment names.
+async fn federate(key: Key, request: Request<Incoming>) -> Answer {
+    let peer = request.uri().path().split('/').nth(1).unwrap().to_owned();
+    if request.uri().path().ends_with("/directory") {
+        if request.headers().contains_key("if-none-match") {
+            return answer(304, &[], "");
+        }
+        let names = (0..CAPABILITIES).map(|number| format!("task-{number}")).chain(["pending".to_owned()]);
+        let entries: Vec<_> =
+            names.map(|name| json!({ "name": name, "status": "granted", "policy_epoch": "7" })).collect();
+        return answer(200, &[("etag", "\"7\"")], json!({ "capabilities": entries }).to_string());
+    }
+    let offer: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
+    let claims = json!({
+        "iss": peer, "aud": "org-a", "nonce": offer["nonce"], "capability": offer["capability"],
+        "state": if offer["capability"] == "pending" { "PENDING" } else { "CONVERGED" },
+        "epoch": 1_800_000_000_000u64, "digest": format!("sha256:{}", "5a".repeat(32)), "policy_epoch": "7", "ttl": 300,
+    });
+    answer(200, &[], key.sign("federation-bundle+jwt", &claims))
+}
+
+/// Another program's server, in one process. It is killed when this is dropped.
+pub struct Daemon {
+    pub address: SocketAddr,
+    pub child: Child,
+}
+
+impl Daemon {
+    async fn nginx(folder: &Folder, name: &str, next: SocketAddr, server: &str, address: SocketAddr) -> Self {
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {name}-{kind};"))
+            .concat();
+        let config = format!(
+            "daemon off; master_process off; pid {name}.pid; error_log stderr; events {{ worker_connections 16384; }}
+             http {{
+                 access_log off; keepalive_requests 100000000; {temporary}
+                 upstream next {{ server {next}; keepalive 128; keepalive_requests 100000000; }}
+                 server {{ {server} }}
+             }}"
+        );
+        let file = format!("{name}.conf");
+        folder.write(&file, config);
+        Self::start(Command::new("nginx").args(["-e", "stderr", "-c", &file, "-p"]).arg(folder.path("")), address).await
+    }
+
+    async fn start(command: &mut Command, address: SocketAddr) -> Self {
+        let child =
+            command.stdin(Stdio::null()).spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let daemon = Self { address, child };
+        eventually("the server listens", async || tokio::net::TcpStream::connect(address).await.is_ok()).await;
+        daemon
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+/// A process that `start` spawns inherits the proxy's core, and so sizes itself for one core.
+async fn on_proxy_core<T>(start: impl Future<Output = T>) -> T {
+    pin(PROXY_CORE);
+    let started = start.await;
+    pin(LOAD_CORE);
+    started
+}
+
+fn pin(core: &str) {
+    let pinned =
+        Command::new("taskset").args(["-cp", core, &std::process::id().to_string()]).output().expect("taskset runs");
+    assert!(pinned.status.success(), "cannot use core {core}");
+}
+
+fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+/// User and system time of all the process's threads.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let nanoseconds = |task: fs::DirEntry| {
+        fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    };
+    fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(nanoseconds).sum::<f64>() / 1e9
+}
