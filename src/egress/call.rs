@@ -119,7 +119,7 @@ impl Call {
                 reason: Some(reason).filter(|reason| !reason.is_empty()),
                 dispatched: Some(if self.may_have_run { "maybe" } else { "no" }).filter(|_| !routine),
                 floor: self.view.floor.map(|floor| floor.get()),
-                traceparent: audit::traceparent(&self.inbound.head.headers),
+                traceparent: audit::traceparent(self.inbound.header("traceparent")),
             });
         }
     }

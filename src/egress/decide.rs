@@ -152,7 +152,7 @@ impl Applicant {
             let wait = if peer.settings().enforce { peer.settings().wait.0 } else { Duration::ZERO };
             (Arrival::new(self.hint.clone(), self.floor_on_arrival, pair, now + wait), directory.reads_begun)
         });
-        let reread = directory.reads_ended > *reads_begun;
+        let reread = directory.reread_since(*reads_begun, now);
         let rules = peer.contact.config.rules;
         let plan = Case {
             rules,
@@ -181,6 +181,9 @@ impl Applicant {
             tracker.directory_wanted.notify_one();
         }
         *view = View { handle, latest, ..View::new(plan.row, standing, directory, listing, cached, error.flatten()) };
+        if matches!(plan.step, Step::Refuse(Reason::NotGranted)) {
+            directory.count_denial(now);
+        }
         Ok(plan.step)
     }
 }

@@ -16,6 +16,7 @@ use crate::{
 
 /// At most 4 reads a second, however many dispatches ask.
 const PACE: Duration = Duration::from_millis(250);
+const STORM: u32 = 8;
 
 /// A grant, which may have a policy epoch.
 pub(super) type Entry = Option<PolicyEpoch>;
@@ -27,7 +28,9 @@ pub(super) struct DirectoryCopy {
     /// When the last good read began, or else the first one.
     read_at: Option<Duration>,
     pub(super) reads_begun: u64,
-    pub(super) reads_ended: u64,
+    reads_ended: u64,
+    /// How many dispatches in a row were not granted, with less than a second between, and the last one's time.
+    denials: (u32, Duration),
     /// Why the last read failed.
     pub(super) error: Option<Arc<str>>,
 }
@@ -55,6 +58,20 @@ impl DirectoryCopy {
 
     pub(super) fn just_read(&self, now: Duration) -> bool {
         self.age(now).is_some_and(|age| age < PACE)
+    }
+
+    /// Whether a dispatch that arrived after `reads_begun` reads has had its re-read. In a storm of
+    /// denials a read that has just ended will do, or each caller would get four answers a second.
+    pub(super) fn reread_since(&self, reads_begun: u64, now: Duration) -> bool {
+        self.reads_ended > reads_begun || (self.recent_denials(now) >= STORM && self.just_read(now))
+    }
+
+    pub(super) fn count_denial(&mut self, now: Duration) {
+        self.denials = (self.recent_denials(now).saturating_add(1), now);
+    }
+
+    fn recent_denials(&self, now: Duration) -> u32 {
+        if now < self.denials.1 + Duration::from_secs(1) { self.denials.0 } else { 0 }
     }
 
     pub(super) fn age(&self, now: Duration) -> Option<Duration> {

@@ -95,13 +95,14 @@ async fn classify(mut routed: Routed, mut next: impl Next<Routed, Response<Body>
 /// The first segment names the peer. A gRPC client cannot add one, so its service may name it instead.
 fn find_peer(snapshot: &Snapshot, inbound: &Inbound) -> Result<(Arc<Peer>, usize), Refusal> {
     let path = inbound.head.uri.path();
-    let first = path.strip_prefix('/').and_then(|rest| rest.split('/').next()).unwrap_or_default();
+    let first = path.strip_prefix('/').unwrap_or_default();
+    let first = &first[..first.bytes().position(|byte| byte == b'/').unwrap_or(first.len())];
     if let Some(peer) = snapshot.peers.get(first) {
         return Ok((Arc::clone(peer), 1 + first.len()));
     }
     check_path(path)?;
     let (peer, advice) = match inbound.received.peer.text() {
-        _ if !is_grpc(&inbound.head.headers) => (None, "call /PEER/PATH with a peer from the config"),
+        _ if !is_grpc(inbound.header("content-type")) => (None, "call /PEER/PATH with a peer from the config"),
         Ok(Some(name)) => (snapshot.peers.get(name), "put a peer from the config in the federation-peer metadata"),
         _ => (
             snapshot.services.get(first).and_then(Option::as_ref),

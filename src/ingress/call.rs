@@ -115,7 +115,7 @@ impl Call {
                     (false, _) => "REFUSED",
                 }),
                 reason: Some(result).filter(|_| !routine),
-                traceparent: audit::traceparent(&self.inbound.head.headers),
+                traceparent: audit::traceparent(self.inbound.header("traceparent")),
                 ..Entry::default()
             });
         }

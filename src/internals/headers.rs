@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Version};
 
 use crate::proxy::hygiene;
 
-const HOP_BY_HOP: &str = "connection keep-alive proxy-connection proxy-authenticate proxy-authorization te transfer-encoding upgrade http2-settings";
+const HOP_BY_HOP: &str = "expect connection keep-alive proxy-connection proxy-authenticate proxy-authorization te transfer-encoding upgrade http2-settings";
 
 /// No hop-by-hop or `Federation-*` header survives cleaning, and every other one does, unchanged.
 pub fn check(input: &[u8]) {
@@ -14,7 +14,7 @@ pub fn check(input: &[u8]) {
     };
     let sent: HeaderMap = input.split(|byte| *byte == b'\n').filter_map(header).take(100).collect();
     let nominated = tokens(&sent, "connection");
-    let is_nominated = |name: &str| name != "close" && nominated.iter().any(|token| token == name);
+    let is_nominated = |name: &str| nominated.iter().any(|token| token == name);
     let mut expected = sent.clone();
     for name in sent.keys().map(HeaderName::as_str) {
         if HOP_BY_HOP.split(' ').any(|hop| hop == name)
@@ -36,8 +36,6 @@ pub fn check(input: &[u8]) {
         assert_eq!(epoch.and_then(|epoch| epoch.to_str().ok()?.trim().parse().ok()), Some(stamp.epoch.get()));
     }
 
-    expected.remove("host");
-    expected.remove("expect");
     if tokens(&sent, "te").iter().any(|token| token == "trailers") {
         expected.insert("te", HeaderValue::from_static("trailers"));
     }

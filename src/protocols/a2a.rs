@@ -1,6 +1,6 @@
 //! Classifying A2A 1.0 and 0.3, in the JSON-RPC, HTTP+JSON and gRPC bindings.
 
-use http::Method;
+use http::{Method, header};
 
 use super::{
     Class, Kind, Subject, is_grpc,
@@ -54,7 +54,7 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
 /// Both the path and the media type must say gRPC, so that neither alone switches off reading the body.
 pub(super) fn grpc_method<'a>(subject: &Subject<'a>) -> Option<&'a str> {
     let (service, method) = subject.path.rsplit_once('/')?;
-    (service.ends_with(".A2AService") && is_grpc(&subject.head.headers)).then_some(method)
+    (service.ends_with(".A2AService") && is_grpc(subject.head.headers.get(header::CONTENT_TYPE))).then_some(method)
 }
 
 pub(super) fn is_card_path(subject: &Subject<'_>) -> bool {

@@ -1,12 +1,12 @@
 //! Recognising gRPC, and its status codes.
 
-use http::{HeaderMap, header};
+use http::HeaderValue;
 
 use crate::{gate::status::Status, wire::refusal::Refusal};
 
 /// gRPC proper. gRPC-Web is ordinary HTTP.
-pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
-    let parts = headers.get(header::CONTENT_TYPE).and_then(|value| value.as_bytes().split_at_checked(16));
+pub(crate) fn is_grpc(content_type: Option<&HeaderValue>) -> bool {
+    let parts = content_type.and_then(|value| value.as_bytes().split_at_checked(16));
     parts.is_some_and(|(start, rest)| {
         start.eq_ignore_ascii_case(b"application/grpc") && matches!(rest.first(), None | Some(b'+' | b';'))
     })

@@ -86,7 +86,7 @@ impl Subject<'_> {
     }
 
     pub(crate) fn classify(&self, body: &[u8]) -> Result<Class, Refusal> {
-        let plain = |kind| Class { kind, dialect: Dialect::of(&self.head.headers), ..Class::default() };
+        let plain = |kind| Class { kind, ..Class::default() };
         match self.route.protocol {
             Protocol::A2a if !self.route.gated => Ok(Class { card: a2a::is_card_path(self), ..plain(Kind::Pass) }),
             _ if !self.route.gated => Ok(plain(Kind::Pass)),

@@ -38,13 +38,6 @@ pub(crate) enum RpcForm {
     RejectedTask { legacy: bool, context: Option<String> },
 }
 
-impl Dialect {
-    /// As far as the headers tell.
-    pub(crate) fn of(headers: &HeaderMap) -> Self {
-        if grpc::is_grpc(headers) { Self::Grpc } else { Self::Problem }
-    }
-}
-
 /// A refusal with what is known of its request.
 pub(crate) struct Notice<'a> {
     pub(crate) refusal: &'a Refusal,

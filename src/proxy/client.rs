@@ -82,7 +82,9 @@ impl Client {
     /// Sends a request whose URI is only a path and a query.
     pub(super) async fn send(&self, mut request: Request<Outbound>) -> Result<Response<Box<Relay>>, Failure> {
         let version = match self.link.http_version {
-            HttpVersion::Auto if self.link.tls.is_none() && is_grpc(request.headers()) => HttpVersion::Http2,
+            HttpVersion::Auto if self.link.tls.is_none() && is_grpc(request.headers().get(header::CONTENT_TYPE)) => {
+                HttpVersion::Http2
+            }
             HttpVersion::Auto if self.link.tls.is_none() => HttpVersion::Http1,
             version => version,
         };

@@ -1,7 +1,6 @@
 //! Serving one client connection.
 
 use std::{
-    convert::Infallible,
     net::SocketAddr,
     pin::pin,
     sync::{
@@ -20,7 +19,7 @@ use hyper_util::{
 };
 use tokio::{net::TcpStream, time};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{either::Either, sync::CancellationToken};
+use tokio_util::{either::Either, sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::debug;
 
 use super::{
@@ -100,17 +99,17 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
         connection.in_flight.fetch_add(1, Relaxed);
         let guard = InFlight(Arc::clone(&connection));
         let response = service.clone().call((request, Arc::clone(&connection)));
-        response
-            .map_ok(|response| response.map(|body| Guarded { body, _guard: guard }))
-            .map_err(|never: Infallible| never)
+        response.map_ok(|response| response.map(|body| Guarded { body, _guard: guard }))
     });
     let builder = builder();
     let mut serving = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
+    // In a task of its own, so that it is not polled again each time that the connection is.
+    let watched = Arc::clone(&connection);
+    let watch = async move { draining.run_until_cancelled(watched.idle_for(watched.client_timeout)).await };
     tokio::select! {
         biased;
         _ = &mut serving => return,
-        () = draining.cancelled() => {}
-        () = connection.idle_for(connection.client_timeout) => {}
+        _ = AbortOnDropHandle::new(tokio::spawn(watch)) => {}
     }
     serving.as_mut().graceful_shutdown();
     connection.mark_activity();

@@ -7,14 +7,19 @@ use crate::wire::{
     refusal::Refusal,
 };
 
-/// Room for the headers that we add, so that the map is allocated once.
-const ADDED: usize = 6;
-
-/// Refuses what a proxy that gates single requests cannot carry, and cleans the rest.
+/// Refuses what a proxy that gates single requests cannot carry, and cleans the rest. `Host` stays
+/// until the client replaces it.
 pub(crate) fn clean_request(head: &mut Parts) -> Result<Received, Refusal> {
     if head.method == Method::CONNECT {
         let detail = "A tunnel would pass no gate; use this address as the base URL, not as a forward proxy.";
         return Err(Refusal::bad_request("connect_unsupported", detail).with_code(StatusCode::METHOD_NOT_ALLOWED));
+    }
+    if head.version == Version::HTTP_2 {
+        join_cookies(&mut head.headers);
+    }
+    // Most requests have nothing to remove, and one pass over the names is cheaper than a look-up of each.
+    if !head.headers.keys().any(|name| is_hop_by_hop(name) || is_ours(name)) {
+        return Ok(Received::default());
     }
     let any_but =
         |name, allowed: &str| tokens(&head.headers, name).any(|token| !token.eq_ignore_ascii_case(allowed.as_bytes()));
@@ -32,48 +37,49 @@ pub(crate) fn clean_request(head: &mut Parts) -> Result<Received, Refusal> {
         ));
     }
     let wants_trailers = tokens(&head.headers, header::TE).any(|token| token.eq_ignore_ascii_case(b"trailers"));
-    let received = filter(&mut head.headers, |name| name == header::HOST || name == header::EXPECT);
+    let received = clean(&mut head.headers);
     if wants_trailers {
         head.headers.insert(header::TE, HeaderValue::from_static("trailers"));
-    }
-    if head.version == Version::HTTP_2 {
-        join_cookies(&mut head.headers);
     }
     Ok(received)
 }
 
 /// Removes hop-by-hop headers, then every `Federation-*` header, which it returns.
 pub(crate) fn clean(headers: &mut HeaderMap) -> Received {
-    filter(headers, |_| false)
-}
-
-fn filter(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) -> Received {
-    let common = |token: &&[u8]| token.eq_ignore_ascii_case(b"keep-alive") || token.eq_ignore_ascii_case(b"close");
-    let mut nominated: foldhash::HashSet<_> =
-        tokens(headers, header::CONNECTION).filter(|token| !common(token)).flat_map(HeaderName::from_bytes).collect();
-    if headers.contains_key(header::TRANSFER_ENCODING) {
-        nominated.insert(header::CONTENT_LENGTH);
-    }
-    let mut received = Received::default();
-    let mut kept = HeaderMap::with_capacity(headers.keys_len() + ADDED);
+    let mut nominated = Vec::new();
     for (name, value) in &*headers {
-        if is_hop_by_hop(name) || also(name) || nominated.contains(name) {
+        if name == header::TRANSFER_ENCODING {
+            nominated.push(header::CONTENT_LENGTH);
+        } else if name == header::CONNECTION && value != "keep-alive" {
+            nominated.extend(split(value).flat_map(HeaderName::from_bytes));
+        }
+    }
+    nominated.into_iter().for_each(|name| drop(headers.remove(name)));
+
+    let (mut received, mut doomed) = (Received::default(), Vec::new());
+    for (name, value) in &*headers {
+        if is_ours(name) {
+            received.note(name, value.clone());
+        } else if !is_hop_by_hop(name) {
             continue;
         }
-        // CGI-style servers read an underscore as a hyphen.
-        match name.as_str().strip_prefix(PREFIX.trim_end_matches('-')) {
-            Some(rest) if rest.starts_with(['-', '_']) => received.note(name, value.clone()),
-            _ => drop(kept.append(name, value.clone())),
-        }
+        doomed.push(name.clone());
     }
-    *headers = kept;
+    // From the back, since removing an entry moves the last one into its place.
+    doomed.iter().rev().for_each(|name| drop(headers.remove(name)));
     received
+}
+
+/// CGI-style servers read an underscore as a hyphen.
+fn is_ours(name: &HeaderName) -> bool {
+    name.as_str().starts_with(PREFIX) || name.as_str().starts_with("federation_")
 }
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
         "connection"
+            | "expect"
             | "keep-alive"
             | "proxy-connection"
             | "proxy-authenticate"
@@ -86,11 +92,11 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
 }
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    let values = headers.get_all(name).into_iter();
-    values
-        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
-        .map(<[u8]>::trim_ascii)
-        .filter(|token| !token.is_empty())
+    headers.get_all(name).into_iter().flat_map(split)
+}
+
+fn split(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    value.as_bytes().split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|token| !token.is_empty())
 }
 
 /// HTTP/2 may split the cookie header, and HTTP/1.1 may not.

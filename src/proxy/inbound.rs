@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use http::{HeaderValue, Request, Response, Uri, Version, header, request::Parts, uri::Authority};
+use http::{HeaderName, HeaderValue, Request, Response, Uri, Version, header, request::Parts, uri::Authority};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     config::{Route, file::Protocol},
     protocols::{
-        Class, Subject, card,
+        Class, Subject, card, is_grpc,
         render::{Dialect, Notice},
         rewrite::Mapping,
     },
@@ -34,7 +34,8 @@ pub(crate) struct Inbound {
     /// Empty until the headers are cleaned.
     pub(crate) received: Received,
     pub(crate) class: Class,
-    host: Option<HeaderValue>,
+    /// The headers, once the first attempt has taken their map. A list is cheaper than a second map.
+    sent_headers: Option<Vec<(HeaderName, HeaderValue)>>,
 }
 
 impl Inbound {
@@ -42,8 +43,8 @@ impl Inbound {
         let (head, body) = request.into_parts();
         Self {
             upload: Upload::new(&head, body, connection.client_timeout),
-            class: Class { dialect: Dialect::of(&head.headers), ..Class::default() },
-            host: head.headers.get(header::HOST).cloned(),
+            class: Class::default(),
+            sent_headers: None,
             received: Received::default(),
             head,
             connection,
@@ -86,18 +87,33 @@ impl Inbound {
         Ok(())
     }
 
-    /// A request for one attempt, with room for the headers that we add.
-    pub(crate) fn request(&self, target: Uri, body: Outbound) -> Request<Outbound> {
+    /// One of the client's headers, before or after the request has been sent on.
+    pub(crate) fn header(&self, name: &str) -> Option<&HeaderValue> {
+        match &self.sent_headers {
+            Some(sent) => sent.iter().find(|(sent, _)| sent == name).map(|(_, value)| value),
+            None => self.head.headers.get(name),
+        }
+    }
+
+    /// A request for one attempt.
+    pub(crate) fn request(&mut self, target: Uri, body: Outbound) -> Request<Outbound> {
         let mut request = Request::new(body);
         *request.method_mut() = self.head.method.clone();
         *request.uri_mut() = target;
-        *request.headers_mut() = self.head.headers.clone();
+        *request.headers_mut() = match &self.sent_headers {
+            Some(sent) => sent.iter().cloned().collect(),
+            None => {
+                self.sent_headers =
+                    Some(self.head.headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect());
+                std::mem::take(&mut self.head.headers)
+            }
+        };
         request
     }
 
     /// Our own address as the client used it, when no `public_url` says better.
     pub(crate) fn own_url(&self, trust_host: bool) -> Option<Url> {
-        let from_header = || Authority::try_from(self.host.as_ref()?.as_bytes()).ok();
+        let from_header = || Authority::try_from(self.header("host")?.as_bytes()).ok();
         let named = self.head.uri.authority().cloned().or_else(from_header).filter(|_| trust_host);
         let authority = named.map_or_else(|| self.connection.local.to_string(), |authority| authority.to_string());
         format!("{}://{authority}", if self.connection.secure { "https" } else { "http" }).parse().ok()
@@ -150,7 +166,10 @@ impl Inbound {
     }
 
     pub(crate) fn render(&self, notice: &Notice<'_>) -> Response<bytes::Bytes> {
-        notice.render(&self.class.dialect)
+        match &self.class.dialect {
+            Dialect::Problem if is_grpc(self.header("content-type")) => notice.render(&Dialect::Grpc),
+            dialect => notice.render(dialect),
+        }
     }
 }
 

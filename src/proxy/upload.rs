@@ -65,7 +65,7 @@ impl Upload {
         let http1 = head.version <= Version::HTTP_11;
         Self {
             awaits_continue: !empty && expects(),
-            conversation: !http1 && is_grpc(&head.headers),
+            conversation: !http1 && is_grpc(head.headers.get(header::CONTENT_TYPE)),
             http1,
             state: if empty { State::Whole { bytes: Bytes::new(), _share: None } } else { State::Unread(body) },
             client_timeout,

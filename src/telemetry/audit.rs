@@ -155,7 +155,7 @@ fn line(entry: &Entry<'_>) -> Option<Vec<u8>> {
 }
 
 /// A `traceparent` header, if it has the form of one: a caller could put anything there.
-pub(crate) fn traceparent(headers: &http::HeaderMap) -> Option<&str> {
-    let value = headers.get("traceparent")?.to_str().ok()?;
+pub(crate) fn traceparent(header: Option<&http::HeaderValue>) -> Option<&str> {
+    let value = header?.to_str().ok()?;
     (value.len() == 55 && value.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())).then_some(value)
 }
