@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-const STREAMS: usize = 10_000;
+const STREAMS: u64 = 10_000;
 
 pub async fn report(rig: &Rig) {
     let resident = |gate: &Gate| resident_mebibytes(gate.pid(), "VmRSS");
@@ -57,9 +57,11 @@ pub async fn report(rig: &Rig) {
         }
         stream
     };
+    // Each takes two descriptors, here and in the egress.
+    let count = STREAMS.min(rlimit::increase_nofile_limit(u64::MAX).unwrap() / 2 - 50);
     let _first = open(0).await;
     let before = resident(&egress);
-    let streams: Vec<_> = stream::iter(0..STREAMS).map(open).buffer_unordered(64).collect().await;
+    let streams: Vec<_> = stream::iter(0..count).map(open).buffer_unordered(64).collect().await;
     assert_eq!(egress.metric("dispatches_total", &[("status", "DELEGATED")]).await, (streams.len() + 1) as f64);
-    println!("{STREAMS} open streams: {:.1} KiB each", (resident(&egress) - before) * 1024.0 / STREAMS as f64);
+    println!("{count} open streams: {:.1} KiB each", (resident(&egress) - before) * 1024.0 / count as f64);
 }

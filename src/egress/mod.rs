@@ -36,6 +36,8 @@ use crate::{
     wire::{names::Org, text::printable},
 };
 
+const MAX_REMOVED: usize = 1024;
+
 pub(crate) struct Egress {
     snapshot: ArcSwap<Snapshot>,
 }
@@ -60,7 +62,7 @@ pub(crate) struct Snapshot {
     max_buffered: usize,
     agents: Agents,
     peers: HashMap<Org, Arc<Peer>>,
-    /// Peers that a reload removed, in case one puts them back.
+    /// Peers that a reload removed while they had a hold or a quarantine, in case one puts them back.
     removed: HashMap<Org, Arc<Tracker>>,
     /// The peer whose routes name a gRPC service, unless several do.
     services: HashMap<String, Option<Arc<Peer>>>,
@@ -153,7 +155,9 @@ impl Snapshot {
             peers.insert(settings.name.clone(), peer);
         }
         let gone = previous.iter().filter(|(name, _)| !peers.contains_key(*name));
-        removed.extend(gone.map(|(name, peer)| (name.clone(), Arc::clone(&peer.tracker))));
+        let room = MAX_REMOVED.saturating_sub(removed.len());
+        let held_back = gone.filter(|(_, peer)| peer.tracker.state.lock().holds_back()).take(room);
+        removed.extend(held_back.map(|(name, peer)| (name.clone(), Arc::clone(&peer.tracker))));
         Ok(Self {
             shared: Arc::clone(shared),
             listener: egress.listener.clone(),

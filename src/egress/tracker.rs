@@ -243,6 +243,10 @@ impl State {
         Some(Arc::clone(self.headers.get_or_insert_with(|| Arc::new(StampHeaders::new(latest.clone())))))
     }
 
+    pub(super) fn holds_back(&self) -> bool {
+        self.standing.mark().quarantine.is_some() || self.pairs.values().any(|slot| slot.pair.hold.is_on())
+    }
+
     pub(super) fn reset_backoffs(&mut self) {
         self.pairs.values_mut().for_each(|slot| slot.pair.reset_backoff());
     }
