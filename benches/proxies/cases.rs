@@ -183,6 +183,6 @@ pub async fn negotiate_all(gate: &Gate, peers: usize, capabilities: usize) -> Ve
             assert_eq!(reply.outcome(), "200 DELEGATED", "{}", reply.text());
         }
     };
-    stream::iter(paths.chunks(paths.len().div_ceil(128))).for_each_concurrent(None, |paths| send_all(paths)).await;
+    stream::iter(paths.chunks(paths.len().div_ceil(128))).for_each_concurrent(None, send_all).await;
     paths
 }
