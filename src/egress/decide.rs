@@ -192,7 +192,7 @@ impl Peer {
     /// The cached decision, unless the key that signed it has been withdrawn.
     pub(super) fn decision(&self, slot: &Slot) -> Option<Arc<Cached>> {
         let keys = self.contact.keys.as_ref()?;
-        self.tracker.cached(slot).filter(|cached| keys.holds(&cached.key))
+        slot.cached().filter(|cached| keys.holds(&cached.key))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -77,8 +77,10 @@ pub(super) struct State {
 }
 
 pub(super) struct Slot {
-    /// The key of its decision in the cache: cheaper to hash than a name.
+    /// The key of its decision in the cache.
     number: u64,
+    /// The cache's entry, for as long as the cache keeps it. This is cheaper than a look-up.
+    decision: Weak<Cached>,
     pub(super) pair: Pair,
     /// Its grant in our copy of the directory, kept here to save each dispatch a second look-up.
     pub(super) entry: Option<Entry>,
@@ -130,10 +132,9 @@ impl Tracker {
         let (mut state, earlier) = (self.state.lock(), earlier.state.lock());
         state.standing.learn(earlier.standing.mark());
         for (name, slot) in earlier.pairs.iter().filter(|(_, slot)| slot.pair.hold.is_on()) {
-            let (mut pair, number) = (Pair::default(), self.pairs_made.fetch_add(1, Ordering::Relaxed));
-            pair.hold = slot.pair.hold.clone();
-            let handle = Handle::new(name, slot.handle.label.clone(), &self.held);
-            state.pairs.insert(name.clone(), Slot { number, pair, entry: None, handle, error: None });
+            let mut heir = self.new_slot(name, slot.handle.label.clone(), None);
+            heir.pair.hold = slot.pair.hold.clone();
+            state.pairs.insert(name.clone(), heir);
         }
     }
 
@@ -142,11 +143,7 @@ impl Tracker {
         self.memory.set_limit(settings.max_buffered.0);
     }
 
-    pub(super) fn cached(&self, slot: &Slot) -> Option<Arc<Cached>> {
-        self.decisions.get()?.get(&slot.number)
-    }
-
-    pub(super) fn cache(&self, slot: &Slot, decision: Arc<Cached>) {
+    pub(super) fn cache(&self, slot: &mut Slot, decision: Arc<Cached>) {
         // moka's default policy may turn a newcomer away, and a fresh decision is about to be used.
         let build = || {
             Cache::builder()
@@ -154,6 +151,7 @@ impl Tracker {
                 .eviction_policy(EvictionPolicy::lru())
                 .build_with_hasher(RandomState::default())
         };
+        slot.decision = Arc::downgrade(&decision);
         self.decisions.get_or_init(build).insert(slot.number, decision);
     }
 
@@ -178,15 +176,19 @@ impl Tracker {
             let detail = format!("Too many capabilities of {} are in use at once; try again shortly.", self.name);
             return Err(Refusal::overloaded("too_many_capabilities", detail));
         }
-        let handle = Handle::new(capability, known.then(|| capability.clone()), &self.held);
-        let number = self.pairs_made.fetch_add(1, Ordering::Relaxed);
-        Ok(Some(pairs.entry(capability.clone()).or_insert(Slot {
-            number,
+        let slot = self.new_slot(capability, known.then(|| capability.clone()), entry);
+        Ok(Some(pairs.entry(capability.clone()).or_insert(slot)))
+    }
+
+    fn new_slot(&self, name: &str, label: Option<Capability>, entry: Option<Entry>) -> Slot {
+        Slot {
+            number: self.pairs_made.fetch_add(1, Ordering::Relaxed),
+            decision: Weak::new(),
             pair: Pair::default(),
             entry,
-            handle,
+            handle: Handle::new(name, label, &self.held),
             error: None,
-        })))
+        }
     }
 
     fn remove_unused_pairs(&self, peer: &Peer, pairs: &mut HashMap<Capability, Slot>) {
@@ -249,6 +251,12 @@ impl State {
 
     pub(super) fn reset_backoffs(&mut self) {
         self.pairs.values_mut().for_each(|slot| slot.pair.reset_backoff());
+    }
+}
+
+impl Slot {
+    pub(super) fn cached(&self) -> Option<Arc<Cached>> {
+        self.decision.upgrade()
     }
 }
 
