@@ -87,7 +87,9 @@ fn an_accepted_body_has_one_reading() {
         3 => one_of(r#"|,"id":1|,"result":{}|,"x":1e999|}{"x":1"#),
         1 => filled(r#","$":$"#, vec![one_of(r"method|Method|m\u0065thod|paramſ"), method()]),
     ];
-    let body = filled(r#"{"method":$,"params":$$}"#, vec![method(), params, extra.boxed()]);
+    let gap = || one_of("|| |\r\n\t");
+    let parts = vec![gap(), gap(), method(), gap(), gap(), params, extra.boxed(), gap(), gap()];
+    let body = filled(r#"{"method"$:$$$,$"params":$$$}$"#, parts);
     holds("classify", classify::check, 2000, body);
 }
 
@@ -113,4 +115,16 @@ fn a_config_error_is_one_line_with_its_line_number() {
     let values =
         r#"""|"a\nb"|["a\nb"]|{ "a\nb" = 1 }|"token"|"key"|"../jwks"|"/"|"/A/"|"0s"|"https://x"|0|-1|nan|[]|"|true"#;
     holds("config", config::check, 500, altered(include_str!("../../fuzz/seeds/config/both-roles"), " = ", values));
+}
+
+#[test]
+fn white_space_does_not_change_a_body_s_reading() {
+    let body = r#"~{~"id"~:~1~,~"method"~:~"tools/call"~,~"params"~:~{~"x"~:~"},:"~,~"n\u0061me"~:~"work"~}~}~"#;
+    for gap in ["", " ", "\t", "\r\n  "] {
+        assert_eq!(
+            super::classify(true, "/", body.replace('~', gap).as_bytes()),
+            Ok(Some("work".to_owned())),
+            "{gap:?}"
+        );
+    }
 }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{Error, MapAccess, Visitor},
+    de::{Error, IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
@@ -23,7 +23,7 @@ pub(super) struct Object<'a> {
 struct Member<'a> {
     folded: Cow<'a, str>,
     key: Cow<'a, str>,
-    value: &'a RawValue,
+    value: &'a str,
 }
 
 #[derive(Deserialize)]
@@ -53,10 +53,10 @@ impl<'a> Object<'a> {
 
     fn parse(text: &'a str) -> Result<Self, Refusal> {
         let mut reader = serde_json::Deserializer::from_str(text);
-        let mut members = reader.deserialize_map(Members).map_err(|error| {
+        let mut members = reader.deserialize_map(Members(text)).map_err(|error| {
             // A type error would quote the body, so only its position is given.
             let cause = if error.is_data() {
-                format!("not an object of up to {MAX_MEMBERS} members")
+                format!("not an object of up to {MAX_MEMBERS} members with Unicode keys")
             } else {
                 error.to_string()
             };
@@ -76,7 +76,7 @@ impl<'a> Object<'a> {
     }
 
     /// A key in other letter case is refused: some servers would read it as `name`, and some not.
-    pub(super) fn get(&self, name: &str) -> Result<Option<&'a RawValue>, Refusal> {
+    pub(super) fn get(&self, name: &str) -> Result<Option<&'a str>, Refusal> {
         match self.members.iter().find(|member| member.folded.eq_ignore_ascii_case(name)) {
             Some(member) if member.key != name => Err(ambiguous(&member.key, name)),
             found => Ok(found.map(|member| member.value)),
@@ -86,7 +86,7 @@ impl<'a> Object<'a> {
     /// A member that must be a string, unless it is absent or null.
     pub(super) fn string(&self, name: &str) -> Result<Option<Cow<'a, str>>, Refusal> {
         let Some(value) = self.get(name)? else { return Ok(None) };
-        let text = serde_json::from_str::<Option<Text<'a>>>(value.get());
+        let text = serde_json::from_str::<Option<Text<'a>>>(value);
         text.map(|text| text.map(|text| text.0))
             .map_err(|_| Refusal::bad_request("invalid_rpc", format!("The body's {name:?} must be a string.")))
     }
@@ -94,34 +94,49 @@ impl<'a> Object<'a> {
     /// A member's members: none, unless it is an object.
     pub(super) fn object(&self, name: &str) -> Result<Self, Refusal> {
         match self.get(name)? {
-            Some(value) if value.get().starts_with('{') => Self::parse(value.get()),
+            Some(value) if value.starts_with('{') => Self::parse(value),
             _ => Ok(Self::default()),
         }
     }
 }
 
-struct Members;
+/// Reads the object that is all of this text.
+struct Members<'a>(&'a str);
 
-impl<'a> Visitor<'a> for Members {
+impl<'a> Visitor<'a> for Members<'a> {
     type Value = Vec<Member<'a>>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
+    /// A value is taken as the text between two keys, since `RawValue` would scan it twice.
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut members = Vec::new();
-        while let Some((Text(key), value)) = map.next_entry()? {
+        let offset = |key: &RawValue| key.get().as_ptr().addr() - self.0.as_ptr().addr();
+        let last_brace = self.0.rfind('}').unwrap_or_default();
+        let (mut members, mut next) = (Vec::new(), map.next_key::<&RawValue>()?);
+        while let Some(quoted) = next {
             if members.len() == MAX_MEMBERS {
                 return Err(A::Error::custom("too many members"));
             }
-            let folded = match &key {
-                Cow::Borrowed(key) => fold(key),
-                Cow::Owned(key) => Cow::Owned(fold(key).into_owned()),
-            };
-            members.push(Member { folded, key, value });
+            map.next_value::<IgnoredAny>()?;
+            next = map.next_key()?;
+            let between = self.0.get(offset(quoted) + quoted.get().len()..next.map_or(last_brace, offset));
+            let value = between.unwrap_or_default().trim_matches([':', ',', ' ', '\t', '\r', '\n']);
+            members.push(Member::new(quoted.get(), value).map_err(A::Error::custom)?);
         }
         Ok(members)
+    }
+}
+
+impl<'a> Member<'a> {
+    fn new(quoted_key: &'a str, value: &'a str) -> serde_json::Result<Self> {
+        if quoted_key.contains('\\') {
+            let key: String = serde_json::from_str(quoted_key)?;
+            return Ok(Self { folded: fold(&key).into_owned().into(), key: key.into(), value });
+        }
+        let key = quoted_key.trim_matches('"');
+        Ok(Self { folded: fold(key), key: key.into(), value })
     }
 }
 

@@ -11,12 +11,12 @@ const MAX_ID_BYTES: usize = 1024;
 pub(super) fn id(envelope: &Object<'_>) -> Result<Option<Box<RawValue>>, Refusal> {
     let id = envelope
         .get("id")?
-        .filter(|id| id.get().starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()));
-    if id.is_some_and(|id| id.get().len() > MAX_ID_BYTES) {
+        .filter(|id| id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()));
+    if id.is_some_and(|id| id.len() > MAX_ID_BYTES) {
         return Err(Refusal::bad_request(
             "invalid_rpc",
             format!("The body's \"id\" is longer than {MAX_ID_BYTES} bytes; shorten it."),
         ));
     }
-    Ok(id.map(ToOwned::to_owned))
+    Ok(id.and_then(|id| RawValue::from_string(id.to_owned()).ok()))
 }
