@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 
 use super::{Snapshot, decide::View, peer::Peer};
@@ -139,16 +138,16 @@ impl Drop for Call {
 }
 
 /// `<id>.1`, of which the agent sees the first part.
-pub(super) struct DispatchId(Bytes);
+pub(super) struct DispatchId([u8; Self::LENGTH + 2]);
 
 impl DispatchId {
     const LENGTH: usize = 32;
 
     fn new() -> Self {
-        let mut text = vec![b'.'; Self::LENGTH + 2];
+        let mut text = [b'.'; Self::LENGTH + 2];
         hex::encode_to_slice(fastrand::u128(..).to_be_bytes(), &mut text[..Self::LENGTH]).ok();
         text[Self::LENGTH + 1] = b'1';
-        Self(text.into())
+        Self(text)
     }
 
     pub(super) fn as_str(&self) -> &str {
@@ -156,11 +155,11 @@ impl DispatchId {
     }
 
     pub(super) fn for_agent(&self) -> HeaderValue {
-        HeaderValue::from_maybe_shared(self.0.slice(..Self::LENGTH)).unwrap_or_else(|_| headers::visible(self.as_str()))
+        headers::visible(self.as_str())
     }
 
     pub(super) fn for_attempt(&self, number: u32) -> HeaderValue {
-        let first = (number == 1).then(|| HeaderValue::from_maybe_shared(self.0.clone()).ok()).flatten();
+        let first = (number == 1).then(|| HeaderValue::from_bytes(&self.0).ok()).flatten();
         first.unwrap_or_else(|| headers::visible(&format!("{}.{number}", self.as_str())))
     }
 }

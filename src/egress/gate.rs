@@ -74,11 +74,11 @@ impl Dispatch<'_> {
         loop {
             let clearance = self.clear().await?;
             let status = if self.would.is_some() { Status::Observed } else { clearance.status() };
-            let (attempt, id) = self.attempt(status).inspect_err(|_| self.settle(&clearance, Effect::None, false))?;
+            let attempt = self.attempt(status).inspect_err(|_| self.settle(&clearance, Effect::None, false))?;
             self.call.may_have_run = true;
             let mut result = next.call(attempt).await;
             let heard = match &mut result {
-                Ok(answer) => self.hear(answer, &id).await,
+                Ok(answer) => self.hear(answer).await,
                 Err(failure) => {
                     self.hear_failure(failure).inspect_err(|_| self.settle(&clearance, Effect::None, false))?
                 }
@@ -159,7 +159,7 @@ impl Dispatch<'_> {
         self.call.view.latest.as_deref()
     }
 
-    fn attempt(&mut self, status: Status) -> Result<(Box<Attempt>, HeaderValue), Refusal> {
+    fn attempt(&mut self, status: Status) -> Result<Box<Attempt>, Refusal> {
         let (peer, inbound) = (&self.peer, &mut self.call.inbound);
         let target = peer.contact.upstream.target(&inbound.head.uri, self.start)?;
         inbound.upload.prepare(
@@ -176,9 +176,8 @@ impl Dispatch<'_> {
         let body = inbound.upload.for_attempt().ok_or_else(lost)?;
         let mut request = inbound.request(target, body);
         self.attempts += 1;
-        let id = self.call.id.for_attempt(self.attempts);
         let fields = request.headers_mut();
-        fields.insert(headers::DISPATCH_ID, id.clone());
+        fields.insert(headers::DISPATCH_ID, self.call.id.for_attempt(self.attempts));
         // A peer that does not negotiate gets nothing else.
         if let Some(tokens) = &peer.contact.token {
             let token = tokens.header().map_err(|error| {
@@ -203,15 +202,23 @@ impl Dispatch<'_> {
         let limiters =
             self.applicant.as_ref().map(|applicant| peer.limiters(&applicant.capability)).unwrap_or_default();
         let cuts = Arc::clone(&peer.tracker.metrics.cuts);
-        Ok((Box::new(Attempt { upstream: Arc::clone(&peer.contact.upstream), request, limiters, resend, cuts }), id))
+        Ok(Box::new(Attempt { upstream: Arc::clone(&peer.contact.upstream), request, limiters, resend, cuts }))
     }
 
-    async fn hear(&mut self, answer: &mut Answer, id: &HeaderValue) -> Heard {
+    /// Leaves the answer with the stamp that was sent, and no other `Federation-*` header.
+    async fn hear(&mut self, answer: &mut Answer) -> Heard {
         self.call.inbound.upload.reached_upstream();
-        let (code, received) = (answer.status(), hygiene::clean(answer.headers_mut()));
-        let echo = self.compare_stamps(&received);
+        let (code, received) = (answer.status(), hygiene::clean_answer(answer.headers_mut(), self.sent()));
+        let echo = if self.sent().is_some_and(|sent| received.is_spelled_as(sent)) {
+            Echo::Same
+        } else {
+            self.sent().iter().for_each(|stamp| stamp.write(answer.headers_mut()));
+            self.compare_stamps(&received)
+        };
         // Only the echo of this attempt's id proves that the refusal is about this attempt.
-        let word = received.refused.value().filter(|_| received.dispatch_id.value() == Some(id) && !code.is_success());
+        let word = received.refused.value().filter(|_| {
+            received.dispatch_id.value() == Some(&self.call.id.for_attempt(self.attempts)) && !code.is_success()
+        });
         if let Some(refused) = word.and_then(|word| Refused::ALL.into_iter().find(|refused| word == refused.word())) {
             if let (Refused::Unauthenticated, Some(tokens), Some(token)) =
                 (refused, &self.peer.contact.token, &self.token)
@@ -233,9 +240,6 @@ impl Dispatch<'_> {
 
     fn compare_stamps(&mut self, received: &Received) -> Echo {
         let Some(sent) = self.call.view.latest.as_deref() else { return Echo::NotAsked };
-        if received.is_spelled_as(sent) {
-            return Echo::Same;
-        }
         let (tracker, sent) = (&self.peer.tracker, &sent.stamp);
         self.call.presented = received.stamp().ok().flatten();
         let Some(seen) = &self.call.presented else { return Echo::Missing };
@@ -321,7 +325,6 @@ impl Dispatch<'_> {
         let fields = response.headers_mut();
         fields.insert(headers::STATUS, HeaderValue::from_static(status.word()));
         fields.insert(headers::DISPATCH_ID, call.id.for_agent());
-        self.sent().iter().for_each(|stamp| stamp.write(fields));
         if let Some((would, _)) = self.would {
             fields.insert(headers::WOULD_STATUS, HeaderValue::from_static(would.word()));
         }

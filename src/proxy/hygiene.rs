@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version, header, request::Parts};
 
 use crate::wire::{
-    headers::{PREFIX, Received},
+    headers::{PREFIX, Received, StampHeaders},
     refusal::Refusal,
 };
 
@@ -46,6 +46,11 @@ pub(crate) fn clean_request(head: &mut Parts) -> Result<Received, Refusal> {
 
 /// Removes hop-by-hop headers, then every `Federation-*` header, which it returns.
 pub(crate) fn clean(headers: &mut HeaderMap) -> Received {
+    clean_answer(headers, None)
+}
+
+/// As [`clean`], but an echo of `stamp` stays: it would only be written again.
+pub(crate) fn clean_answer(headers: &mut HeaderMap, stamp: Option<&StampHeaders>) -> Received {
     let mut nominated = Vec::new();
     for (name, value) in &*headers {
         if name == header::TRANSFER_ENCODING {
@@ -60,6 +65,9 @@ pub(crate) fn clean(headers: &mut HeaderMap) -> Received {
     for (name, value) in &*headers {
         if is_ours(name) {
             received.note(name, value.clone());
+            if stamp.is_some_and(|stamp| stamp.includes(name, value)) {
+                continue;
+            }
         } else if !is_hop_by_hop(name) {
             continue;
         }

@@ -126,7 +126,9 @@ pub(crate) struct Tally {
 impl Tally {
     pub(crate) fn count(&self, metrics: &Metrics, peer: &str, capability: &str, status: Status, reason: &'static str) {
         let mut series = self.series.lock();
-        let index = series.iter().position(|known| (known.0, known.1) == (status, reason)).unwrap_or_else(|| {
+        // Comparing two empty strings is slow: their pointers are unmapped, which stalls a masked load.
+        let same = |known: &str| if reason.is_empty() { known.is_empty() } else { known == reason };
+        let index = series.iter().position(|known| known.0 == status && same(known.1)).unwrap_or_else(|| {
             series.reserve_exact(1);
             series.push((
                 status,

@@ -101,6 +101,10 @@ impl StampHeaders {
         Self { epoch: stamp.epoch.get().into(), digest: visible(stamp.digest.as_str()), stamp }
     }
 
+    pub(crate) fn includes(&self, name: &HeaderName, value: &HeaderValue) -> bool {
+        (*value == self.epoch && name == EPOCH) || (*value == self.digest && name == DIGEST)
+    }
+
     pub(crate) fn write(&self, headers: &mut HeaderMap) {
         headers.insert(EPOCH, self.epoch.clone());
         headers.insert(DIGEST, self.digest.clone());

@@ -116,3 +116,26 @@ async fn a_refusal_is_a_problem_document_on_a_connection_that_stays_open() {
     stream.write_all(b"GET /org-b/summarize HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
     assert_eq!(stream.lines().next_line().await.unwrap().unwrap(), "HTTP/1.1 428 NEGOTIATION_PENDING");
 }
+
+#[tokio::test]
+async fn the_agent_sees_the_sent_stamp_once_whatever_the_peer_echoes() {
+    let [epoch, digest] = [("federation-epoch", "41"), ("federation-policy-digest", "d1")];
+    let echoes = [
+        (vec![epoch, digest], "200 DELEGATED"),
+        (vec![("federation-epoch", "041"), digest], "200 DELEGATED"),
+        (vec![epoch, epoch, digest], "200 UNCONFIRMED stamp_missing"),
+        (vec![epoch, digest, ("federation-policy-digest", "d2")], "200 UNCONFIRMED stamp_missing"),
+        (vec![epoch, digest, ("connection", "federation-epoch")], "200 UNCONFIRMED stamp_missing"),
+        (vec![("federation-epoch", "42"), digest], "200 UNCONFIRMED stamp_changed"),
+    ];
+    for (echo, expected) in echoes {
+        let peer = Peer::start().await;
+        let egress = peer.egress("").await;
+        on_dispatch(&peer, move |_, _| answer(200, &echo, "done"));
+        let reply = dispatch(&egress, "summarize").send().await;
+        assert_eq!(reply.outcome(), expected);
+        for (name, value) in [epoch, digest] {
+            assert_eq!(reply.headers.get_all(name).iter().collect::<Vec<_>>(), [value], "{reply:?}");
+        }
+    }
+}
