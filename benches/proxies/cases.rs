@@ -137,14 +137,22 @@ async fn ingress(rig: &Rig, upstream: &str) -> Case {
     case
 }
 
+/// HAProxy and the middle size show how much of the cost is that of a connection to each peer.
 pub async fn scale(rig: &Rig) -> Vec<Case> {
     let mut cases = Vec::new();
-    for (name, peers, capabilities) in [("one peer", 1, 1), ("1,000 peers of 100 capabilities", 1000, CAPABILITIES)] {
-        let gate = rig.gate(&format!("peers-{peers}"), &many_peers(rig, peers, capabilities)).await;
+    for (name, peers, capabilities, control) in [
+        ("one peer", 1, 1, Some("HAProxy, one backend")),
+        ("1,000 peers of one capability", 1000, 1, None),
+        ("1,000 peers of 100 capabilities", 1000, CAPABILITIES, Some("HAProxy, 1,000 backends")),
+    ] {
+        let gate = rig.gate(&format!("pairs-{}", peers * capabilities), &many_peers(rig, peers, capabilities)).await;
         let mut paths = negotiate_all(&gate, peers, capabilities).await;
-        // The load generator does the same work for both.
+        // The load generator does the same work for all.
         paths.resize(paths.len().max(2), paths[0].clone());
-        cases.push(Case { paths, ..Case::new(name, Proxy::Egress(Rc::new(gate), "DELEGATED"), "") });
+        cases.push(Case { paths: paths.clone(), ..Case::new(name, Proxy::Egress(Rc::new(gate), "DELEGATED"), "") });
+        if let Some(name) = control {
+            cases.push(Case { paths, ..Case::new(name, Proxy::Other(rig.haproxy_for_peers(peers).await), "") });
+        }
     }
     cases
 }

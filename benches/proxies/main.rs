@@ -44,6 +44,8 @@ async fn main() {
         let results = measure(cases::scale(&rig).await).await;
         results.print();
         results.print_cpu_ratio("1,000 peers of 100 capabilities", "one peer");
+        results.print_cpu_ratio("1,000 peers of one capability", "one peer");
+        results.print_cpu_ratio("HAProxy, 1,000 backends", "HAProxy, one backend");
     }
     if wanted("memory") {
         memory::report(&rig).await;

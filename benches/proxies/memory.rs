@@ -57,8 +57,8 @@ pub async fn report(rig: &Rig) {
         }
         stream
     };
-    // Each takes two descriptors, here and in the egress.
-    let count = STREAMS.min(rlimit::increase_nofile_limit(u64::MAX).unwrap() / 2 - 50);
+    // Each takes two descriptors, here and in the egress. The rig holds some of its own.
+    let count = STREAMS.min(rlimit::increase_nofile_limit(u64::MAX).unwrap() / 2 - 100);
     let _first = open(0).await;
     let before = resident(&egress);
     let streams: Vec<_> = stream::iter(0..count).map(open).buffer_unordered(64).collect().await;

@@ -68,11 +68,22 @@ impl Rig {
     }
 
     pub async fn haproxy(&self) -> Daemon {
+        self.haproxy_with(1000, &format!("server upstream {}", self.upstream)).await
+    }
+
+    /// With a backend, and so a pool of connections, for each peer.
+    pub async fn haproxy_for_peers(&self, peers: usize) -> Daemon {
+        let backends: String =
+            (0..peers).map(|peer| format!("backend peer-{peer}\n server upstream {}\n", self.upstream)).collect();
+        // It keeps idle connections only within a share of `maxconn`.
+        self.haproxy_with(8000, &format!("use_backend %[path,word(1,/)]\n{backends}")).await
+    }
+
+    async fn haproxy_with(&self, maxconn: usize, routing: &str) -> Daemon {
         let address = free_address();
         let config = format!(
-            "global\n nbthread 1\n maxconn 1000\ndefaults\n mode http\n timeout connect 5s\n timeout client 30s\n timeout server 30s\n\
-             listen proxy\n bind {address}\n http-reuse always\n server upstream {}\n",
-            self.upstream
+            "global\n nbthread 1\n maxconn {maxconn}\ndefaults\n mode http\n http-reuse always\n\
+             timeout connect 5s\n timeout client 30s\n timeout server 30s\nlisten proxy\n bind {address}\n {routing}\n"
         );
         self.folder.write("haproxy.cfg", config);
         on_proxy_core(Daemon::start(
