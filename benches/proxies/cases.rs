@@ -11,6 +11,7 @@ use crate::{
         client::{self, Connection},
         eventually,
         orgs::{Extra, egress_config, ingress_config},
+        peer::Key,
         process::Gate,
     },
 };
@@ -21,7 +22,8 @@ pub enum Proxy {
     Other(Daemon),
     /// With the status that every request must be counted under.
     Egress(Rc<Gate>, &'static str),
-    Ingress(Gate),
+    /// With the key of its caller.
+    Ingress(Gate, Key),
 }
 
 pub struct Case {
@@ -29,7 +31,7 @@ pub struct Case {
     pub proxy: Proxy,
     /// Taken in turn.
     pub paths: Vec<String>,
-    pub headers: Vec<(&'static str, String)>,
+    headers: Vec<(&'static str, String)>,
     /// The ingress behind the egress, and whether it is bumped meanwhile.
     pub behind: Option<(Rc<Gate>, bool)>,
 }
@@ -45,11 +47,22 @@ impl Case {
         }
     }
 
+    /// With a new caller token, since one would not outlast many rounds.
+    pub fn headers(&self) -> Vec<(&'static str, String)> {
+        let mut headers = self.headers.clone();
+        if let Proxy::Ingress(_, key) = &self.proxy {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+            let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": now, "exp": now + 300 });
+            headers.push(("federation-caller", key.sign("federation-caller+jwt", &claims)));
+        }
+        headers
+    }
+
     pub fn address(&self) -> SocketAddr {
         match &self.proxy {
             Proxy::Other(daemon) => daemon.address,
             Proxy::Egress(gate, _) => gate.address("egress"),
-            Proxy::Ingress(gate) => gate.address("ingress"),
+            Proxy::Ingress(gate, _) => gate.address("ingress"),
         }
     }
 
@@ -57,7 +70,7 @@ impl Case {
         match &self.proxy {
             Proxy::Other(daemon) => daemon.child.id(),
             Proxy::Egress(gate, _) => gate.pid(),
-            Proxy::Ingress(gate) => gate.pid(),
+            Proxy::Ingress(gate, _) => gate.pid(),
         }
     }
 }
@@ -123,12 +136,8 @@ async fn ingress(rig: &Rig, upstream: &str) -> Case {
         .gate("ingress", &ingress_config(upstream, &Extra::default()).replace("org-a.jwks.json", "peer.jwks.json"))
         .await;
     let stamp = gate.status().await["ingress"]["stamp"].take();
-    // As late as the allowed skew lets it be, so that it outlasts the rounds.
-    let issued = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 55;
-    let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": issued, "exp": issued + 300 });
-    let mut case = Case::new("ingress", Proxy::Ingress(gate), "/summarize");
+    let mut case = Case::new("ingress", Proxy::Ingress(gate, rig.key.clone()), "/summarize");
     case.headers.extend([
-        ("federation-caller", rig.key.sign("federation-caller+jwt", &claims)),
         ("federation-epoch", stamp["epoch"].to_string()),
         ("federation-policy-digest", stamp["digest"].as_str().unwrap().to_owned()),
         ("federation-capability", "summarize".to_owned()),

@@ -70,14 +70,14 @@ async fn gated_so_far(case: &Case) -> Option<f64> {
     match &case.proxy {
         Proxy::Other(_) => None,
         Proxy::Egress(gate, status) => Some(gate.metric("dispatches_total", &[("status", status)]).await),
-        Proxy::Ingress(gate) => Some(gate.metric("fence_total", &[("result", "admitted")]).await),
+        Proxy::Ingress(gate, _) => Some(gate.metric("fence_total", &[("result", "admitted")]).await),
     }
 }
 
 async fn wrk(case: &Case) -> [f64; 4] {
     let folder = Folder::new();
     let headers: String =
-        case.headers.iter().map(|(name, value)| format!("wrk.headers['{name}'] = '{value}'\n")).collect();
+        case.headers().iter().map(|(name, value)| format!("wrk.headers['{name}'] = '{value}'\n")).collect();
     let mut script = format!("wrk.method = 'POST'\nwrk.body = '{}'\n{headers}", body());
     if case.paths.len() > 1 {
         folder.write("paths", case.paths.join("\n"));
@@ -107,13 +107,14 @@ async fn wrk(case: &Case) -> [f64; 4] {
 /// Each connection sends on a schedule of its own. Returns the sorted times from sending to the answer's end.
 async fn fixed_rate(case: &Case, expected: u16) -> Vec<Duration> {
     let (address, body, gap) = (case.address(), bytes::Bytes::from(body()), Duration::from_secs(1) / FIXED_RATE);
+    let headers = case.headers();
     let connections = join_all((0..CONNECTIONS).map(|_| Connection::open(address))).await;
     let start = time::Instant::now() + Duration::from_millis(10);
     let run = async |(mut connection, number): (Connection, u32)| {
         let mut latencies = Vec::new();
         for turn in (number..FIXED_REQUESTS).step_by(CONNECTIONS as usize) {
             let call = client::post(address, &case.paths[turn as usize % case.paths.len()]).body(body.clone());
-            let call = case.headers.iter().fold(call, |call, (name, value)| call.header(name, value));
+            let call = headers.iter().fold(call, |call, (name, value)| call.header(name, value));
             time::sleep_until(start + gap * turn).await;
             let sent = Instant::now();
             let reply = connection.send(call).await;
