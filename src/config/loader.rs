@@ -4,9 +4,10 @@ use std::{
     collections::BTreeMap,
     fmt::Display,
     fs,
+    hash::BuildHasher,
     io::Read,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use anyhow::{Error, Result, anyhow, ensure};
@@ -15,7 +16,7 @@ use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
 use super::Secret;
-use crate::wire::{Hash, sha256, text};
+use crate::wire::text;
 
 pub(crate) const MAX_FILE_BYTES: usize = 64 << 20;
 
@@ -35,20 +36,26 @@ pub(super) fn pem(bytes: &[u8]) -> Result<String> {
 
 /// Files and the hashes of their content. One that cannot be read has none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Sources(BTreeMap<PathBuf, Option<Hash>>);
+pub(crate) struct Sources(BTreeMap<PathBuf, Option<u64>>);
 
 impl Sources {
     /// The same files as they are now. Opening by path follows a swapped symlink.
     pub(crate) fn reread(&self) -> Self {
-        let hash = |path| read_file(path, MAX_FILE_BYTES).ok().map(|bytes| sha256(&bytes));
+        let hash = |path| read_file(path, MAX_FILE_BYTES).ok().map(|bytes| fingerprint(&bytes));
         Self(self.0.keys().map(|path| (path.clone(), hash(path))).collect())
     }
 
     fn read(&mut self, path: &Path) -> Result<Vec<u8>> {
         let bytes = read_file(path, MAX_FILE_BYTES);
-        self.0.insert(path.to_owned(), bytes.as_deref().ok().map(sha256));
+        self.0.insert(path.to_owned(), bytes.as_deref().ok().map(fingerprint));
         bytes
     }
+}
+
+/// Taken at every poll, where SHA-256 of a large config would cost a share of a core. It never leaves the process.
+fn fingerprint(bytes: &[u8]) -> u64 {
+    static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+    HASHER.hash_one(bytes)
 }
 
 /// The path to a setting, such as `egress.peers.org-b.url`.
