@@ -67,8 +67,10 @@ impl Results {
 
     pub fn plot(&self, base: &str) -> String {
         const LEFT: f64 = 170.0;
-        const UNIT: f64 = 260.0;
+        const WIDEST: f64 = 500.0;
         let cases: Vec<_> = self.0.iter().map(|(name, _)| *name).filter(|name| !name.starts_with("chain")).collect();
+        let ratios_of = |name| self.ratio(name, base, |sample| sample.cpu_microseconds).0;
+        let unit = (WIDEST / cases.iter().map(|name| ratios_of(name)[2]).fold(1.0, f64::max)).round();
         let bottom = 44 + 28 * cases.len();
         let mut svg = format!(
             "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 720 {}' font-family='sans-serif' font-size='13'>\n\
@@ -77,17 +79,17 @@ impl Results {
             bottom + 10
         );
         for (name, top) in cases.into_iter().zip((42..).step_by(28)) {
-            let ratios = self.ratio(name, base, |sample| sample.cpu_microseconds).0;
-            let [median, low, high] = ratios.map(|ratio| (ratio * UNIT).round());
+            let ratios = ratios_of(name);
+            let [median, low, high] = ratios.map(|ratio| (ratio * unit).round());
             let colour = if name.contains("gress") { "#2b6cb0" } else { "#a0aec0" };
             svg += &format!(
                 "<g transform='translate({LEFT} {top})'><text x='-8' y='14' text-anchor='end'>{name}</text>\
                  <rect width='{median}' height='20' fill='{colour}'/><path d='M{low} 10H{high}' stroke='black'/>\
                  <text x='{}' y='14'>{:.2}</text></g>\n",
-                high.max(UNIT) + 8.0,
+                high.max(unit) + 8.0,
                 ratios[0]
             );
         }
-        svg + &format!("<path d='M{} 36V{bottom}' stroke='black' stroke-dasharray='3'/>\n</svg>\n", LEFT + UNIT)
+        svg + &format!("<path d='M{} 36V{bottom}' stroke='black' stroke-dasharray='3'/>\n</svg>\n", LEFT + unit)
     }
 }
