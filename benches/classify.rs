@@ -19,7 +19,7 @@ fn main() {
     for kib in SIZES_KIB {
         let body = call_of(kib << 10);
         let classify =
-            || assert_eq!(epochgate::internals::classify(true, "/", black_box(&body)), Ok(Some("add".to_owned())));
+            || assert_eq!(epochgate::test_hooks::classify(true, "/", black_box(&body)), Ok(Some("add".to_owned())));
         let heap = peak_heap(classify);
         let tree = peak_heap(|| drop(serde_json::from_slice::<serde_json::Value>(&body).unwrap()));
         let per_byte = best_nanoseconds(classify, (16 << 10) / kib) / body.len() as f64;

@@ -13,13 +13,13 @@ mod config;
 mod egress;
 pub mod gate;
 mod ingress;
-#[cfg(any(test, feature = "internals"))]
-#[doc(hidden)]
-pub mod internals;
 mod protocols;
 mod proxy;
 mod store;
 mod telemetry;
+#[cfg(any(test, feature = "test-hooks"))]
+#[doc(hidden)]
+pub mod test_hooks;
 mod wire;
 
 pub use cli::main;

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| epochgate::internals::config::check(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| epochgate::test_hooks::config::check(input));

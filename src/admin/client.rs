@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::{
     config::{Admin, Link},
-    proxy::{upload::outbound, upstream::Upstream},
+    proxy::credentials::Upstream,
     wire::text::{parse_json, printable_line},
 };
 
@@ -48,7 +48,7 @@ impl Client {
 
     /// For the paths that need no token.
     pub(crate) async fn get_open(&self, path: &str) -> Result<Response<Bytes>> {
-        self.process.fetch(Request::get(path).body(outbound(""))?, MAX_ANSWER_BYTES).await
+        self.process.fetch(Request::get(path).body(Bytes::new())?, MAX_ANSWER_BYTES).await
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -61,7 +61,7 @@ impl Client {
 
     async fn call<T: DeserializeOwned>(&self, request: http::request::Builder, body: Vec<u8>) -> Result<T> {
         let request = request.header(header::AUTHORIZATION, format!("Bearer {}", self.settings.token()?.expose()));
-        let response = self.process.fetch(request.body(outbound(body))?, MAX_ANSWER_BYTES).await?;
+        let response = self.process.fetch(request.body(body.into())?, MAX_ANSWER_BYTES).await?;
         let stranger = || format!("what listens on {} is not this epochgate; check admin.listen", self.process.url());
         if response.status().is_success() {
             return parse_json(response.body(), "the expected answer").with_context(stranger);

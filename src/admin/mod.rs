@@ -22,11 +22,9 @@ use crate::{
     egress::Egress,
     ingress::Ingress,
     proxy::{
-        Incoming,
-        body::{self, Body},
-        inbound::Inbound,
-        quota::Quota,
-        stack::Next,
+        body::{self, Body, Quota},
+        server::Incoming,
+        step::Next,
     },
     telemetry::{Telemetry, metrics},
     wire::{Hash, headers::bearer, names::Org, sha256},
@@ -48,27 +46,25 @@ pub(crate) struct Admin {
 
 pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, Response<Body>> {
     let uncached = SetResponseHeaderLayer::overriding(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    let routes = service_fn(move |request: http::Request<Inbound>| {
+    let routes = service_fn(move |request: Incoming| {
         let admin = Arc::clone(&admin);
-        async move { Ok::<_, Infallible>(admin.answer(request.into_body()).await) }
+        async move { Ok::<_, Infallible>(admin.answer(request).await) }
     });
-    ServiceBuilder::new()
-        .map_request(|incoming| http::Request::new(Inbound::new(incoming)))
-        .layer(uncached)
-        .service(routes)
+    ServiceBuilder::new().layer(uncached).service(routes)
 }
 
 impl Admin {
-    async fn answer(self: Arc<Self>, mut inbound: Inbound) -> Response<Body> {
-        let reads = matches!(inbound.head.method, Method::GET | Method::HEAD);
-        match inbound.head.uri.path() {
+    async fn answer(self: Arc<Self>, request: Incoming) -> Response<Body> {
+        let (head, mut inbound) = request.into_parts();
+        let reads = matches!(head.method, Method::GET | Method::HEAD);
+        match head.uri.path() {
             "/metrics" if reads => return self.metrics(),
             "/healthz" if reads => return body::respond(StatusCode::OK, TEXT, "ok\n"),
             "/readyz" if reads => return self.readiness(),
             _ => {}
         }
         // Even on loopback, which the agents share.
-        let token = inbound.head.headers.get(header::AUTHORIZATION).and_then(bearer);
+        let token = head.headers.get(header::AUTHORIZATION).and_then(bearer);
         if token.is_none_or(|token| sha256(token.as_bytes()) != **self.token_hash.load()) {
             let mut response = failure(
                 StatusCode::UNAUTHORIZED,
@@ -82,8 +78,7 @@ impl Admin {
             Err(refusal) => return failure(refusal.code, &refusal.detail),
         };
         // In a task of its own, so that an operator who hangs up leaves nothing half done.
-        let call =
-            tokio::spawn(async move { self.call(&inbound.head.method, inbound.head.uri.path(), &arguments).await });
+        let call = tokio::spawn(async move { self.call(&head.method, head.uri.path(), &arguments).await });
         match call.await.unwrap_or_else(|error| Some(Err(error.into()))) {
             Some(Ok(answer)) => body::respond(StatusCode::OK, "application/json", answer.to_string()),
             Some(Err(error)) => failure(StatusCode::UNPROCESSABLE_ENTITY, &format!("{error:#}")),

@@ -22,10 +22,7 @@ use crate::{
     config::{self, Config, Sources},
     egress::{self, Egress},
     ingress::{self, Ingress},
-    proxy::{
-        listener::{Listener, Shutdown},
-        workers::Workers,
-    },
+    proxy::server::{Listener, Shutdown, Workers},
     store::{self, StateDir, Store},
     telemetry::Telemetry,
     wire::{Hash, random_text, sha256},

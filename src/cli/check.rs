@@ -6,8 +6,8 @@ use futures_util::{StreamExt, stream};
 use super::{say, warn};
 use crate::{
     config::{self, Config},
-    egress::survey::{Finding, survey},
-    proxy::{key_ring::KeyRing, upstream::Upstream},
+    egress::connect_check::{Finding, check_peer},
+    proxy::credentials::{KeyRing, Upstream},
     store,
     telemetry::{Telemetry, metrics::Metrics, peer_metrics::Reads},
     wire::text::{printable, printable_line},
@@ -49,13 +49,13 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         )?;
     }
     if let Some(ingress) = &config.ingress {
-        report("ingress", survey_ingress(ingress, &metrics).await)?;
+        report("ingress", check_ingress(ingress, &metrics).await)?;
     }
     let peers = config.egress.iter().flat_map(|egress| &egress.peers);
-    let mut surveys = stream::iter(peers)
-        .map(async |peer| (&peer.name, survey(&config, peer, &metrics).await))
+    let mut checks = stream::iter(peers)
+        .map(async |peer| (&peer.name, check_peer(&config, peer, &metrics).await))
         .buffered(PEERS_AT_ONCE);
-    while let Some((name, findings)) = surveys.next().await {
+    while let Some((name, findings)) = checks.next().await {
         report(name, findings)?;
     }
     ensure!(problems == 0, "checks that failed: {problems}");
@@ -78,7 +78,7 @@ fn warnings(config: &Config) -> Vec<String> {
     warnings
 }
 
-async fn survey_ingress(ingress: &config::Ingress, metrics: &Metrics) -> Vec<Finding> {
+async fn check_ingress(ingress: &config::Ingress, metrics: &Metrics) -> Vec<Finding> {
     let upstream = Upstream::new(ingress.link.clone(), None);
     let reached =
         upstream.try_out().await.map_err(|failure| format!("{failure}; check `upstream`, and that the service is up"));

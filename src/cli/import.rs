@@ -28,16 +28,16 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     let (source, target) = (Sqlite::open(&database, &config.org)?, Postgres::open(settings, &config.org).await?);
     let imported = store::import(&source, &target, clock::unix_ms()).await?;
     ensure!(
-        !imported.marks.is_empty() || imported.epoch.is_some(),
+        !imported.records.is_empty() || imported.epoch.is_some(),
         "{} holds nothing for the org {}; check `org`",
         database.display(),
         config.org
     );
-    for (peer, mark) in &imported.marks {
+    for (peer, record) in &imported.records {
         say(format_args!(
             "{peer}: floor {}{}",
-            or_none(mark.floor),
-            if mark.quarantine.is_some() { ", quarantined" } else { "" }
+            or_none(record.floor),
+            if record.quarantine.is_some() { ", quarantined" } else { "" }
         ))?;
     }
     imported.epoch.into_iter().try_for_each(|epoch| say(format_args!("ingress: epoch {epoch}")))?;

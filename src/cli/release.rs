@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{say, warn};
 use crate::{
     admin::{calls::Release, client::Client},
-    egress::Released,
+    egress::release::Released,
     gate::Epoch,
     wire::text::or_none,
 };

@@ -165,7 +165,7 @@ impl Peer {
             negotiates: peer.trust == Trust::Negotiated,
             authoritative: peer.authoritative || peer.trust == Trust::Pinned,
             probes: peer.on_advisory == OnAdvisory::Probe,
-            higher_lifts: peer.on_regression == OnRegression::Hold,
+            higher_lifts: peer.on_regression == OnRegression::SelfLifting,
         };
         let routes = routes::check(&peer.routes, &key.at("routes"), loader)?;
         let link = link.check(loader)?;

@@ -75,11 +75,11 @@ pub(super) struct Loader {
     sources: Sources,
     pub(super) system_roots: Option<Arc<RootCertStore>>,
     /// Looks for every file in the config's own folder, whatever its path says.
-    #[cfg(any(test, feature = "internals"))]
+    #[cfg(any(test, feature = "test-hooks"))]
     confined: bool,
 }
 
-#[cfg(any(test, feature = "internals"))]
+#[cfg(any(test, feature = "test-hooks"))]
 impl super::Config {
     /// Checks `bytes` as if they were the file at `path`, and reads nothing outside that file's folder.
     pub(crate) fn load_confined(path: &Path, bytes: &[u8], roots: RootCertStore) -> Result<Self> {
@@ -122,7 +122,7 @@ impl Loader {
     }
 
     pub(super) fn resolve(&self, path: &Path) -> PathBuf {
-        #[cfg(any(test, feature = "internals"))]
+        #[cfg(any(test, feature = "test-hooks"))]
         let path = if self.confined { Path::new(path.file_name().unwrap_or_default()) } else { path };
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use http::{StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 
 use crate::{
     config::Agent,
     gate::status::Reason,
     protocols::Kind,
-    proxy::inbound::Inbound,
+    proxy::server::Connection,
     wire::{Hash, headers::bearer, names::Org, refusal::Refusal, sha256},
 };
 
@@ -31,13 +31,13 @@ impl Agents {
     }
 
     /// None when no agents are configured. A wrong token is refused even beside a good certificate.
-    pub(super) fn identify(&self, inbound: &Inbound) -> Result<Option<Arc<Agent>>, Refusal> {
+    pub(super) fn identify(&self, headers: &HeaderMap, connection: &Connection) -> Result<Option<Arc<Agent>>, Refusal> {
         if self.by_token.is_empty() && self.by_certificate.is_empty() {
             return Ok(None);
         }
-        let agent = match inbound.head.headers.get(header::PROXY_AUTHORIZATION) {
+        let agent = match headers.get(header::PROXY_AUTHORIZATION) {
             Some(value) => bearer(value).and_then(|token| self.by_token.get(&sha256(token.as_bytes()))),
-            None => inbound.connection.certificate_names.iter().find_map(|name| self.by_certificate.get(name)),
+            None => connection.certificate_names.iter().find_map(|name| self.by_certificate.get(name)),
         };
         agent.cloned().map(Some).ok_or_else(|| {
             let detail = "The caller is none of [egress.agents]; send its token as \"Proxy-Authorization: Bearer TOKEN\", or show its client certificate.";

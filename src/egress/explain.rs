@@ -5,12 +5,15 @@ use std::{cmp::Ordering, time::Duration};
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-use super::{Egress, decide::View, detail};
+use super::{
+    Egress,
+    dispatch::{refusal_text, view::View},
+};
 use crate::{
     config::file::Trust,
     gate::{
         Facts, Listing, Row,
-        admission::{Arrival, Case, Step},
+        admission::Step,
         status::{Reason, Status},
     },
     telemetry::clock,
@@ -59,22 +62,11 @@ impl Egress {
     pub(crate) fn explain(&self, name: &str, capability: &str) -> Result<Explanation> {
         let peer = self.peer(name)?;
         let capability: Capability = capability.parse().map_err(|error| anyhow!("{error}"))?;
-        let (state, now, rules) = (peer.tracker.state.lock(), clock::now(), peer.contact.config.rules);
+        let (state, now, rules) = (peer.knowledge.state.lock(), clock::now(), peer.client.config.rules);
         let slot = state.pairs.get(&capability);
         let mut pair = slot.map(|slot| slot.pair.clone()).unwrap_or_default();
-        let cached = slot.and_then(|slot| peer.decision(slot));
-        let listing = state.directory.listing(&peer, &capability, now);
-        let arrival = Arrival::new(None, None, &pair, now);
-        let case = Case {
-            rules,
-            standing: &state.standing,
-            listing,
-            reread: true,
-            just_read: true,
-            cached: cached.as_ref().map(|cached| &cached.grant),
-            arrival: &arrival,
-            now,
-        };
+        let cached = slot.and_then(|slot| peer.trusted(slot.decision.peek()));
+        let case = peer.case(&state, &capability, cached.as_deref(), now);
         let facts = case.facts(&pair);
         let next_trial = pair.hold.next_trial();
         let plan = case.plan(&mut pair);
@@ -83,7 +75,7 @@ impl Egress {
             plan.row,
             &state.standing,
             &state.directory,
-            listing,
+            case.listing,
             cached.clone(),
             slot.and_then(|slot| slot.error.clone()),
         );
@@ -96,7 +88,7 @@ impl Egress {
             None if next_trial.is_some() => "The pair is on hold, and the next dispatch goes out as a trial; if the peer accepts it, the hold lifts.".to_owned(),
             None => format!("Nothing: the next dispatch goes out as {}.", status.word()),
             Some(Reason::Negotiating) => "Nothing: the next dispatch waits for a negotiation. To try one now, run `epochgate check --connect`.".to_owned(),
-            Some(reason) => detail::of_gate(reason, name, &capability, &view, None),
+            Some(reason) => refusal_text::of_gate(reason, name, &capability, &view, None),
         };
         let skipped = |row| match (peer.settings().trust, row) {
             (_, Row::Delegate) => false,

@@ -1,71 +1,39 @@
 //! The gates in front of this organisation's agents.
 
 mod agents;
-mod call;
-mod contact;
-mod decide;
-mod detail;
-mod directory;
+pub(crate) mod connect_check;
+mod dispatch;
 pub(crate) mod explain;
-mod gate;
-mod marks;
-mod negotiator;
 mod peer;
+pub(crate) mod release;
 pub(crate) mod report;
-pub(crate) mod stack;
-pub(crate) mod survey;
-mod tracker;
+mod shared;
+mod snapshot;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use agents::Agents;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use arc_swap::ArcSwap;
+pub(crate) use dispatch::stack;
 use foldhash::HashMap;
-pub(crate) use marks::Released;
 use peer::Peer;
+use shared::Shared;
+use snapshot::Snapshot;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
-use tracker::Tracker;
 
 use crate::{
     config::{self, Config},
-    proxy::quota::Quota,
     store::Store,
     telemetry::{Telemetry, peer_metrics::Tally},
-    wire::{names::Org, text::printable},
+    wire::text::printable,
 };
 
-const MAX_REMOVED: usize = 1024;
+/// Behind the store's notifications, which can be lost.
+const STORE_POLL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Egress {
     snapshot: ArcSwap<Snapshot>,
-}
-
-/// What no reload changes.
-struct Shared {
-    store: Arc<dyn Store>,
-    telemetry: Arc<Telemetry>,
-    draining: CancellationToken,
-    held: Arc<Quota>,
-    memory: Arc<Quota>,
-    /// Requests that name no known peer.
-    strays: Tally,
-}
-
-/// One configuration. A request sees only one.
-pub(crate) struct Snapshot {
-    shared: Arc<Shared>,
-    listener: config::Listener,
-    max_body: usize,
-    max_held: usize,
-    max_buffered: usize,
-    agents: Agents,
-    peers: HashMap<Org, Arc<Peer>>,
-    /// Peers that a reload removed while they had a hold or a quarantine, in case one puts them back.
-    removed: HashMap<Org, Arc<Tracker>>,
-    /// The peer whose routes name a gRPC service, unless several do.
-    services: HashMap<String, Option<Arc<Peer>>>,
 }
 
 impl Egress {
@@ -80,14 +48,14 @@ impl Egress {
             store,
             telemetry,
             draining,
-            held: Arc::default(),
+            waiting: Arc::default(),
             memory: Arc::default(),
             strays: Tally::default(),
         });
         let snapshot = Snapshot::new(config, egress, &shared, &HashMap::default(), HashMap::default()).await?;
         snapshot.take_over(&HashMap::default());
         let egress = Arc::new(Self { snapshot: ArcSwap::from_pointee(snapshot) });
-        tokio::spawn(marks::follow(Arc::clone(&egress)));
+        tokio::spawn(follow_replicas(Arc::clone(&egress)));
         Ok(egress)
     }
 
@@ -125,71 +93,23 @@ impl Egress {
     }
 }
 
-impl Snapshot {
-    async fn new(
-        config: &Config,
-        egress: &config::Egress,
-        shared: &Arc<Shared>,
-        previous: &HashMap<Org, Arc<Peer>>,
-        mut removed: HashMap<Org, Arc<Tracker>>,
-    ) -> Result<Self> {
-        let mut marks = HashMap::default();
-        if egress.peers.iter().any(|peer| !previous.contains_key(&peer.name)) {
-            marks.extend(shared.store.marks(None).await.context("cannot read the floors from the store")?);
+/// Takes in what other replicas write.
+async fn follow_replicas(egress: Arc<Egress>) {
+    let shared = Arc::clone(&egress.snapshot.load().shared);
+    let Some(mut changes) = shared.store.fleet().map(|fleet| fleet.changes()) else { return };
+    let mut failing = false;
+    loop {
+        tokio::time::timeout(STORE_POLL, changes.changed()).await.ok();
+        let records = shared.counted(shared.store.records(None).await);
+        if let (Err(error), false) = (&records, std::mem::replace(&mut failing, records.is_err())) {
+            warn!(
+                error = printable(error),
+                "cannot read the store; live decisions run to their TTL, and no new one is made"
+            );
         }
-        let (mut peers, mut services) = (HashMap::default(), HashMap::<_, Option<Arc<Peer>>>::default());
-        for settings in &egress.peers {
-            let previous = previous.get(&settings.name);
-            let tracker = match previous {
-                Some(previous) => Arc::clone(&previous.tracker),
-                None => Tracker::new(&settings.name, marks.remove(&*settings.name).unwrap_or_default(), shared),
-            };
-            if let Some(earlier) = removed.remove(&settings.name) {
-                tracker.inherit(&earlier);
-            }
-            let peer = Arc::new(Peer::new(config, settings, tracker, previous.map(Arc::as_ref)));
-            for service in settings.routes.iter().filter_map(|route| route.path.split('/').nth(1)) {
-                let owner = services.entry(service.to_owned()).or_insert_with(|| Some(Arc::clone(&peer)));
-                owner.take_if(|owner| !Arc::ptr_eq(owner, &peer));
-            }
-            peers.insert(settings.name.clone(), peer);
+        let snapshot = egress.snapshot.load();
+        for (name, record) in records.unwrap_or_default() {
+            snapshot.peers.get(&*name).iter().for_each(|peer| peer.knowledge.learn(record));
         }
-        let gone = previous.iter().filter(|(name, _)| !peers.contains_key(*name));
-        let room = MAX_REMOVED.saturating_sub(removed.len());
-        let held_back = gone.filter(|(_, peer)| peer.tracker.state.lock().holds_back()).take(room);
-        removed.extend(held_back.map(|(name, peer)| (name.clone(), Arc::clone(&peer.tracker))));
-        Ok(Self {
-            shared: Arc::clone(shared),
-            listener: egress.listener.clone(),
-            max_body: config.max_body,
-            max_held: egress.max_held,
-            max_buffered: egress.max_buffered,
-            agents: Agents::new(&egress.agents),
-            peers,
-            removed,
-            services,
-        })
-    }
-
-    fn take_over(&self, previous: &HashMap<Org, Arc<Peer>>) {
-        self.shared.held.set_limit(self.max_held);
-        self.shared.memory.set_limit(self.max_buffered);
-        for (name, peer) in &self.peers {
-            peer.tracker.set_limits(peer.settings());
-            peer.contact.keys.iter().for_each(|keys| keys.keep_fresh());
-            match previous.get(name) {
-                Some(previous) => previous.hand_over(Some(peer)),
-                None => drop(tokio::spawn(directory::keep_fresh(Arc::clone(peer)))),
-            }
-            if !peer.settings().enforce {
-                warn!(peer = %name, "enforce = false: the gates only observe this peer, and refuse nothing");
-            }
-        }
-    }
-
-    fn sorted_peers(&self) -> Vec<&Arc<Peer>> {
-        let mut peers: Vec<_> = self.peers.values().collect();
-        peers.sort_by_key(|peer| peer.name());
-        peers
     }
 }

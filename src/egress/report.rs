@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Egress, peer::Peer, tracker::State};
+use super::{
+    Egress,
+    peer::{Peer, State},
+};
 use crate::{
     config::file::Trust,
     gate::{Epoch, Listing, PolicyEpoch, Stamp, State as Agreement},
@@ -47,11 +50,11 @@ impl Egress {
 
     pub(crate) fn fill(&self, gauges: &Gauges) {
         for (name, peer) in &self.snapshot.load().peers {
-            let state = peer.tracker.state.lock();
-            let mark = state.standing.mark();
+            let state = peer.knowledge.state.lock();
+            let record = state.standing.record();
             let values = [
-                (&gauges.peer_epoch, mark.floor.map(|floor| floor.get() as f64)),
-                (&gauges.peer_quarantined, Some(mark.quarantine.is_some().into())),
+                (&gauges.peer_epoch, record.floor.map(|floor| floor.get() as f64)),
+                (&gauges.peer_quarantined, Some(record.quarantine.is_some().into())),
                 (&gauges.peer_enforced, Some(peer.settings().enforce.into())),
                 (
                     &gauges.pairs_on_hold,
@@ -68,15 +71,15 @@ impl Egress {
 
 impl Peer {
     fn report(&self) -> PeerReport {
-        let state = self.tracker.state.lock();
+        let state = self.knowledge.state.lock();
         let listed = state.directory.directory.iter().flat_map(|directory| directory.capabilities());
         let names: BTreeSet<_> = listed.chain(&self.named).chain(state.pairs.keys()).collect();
         PeerReport {
             peer: self.name().clone(),
             trust: self.settings().trust,
             enforce: self.settings().enforce,
-            quarantined: state.standing.mark().quarantine.is_some(),
-            floor: state.standing.mark().floor,
+            quarantined: state.standing.record().quarantine.is_some(),
+            floor: state.standing.record().floor,
             stamp: state.standing.latest().cloned(),
             directory_age_seconds: state
                 .directory
@@ -91,10 +94,11 @@ impl Peer {
 
     fn report_pair(&self, state: &State, capability: &Capability) -> PairReport {
         let (now, slot) = (clock::now(), state.pairs.get(capability));
-        let cached = slot
-            .and_then(|slot| self.decision(slot).filter(|cached| slot.pair.honours(&cached.grant, &state.standing)));
+        let cached = slot.and_then(|slot| {
+            self.trusted(slot.decision.peek()).filter(|cached| slot.pair.honours(&cached.grant, &state.standing))
+        });
         let decision = cached.as_ref().map(|cached| &cached.grant.decision);
-        let listing = state.directory.listing(self, capability, now);
+        let listing = state.directory.listing(self.settings(), capability, now);
         PairReport {
             capability: capability.clone(),
             granted: (!matches!(listing, Listing::Unknown)).then(|| listing.is_granted()),

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    Epoch, Facts, Listing, Row, Stamp, State,
+    Epoch, Facts, Listing, Row, Stamp, State, Verdict,
+    clearance::Clearance,
     floor::Standing,
-    hold::Ticket,
     judge,
     pair::{Grant, Pair},
     status::{Reason, Status},
@@ -36,6 +36,11 @@ impl Arrival {
     pub(crate) fn new(hint: Option<Stamp>, floor: Option<Epoch>, pair: &Pair, deadline: Duration) -> Self {
         Self { hint, floor, negotiations: pair.negotiations(), deadline }
     }
+
+    /// Time spent on the way to the peer is not time spent waiting at the gates.
+    pub(crate) fn extend(&mut self, time: Duration) {
+        self.deadline = self.deadline.saturating_add(time);
+    }
 }
 
 /// Everything that one pass through the table reads, apart from the pair.
@@ -65,94 +70,85 @@ pub(crate) struct Plan {
 #[derive(Debug)]
 pub(crate) enum Step {
     Send(Clearance),
-    /// Hold the dispatch until something changes or this time comes, and then ask again.
+    /// Keep the dispatch waiting until something changes or this time comes, and then ask again.
     Wait(Duration),
     Refuse(Reason),
 }
 
-/// Permission to send. Only [`Case::plan`] can make one that says `DELEGATED`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Clearance {
-    status: Status,
-    pub(super) ticket: Ticket,
-}
-
-impl Clearance {
-    pub(crate) fn not_a_dispatch() -> Self {
-        Self { status: Status::Passed, ticket: Ticket::default() }
-    }
-
-    pub(crate) fn unenforced() -> Self {
-        Self { status: Status::Observed, ticket: Ticket::default() }
-    }
-
-    pub(crate) fn status(&self) -> Status {
-        self.status
-    }
-}
-
 impl<'a> Case<'a> {
+    /// The case of a dispatch that has no hint and cannot wait.
+    pub(crate) fn at_once(
+        rules: Rules,
+        standing: &'a Standing,
+        listing: Listing<'a>,
+        cached: Option<&'a Grant>,
+        now: Duration,
+    ) -> Self {
+        static ARRIVAL: Arrival = Arrival { hint: None, floor: None, negotiations: 0, deadline: Duration::ZERO };
+        Self { rules, standing, listing, reread: true, just_read: true, cached, arrival: &ARRIVAL, now }
+    }
+
     pub(crate) fn plan(&self, pair: &mut Pair) -> Plan {
         let facts = self.facts(pair);
-        let row = self.row(&facts);
+        let row = judge(&facts);
         let mut plan = Plan { row, step: Step::Refuse(Reason::OnHold), negotiate: false, read_directory: false };
-        plan.step = match row {
-            Row::Quarantined => {
+        plan.step = match row.verdict() {
+            Verdict::Regression if row == Row::HintBelowFloor => Step::Refuse(Reason::Hint),
+            Verdict::Regression => {
                 plan.negotiate =
                     self.rules.higher_lifts && self.listing.is_granted() && pair.begin_negotiation(self.now);
                 Step::Refuse(Reason::Quarantined)
             }
-            Row::HintBelowFloor => Step::Refuse(Reason::Hint),
-            Row::NoDirectory => self.after_reread(&mut plan, Reason::DirectoryUnavailable),
-            Row::NotGranted => self.after_reread(&mut plan, Reason::NotGranted),
-            Row::Denied => {
+            Verdict::ReadDirectory => self.after_reread(&mut plan, Reason::DirectoryUnavailable),
+            Verdict::Denied if row == Row::NotGranted => self.after_reread(&mut plan, Reason::NotGranted),
+            Verdict::Denied => {
                 plan.negotiate = pair.begin_negotiation(self.now);
                 let denied = facts.decision.is_some_and(|decision| decision.state == State::Denied);
                 Step::Refuse(if denied { Reason::DeniedByPeer } else { Reason::TermsUnmet })
             }
             _ if pair.hold.blocks(self.now) => Step::Refuse(Reason::OnHold),
-            Row::DigestChanged | Row::EpochChanged if self.hint_unconfirmed(&facts, pair) => {
+            Verdict::Renegotiate if row != Row::NoDecision && self.hint_unconfirmed(&facts, pair) => {
                 Step::Refuse(Reason::StampUnconfirmed)
             }
-            Row::NoDecision | Row::DigestChanged | Row::EpochChanged => {
+            Verdict::Renegotiate => {
                 if row != Row::NoDecision {
                     pair.discard();
                 }
                 plan.negotiate = pair.begin_negotiation(self.now);
                 self.wait(pair, false, pair.failure().unwrap_or(Reason::Negotiating))
             }
-            Row::PolicyEpochDiffers | Row::NotConverged => self.advisory(&facts, pair, &mut plan),
-            Row::Delegate if self.rules.negotiates => {
+            Verdict::Advisory => self.advisory(&facts, pair, &mut plan),
+            Verdict::Delegate if self.rules.negotiates => {
                 let due = self.cached.is_some_and(|grant| self.now >= grant.renew_at);
                 plan.negotiate = due && pair.begin_negotiation(self.now);
-                self.send(pair, Status::Delegated)
+                self.send(pair, row, Status::Delegated)
             }
-            Row::Delegate if self.rules.authoritative => self.send(pair, Status::Forwarded),
-            Row::Delegate => self.send(pair, Status::Probed),
+            Verdict::Delegate if self.rules.authoritative => self.send(pair, row, Status::Forwarded),
+            Verdict::Delegate => self.send(pair, row, Status::Probed),
         };
         plan
     }
 
+    /// Whether the table would still give `clearance`, under the same stamp.
+    pub(crate) fn upholds(&self, clearance: &Clearance, pair: &Pair) -> bool {
+        judge(&self.facts(pair)) == clearance.row
+            && self.standing.generation() == clearance.generation
+            && !pair.hold.began_after(clearance.ticket)
+    }
+
     pub(crate) fn facts(&self, pair: &Pair) -> Facts<'a> {
-        let mark = self.standing.mark();
+        let record = self.standing.record();
         Facts {
             now: self.now,
-            quarantined: self.rules.negotiates && mark.quarantine.is_some(),
-            floor: mark.floor,
+            quarantined: self.rules.negotiates && record.quarantine.is_some(),
+            floor: record.floor,
             floor_on_arrival: self.arrival.floor,
             hint: self.arrival.hint.as_ref().filter(|_| self.rules.negotiates),
             latest: self.standing.latest(),
             listing: self.listing,
             authoritative: self.rules.authoritative,
+            unsigned: !self.rules.negotiates,
             decision: self.cached.filter(|grant| pair.honours(grant, self.standing)).map(|grant| &grant.decision),
-        }
-    }
-
-    /// For a peer that does not negotiate, the table ends after the directory's rows.
-    pub(crate) fn row(&self, facts: &Facts<'_>) -> Row {
-        match judge(facts) {
-            row if row > Row::NotGranted && !self.rules.negotiates => Row::Delegate,
-            row => row,
         }
     }
 
@@ -186,7 +182,7 @@ impl<'a> Case<'a> {
         plan.negotiate = pair.begin_negotiation(self.now);
         if self.rules.probes {
             return match facts.decision {
-                Some(decision) if decision.terms_met => self.send(pair, Status::Probed),
+                Some(decision) if decision.terms_met => self.send(pair, plan.row, Status::Probed),
                 _ => Step::Refuse(Reason::TermsUnmet),
             };
         }
@@ -213,7 +209,8 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn send(&self, pair: &mut Pair, status: Status) -> Step {
-        Step::Send(Clearance { status, ticket: pair.hold.let_through(self.now) })
+    fn send(&self, pair: &mut Pair, row: Row, status: Status) -> Step {
+        let (ticket, generation) = (pair.hold.let_through(self.now), self.standing.generation());
+        Step::Send(Clearance { status, ticket, row, generation })
     }
 }

@@ -9,7 +9,7 @@ const REMEMBERED_CHANGES: usize = 16;
 
 /// The durable part of what is known about a peer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Mark {
+pub(crate) struct PeerRecord {
     pub(crate) floor: Option<Epoch>,
     /// The epoch below the floor that the peer signed, while it is quarantined.
     pub(crate) quarantine: Option<Epoch>,
@@ -19,7 +19,7 @@ pub(crate) struct Mark {
     pub(crate) revision: u64,
 }
 
-impl Mark {
+impl PeerRecord {
     /// Combines two views. Order and repetition do not matter, so writes may land in any order.
     pub(crate) fn join(self, other: Self) -> Self {
         match self.releases.cmp(&other.releases) {
@@ -40,7 +40,7 @@ impl Mark {
 /// What is known about a peer, across its pairs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Standing {
-    mark: Mark,
+    record: PeerRecord,
     latest: Option<Stamp>,
     /// Decisions belong to a generation, so raising it discards them all in one step.
     generation: u64,
@@ -60,7 +60,7 @@ struct Change {
 /// The peer's standing when an offer was sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Offer {
-    pub(super) mark: Mark,
+    pub(super) record: PeerRecord,
     resets: u64,
     pub(super) changes_seen: u64,
 }
@@ -69,10 +69,10 @@ pub(crate) struct Offer {
 pub(crate) enum Judgement {
     /// Released or overtaken since the offer was sent: negotiate again.
     Drop,
-    /// The peer has rolled back and is now quarantined. Store this mark.
-    Regression(Mark),
-    /// Store this mark, then call [`Standing::accept`] with what the store returns.
-    Write(Mark),
+    /// The peer has rolled back and is now quarantined. Store this record.
+    Regression(PeerRecord),
+    /// Store this record, then call [`Standing::accept`] with what the store returns.
+    Write(PeerRecord),
 }
 
 /// Proof that a bundle's epoch is the stored floor.
@@ -84,8 +84,8 @@ pub(crate) struct Accepted {
 }
 
 impl Standing {
-    pub(crate) fn mark(&self) -> Mark {
-        self.mark
+    pub(crate) fn record(&self) -> PeerRecord {
+        self.record
     }
 
     pub(crate) fn latest(&self) -> Option<&Stamp> {
@@ -97,7 +97,7 @@ impl Standing {
     }
 
     pub(crate) fn offer(&self) -> Offer {
-        Offer { mark: self.mark, resets: self.resets, changes_seen: self.changes_seen }
+        Offer { record: self.record, resets: self.resets, changes_seen: self.changes_seen }
     }
 
     /// With `higher_lifts`, a bundle above the floor that was asked for in quarantine lifts it.
@@ -106,25 +106,25 @@ impl Standing {
             return Judgement::Drop;
         }
         let epoch = Some(stamp.epoch);
-        if epoch < offer.mark.floor {
-            if self.mark.quarantine.is_none() {
-                self.mark.quarantine = epoch;
-                self.mark.revision += 1;
+        if epoch < offer.record.floor {
+            if self.record.quarantine.is_none() {
+                self.record.quarantine = epoch;
+                self.record.revision += 1;
             }
-            return Judgement::Regression(self.mark);
+            return Judgement::Regression(self.record);
         }
         if self.overtaken(offer, stamp) {
             return Judgement::Drop;
         }
-        let raised = Mark { floor: epoch, ..self.mark };
-        let fresh = self.mark.quarantine.is_some() && offer.mark.revision == self.mark.revision;
-        if higher_lifts && fresh && epoch > self.mark.floor {
-            return Judgement::Write(Mark { quarantine: None, revision: raised.revision + 1, ..raised });
+        let raised = PeerRecord { floor: epoch, ..self.record };
+        let fresh = self.record.quarantine.is_some() && offer.record.revision == self.record.revision;
+        if higher_lifts && fresh && epoch > self.record.floor {
+            return Judgement::Write(PeerRecord { quarantine: None, revision: raised.revision + 1, ..raised });
         }
         Judgement::Write(raised)
     }
 
-    pub(crate) fn accept(&mut self, offer: &Offer, stamp: &Stamp, stored: Mark) -> Option<Accepted> {
+    pub(crate) fn accept(&mut self, offer: &Offer, stamp: &Stamp, stored: PeerRecord) -> Option<Accepted> {
         self.learn(stored);
         if offer.resets != self.resets || self.overtaken(offer, stamp) {
             return None;
@@ -137,11 +137,11 @@ impl Standing {
     }
 
     /// Takes in what the store holds, which another replica may have written.
-    pub(crate) fn learn(&mut self, stored: Mark) {
-        if stored.releases > self.mark.releases {
+    pub(crate) fn learn(&mut self, stored: PeerRecord) {
+        if stored.releases > self.record.releases {
             self.forget();
         }
-        self.mark = self.mark.join(stored);
+        self.record = self.record.join(stored);
     }
 
     /// Discards every decision, the latest stamp, and the answers to offers already sent.
@@ -163,7 +163,7 @@ impl Standing {
 
     fn overtaken(&self, offer: &Offer, stamp: &Stamp) -> bool {
         let mut since = self.changes.iter().take_while(|change| change.number > offer.changes_seen);
-        self.mark.floor > Some(stamp.epoch)
+        self.record.floor > Some(stamp.epoch)
             || since.any(|change| change.sent == *stamp || change.seen.epoch > stamp.epoch)
     }
 }

@@ -42,6 +42,10 @@ impl Hold {
         Ticket { wave: self.wave, trial_sent: self.trial_sent }
     }
 
+    pub(super) fn began_after(&self, ticket: Ticket) -> bool {
+        self.is_on() && ticket.wave != self.wave
+    }
+
     pub(super) fn answered(&mut self, ticket: Ticket) {
         if ticket.trial_sent == self.trial_sent {
             self.trial_sent = None;

@@ -14,6 +14,7 @@
 pub(crate) mod admission;
 pub(crate) mod answer;
 pub(crate) mod backoff;
+pub(crate) mod clearance;
 pub(crate) mod fence;
 pub(crate) mod floor;
 pub(crate) mod hold;

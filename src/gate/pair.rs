@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{
     Decision,
-    admission::Clearance,
     answer::Effect,
     backoff::{Backoff, Delay},
+    clearance::Clearance,
     floor::{Accepted, Standing},
     hold::Hold,
     status::{Reason, Status},

@@ -17,6 +17,7 @@ pub fn judge(facts: &Facts<'_>) -> Row {
     let listed = match facts.listing {
         Listing::Unknown => return Row::NoDirectory,
         Listing::NotGranted => return Row::NotGranted,
+        Listing::Granted(_) if facts.unsigned => return Row::Delegate,
         Listing::Granted(policy_epoch) => policy_epoch,
     };
     let Some(decision) = facts.decision.filter(|decision| facts.now < decision.expires) else {
@@ -60,10 +61,12 @@ pub struct Facts<'a> {
     pub authoritative: bool,
     /// The pair's decision.
     pub decision: Option<&'a Decision>,
+    /// The peer does not negotiate, so the table ends after the directory's rows.
+    pub(crate) unsigned: bool,
 }
 
 impl<'a> Facts<'a> {
-    /// A hint that the floor overtook while its dispatch was held no longer counts.
+    /// A hint that the floor overtook while its dispatch waited no longer counts.
     pub(crate) fn live_hint(&self) -> Option<&'a Stamp> {
         self.hint.filter(|hint| Some(hint.epoch) >= self.floor)
     }

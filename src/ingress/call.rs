@@ -1,24 +1,26 @@
 //! One request from another organisation, and the ways in which it can end.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 
 use super::{
-    Snapshot,
     callers::{Account, Caller},
     epochs::Current,
+    snapshot::Snapshot,
 };
 use crate::{
     gate::{fence::Refused, is_visible, status::Status},
     protocols::render::{Dialect, Notice},
-    proxy::{Incoming, body::Body, inbound::Inbound},
+    proxy::{
+        body::{Body, Reply},
+        server::{Inbound, Incoming},
+    },
     telemetry::audit::{self, Entry},
     wire::{headers, names::Capability, refusal::Refusal},
 };
 
-pub(super) type Reply = Result<Response<Body>, Infallible>;
-
+/// The body of a request in the stack.
 pub(super) struct Call {
     pub(super) inbound: Inbound,
     pub(super) snapshot: Arc<Snapshot>,
@@ -28,17 +30,14 @@ pub(super) struct Call {
     pub(super) routed: Option<Capability>,
     /// The edition that the fence judged it under.
     pub(super) judged: Option<Arc<Current>>,
+    traceparent: Option<HeaderValue>,
 }
 
 impl Call {
-    pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Box<Self> {
-        Box::new(Self {
-            inbound: Inbound::new(incoming),
-            snapshot,
-            caller: Err(String::new()),
-            routed: None,
-            judged: None,
-        })
+    pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Request<Box<Self>> {
+        let traceparent = snapshot.shared.telemetry.audit.trace_of(incoming.headers());
+        let caller = Err(String::new());
+        incoming.map(|inbound| Box::new(Self { inbound, snapshot, caller, routed: None, judged: None, traceparent }))
     }
 
     pub(super) fn account(&self) -> &Account {
@@ -115,7 +114,7 @@ impl Call {
                     (false, _) => "REFUSED",
                 }),
                 reason: Some(result).filter(|_| !routine),
-                traceparent: audit::traceparent(self.inbound.header("traceparent")),
+                traceparent: audit::traceparent(self.traceparent.as_ref()),
                 ..Entry::default()
             });
         }

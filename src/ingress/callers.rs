@@ -7,11 +7,15 @@ use foldhash::{HashMap, fast::RandomState};
 use http::HeaderValue;
 use moka::{policy::EvictionPolicy, sync::Cache};
 
-use super::Shared;
+use super::shared::Shared;
 use crate::{
     config,
     gate::fence::Refused,
-    proxy::{key_ring::KeyRing, limit::Limiter, quota::Quota, upstream::Upstream},
+    proxy::{
+        body::Quota,
+        client::limit::Limiter,
+        credentials::{KeyRing, Upstream},
+    },
     telemetry::{
         clock,
         metrics::{Counter, OTHER},

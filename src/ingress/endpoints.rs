@@ -3,16 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 
-use super::{
-    Snapshot,
-    call::{Call, Reply},
-    callers::Caller,
-};
+use super::{call::Call, callers::Caller, snapshot::Snapshot};
 use crate::{
     gate::State,
-    proxy::body,
+    proxy::body::{self, Reply},
     wire::{
         bundle::{Bundle, MAX_OFFER_BYTES, Offer},
         directory::{Document, Entry},
@@ -23,16 +19,16 @@ use crate::{
     },
 };
 
-pub(super) async fn keys(call: Box<Call>) -> Reply {
-    match require_method(&call, Method::GET) {
+pub(super) async fn keys(head: Parts, call: Box<Call>) -> Reply {
+    match require_method(&head, Method::GET) {
         Ok(()) => Ok(body::respond(StatusCode::OK, "application/jwk-set+json", call.snapshot.jwks.clone())),
         Err(refusal) => call.refuse(refusal).await,
     }
 }
 
 /// Lists what this caller may use, pending or not.
-pub(super) async fn directory(call: Box<Call>, caller: Arc<Caller>) -> Reply {
-    if let Err(refusal) = require_method(&call, Method::GET) {
+pub(super) async fn directory(head: Parts, call: Box<Call>, caller: Arc<Caller>) -> Reply {
+    if let Err(refusal) = require_method(&head, Method::GET) {
         return call.refuse(refusal).await;
     }
     let current = call.snapshot.shared.epochs.current();
@@ -42,7 +38,7 @@ pub(super) async fn directory(call: Box<Call>, caller: Arc<Caller>) -> Reply {
         allowed.filter_map(|(name, epoch)| Some(Entry::granted(name.parse().ok()?, Some((*epoch).into())))).collect();
     let json = serde_json::to_vec(&Document { capabilities }).unwrap_or_default();
     let tag = visible(&format!("\"{}\"", hex::encode(&sha256(&json)[..16])));
-    let mut response = match call.inbound.head.headers.get(header::IF_NONE_MATCH) {
+    let mut response = match head.headers.get(header::IF_NONE_MATCH) {
         Some(known) if known == tag => body::respond(StatusCode::NOT_MODIFIED, "application/json", ""),
         _ => body::respond(StatusCode::OK, "application/json", json),
     };
@@ -51,9 +47,9 @@ pub(super) async fn directory(call: Box<Call>, caller: Arc<Caller>) -> Reply {
     Ok(response)
 }
 
-pub(super) async fn negotiate(mut call: Box<Call>, caller: Arc<Caller>) -> Reply {
+pub(super) async fn negotiate(head: Parts, mut call: Box<Call>, caller: Arc<Caller>) -> Reply {
     let answer = async {
-        require_method(&call, Method::POST)?;
+        require_method(&head, Method::POST)?;
         let bytes = call.inbound.upload.read_whole(MAX_OFFER_BYTES, &caller.account.memory).await?;
         let offer = Offer::parse(&bytes).map_err(|error| {
             Refusal::bad_request("bad_offer", format!("The offer is not valid: {}.", printable(error)))
@@ -98,8 +94,8 @@ async fn sign(snapshot: &Snapshot, caller: &Caller, offer: Offer) -> Result<Stri
     bundle.sign(&snapshot.signer)
 }
 
-fn require_method(call: &Call, method: Method) -> Result<(), Refusal> {
-    let given = &call.inbound.head.method;
+fn require_method(head: &Parts, method: Method) -> Result<(), Refusal> {
+    let given = &head.method;
     if *given == method || (method == Method::GET && given == Method::HEAD) {
         return Ok(());
     }

@@ -1,132 +1,77 @@
-//! The fence service: it judges a request on one snapshot of the state, and forwards what it admits.
+//! The fence as a step of the stack: admit, send and settle.
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode, header, request::Parts};
 
-use super::call::{Call, Reply};
+use super::{
+    admit::{self, Permit, Warrant, admit},
+    call::Call,
+};
 use crate::{
-    gate::{
-        fence::{self, Claim, Refused},
-        status::Status,
-    },
+    gate::{fence::Refused, status::Status},
     protocols::Kind,
     proxy::{
-        Failure, Fate,
-        body::Body,
-        forward::{Answer, Attempt, Forward},
-        hygiene,
+        body::{Answer, Body, Reply},
+        client::{Failure, Fate},
+        forward::{Attempt, Forward, Outgoing, Sent},
+        hop_headers,
+        server::host_of,
     },
-    wire::{
-        headers,
-        refusal::Refusal,
-        text::{or_none, printable},
-    },
+    wire::{headers, refusal::Refusal},
 };
 
-pub(super) async fn fence(mut call: Box<Call>, mut next: impl Forward) -> Reply {
-    let verdict = judge(&mut call).await;
-    if let Err(refused) = verdict
-        && call.snapshot.enforce
-    {
-        let detail = detail(&call, refused);
-        return Box::pin(call.fence_off(refused, detail)).await;
-    }
-    let attempt = match attempt(&mut call) {
-        Ok(attempt) => attempt,
-        Err(refusal) => return Box::pin(call.refuse(refusal)).await,
+enum Next {
+    /// With what the fence made of the request.
+    Relay(Answer, Result<(), Refused>),
+    FenceOff(Refused),
+    Refuse(Refusal),
+    Fail(Failure),
+}
+
+pub(super) async fn fence(request: Request<Box<Call>>, next: impl Forward<Warrant>) -> Reply {
+    let (head, mut call) = request.into_parts();
+    let (uri, host) = (head.uri.clone(), head.headers.get(header::HOST).cloned());
+    let next = match admit(&mut call).await {
+        Ok(mut permit) => {
+            let sent = send(&mut permit, head, next).await;
+            settle(permit, sent)
+        }
+        Err(refused) => Next::FenceOff(refused),
     };
-    let mut admitted = Admitted { call: Some(&call), verdict };
-    let result = next.call(attempt).await;
-    admitted.call.take_if(|_| result.is_err());
-    drop(admitted);
-    match result {
-        Ok(answer) => pass_on(call, answer, verdict).await,
-        Err(failure) => Box::pin(fail(call, failure)).await,
+    match next {
+        Next::Relay(answer, verdict) => relay(call, host_of(&uri, host.as_ref()), answer, verdict).await,
+        Next::FenceOff(refused) => Box::pin(fence_off(call, refused)).await,
+        Next::Refuse(refusal) => Box::pin(call.refuse(refusal)).await,
+        Next::Fail(failure) => Box::pin(fail(call, failure)).await,
     }
 }
 
-/// Counts a forwarded request when it is dropped, so that a caller who hangs up is counted too.
-struct Admitted<'a> {
-    call: Option<&'a Call>,
-    verdict: Result<(), Refused>,
+/// An error means that no request could be made. `next` checks the permit again before the first byte.
+async fn send(permit: &mut Permit<'_>, head: Parts, mut next: impl Forward<Warrant>) -> Result<Sent, Refusal> {
+    let request = request(permit.warrant(), head, permit.call())?;
+    let Ok(sent) = next.call(request).await;
+    Ok(sent)
 }
 
-impl Drop for Admitted<'_> {
-    fn drop(&mut self) {
-        match (self.call, self.verdict) {
-            (None, _) => {}
-            (Some(call), Ok(())) => {
-                call.record(if call.inbound.class.kind == Kind::Pass { "passed" } else { "admitted" }, true)
-            }
-            (Some(call), Err(refused)) => call.record(refused.word(), false),
-        }
-    }
-}
-
-async fn judge(call: &mut Call) -> Result<(), Refused> {
-    let caller = call.caller.as_ref().map_err(|_| Refused::Unauthenticated)?;
-    if call.inbound.class.kind == Kind::Pass {
-        return Ok(());
-    }
-    let (epochs, received) = (&call.snapshot.shared.epochs, &call.inbound.received);
-    let spelled_alike = Some(Arc::clone(&epochs.current())).filter(|current| received.is_spelled_as(&current.headers));
-    let parsed = if spelled_alike.is_some() { None } else { received.stamp().ok().flatten() };
-    // Another replica may have signed an epoch that has not reached this one yet.
-    if parsed.as_ref().is_some_and(|stamp| stamp.epoch > epochs.epoch()) && Box::pin(epochs.refresh()).await.is_err() {
-        return Err(Refused::Unavailable);
-    }
-    // Before the edition is loaded: a lease vouches for the edition that was adopted by then.
-    if !epochs.admits() {
-        return Err(Refused::Unavailable);
-    }
-    let edition = &call.judged.insert(Arc::clone(&epochs.current())).edition;
-    let stamp = spelled_alike.as_ref().map(|current| &current.edition.stamp).or(parsed.as_ref());
-    let claim = Claim {
-        caller: &caller.name,
-        stamp,
-        claimed: received.capability.text().ok().flatten(),
-        routed: call.routed.as_deref(),
+fn settle(permit: Permit<'_>, sent: Result<Sent, Refusal>) -> Next {
+    let next = match sent {
+        Ok(Ok(answer)) => return Next::Relay(answer, permit.answered()),
+        Ok(Err(failure)) => Next::Fail(failure),
+        Err(refusal) => Next::Refuse(refusal),
     };
-    fence::check(&edition.stamp, &edition.policy, &claim)
+    permit.void();
+    next
 }
 
-fn detail(call: &Call, refused: Refused) -> String {
-    let received = &call.inbound.received;
-    let claimed = printable(or_none(received.capability.text().ok().flatten()));
-    match refused {
-        Refused::Stale => {
-            let current = or_none(call.judged.as_ref().map(|judged| &judged.edition.stamp));
-            format!(
-                "The request's stamp is {} and the current one is {current}; negotiate again.",
-                or_none(received.stamp().ok().flatten())
-            )
-        }
-        Refused::Unrouted => format!(
-            "The request claims the capability {claimed}, and the routes here give it {}; make them agree.",
-            or_none(call.routed.as_ref())
-        ),
-        Refused::Denied | Refused::Unauthenticated => {
-            format!("This caller may not use {claimed}; ask for it to be granted.")
-        }
-        Refused::Pending => {
-            format!("The policy for {claimed} is not CONVERGED; wait until negotiation says that it is.")
-        }
-        Refused::Unavailable => "The store cannot confirm the current epoch; try again shortly.".to_owned(),
-    }
-}
-
-fn attempt(call: &mut Call) -> Result<Box<Attempt>, Refusal> {
+fn request(warrant: Warrant, mut head: Parts, call: &mut Call) -> Result<Outgoing<Warrant>, Refusal> {
     let upstream = Arc::clone(&call.snapshot.upstream);
     let (memory, cuts) = (Arc::clone(&call.account().memory), Arc::clone(&call.account().cuts));
-    let target = upstream.target(&call.inbound.head.uri, 0)?;
+    head.uri = upstream.target(&head.uri, 0)?;
+    head.extensions.clear();
     call.inbound.upload.prepare(0, &memory, upstream.link().timeouts.stream_idle)?;
-    let body = call
-        .inbound
-        .upload
-        .for_attempt()
-        .ok_or_else(|| Refusal::bad_request("body_incomplete", "The request's body broke off."))?;
-    let mut request = call.inbound.request(target, body);
+    let body = call.inbound.upload.for_attempt();
+    let body = body.ok_or_else(|| Refusal::bad_request("body_incomplete", "The request's body broke off."))?;
     let (caller, is_dispatch) = (call.caller.as_ref().ok(), call.inbound.class.kind != Kind::Pass);
     let added = [
         (headers::ORG, caller.map(|caller| caller.header.clone())),
@@ -135,19 +80,25 @@ fn attempt(call: &mut Call) -> Result<Box<Attempt>, Refusal> {
         (headers::DISPATCH_ID, call.dispatch_id().cloned()),
     ];
     for (name, value) in added {
-        value.into_iter().for_each(|value| drop(request.headers_mut().insert(&name, value)));
+        value.into_iter().for_each(|value| drop(head.headers.insert(&name, value)));
     }
     let by_caller = caller.filter(|_| is_dispatch).and_then(|caller| caller.limiter.clone());
     let by_capability = call.routed.as_ref().and_then(|name| call.snapshot.limiters.get(name)).cloned();
-    Ok(Box::new(Attempt { upstream, request, limiters: [by_caller, by_capability], resend: false, cuts }))
+    let attempt = Attempt { warrant, body, upstream, limiters: [by_caller, by_capability], rate_paid: false, cuts };
+    Ok(Request::from_parts(head, Box::new(attempt)))
 }
 
-async fn pass_on(mut call: Box<Call>, mut answer: Answer, verdict: Result<(), Refused>) -> Reply {
+async fn fence_off(call: Box<Call>, refused: Refused) -> Reply {
+    let detail = admit::explain(&call, refused);
+    call.fence_off(refused, detail).await
+}
+
+async fn relay(mut call: Box<Call>, host: Option<&[u8]>, mut answer: Answer, verdict: Result<(), Refused>) -> Reply {
     call.inbound.upload.reached_upstream();
     // No application can forge a refusal, which would have its work sent again.
-    hygiene::clean(answer.headers_mut());
+    hop_headers::clean(answer.headers_mut());
     let snapshot = &call.snapshot;
-    let outer = || snapshot.listener.public_url.clone().or_else(|| call.inbound.own_url(true));
+    let outer = || snapshot.listener.public_url.clone().or_else(|| call.inbound.own_url(host));
     let mut response = match call.inbound.pass_on(answer, &snapshot.upstream, outer, &snapshot.shared.draining).await {
         Ok(response) => response,
         Err(refusal) => return Ok(Box::pin(call.respond(&refusal)).await),
@@ -171,6 +122,10 @@ fn mark_observed(response: &mut Response<Body>, verdict: Result<(), Refused>, pa
 
 /// The upstream's address and errors are ours to know, so the caller gets only the kind of failure.
 async fn fail(mut call: Box<Call>, failure: Failure) -> Reply {
+    if failure.fate == Fate::Lapsed {
+        let refused = admit::judge(&mut call).await.err().unwrap_or(Refused::Unavailable);
+        return fence_off(call, refused).await;
+    }
     if failure.fate != Fate::Overloaded && call.snapshot.shared.warnings.allows() {
         tracing::warn!(error = %failure, "the upstream failed");
     }

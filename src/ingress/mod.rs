@@ -1,5 +1,6 @@
 //! The fence in front of this organisation's own service.
 
+mod admit;
 mod call;
 mod callers;
 mod endpoints;
@@ -7,65 +8,34 @@ mod epochs;
 mod fence;
 mod lease;
 mod publisher;
+mod shared;
+mod snapshot;
 pub(crate) mod stack;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use bytes::Bytes;
-use callers::Callers;
-use epochs::Epochs;
-use foldhash::HashMap;
 use publisher::{Own, Publisher};
 use serde::{Deserialize, Serialize};
+use shared::Shared;
+use snapshot::Snapshot;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
 use crate::{
     config::{self, Config},
     gate::{Epoch, Stamp},
-    proxy::{limit::Limiter, quota::Quota, routes::Routes, upstream::Upstream},
     store::Store,
     telemetry::{
         Telemetry,
         clock::Throttle,
         metrics::{self, Gauges},
     },
-    wire::{
-        names::{Capability, Org},
-        signer::Signer,
-    },
 };
 
 pub(crate) struct Ingress {
     snapshot: ArcSwap<Snapshot>,
     publisher: Arc<Publisher>,
-}
-
-/// What no reload changes.
-struct Shared {
-    epochs: Arc<Epochs>,
-    telemetry: Arc<Telemetry>,
-    draining: CancellationToken,
-    memory: Arc<Quota>,
-    warnings: Throttle,
-}
-
-/// One configuration, apart from the policy: that is served from the store.
-struct Snapshot {
-    shared: Arc<Shared>,
-    org: Org,
-    signer: Arc<Signer>,
-    jwks: Bytes,
-    listener: config::Listener,
-    max_body: usize,
-    bundle_ttl: Duration,
-    enforce: bool,
-    upstream: Arc<Upstream>,
-    routes: Routes,
-    callers: Callers,
-    limiters: HashMap<Capability, Arc<Limiter>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -131,35 +101,5 @@ impl Ingress {
         let report = self.report();
         metrics::set(&gauges.ingress_epoch, report.stamp.epoch.get() as f64);
         metrics::set(&gauges.ingress_enforced, report.enforce.into());
-    }
-}
-
-impl Snapshot {
-    fn new(config: &Config, ingress: &config::Ingress, shared: &Arc<Shared>, previous: Option<&Self>) -> Self {
-        if !ingress.enforce {
-            warn!("enforce = false: the fence only observes, and refuses nothing");
-        }
-        shared.memory.set_limit(ingress.max_buffered);
-        let upstream = Upstream::new(ingress.link.clone(), previous.map(|previous| &*previous.upstream));
-        let limiters = ingress.capability_limits.iter().filter_map(|(name, limits)| {
-            Some((
-                name.clone(),
-                Limiter::new(name, *limits, previous.and_then(|previous| previous.limiters.get(name)))?,
-            ))
-        });
-        Self {
-            shared: Arc::clone(shared),
-            org: config.org.clone(),
-            signer: Arc::clone(&ingress.signer),
-            jwks: config.public_keys.to_json().into(),
-            listener: ingress.listener.clone(),
-            max_body: config.max_body,
-            bundle_ttl: ingress.bundle_ttl,
-            enforce: ingress.enforce,
-            routes: Routes::new(&ingress.routes),
-            callers: Callers::new(ingress, &upstream, shared, previous.map(|previous| &previous.callers)),
-            limiters: limiters.collect(),
-            upstream,
-        }
     }
 }

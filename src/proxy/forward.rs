@@ -1,62 +1,72 @@
 //! The last steps of both stacks: limit, credentials, forward.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
-use http::{Request, Response};
+use futures_util::FutureExt;
+use http::Request;
 use tower::{ServiceBuilder, service_fn};
 
 use super::{
-    Failure,
-    limit::{self, Limiters},
-    relay::Relay,
-    stack::{Next, step},
-    upload::Outbound,
-    upstream::Upstream,
+    body::{Answer, Outbound},
+    client::{
+        Failure,
+        limit::{self, Limiters},
+    },
+    credentials::Upstream,
+    step::{Next, step},
 };
 use crate::telemetry::peer_metrics::Cuts;
 
-/// One try at sending a request that the gates or the fence have let through.
-pub(crate) struct Attempt {
+/// The part of a permit that travels with the request. Each role has its own type, which only its
+/// `admit` can make, so its stack takes no request that was not admitted.
+pub(crate) trait Warrant: Send + Sync + 'static {
+    /// Asked just before the first byte leaves.
+    fn still_stands(&self) -> bool;
+}
+
+/// The body of one try at sending a request, with where it goes and what allows it.
+pub(crate) struct Attempt<W> {
+    pub(crate) warrant: W,
+    pub(crate) body: Outbound,
     pub(crate) upstream: Arc<Upstream>,
-    pub(crate) request: Request<Outbound>,
     pub(crate) limiters: Limiters,
-    pub(crate) resend: bool,
+    /// An earlier try was charged for the rate.
+    pub(crate) rate_paid: bool,
     pub(crate) cuts: Arc<Cuts>,
 }
 
-pub(crate) type Answer = Response<Box<Relay>>;
+pub(crate) type Outgoing<W> = Request<Box<Attempt<W>>>;
+pub(crate) type Sent = Result<Answer, Failure>;
 
-pub(crate) trait Forward: Next<Box<Attempt>, Answer, Failure> {}
+pub(crate) trait Forward<W>: Next<Outgoing<W>, Sent> {}
 
-impl<S: Next<Box<Attempt>, Answer, Failure>> Forward for S {}
+impl<W, S: Next<Outgoing<W>, Sent>> Forward<W> for S {}
 
-pub(crate) fn stack() -> impl Forward {
+pub(crate) fn stack<W: Warrant>() -> impl Forward<W> {
     ServiceBuilder::new()
-        .layer(step(limit))
-        // Last, so that nothing that a client sends can remove or replace them.
-        .layer(step(credentials))
-        .service(service_fn(forward))
+        .layer(step::<_, _, Outgoing<W>>(limit))
+        // Credentials come last, so that nothing that a client sends can remove or replace them.
+        .service(service_fn(|request| forward(request).map(Ok)))
 }
 
-async fn limit(attempt: Box<Attempt>, mut next: impl Forward) -> Result<Answer, Failure> {
-    let permits = limit::charge(&attempt.limiters, attempt.resend)?;
-    let mut answer = next.call(attempt).await?;
-    answer.body_mut().permits = permits;
-    Ok(answer)
-}
-
-async fn credentials(mut attempt: Box<Attempt>, mut next: impl Forward) -> Result<Answer, Failure> {
-    let token = attempt.upstream.authorize(attempt.request.headers_mut()).await?;
-    let upstream = token.is_some().then(|| Arc::clone(&attempt.upstream));
-    let answer = next.call(attempt).await?;
-    if let Some(upstream) = upstream {
-        upstream.answered(token, &answer);
+async fn limit<W>(request: Outgoing<W>, mut next: impl Forward<W>) -> Result<Sent, Infallible> {
+    let places = match limit::charge(&request.body().limiters, request.body().rate_paid) {
+        Ok(places) => places,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    let mut sent = next.call(request).await?;
+    if let Ok(answer) = &mut sent {
+        answer.body_mut().keep_until_the_end(places);
     }
-    Ok(answer)
+    Ok(sent)
 }
 
-async fn forward(attempt: Box<Attempt>) -> Result<Answer, Failure> {
-    let mut answer = attempt.upstream.client.send(attempt.request).await?;
-    answer.body_mut().cuts = Some(attempt.cuts);
+async fn forward<W: Warrant>(request: Outgoing<W>) -> Sent {
+    let (mut head, attempt) = request.into_parts();
+    let Attempt { warrant, body, upstream, cuts, .. } = *attempt;
+    let token = upstream.authorize(&mut head.headers).await?;
+    let mut answer = upstream.client.send(Request::from_parts(head, body), || warrant.still_stands()).await?;
+    upstream.answered(token, &answer);
+    answer.body_mut().count_cuts_in(cuts);
     Ok(answer)
 }

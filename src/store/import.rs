@@ -3,30 +3,30 @@
 use anyhow::Result;
 
 use super::Store;
-use crate::gate::{Epoch, floor::Mark, policy::Edition};
+use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
 
 /// What the target holds afterwards.
 pub(crate) struct Imported {
-    pub(crate) marks: Vec<(String, Mark)>,
+    pub(crate) records: Vec<(String, PeerRecord)>,
     pub(crate) epoch: Option<Epoch>,
 }
 
 /// Lowers no floor and no epoch, and lifts no quarantine. It is safe to repeat.
 pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64) -> Result<Imported> {
-    let mut imported = Imported { marks: Vec::new(), epoch: None };
-    for (peer, theirs) in source.marks(None).await? {
+    let mut imported = Imported { records: Vec::new(), epoch: None };
+    for (peer, theirs) in source.records(None).await? {
         // The two stores' counters have nothing to do with each other, so the target's go on.
-        let merge = move |ours: Mark| {
+        let merge = move |ours: PeerRecord| {
             let quarantine = ours.quarantine.or(theirs.quarantine);
-            Mark {
+            PeerRecord {
                 floor: ours.floor.max(theirs.floor),
                 quarantine,
                 revision: ours.revision + u64::from(quarantine != ours.quarantine),
                 ..ours
             }
         };
-        let mark = target.change_mark(&peer, Box::new(merge)).await?;
-        imported.marks.push((peer, mark));
+        let record = target.change_record(&peer, Box::new(merge)).await?;
+        imported.records.push((peer, record));
     }
     if let Some(theirs) = source.edition(None).await?.into_edition() {
         let merge = move |ours: Option<Edition>| match ours {

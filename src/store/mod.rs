@@ -19,7 +19,7 @@ pub(crate) use state_dir::{StateDir, create_private};
 
 use crate::{
     config::{self, Config},
-    gate::{Epoch, floor::Mark, policy::Edition},
+    gate::{Epoch, floor::PeerRecord, policy::Edition},
 };
 
 pub(crate) async fn open(config: &Config, _claimed: &StateDir) -> Result<Arc<dyn Store>> {
@@ -30,17 +30,17 @@ pub(crate) async fn open(config: &Config, _claimed: &StateDir) -> Result<Arc<dyn
 }
 
 /// Makes the new value from the stored one. It may be called more than once.
-pub(crate) type MarkChange = Box<dyn Fn(Mark) -> Mark + Send + Sync>;
+pub(crate) type RecordChange = Box<dyn Fn(PeerRecord) -> PeerRecord + Send + Sync>;
 pub(crate) type EditionChange = Box<dyn Fn(Option<Edition>) -> Result<Edition> + Send + Sync>;
 
 /// One organisation's state. A change is atomic, and durable before it returns.
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
-    /// The marks of one peer, or of all.
-    async fn marks(&self, peer: Option<&str>) -> Result<Vec<(String, Mark)>>;
+    /// The records of one peer, or of all.
+    async fn records(&self, peer: Option<&str>) -> Result<Vec<(String, PeerRecord)>>;
 
     /// Writes even when nothing changes, so that it fails whenever the store cannot be written.
-    async fn change_mark(&self, peer: &str, change: MarkChange) -> Result<Mark>;
+    async fn change_record(&self, peer: &str, change: RecordChange) -> Result<PeerRecord>;
 
     /// The stored edition, which is not read if its epoch is `known`.
     async fn edition(&self, known: Option<Epoch>) -> Result<Stored>;

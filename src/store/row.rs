@@ -2,17 +2,17 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::gate::{Epoch, floor::Mark, policy::Edition};
+use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
 
 /// The columns `floor`, `quarantine`, `releases` and `revision`.
-pub(super) type MarkRow = (Option<i64>, Option<i64>, i64, i64);
+pub(super) type RecordRow = (Option<i64>, Option<i64>, i64, i64);
 
-pub(super) fn mark_from((floor, quarantine, releases, revision): MarkRow) -> Result<Mark> {
+pub(super) fn record_from((floor, quarantine, releases, revision): RecordRow) -> Result<PeerRecord> {
     let read = || {
         let epoch = |number: Option<i64>| {
             number.map(|number| Ok::<_, anyhow::Error>(Epoch::try_from(u64::try_from(number)?)?)).transpose()
         };
-        anyhow::Ok(Mark {
+        anyhow::Ok(PeerRecord {
             floor: epoch(floor)?,
             quarantine: epoch(quarantine)?,
             releases: releases.try_into()?,
@@ -22,8 +22,13 @@ pub(super) fn mark_from((floor, quarantine, releases, revision): MarkRow) -> Res
     read().context("a stored floor is not valid")
 }
 
-pub(super) fn mark_to(mark: Mark) -> Result<MarkRow> {
-    Ok((mark.floor.map(number), mark.quarantine.map(number), mark.releases.try_into()?, mark.revision.try_into()?))
+pub(super) fn record_to(record: PeerRecord) -> Result<RecordRow> {
+    Ok((
+        record.floor.map(number),
+        record.quarantine.map(number),
+        record.releases.try_into()?,
+        record.revision.try_into()?,
+    ))
 }
 
 pub(super) fn number(epoch: Epoch) -> i64 {

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{EditionChange, MarkChange, Store, Stored, row};
-use crate::gate::{Epoch, floor::Mark, policy::Edition};
+use super::{EditionChange, RecordChange, Store, Stored, row};
+use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
 
 const VERSION: i64 = 1;
 /// "EpGt", in the file's header.
@@ -81,20 +81,20 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn marks(&self, peer: Option<&str>) -> Result<Vec<(String, Mark)>> {
+    async fn records(&self, peer: Option<&str>) -> Result<Vec<(String, PeerRecord)>> {
         let peer = peer.map(str::to_owned);
-        self.call(false, move |connection, org| marks(connection, org, peer.as_deref())).await
+        self.call(false, move |connection, org| records(connection, org, peer.as_deref())).await
     }
 
-    async fn change_mark(&self, peer: &str, change: MarkChange) -> Result<Mark> {
+    async fn change_record(&self, peer: &str, change: RecordChange) -> Result<PeerRecord> {
         let peer = peer.to_owned();
         self.call(true, move |connection, org| {
-            let mark = change(marks(connection, org, Some(&peer))?.pop().unwrap_or_default().1);
-            let (floor, quarantine, releases, revision) = row::mark_to(mark)?;
+            let record = change(records(connection, org, Some(&peer))?.pop().unwrap_or_default().1);
+            let (floor, quarantine, releases, revision) = row::record_to(record)?;
             let upsert = "INSERT INTO peers (org, peer, floor, quarantine, releases, revision) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                           ON CONFLICT DO UPDATE SET floor = ?3, quarantine = ?4, releases = ?5, revision = ?6, writes = writes + 1";
             connection.prepare_cached(upsert)?.execute(params![org, peer, floor, quarantine, releases, revision])?;
-            Ok(mark)
+            Ok(record)
         })
         .await
     }
@@ -130,13 +130,13 @@ fn run(connection: &mut Connection, batch: Vec<Job>) {
     replies.into_iter().for_each(|reply| reply(committed.as_ref().copied().map_err(String::as_str)));
 }
 
-fn marks(connection: &Connection, org: &str, peer: Option<&str>) -> Result<Vec<(String, Mark)>> {
+fn records(connection: &Connection, org: &str, peer: Option<&str>) -> Result<Vec<(String, PeerRecord)>> {
     // Names are ASCII, so the range covers every peer when none is given.
     let query =
         "SELECT peer, floor, quarantine, releases, revision FROM peers WHERE org = ?1 AND peer BETWEEN ?2 AND ?3";
     let mut statement = connection.prepare_cached(query)?;
     let rows = statement.query_and_then([org, peer.unwrap_or(""), peer.unwrap_or("\x7f")], |row| {
-        Ok((row.get(0)?, row::mark_from((row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?))?))
+        Ok((row.get(0)?, row::record_from((row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?))?))
     })?;
     rows.collect()
 }
@@ -174,6 +174,6 @@ fn connect(path: &Path) -> Result<Connection> {
 fn verify(connection: &Connection, org: &str) -> Result<()> {
     let finding: String = connection.pragma_query_value(None, "integrity_check", |row| row.get(0))?;
     ensure!(finding == "ok", "{finding}");
-    marks(connection, org, None)?;
+    records(connection, org, None)?;
     edition(connection, org, None).map(drop)
 }

@@ -14,7 +14,7 @@ use crate::{
     config,
     gate::{
         Epoch,
-        floor::Mark,
+        floor::PeerRecord,
         policy::{Draft, Edition, Policy},
     },
 };
@@ -23,8 +23,8 @@ fn epoch(number: u64) -> Epoch {
     number.try_into().unwrap()
 }
 
-fn floor(number: u64) -> Mark {
-    Mark { floor: Some(epoch(number)), ..Mark::default() }
+fn floor(number: u64) -> PeerRecord {
+    PeerRecord { floor: Some(epoch(number)), ..PeerRecord::default() }
 }
 
 fn edition(number: u64, inputs: &str) -> Edition {
@@ -34,18 +34,18 @@ fn edition(number: u64, inputs: &str) -> Edition {
     Edition::publish(None, &draft, number).unwrap()
 }
 
-async fn join(store: &dyn Store, peer: &str, mark: Mark) -> Mark {
-    store.change_mark(peer, Box::new(move |stored| stored.join(mark))).await.unwrap()
+async fn join(store: &dyn Store, peer: &str, record: PeerRecord) -> PeerRecord {
+    store.change_record(peer, Box::new(move |stored| stored.join(record))).await.unwrap()
 }
 
 async fn put(store: &dyn Store, edition: Edition) {
     store.change_edition(Box::new(move |_| Ok(edition.clone()))).await.unwrap();
 }
 
-async fn mark_of(store: &dyn Store, peer: &str) -> Mark {
-    let [(name, mark)] = store.marks(Some(peer)).await.unwrap().try_into().unwrap();
+async fn record_of(store: &dyn Store, peer: &str) -> PeerRecord {
+    let [(name, record)] = store.records(Some(peer)).await.unwrap().try_into().unwrap();
     assert_eq!(name, peer);
-    mark
+    record
 }
 
 /// `open` gives a new handle on one database, for an org.
@@ -59,12 +59,13 @@ async fn contract<S: Store>(open: impl AsyncFn(&str) -> S) {
 }
 
 async fn values_come_back_as_written(writer: &dyn Store, reader: &dyn Store) {
-    let full = Mark { floor: Some(epoch(999_999_999_999_999)), quarantine: Some(epoch(1)), releases: 3, revision: 5 };
-    for (peer, mark) in [("org-b", full), ("org-c", Mark::default())] {
-        join(writer, peer, mark).await;
-        assert_eq!(mark_of(reader, peer).await, mark);
+    let full =
+        PeerRecord { floor: Some(epoch(999_999_999_999_999)), quarantine: Some(epoch(1)), releases: 3, revision: 5 };
+    for (peer, record) in [("org-b", full), ("org-c", PeerRecord::default())] {
+        join(writer, peer, record).await;
+        assert_eq!(record_of(reader, peer).await, record);
     }
-    assert_eq!(reader.marks(None).await.unwrap().len(), 2);
+    assert_eq!(reader.records(None).await.unwrap().len(), 2);
     let written = edition(7, "it's \"é\" \\ \0");
     put(writer, written.clone()).await;
     assert_eq!(reader.edition(Some(epoch(7))).await.unwrap(), Stored::Known);
@@ -76,28 +77,28 @@ async fn values_come_back_as_written(writer: &dyn Store, reader: &dyn Store) {
 async fn another_org_sees_and_changes_nothing(ours: &dyn Store, theirs: &dyn Store) {
     join(ours, "org-b", floor(42)).await;
     put(ours, edition(7, "")).await;
-    assert_eq!(theirs.marks(None).await.unwrap(), []);
+    assert_eq!(theirs.records(None).await.unwrap(), []);
     assert_eq!(theirs.edition(None).await.unwrap(), Stored::Nothing);
     join(theirs, "org-b", floor(50)).await;
     put(theirs, edition(9, "")).await;
-    assert_eq!(mark_of(ours, "org-b").await, floor(42));
+    assert_eq!(record_of(ours, "org-b").await, floor(42));
     assert_eq!(ours.edition(Some(epoch(7))).await.unwrap(), Stored::Known);
 }
 
 async fn writes_land_in_any_order(store: &dyn Store) {
-    let quarantined = Mark { quarantine: Some(epoch(40)), revision: 1, ..floor(41) };
+    let quarantined = PeerRecord { quarantine: Some(epoch(40)), revision: 1, ..floor(41) };
     let released = quarantined.released(Some(epoch(40)));
     let cases = [
-        ([floor(41), quarantined, floor(42)], Mark { floor: Some(epoch(42)), ..quarantined }),
+        ([floor(41), quarantined, floor(42)], PeerRecord { floor: Some(epoch(42)), ..quarantined }),
         ([floor(42), quarantined, released], released),
     ];
-    for (case, (marks, wanted)) in cases.into_iter().enumerate() {
+    for (case, (records, wanted)) in cases.into_iter().enumerate() {
         for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
             let peer = format!("case {case} in order {order:?}");
             for index in order {
-                assert_eq!(join(store, &peer, marks[index]).await, mark_of(store, &peer).await);
+                assert_eq!(join(store, &peer, records[index]).await, record_of(store, &peer).await);
             }
-            assert_eq!(mark_of(store, &peer).await, wanted, "{peer}");
+            assert_eq!(record_of(store, &peer).await, wanted, "{peer}");
         }
     }
 }
@@ -107,18 +108,18 @@ async fn a_failing_change_stores_nothing(store: &dyn Store) {
     let error = store.change_edition(Box::new(|_| bail!("no epoch is left"))).await.unwrap_err();
     assert_eq!(error.to_string(), "no epoch is left");
     assert_eq!(store.edition(None).await.unwrap(), Stored::Other(edition(7, "")));
-    store.change_mark("org-b", Box::new(|_| Mark { releases: u64::MAX, ..floor(42) })).await.unwrap_err();
-    assert_eq!(store.marks(None).await.unwrap(), []);
+    store.change_record("org-b", Box::new(|_| PeerRecord { releases: u64::MAX, ..floor(42) })).await.unwrap_err();
+    assert_eq!(store.records(None).await.unwrap(), []);
 }
 
 /// A change may give up under contention. Each one that succeeds must count exactly once.
 async fn concurrent_changes_lose_nothing(handles: &[impl Store]) {
     let bump = |stored: Option<Edition>| stored.map_or_else(|| Ok(edition(1, "")), |stored| Ok(stored.bump(0)?));
-    let release = |stored: Mark| stored.released(None);
+    let release = |stored: PeerRecord| stored.released(None);
     let writers = || handles.iter().cycle().take(12);
     let epochs = writers().map(async |store| Some(store.change_edition(Box::new(bump)).await.ok()?.stamp.epoch.get()));
     let releases =
-        writers().map(async |store| Some(store.change_mark("org-b", Box::new(release)).await.ok()?.releases));
+        writers().map(async |store| Some(store.change_record("org-b", Box::new(release)).await.ok()?.releases));
     for results in [join_all(epochs).await, join_all(releases).await] {
         let mut counts: Vec<_> = results.into_iter().flatten().collect();
         counts.sort_unstable();
@@ -127,8 +128,8 @@ async fn concurrent_changes_lose_nothing(handles: &[impl Store]) {
 }
 
 async fn an_import_lowers_nothing(source: &dyn Store, target: &dyn Store) {
-    let quarantined = |number| Mark { quarantine: Some(epoch(3)), revision: 1, ..floor(number) };
-    let released = |mark| Mark { releases: 2, ..mark };
+    let quarantined = |number| PeerRecord { quarantine: Some(epoch(3)), revision: 1, ..floor(number) };
+    let released = |record| PeerRecord { releases: 2, ..record };
     let cases = [
         ("higher here", floor(41), floor(50), floor(50)),
         ("quarantined here", floor(50), quarantined(41), quarantined(50)),
@@ -145,7 +146,7 @@ async fn an_import_lowers_nothing(source: &dyn Store, target: &dyn Store) {
         assert_eq!(import(source, target, 0).await.unwrap().epoch, Some(epoch(91)));
         assert_eq!(target.edition(None).await.unwrap().into_edition().unwrap().inputs, "ours");
         for (peer, _, _, wanted) in cases {
-            assert_eq!(mark_of(target, peer).await, wanted, "{peer}");
+            assert_eq!(record_of(target, peer).await, wanted, "{peer}");
         }
     }
 }
@@ -196,7 +197,7 @@ async fn a_replica_is_behind_until_it_catches_up_leaves_or_its_lease_ends() {
 async fn a_write_wakes_the_other_replicas_also_after_their_connection_was_cut() {
     let database = server::Database::start();
     let listener = postgres(&database, "org-a").await;
-    listener.marks(None).await.unwrap();
+    listener.records(None).await.unwrap();
     let mut changes = listener.changes();
     let mut woken = async || tokio::time::timeout(Duration::from_secs(30), changes.changed()).await.unwrap().unwrap();
     for number in [41, 42] {

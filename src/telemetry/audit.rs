@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwapOption;
+use http::{HeaderMap, HeaderValue};
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -93,6 +94,11 @@ impl Audit {
         self.output.load().as_ref().is_some_and(|output| !routine || output.settings.dispatches)
     }
 
+    /// A request's `traceparent`, to keep for its line if there may be one.
+    pub(crate) fn trace_of(&self, headers: &HeaderMap) -> Option<HeaderValue> {
+        self.wants(false).then(|| headers.get("traceparent").cloned()).flatten()
+    }
+
     pub(crate) fn write(&self, entry: &Entry<'_>) {
         if let Some(output) = &*self.output.load()
             && line(entry).is_none_or(|line| output.lines.try_send(line).is_err())
@@ -155,7 +161,7 @@ fn line(entry: &Entry<'_>) -> Option<Vec<u8>> {
 }
 
 /// A `traceparent` header, if it has the form of one: a caller could put anything there.
-pub(crate) fn traceparent(header: Option<&http::HeaderValue>) -> Option<&str> {
+pub(crate) fn traceparent(header: Option<&HeaderValue>) -> Option<&str> {
     let value = header?.to_str().ok()?;
     (value.len() == 55 && value.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())).then_some(value)
 }

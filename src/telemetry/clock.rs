@@ -1,14 +1,16 @@
-//! The two clocks, in the form that the rules take.
+//! Time, in the form that the rules take. The monotonic clock is tokio's, which a test can pause and move.
 
 use std::{
     sync::{
         LazyLock,
         atomic::{AtomicU64, Ordering},
     },
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+use tokio::time::Instant;
+
+static START: LazyLock<Instant> = LazyLock::new(|| std::time::Instant::now().into());
 
 /// Monotonic time.
 pub(crate) fn now() -> Duration {
@@ -16,8 +18,8 @@ pub(crate) fn now() -> Duration {
 }
 
 /// A time from [`now`], for a timer.
-pub(crate) fn instant(time: Duration) -> tokio::time::Instant {
-    (*START + time).into()
+pub(crate) fn instant(time: Duration) -> Instant {
+    *START + time
 }
 
 pub(crate) fn unix() -> Duration {

@@ -68,7 +68,7 @@ impl Metrics {
                 "dispatch_duration_seconds",
                 "From a request's arrival to its response's headers.",
             )?,
-            gate_wait: histogram("gate_wait_seconds", "How long a dispatch was held at the gates.")?,
+            gate_wait: histogram("gate_wait_seconds", "How long a dispatch waited at the gates.")?,
             decision_cache: counter(
                 "decision_cache_total",
                 "First look-ups of a dispatch's decision.",

@@ -10,7 +10,7 @@ use super::{sample_agent::Ledger, stage::Stage};
 use crate::{
     cli::output::{say, table},
     config::Link,
-    proxy::{upload::outbound, upstream::Upstream},
+    proxy::credentials::Upstream,
     wire::headers,
 };
 
@@ -116,7 +116,7 @@ impl Delegator {
         } else {
             Request::post(path).header(headers::EPOCH, Self::CACHED_EPOCH)
         };
-        let response = self.next_hop.fetch(request.body(outbound("a task"))?, 1 << 16).await?;
+        let response = self.next_hop.fetch(request.body("a task".into())?, 1 << 16).await?;
         let word = response.headers().get(headers::STATUS).and_then(|word| word.to_str().ok());
         Ok(format!(
             "{} {}",

@@ -9,10 +9,8 @@ use parking_lot::Mutex;
 use crate::{
     config,
     proxy::{
-        Incoming,
         body::{self, Body},
-        inbound::Inbound,
-        listener::{Listener, Shutdown},
+        server::{Incoming, Listener, Shutdown},
     },
     wire::headers,
 };
@@ -33,11 +31,10 @@ pub(super) fn start() -> Result<(SocketAddr, Arc<Mutex<Ledger>>)> {
     let listener = Listener::bind(([127, 0, 0, 1], 0).into(), "the demo")?;
     let (address, ledger) = (listener.address, Arc::<Mutex<Ledger>>::default());
     let shared = Arc::clone(&ledger);
-    let service = tower::service_fn(move |incoming: Incoming| {
-        let mut inbound = Inbound::new(incoming);
-        let response = answer(&mut shared.lock(), &inbound);
+    let service = tower::service_fn(move |mut request: Incoming| {
+        let response = answer(&mut shared.lock(), &request);
         async move {
-            inbound.upload.discard(1 << 20).await;
+            request.body_mut().upload.discard(1 << 20).await;
             Ok::<_, Infallible>(response)
         }
     });
@@ -45,12 +42,12 @@ pub(super) fn start() -> Result<(SocketAddr, Arc<Mutex<Ledger>>)> {
     Ok((address, ledger))
 }
 
-fn answer(ledger: &mut Ledger, request: &Inbound) -> Response<Body> {
+fn answer(ledger: &mut Ledger, request: &Incoming) -> Response<Body> {
     ledger.received += 1;
-    let epoch = request.head.headers.get(headers::EPOCH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    let epoch = request.headers().get(headers::EPOCH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
     let (code, text) = if ledger.rate_limit.is_some_and(|limit| ledger.received > limit) {
         (StatusCode::TOO_MANY_REQUESTS, "{\"error\": \"rate_limited\"}\n")
-    } else if ledger.renegotiating && request.path(0) == "/analyze" {
+    } else if ledger.renegotiating && request.uri().path() == "/analyze" {
         (StatusCode::FORBIDDEN, "{\"error\": \"policy_mismatch\"}\n")
     } else {
         // The silent drop: acknowledged either way.

@@ -93,7 +93,7 @@ pub(crate) struct Peer {
     pub(crate) on_regression: OnRegression,
     #[serde(default)]
     pub(crate) on_unconfirmed: OnUnconfirmed,
-    /// How long a dispatch may be held. "0s" refuses at once and negotiates behind the refusal.
+    /// How long a dispatch may wait at the gates. "0s" refuses at once and negotiates behind the refusal.
     #[serde(default = "SpanOrZero::seconds::<2>")]
     pub(crate) wait: SpanOrZero,
     /// The longest life of a decision.
@@ -184,7 +184,7 @@ impl Trust {
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum OnAdvisory {
-    /// Hold the dispatch until the negotiation converges.
+    /// Keep the dispatch waiting until the negotiation converges.
     #[default]
     Wait,
     /// Send it as a probe.
@@ -198,7 +198,8 @@ pub(crate) enum OnRegression {
     #[default]
     Quarantine,
     /// A fresh bundle above the floor lifts it too.
-    Hold,
+    #[serde(rename = "hold")]
+    SelfLifting,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

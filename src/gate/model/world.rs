@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use crate::gate::{
     Decision, Epoch, Listing, PolicyEpoch, Stamp, State,
-    admission::{Arrival, Case, Clearance, Rules, Step},
+    admission::{Arrival, Case, Rules, Step},
     answer::{self, Echo, Heard, Reading},
     backoff::Delay,
+    clearance::Clearance,
     fence::{self, Claim},
-    floor::{Judgement, Mark, Offer, Standing},
+    floor::{Judgement, Offer, PeerRecord, Standing},
     pair::{Ending, Grant, Pair},
     policy::{Capability, Policy},
     status::{Reason, Status},
@@ -88,7 +89,7 @@ pub(super) struct World {
     negotiations: u8,
     now: Duration,
     peer_epoch: u64,
-    disk: Mark,
+    disk: PeerRecord,
     standing: Standing,
     slots: Vec<Slot>,
     dispatches: Vec<Dispatch>,
@@ -122,8 +123,8 @@ enum Progress {
     Offered,
     Signed(u64),
     /// With no epoch, it is a quarantine that is being written.
-    Writing(Option<u64>, Mark),
-    Written(u64, Mark),
+    Writing(Option<u64>, PeerRecord),
+    Written(u64, PeerRecord),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -161,7 +162,7 @@ impl World {
             negotiations: 0,
             now: Duration::ZERO,
             peer_epoch: 1,
-            disk: Mark::default(),
+            disk: PeerRecord::default(),
             standing,
             slots,
             dispatches: Vec::new(),
@@ -208,7 +209,7 @@ impl World {
                 self.budget.hints -= u8::from(hint.is_some());
                 let arrival = Arrival::new(
                     hint.map(stamp),
-                    hint.and(self.standing.mark().floor),
+                    hint.and(self.standing.record().floor),
                     &self.slots[pair].pair,
                     Duration::MAX,
                 );
@@ -241,7 +242,8 @@ impl World {
             Action::Restart => self.restart(),
             Action::Release { accept } => {
                 self.budget.releases -= 1;
-                self.disk = self.disk.join(self.standing.mark()).released(accept.then(|| stamp(self.peer_epoch).epoch));
+                self.disk =
+                    self.disk.join(self.standing.record()).released(accept.then(|| stamp(self.peer_epoch).epoch));
                 self.standing.learn(self.disk);
                 (self.record.floor, self.record.quarantine_stored) = (self.disk.floor, false);
             }
@@ -370,7 +372,7 @@ impl World {
     fn advance_negotiation(&mut self, pair: usize, fault: Option<Fault>) {
         let Some((mut offer, sent, progress)) = self.slots[pair].negotiation else { return };
         match fault {
-            Some(Fault::FloorAtArrival) => offer.mark = self.standing.mark(),
+            Some(Fault::FloorAtArrival) => offer.record = self.standing.record(),
             Some(Fault::NoOvertaking) => offer.changes_seen = u64::MAX,
             _ => {}
         }
@@ -378,16 +380,16 @@ impl World {
             Progress::Offered => Progress::Signed(self.peer_epoch),
             Progress::Signed(epoch) => match self.standing.judge(&offer, &stamp(epoch), false) {
                 Judgement::Drop => return self.end_negotiation(pair, Ending::Dropped),
-                Judgement::Regression(mark) => Progress::Writing(None, mark),
-                Judgement::Write(mark) => {
+                Judgement::Regression(record) => Progress::Writing(None, record),
+                Judgement::Write(record) => {
                     if fault == Some(Fault::UseBeforeWrite) {
-                        self.install(pair, &offer, sent, epoch, mark);
+                        self.install(pair, &offer, sent, epoch, record);
                     }
-                    Progress::Writing(Some(epoch), mark)
+                    Progress::Writing(Some(epoch), record)
                 }
             },
-            Progress::Writing(epoch, mark) => {
-                self.disk = self.disk.join(mark);
+            Progress::Writing(epoch, record) => {
+                self.disk = self.disk.join(record);
                 self.record.quarantine_stored |= self.disk.quarantine.is_some();
                 let Some(epoch) = epoch else { return self.end_negotiation(pair, Ending::Unsettled) };
                 Progress::Written(epoch, self.disk)
@@ -400,7 +402,7 @@ impl World {
         self.slots[pair].negotiation = Some((offer, sent, next));
     }
 
-    fn install(&mut self, pair: usize, offer: &Offer, sent: Duration, epoch: u64, stored: Mark) -> Ending {
+    fn install(&mut self, pair: usize, offer: &Offer, sent: Duration, epoch: u64, stored: PeerRecord) -> Ending {
         let stamp = stamp(epoch);
         let Some(accepted) = self.standing.accept(offer, &stamp, stored) else { return Ending::Dropped };
         self.record.floor = self.record.floor.max(Some(stamp.epoch));
@@ -429,8 +431,8 @@ impl World {
     }
 
     pub(super) fn remembers(&self) -> bool {
-        let mark = self.standing.mark();
-        mark.floor >= self.record.floor && (mark.quarantine.is_some() || !self.record.quarantine_stored)
+        let record = self.standing.record();
+        record.floor >= self.record.floor && (record.quarantine.is_some() || !self.record.quarantine_stored)
     }
 
     /// Once everything in flight has ended, a new dispatch must get through with no further fault.
@@ -440,8 +442,8 @@ impl World {
         }
         let busy = self.slots.iter().any(|slot| slot.negotiation.is_some())
             || self.dispatches.iter().any(|dispatch| !matches!(dispatch.phase, Phase::Ended { .. }));
-        if busy || self.standing.mark().quarantine.is_some() {
-            return self.standing.mark().quarantine.is_none();
+        if busy || self.standing.record().quarantine.is_some() {
+            return self.standing.record().quarantine.is_none();
         }
         let mut world =
             Self { dispatches: Vec::new(), budget: Budget { dispatches: 1, ..Budget::NONE }, ..self.clone() };

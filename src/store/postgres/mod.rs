@@ -14,10 +14,10 @@ use connection::{CHANNEL, Connections};
 use tokio::sync::{Mutex, watch};
 use tokio_postgres::{Row, types::Type};
 
-use super::{EditionChange, Fleet, MarkChange, Store, Stored, row};
+use super::{EditionChange, Fleet, RecordChange, Store, Stored, row};
 use crate::{
     config,
-    gate::{Epoch, floor::Mark, policy::Edition},
+    gate::{Epoch, floor::PeerRecord, policy::Edition},
     wire::random_text,
 };
 
@@ -68,20 +68,20 @@ impl Postgres {
 
 #[async_trait]
 impl Store for Postgres {
-    async fn marks(&self, peer: Option<&str>) -> Result<Vec<(String, Mark)>> {
+    async fn records(&self, peer: Option<&str>) -> Result<Vec<(String, PeerRecord)>> {
         let query = "SELECT peer, floor, quarantine, releases, revision FROM epochgate_peers WHERE org = $1 AND ($2 IS NULL OR peer = $2)";
         let rows = self.connections.query(query, &[(&self.org, Type::TEXT), (&peer, Type::TEXT)]).await?;
         rows.iter()
             .map(|row| {
                 Ok((
                     row.try_get(0)?,
-                    row::mark_from((row.try_get(1)?, row.try_get(2)?, row.try_get(3)?, row.try_get(4)?))?,
+                    row::record_from((row.try_get(1)?, row.try_get(2)?, row.try_get(3)?, row.try_get(4)?))?,
                 ))
             })
             .collect()
     }
 
-    async fn change_mark(&self, peer: &str, change: MarkChange) -> Result<Mark> {
+    async fn change_record(&self, peer: &str, change: RecordChange) -> Result<PeerRecord> {
         let swap = format!(
             "INSERT INTO epochgate_peers AS stored (org, peer, floor, quarantine, releases, revision) VALUES ($1, $2, $3, $4, $5, $6)
              ON CONFLICT (org, peer) DO UPDATE SET floor = $3, quarantine = $4, releases = $5, revision = $6
@@ -89,15 +89,15 @@ impl Store for Postgres {
              RETURNING CASE WHEN $11 THEN pg_notify('{CHANNEL}', $1)::text END"
         );
         for _ in 0..TRIES {
-            let stored = self.marks(Some(peer)).await?.pop().unwrap_or_default().1;
-            let mark = change(stored);
-            let (new, old, changed) = (row::mark_to(mark)?, row::mark_to(stored)?, mark != stored);
+            let stored = self.records(Some(peer)).await?.pop().unwrap_or_default().1;
+            let record = change(stored);
+            let (new, old, changed) = (row::record_to(record)?, row::record_to(stored)?, record != stored);
             let numbers = [new.0, new.1, Some(new.2), Some(new.3), old.0, old.1, Some(old.2), Some(old.3)];
             let mut values: Vec<connection::Parameter<'_>> = vec![(&self.org, Type::TEXT), (&peer, Type::TEXT)];
             values.extend(numbers.iter().map(|number| (number as _, Type::INT8)));
             values.push((&changed, Type::BOOL));
             if !self.connections.query(&swap, &values).await?.is_empty() {
-                return Ok(mark);
+                return Ok(record);
             }
         }
         bail!("other replicas keep changing the floor of {peer}")

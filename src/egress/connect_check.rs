@@ -1,0 +1,109 @@
+//! Trying a peer once, for `check --connect`. It sends no dispatch and stores nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use super::peer::PeerClient;
+use crate::{
+    config::{self, Config, file::Trust},
+    gate::{Decision, Facts, Listing, Row, State, judge, terms},
+    telemetry::{metrics::Metrics, peer_metrics::Reads},
+    wire::{
+        directory::Directory,
+        names::Capability,
+        text::{or_none, printable},
+    },
+};
+
+/// How many granted capabilities are tried when the routes name none.
+const SAMPLE: usize = 20;
+
+/// A line of good news or bad.
+pub(crate) type Finding = Result<String, String>;
+
+pub(crate) async fn check_peer(config: &Config, peer: &Arc<config::Peer>, metrics: &Metrics) -> Vec<Finding> {
+    let client = PeerClient::new(config, peer, Reads::of_keys(metrics, "egress", &peer.name), None);
+    if let Err(failure) = client.upstream.try_out().await {
+        let advice = match failure.reason {
+            "tls_failed" => "check that `url` has the certificate's name, and give a private CA as `ca_file`",
+            "credentials_unavailable" => "check the `oauth` settings",
+            _ => "check `url`, and that the peer is up and reachable from here",
+        };
+        return vec![Err(format!("{failure}; {advice}"))];
+    }
+    let mut findings = vec![Ok(format!("connected to {}", peer.link.url))];
+    if peer.settings.trust == Trust::Pinned {
+        return findings;
+    }
+    let directory = match client.read_directory(None).await {
+        Ok(read) => read.map(|(directory, _)| directory).unwrap_or_default(),
+        Err(error) => {
+            findings.push(Err(format!("cannot read the directory: {}", advised(&error))));
+            return findings;
+        }
+    };
+    findings.push(Ok(format!("capabilities granted in the directory: {}", directory.capabilities().count())));
+    let mut capabilities = peer.capabilities();
+    if capabilities.is_empty() {
+        capabilities.extend(directory.capabilities().take(SAMPLE).cloned());
+    }
+    for capability in &capabilities {
+        let finding = try_capability(&client, &directory, capability).await;
+        findings
+            .push(finding.map(|good| format!("{capability}: {good}")).map_err(|bad| format!("{capability}: {bad}")));
+    }
+    findings
+}
+
+async fn try_capability(client: &PeerClient, directory: &Directory, capability: &Capability) -> Finding {
+    let peer = &client.config;
+    let Some(listed) = directory.grant(capability) else {
+        return Err(format!(
+            "the directory does not grant it; check the name, or ask {} to grant it to this org",
+            peer.name
+        ));
+    };
+    if !peer.rules.negotiates {
+        return Ok("granted".to_owned());
+    }
+    let (bundle, _) =
+        client.negotiate(capability).await.map_err(|error| format!("negotiation failed: {}", advised(&error)))?;
+    let (stamp, unmet) = (bundle.stamp(), terms::unmet(&peer.settings.require, &bundle.terms.unwrap_or_default()));
+    let decision = Decision {
+        stamp,
+        state: bundle.state,
+        policy_epoch: bundle.policy_epoch,
+        terms_met: unmet.is_none(),
+        expires: Duration::MAX,
+    };
+    let facts = Facts {
+        floor: Some(bundle.epoch),
+        latest: Some(&decision.stamp),
+        listing: Listing::Granted(listed.as_ref()),
+        authoritative: peer.rules.authoritative,
+        decision: Some(&decision),
+        ..Facts::default()
+    };
+    Err(match (judge(&facts), &decision.state) {
+        (Row::Delegate, _) => return Ok(format!("CONVERGED at epoch {}", bundle.epoch)),
+        (_, State::Denied) => format!("the peer signs DENIED; ask {} to allow it", peer.name),
+        (_, state @ State::Other(_)) => format!("the peer signs {state}, not CONVERGED; ask it what is still to be agreed"),
+        (Row::Denied, _) => format!("the terms fail `require`: {}", printable(or_none(unmet))),
+        _ if listed.is_none() => "the directory gives it no policy epoch, so the grant is only advisory; ask the peer to publish one, or set `authoritative`".to_owned(),
+        _ => format!(
+            "the directory has policy epoch {} and the bundle {}; one of them lags, so the grant is only advisory",
+            or_none(listed.as_ref()),
+            or_none(decision.policy_epoch.as_ref())
+        ),
+    })
+}
+
+/// A 401 speaks from the peer's side, so this adds what to do on ours.
+fn advised(error: &anyhow::Error) -> String {
+    let text = printable(error);
+    if !text.contains("it answered 401") {
+        return text;
+    }
+    format!(
+        "{text}; check that `org` and the peer's name are the ones it uses, and give it the output of `epochgate jwks`"
+    )
+}

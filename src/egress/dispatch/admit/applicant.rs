@@ -1,0 +1,197 @@
+//! Runs the verdict table on a peer's live state, and keeps a dispatch waiting until it has an answer.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use http::StatusCode;
+
+use crate::{
+    egress::{
+        dispatch::{refusal_text, view::View},
+        peer::{Cached, Peer, State, negotiator},
+    },
+    gate::{
+        Epoch, Row, Stamp,
+        admission::{Arrival, Case, Step},
+        clearance::Clearance,
+        pair::Pair,
+        status::Reason,
+    },
+    telemetry::{
+        clock,
+        peer_metrics::{Lookup, Source},
+    },
+    wire::{names::Capability, refusal::Refusal},
+};
+
+/// One dispatch before the gates.
+pub(crate) struct Applicant {
+    pub(crate) capability: Capability,
+    hint: Option<Stamp>,
+    floor_on_arrival: Option<Epoch>,
+    /// With the number of directory reads that had begun by then.
+    arrival: Option<(Arrival, u64)>,
+    last_pass: Duration,
+    waited: Duration,
+}
+
+impl Applicant {
+    pub(crate) fn new(capability: Capability, hint: Option<Stamp>, floor_on_arrival: Option<Epoch>) -> Self {
+        Self { capability, hint, floor_on_arrival, arrival: None, last_pass: Duration::ZERO, waited: Duration::ZERO }
+    }
+
+    pub(crate) fn waited(&self) -> Duration {
+        self.waited
+    }
+
+    /// Its permit has lapsed unused, so the time since it was given does not count against `wait`.
+    pub(crate) fn start_over(&mut self) {
+        let time = clock::now().saturating_sub(self.last_pass);
+        self.arrival.iter_mut().for_each(|(arrival, _)| arrival.extend(time));
+    }
+
+    /// No wait, outage or overload ends in a clearance: only the table gives one.
+    pub(super) async fn clear(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Clearance, Refusal> {
+        let step = match self.pass(peer, view)? {
+            Step::Wait(_) => Box::pin(self.wait(peer, view)).await?,
+            step => step,
+        };
+        let reason = match step {
+            Step::Send(clearance) => return Ok(clearance),
+            Step::Refuse(reason) => reason,
+            Step::Wait(_) => Reason::Negotiating,
+        };
+        if let (Reason::Hint, Some(hint)) = (reason, &self.hint) {
+            peer.knowledge.escalate_regression(
+                Source::Hint,
+                view.latest.as_ref().map(|latest| &latest.stamp),
+                view.floor,
+                hint,
+            );
+        }
+        Err(Refusal::gate(
+            reason,
+            refusal_text::of_gate(reason, peer.name(), &self.capability, view, self.hint.as_ref()),
+        ))
+    }
+
+    async fn wait(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
+        let knowledge = Arc::clone(&peer.knowledge);
+        let quota = &view.handle.as_ref().unwrap_or(&knowledge.unlisted).waiting;
+        // Half, so that a storm on one capability leaves the others room.
+        quota.set_limit((peer.settings().max_held.get() as usize).div_ceil(2));
+        let full = || {
+            Refusal::overloaded(
+                "too_many_held",
+                format!("Too many dispatches wait for {} (max_held); try again shortly.", knowledge.name),
+            )
+        };
+        let _place = quota.take(1).ok_or_else(full)?;
+        loop {
+            // Listening begins before the pass, so that no change between the two is missed.
+            let changed = pin!(knowledge.changed.notified());
+            let until = match self.pass(peer, view)? {
+                Step::Wait(until) => until,
+                step => return Ok(step),
+            };
+            let since = clock::now();
+            tokio::time::timeout_at(clock::instant(until), changed).await.ok();
+            self.waited += clock::now() - since;
+        }
+    }
+
+    fn pass(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
+        let removed = || {
+            Refusal::bad_request("unknown_peer", "The peer has just been removed from the config.")
+                .with_code(StatusCode::NOT_FOUND)
+        };
+        Peer::with_current(peer, |peer, state| self.pass_locked(peer, state, view)).ok_or_else(removed)?
+    }
+
+    fn pass_locked(&mut self, peer: &Arc<Peer>, state: &mut State, view: &mut View) -> Result<Step, Refusal> {
+        let (now, knowledge, capability) = (clock::now(), &peer.knowledge, &self.capability);
+        self.last_pass = now;
+        let latest = state.latest();
+        let State { standing, directory, pairs, .. } = state;
+        let mut slot = match pairs.get_mut(capability) {
+            Some(slot) => Some(slot),
+            None => knowledge.add_pair((&peer.named, peer.settings().trust), pairs, directory, capability)?,
+        };
+        let (handle, error) = slot.as_ref().map(|slot| (Arc::clone(&slot.handle), slot.error.clone())).unzip();
+        let cached = peer.trusted(slot.as_mut().and_then(|slot| knowledge.decisions.get(&mut slot.decision, now)));
+        let expired = slot.as_ref().is_some_and(|slot| slot.decision.has_expired(now));
+        // A name that is not granted gets no further than row 4, and leaves no state behind.
+        let mut no_pair = None;
+        let (pair, entry) = match slot {
+            Some(slot) => (&mut slot.pair, &slot.entry),
+            None => (no_pair.insert(Pair::default()), &None),
+        };
+        let listing = directory.vouch(peer.settings(), entry.as_ref(), now);
+
+        let first = self.arrival.is_none();
+        let (arrival, reads_begun) = self.arrival.get_or_insert_with(|| {
+            let wait = if peer.settings().enforce { peer.settings().wait.0 } else { Duration::ZERO };
+            (Arrival::new(self.hint.clone(), self.floor_on_arrival, pair, now + wait), directory.reads_begun)
+        });
+        let reread = directory.reread_since(*reads_begun, now);
+        let rules = peer.client.config.rules;
+        let plan = Case {
+            rules,
+            standing,
+            listing,
+            reread,
+            just_read: directory.just_read(now),
+            cached: cached.as_ref().map(|cached| &cached.grant),
+            arrival,
+            now,
+        }
+        .plan(pair);
+
+        if first && rules.negotiates && plan.row >= Row::NoDecision {
+            knowledge.metrics.count_lookup(lookup(
+                plan.row,
+                cached.as_deref(),
+                self.hint.as_ref().or(standing.latest()),
+                expired,
+            ));
+        }
+        if plan.negotiate {
+            tokio::spawn(negotiator::negotiate(Arc::clone(peer), capability.clone()));
+        }
+        if plan.read_directory {
+            knowledge.directory_wanted.notify_one();
+        }
+        *view = View { handle, latest, ..View::new(plan.row, standing, directory, listing, cached, error.flatten()) };
+        if matches!(plan.step, Step::Refuse(Reason::NotGranted)) {
+            directory.count_denial(now);
+        }
+        Ok(plan.step)
+    }
+}
+
+fn lookup(row: Row, cached: Option<&Cached>, presented: Option<&Stamp>, expired: bool) -> Lookup {
+    match (row, cached.map(|cached| &cached.grant.decision).zip(presented)) {
+        (Row::DigestChanged, _) => Lookup::DigestChanged,
+        (Row::EpochChanged, _) => Lookup::EpochAdvanced,
+        (Row::NoDecision, _) if expired => Lookup::Expired,
+        // Another pair's bundle has brought a new stamp, which discarded this decision.
+        (Row::NoDecision, Some((decision, stamp))) if decision.stamp.digest != stamp.digest => Lookup::DigestChanged,
+        (Row::NoDecision, Some((decision, stamp))) if decision.stamp.epoch != stamp.epoch => Lookup::EpochAdvanced,
+        (Row::NoDecision, _) => Lookup::Miss,
+        _ => Lookup::Hit,
+    }
+}
+
+#[cfg(feature = "test-hooks")]
+impl crate::egress::Egress {
+    /// Gets a decision, and returns a function that asks for a clearance as a new dispatch would.
+    pub(crate) async fn rehearse(&self, peer: &str, capability: &str) -> anyhow::Result<impl FnMut() -> bool + use<>> {
+        let mut peer = self.peer(peer)?;
+        let capability: Capability = capability.parse().map_err(anyhow::Error::msg)?;
+        let cleared = Applicant::new(capability.clone(), None, None).clear(&mut peer, &mut View::default()).await;
+        cleared.map_err(|refusal| anyhow::Error::msg(refusal.detail))?;
+        Ok(move || {
+            let step = Applicant::new(capability.clone(), None, None).pass(&mut peer, &mut View::default());
+            matches!(step, Ok(Step::Send(_)))
+        })
+    }
+}

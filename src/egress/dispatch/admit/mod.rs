@@ -1,0 +1,27 @@
+//! The first of a dispatch's three steps. It waits and negotiates, and sends nothing.
+
+mod applicant;
+mod permit;
+
+use std::sync::Arc;
+
+pub(super) use applicant::Applicant;
+pub(super) use permit::Permit;
+pub(crate) use permit::Warrant;
+
+use super::view::View;
+use crate::{egress::peer::Peer, gate::status::Status, wire::refusal::Refusal};
+
+/// The only source of permits. Without an applicant, the request is not a dispatch.
+pub(super) async fn admit(
+    applicant: Option<&mut Applicant>,
+    peer: &mut Arc<Peer>,
+    view: &mut View,
+) -> Result<Permit, Refusal> {
+    let Some(applicant) = applicant else { return Ok(Permit::to_pass(peer)) };
+    match applicant.clear(peer, view).await {
+        Ok(clearance) => Ok(Permit::cleared(peer, &applicant.capability, clearance)),
+        Err(refusal) if peer.settings().enforce || refusal.status == Status::BadRequest => Err(refusal),
+        Err(refusal) => Ok(Permit::despite(peer, &refusal)),
+    }
+}

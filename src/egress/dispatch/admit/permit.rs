@@ -1,0 +1,108 @@
+//! Permission to send one request once.
+
+use std::sync::Arc;
+
+use crate::{
+    egress::peer::Peer,
+    gate::{answer::Effect, clearance::Clearance, status::Status},
+    proxy::forward,
+    telemetry::clock,
+    wire::{names::Capability, refusal::Refusal},
+};
+
+/// It is settled exactly once: by [`Permit::settle`], or else when it is dropped.
+pub(crate) struct Permit {
+    /// None if no pair stands behind it, or once it is settled.
+    grounds: Option<Grounds>,
+    peer: Arc<Peer>,
+    status: Status,
+    would: Option<(Status, &'static str)>,
+    in_flight: bool,
+}
+
+#[derive(Clone)]
+struct Grounds {
+    capability: Capability,
+    clearance: Clearance,
+}
+
+/// The part of a [`Permit`] that travels with the request. It is empty if nothing is enforced.
+pub(crate) struct Warrant(Option<(Arc<Peer>, Grounds)>);
+
+impl Permit {
+    pub(super) fn cleared(peer: &Arc<Peer>, capability: &Capability, clearance: Clearance) -> Self {
+        let grounds = Some(Grounds { capability: capability.clone(), clearance });
+        if peer.settings().enforce {
+            return Self::new(peer, grounds, clearance.status(), None);
+        }
+        Self::new(peer, grounds, Status::Observed, Some((clearance.status(), "")))
+    }
+
+    /// For a request that is not a dispatch.
+    pub(super) fn to_pass(peer: &Arc<Peer>) -> Self {
+        Self::new(peer, None, Status::Passed, None)
+    }
+
+    /// For a dispatch that the gates would refuse if they did not only observe.
+    pub(super) fn despite(peer: &Arc<Peer>, refusal: &Refusal) -> Self {
+        Self::new(peer, None, Status::Observed, Some((refusal.status, refusal.reason)))
+    }
+
+    fn new(peer: &Arc<Peer>, grounds: Option<Grounds>, status: Status, would: Option<(Status, &'static str)>) -> Self {
+        Self { grounds, peer: Arc::clone(peer), status, would, in_flight: false }
+    }
+
+    /// What the request is marked as.
+    pub(crate) fn status(&self) -> Status {
+        self.status
+    }
+
+    /// While the gates only observe: the status and reason that the agent would have got.
+    pub(crate) fn would(&self) -> Option<(Status, &'static str)> {
+        self.would
+    }
+
+    pub(crate) fn warrant(&mut self) -> Warrant {
+        self.in_flight = true;
+        let enforced = self.grounds.as_ref().filter(|_| self.status != Status::Observed);
+        Warrant(enforced.map(|grounds| (Arc::clone(&self.peer), grounds.clone())))
+    }
+
+    /// Tells the pair what came of it. With `discard`, the pair's decision no longer counts.
+    pub(crate) fn settle(mut self, effect: Effect, discard: bool) {
+        self.update_pair(effect, discard);
+    }
+
+    fn update_pair(&mut self, effect: Effect, discard: bool) {
+        let Some(Grounds { capability, clearance }) = self.grounds.take() else { return };
+        let (peer, knowledge) = (&self.peer, &self.peer.knowledge);
+        let mut state = knowledge.state.lock();
+        let Some(slot) = state.pairs.get_mut(&capability) else { return };
+        if discard {
+            slot.pair.discard();
+        }
+        if slot.pair.settle(&clearance, effect, peer.settings().hold_after.get(), || (clock::now(), peer.delay())) {
+            knowledge.directory_wanted.notify_one();
+            knowledge.changed.notify_waiters();
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        // A trial that may have left stays unanswered, or an agent could hang up to get round the pacing.
+        if !self.in_flight {
+            self.update_pair(Effect::None, false);
+        }
+    }
+}
+
+impl forward::Warrant for Warrant {
+    fn still_stands(&self) -> bool {
+        let Some((peer, Grounds { capability, clearance })) = &self.0 else { return true };
+        let state = peer.knowledge.state.lock();
+        let Some(slot) = state.pairs.get(capability).filter(|_| !peer.is_superseded()) else { return false };
+        let cached = peer.trusted(slot.decision.peek());
+        peer.case(&state, capability, cached.as_deref(), clock::now()).upholds(clearance, &slot.pair)
+    }
+}

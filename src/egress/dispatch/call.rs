@@ -1,0 +1,181 @@
+//! One agent's request, from its arrival to its record in the metrics and the audit log.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderValue, Request, StatusCode, header};
+
+use super::view::View;
+use crate::{
+    config::{Agent, Route},
+    egress::{peer::Peer, snapshot::Snapshot},
+    gate::{Stamp, status::Status},
+    protocols::{Kind, render::Notice},
+    proxy::{
+        body::Reply,
+        server::{Inbound, Incoming},
+    },
+    telemetry::{
+        audit::{self, Entry},
+        clock,
+        metrics::OTHER,
+    },
+    wire::{headers, names::Capability, refusal::Refusal},
+};
+
+/// How much of a refused body is read off when no peer's setting applies.
+const DEFAULT_DISCARD: usize = 1 << 20;
+
+/// A call whose peer and route are known.
+pub(super) struct Routed {
+    pub(super) call: Box<Call>,
+    pub(super) peer: Arc<Peer>,
+    pub(super) route: Arc<Route>,
+    /// Where the peer's own path starts in the request's.
+    pub(super) start: usize,
+}
+
+/// The body of a request in the stack.
+pub(super) struct Call {
+    pub(super) inbound: Inbound,
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) id: DispatchId,
+    pub(super) agent: Option<Arc<Agent>>,
+    pub(super) peer: Option<Arc<Peer>>,
+    pub(super) view: View,
+    /// The agent's hint, until a response shows another stamp than the one sent.
+    pub(super) presented: Option<Stamp>,
+    pub(super) may_have_run: bool,
+    traceparent: Option<HeaderValue>,
+    arrived: Duration,
+    recorded: bool,
+}
+
+impl Call {
+    pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Request<Box<Self>> {
+        let traceparent = snapshot.shared.telemetry.audit.trace_of(incoming.headers());
+        incoming.map(|inbound| {
+            Box::new(Self {
+                inbound,
+                traceparent,
+                snapshot,
+                id: DispatchId::new(),
+                agent: None,
+                peer: None,
+                view: View::default(),
+                presented: None,
+                may_have_run: false,
+                arrived: clock::now(),
+                recorded: false,
+            })
+        })
+    }
+
+    pub(super) fn capability(&self) -> Option<&Capability> {
+        match &self.inbound.class.kind {
+            Kind::Dispatch(capability) | Kind::Unlisted(capability) => Some(capability),
+            Kind::Pass | Kind::Unnamed => None,
+        }
+    }
+
+    pub(super) async fn refuse(mut self: Box<Self>, refusal: Refusal) -> Reply {
+        self.record(refusal.status, refusal.reason, false);
+        let mut response = self.inbound.render(&Notice {
+            refusal: &refusal,
+            peer: self.peer.as_ref().map(|peer| &**peer.name()),
+            capability: self.capability().map(|capability| &**capability),
+            dispatch_id: Some(self.id.as_str()),
+            may_have_run: self.may_have_run,
+        });
+        response.headers_mut().insert(headers::DISPATCH_ID, self.id.for_agent());
+        if let Some(latest) = self.peer.as_ref().and_then(|peer| peer.knowledge.state.lock().latest()) {
+            latest.write(response.headers_mut());
+        }
+        if refusal.code == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        let limit = self.peer.as_ref().map_or(DEFAULT_DISCARD, |peer| peer.settings().max_replay_body.0);
+        Ok(self.inbound.refuse(response, limit).await)
+    }
+
+    /// A `routine` outcome is audited only on request.
+    pub(super) fn record(&mut self, status: Status, reason: &'static str, routine: bool) {
+        self.recorded = true;
+        let shared = &self.snapshot.shared;
+        let metrics = &shared.telemetry.metrics;
+        match self.peer.as_ref().map(|peer| &peer.knowledge) {
+            None => shared.strays.count(metrics, OTHER, OTHER, status, reason),
+            Some(knowledge) => {
+                let handle = self.view.handle.as_ref().unwrap_or(&knowledge.unlisted);
+                handle.tally.count(metrics, &knowledge.name, handle.label(), status, reason);
+                knowledge.metrics.duration.observe((clock::now() - self.arrived).as_secs_f64());
+            }
+        }
+        if shared.telemetry.audit.wants(routine) && status != Status::Passed {
+            shared.telemetry.audit.write(&Entry {
+                event: match status {
+                    Status::Unconfirmed => "unconfirmed",
+                    Status::Delegated | Status::Probed | Status::Forwarded | Status::Observed => "dispatch",
+                    _ => "refusal",
+                },
+                role: "egress",
+                dispatch_id: Some(self.id.as_str()),
+                agent: self.agent.as_ref().map(|agent| &*agent.name),
+                peer: self.peer.as_ref().map(|peer| &**peer.name()),
+                capability: self.capability().map(|capability| &**capability),
+                stamp: self.view.latest.as_ref().map(|latest| &latest.stamp),
+                presented_stamp: self.presented.as_ref(),
+                directory_policy_epoch: self.view.listed.as_ref(),
+                bundle_policy_epoch: self
+                    .view
+                    .cached
+                    .as_ref()
+                    .and_then(|cached| cached.grant.decision.policy_epoch.as_ref()),
+                verdict: Some(status.word()),
+                reason: Some(reason).filter(|reason| !reason.is_empty()),
+                dispatched: Some(if self.may_have_run { "maybe" } else { "no" }).filter(|_| !routine),
+                floor: self.view.floor.map(|floor| floor.get()),
+                traceparent: audit::traceparent(self.traceparent.as_ref()),
+            });
+        }
+    }
+}
+
+/// hyper drops the request's future when the agent hangs up, which also cancels it upstream.
+impl Drop for Call {
+    fn drop(&mut self) {
+        if !self.recorded {
+            self.record(
+                if self.may_have_run { Status::OutcomeUnknown } else { Status::BadRequest },
+                "agent_hung_up",
+                false,
+            );
+        }
+    }
+}
+
+/// `<id>.1`, of which the agent sees the first part.
+pub(super) struct DispatchId([u8; Self::LENGTH + 2]);
+
+impl DispatchId {
+    const LENGTH: usize = 32;
+
+    fn new() -> Self {
+        let mut text = [b'.'; Self::LENGTH + 2];
+        hex::encode_to_slice(fastrand::u128(..).to_be_bytes(), &mut text[..Self::LENGTH]).ok();
+        text[Self::LENGTH + 1] = b'1';
+        Self(text)
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        std::str::from_utf8(&self.0[..Self::LENGTH]).unwrap_or_default()
+    }
+
+    pub(super) fn for_agent(&self) -> HeaderValue {
+        headers::visible(self.as_str())
+    }
+
+    pub(super) fn for_attempt(&self, number: u32) -> HeaderValue {
+        let first = (number == 1).then(|| HeaderValue::from_bytes(&self.0).ok()).flatten();
+        first.unwrap_or_else(|| headers::visible(&format!("{}.{number}", self.as_str())))
+    }
+}

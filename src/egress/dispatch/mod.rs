@@ -1,0 +1,12 @@
+//! One agent's request: the stack that it passes, and at its end [`admit`], [`send`] and [`settle`].
+
+mod admit;
+mod call;
+mod gate;
+mod hear;
+mod progress;
+pub(super) mod refusal_text;
+mod send;
+mod settle;
+pub(crate) mod stack;
+pub(super) mod view;

@@ -1,0 +1,123 @@
+//! A request on its way through admit, send and settle, which it may pass more than once.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Uri, header, request::Parts};
+
+use super::{admit::Applicant, call::Call, refusal_text::Exchange};
+use crate::{
+    egress::peer::Peer,
+    gate::status::Reason,
+    protocols::Kind,
+    proxy::{body::Answer, client::Failure, server::host_of},
+    wire::{headers::StampHeaders, refusal::Refusal},
+};
+
+pub(super) struct Progress<'a> {
+    pub(super) call: &'a mut Call,
+    pub(super) head: Head,
+    pub(super) peer: Arc<Peer>,
+    /// Where the peer's own path starts in the request's.
+    pub(super) start: usize,
+    /// None for a request that is not a dispatch.
+    pub(super) applicant: Option<Applicant>,
+    /// Tries that reached the network, and of those the ones that followed a `stale` refusal.
+    pub(super) attempts: u32,
+    pub(super) resends: u32,
+    /// Permits that lapsed unused.
+    pub(super) lapses: u32,
+    /// Whether a refused caller token may still be replaced.
+    pub(super) may_renew_token: bool,
+    /// The caller token of the last attempt.
+    pub(super) token: Option<HeaderValue>,
+}
+
+impl<'a> Progress<'a> {
+    pub(super) fn new(call: &'a mut Call, head: Parts, peer: Arc<Peer>, start: usize) -> Result<Self, Refusal> {
+        Ok(Self {
+            applicant: applicant(call)?,
+            head: Head { method: head.method, uri: head.uri, headers: Headers::Unsent(head.headers) },
+            may_renew_token: peer.client.token.is_some(),
+            attempts: 0,
+            resends: 0,
+            lapses: 0,
+            token: None,
+            call,
+            peer,
+            start,
+        })
+    }
+
+    /// The stamp that a dispatch leaves under.
+    pub(super) fn stamp(&self) -> Option<&StampHeaders> {
+        self.call.view.latest.as_deref()
+    }
+
+    pub(super) fn exchange<'b>(&'b self, result: Result<&Answer, &'b Failure>) -> Exchange<'b> {
+        Exchange {
+            peer: self.peer.name(),
+            capability: self
+                .applicant
+                .as_ref()
+                .map_or("a request that is no dispatch", |applicant| &applicant.capability),
+            sent: self.stamp().map(|sent| &sent.stamp),
+            seen: self.call.presented.as_ref(),
+            code: result.ok().map(Response::status),
+            failure: result.err(),
+            may_have_run: self.call.may_have_run,
+        }
+    }
+}
+
+fn applicant(call: &Call) -> Result<Option<Applicant>, Refusal> {
+    match &call.inbound.class.kind {
+        Kind::Pass => Ok(None),
+        Kind::Dispatch(capability) => {
+            Ok(Some(Applicant::new(capability.clone(), call.presented.clone(), call.view.floor)))
+        }
+        Kind::Unlisted(tool) => {
+            Err(Refusal::gate(Reason::NotGranted, format!("The route's `tools` do not list {tool}; add it there.")))
+        }
+        Kind::Unnamed => Err(Refusal::bad_request(
+            "missing_capability",
+            "Neither the route nor the request names a capability; send a Federation-Capability header.",
+        )),
+    }
+}
+
+/// The request's head, kept so that it can be sent again.
+pub(super) struct Head {
+    pub(super) method: Method,
+    pub(super) uri: Uri,
+    headers: Headers,
+}
+
+enum Headers {
+    Unsent(HeaderMap),
+    /// The first attempt has taken the map. A list is cheaper than a second one.
+    Kept(Vec<(HeaderName, HeaderValue)>),
+}
+
+impl Head {
+    pub(super) fn header(&self, name: &HeaderName) -> Option<&HeaderValue> {
+        match &self.headers {
+            Headers::Unsent(map) => map.get(name),
+            Headers::Kept(list) => list.iter().find(|(kept, _)| kept == name).map(|(_, value)| value),
+        }
+    }
+
+    pub(super) fn host(&self) -> Option<&[u8]> {
+        host_of(&self.uri, self.header(&header::HOST))
+    }
+
+    pub(super) fn headers_for_attempt(&mut self) -> HeaderMap {
+        match &mut self.headers {
+            Headers::Kept(list) => list.iter().cloned().collect(),
+            Headers::Unsent(map) => {
+                let map = std::mem::take(map);
+                self.headers = Headers::Kept(map.iter().map(|(name, value)| (name.clone(), value.clone())).collect());
+                map
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The sentence in a refusal: the values compared, and what to do next.
+
+use http::StatusCode;
+
+use super::view::View;
+use crate::{
+    gate::{Stamp, status::Reason},
+    proxy::client::{Failure, Fate},
+    wire::{refusal::Refusal, text::or_none},
+};
+
+const WHEN_CONVERGED: &str = "dispatch again once negotiation converges";
+const MAY_HAVE_RUN: &str = "it may have run, so find out from the peer what became of it";
+
+/// For a dispatch that the table refused.
+pub(crate) fn of_gate(reason: Reason, peer: &str, capability: &str, view: &View, hint: Option<&Stamp>) -> String {
+    let decision = view.cached.as_ref().map(|cached| &cached.grant.decision);
+    let error = view.error.as_deref().unwrap_or("no answer yet");
+    match reason {
+        Reason::Quarantined => format!(
+            "{peer} is quarantined, since it signed epoch {} below its floor of {}; find out why, and then run `epochgate release {peer} --reason TEXT`.",
+            or_none(view.quarantine),
+            or_none(view.floor)
+        ),
+        Reason::Hint => format!(
+            "The request presents {}, below {peer}'s floor of {}; drop the old stamp, and report where it came from.",
+            or_none(hint),
+            or_none(view.floor)
+        ),
+        Reason::DirectoryUnavailable => {
+            format!("There is no recent copy of {peer}'s directory ({error}); dispatch again once it can be read.")
+        }
+        Reason::NotGranted => {
+            format!("{peer}'s directory does not list {capability} as granted; ask {peer} to grant it.")
+        }
+        Reason::DeniedByPeer => format!("{peer} has signed DENIED for {capability}; ask {peer} to allow it."),
+        Reason::TermsUnmet => {
+            let unmet = view.cached.as_ref().and_then(|cached| cached.unmet.as_deref());
+            format!(
+                "{peer}'s terms for {capability} fail `require` ({}); agree new terms, or change `require`.",
+                or_none(unmet)
+            )
+        }
+        Reason::NegotiationFailed => {
+            format!("Negotiating {capability} with {peer} failed ({error}); {WHEN_CONVERGED}.")
+        }
+        Reason::StoreUnavailable => {
+            format!("No decision can be made for {peer} while the store fails ({error}); dispatch again once it works.")
+        }
+        Reason::NotConverged => format!(
+            "{peer} has {capability} in state {}, not CONVERGED; {WHEN_CONVERGED}.",
+            or_none(decision.map(|decision| &decision.state))
+        ),
+        Reason::NoPolicyEpoch => format!(
+            "{peer}'s directory gives {capability} no policy epoch, so the grant is only advisory; ask {peer} to publish one, or set `authoritative` or `on_advisory`."
+        ),
+        Reason::PolicyEpochMismatch => format!(
+            "{peer} lists {capability} at policy epoch {} but has only agreed to {}; {WHEN_CONVERGED}.",
+            or_none(view.listed.as_ref()),
+            or_none(decision.and_then(|decision| decision.policy_epoch.as_ref()))
+        ),
+        Reason::StampUnconfirmed => format!(
+            "The request presents {}, but {peer} signs {}; dispatch again with that stamp or with none.",
+            or_none(hint),
+            or_none(decision.map(|decision| &decision.stamp))
+        ),
+        Reason::OnHold => format!(
+            "{peer} has rejected {capability}, which is on hold until it accepts a trial; dispatch again once the two policies agree."
+        ),
+        _ => format!("The negotiation of {capability} with {peer} has not finished in time; {WHEN_CONVERGED}."),
+    }
+}
+
+/// What came of an attempt that is refused after all.
+pub(super) struct Exchange<'a> {
+    pub(super) peer: &'a str,
+    pub(super) capability: &'a str,
+    pub(super) sent: Option<&'a Stamp>,
+    pub(super) seen: Option<&'a Stamp>,
+    pub(super) code: Option<StatusCode>,
+    pub(super) failure: Option<&'a Failure>,
+    pub(super) may_have_run: bool,
+}
+
+impl Exchange<'_> {
+    pub(super) fn refusal(&self, reason: Reason) -> Refusal {
+        let Self { peer, capability, .. } = self;
+        let (sent, seen, outcome) = (or_none(self.sent), or_none(self.seen), self.outcome());
+        let next = if self.may_have_run { MAY_HAVE_RUN } else { WHEN_CONVERGED };
+        let detail = match reason {
+            Reason::Response => {
+                format!("{peer} refused {sent} in favour of the older {seen}; ask {peer} whether it has rolled back.")
+            }
+            Reason::DeniedByPeer => {
+                format!("{peer}'s fence does not let this org use {capability}; ask {peer} to allow it.")
+            }
+            Reason::Unauthenticated => format!(
+                "{peer} does not accept this org's token; give {peer} the output of `epochgate jwks`, and check both clocks."
+            ),
+            Reason::Unrouted => format!(
+                "{peer}'s routes do not take this request as {capability}; make the routes on both sides agree."
+            ),
+            Reason::ProbeRejected => {
+                format!("{peer} rejected a probe of {capability} ({outcome}), which is now on hold; {next}.")
+            }
+            Reason::BodyNotReplayable => format!(
+                "{peer} refused {sent} before running anything, and the body is over max_replay_body; dispatch again."
+            ),
+            Reason::Negotiating => format!("{peer}'s stamp keeps changing, last from {sent} to {seen}; {next}."),
+            Reason::StampChanged | Reason::StampMissing => format!(
+                "{peer} acknowledged work sent under {sent} with the stamp {seen}, and may have dropped it; ask {peer} whether it ran."
+            ),
+            _ => format!(
+                "{peer} rejected {capability} under its current policy ({outcome}), and it is now on hold; {next}."
+            ),
+        };
+        Refusal { peer_status: self.code, ..Refusal::gate(reason, detail) }
+    }
+
+    pub(super) fn not_sent(&self) -> Refusal {
+        let (peer, outcome) = (self.peer, self.outcome());
+        let refusal = match self.failure {
+            Some(failure) if failure.fate == Fate::Overloaded => Refusal::overloaded(
+                failure.reason,
+                format!("Nothing was sent to {peer}, since {outcome}; try again shortly."),
+            ),
+            Some(failure) => Refusal::unreachable(
+                failure.reason,
+                format!("Nothing was sent to {peer} ({outcome}); it is safe to try again."),
+            ),
+            None => Refusal::unreachable(
+                "peer_unavailable",
+                format!("{peer}'s fence cannot take work now, and nothing ran; it is safe to try again."),
+            ),
+        };
+        Refusal { peer_status: self.code, ..refusal }
+    }
+
+    pub(super) fn unknown(&self) -> Refusal {
+        let detail = format!("The request to {} went unanswered ({}); {MAY_HAVE_RUN}.", self.peer, self.outcome());
+        let timed_out = self.failure.is_some_and(|failure| failure.fate == Fate::TimedOut)
+            || self.code == Some(StatusCode::GATEWAY_TIMEOUT);
+        let refusal = Refusal {
+            peer_status: self.code,
+            ..Refusal::unknown(self.failure.map_or("peer_outcome_unknown", |failure| failure.reason), detail)
+        };
+        if timed_out { refusal.with_code(StatusCode::GATEWAY_TIMEOUT) } else { refusal }
+    }
+
+    fn outcome(&self) -> String {
+        self.failure
+            .map_or_else(|| format!("status {}", or_none(self.code.map(|code| code.as_u16()))), ToString::to_string)
+    }
+}

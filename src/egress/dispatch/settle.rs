@@ -1,0 +1,118 @@
+//! The last of a dispatch's three steps: it updates the pair, and resends only what provably did not run.
+
+use super::{admit::Permit, hear, progress::Progress};
+use crate::{
+    config::file::OnUnconfirmed,
+    gate::{
+        answer::{self, Echo, Effect, Heard, Reading},
+        fence::Refused,
+        status::{Reason, Status},
+    },
+    proxy::{body::Answer, client::Fate, forward::Sent},
+    wire::refusal::Refusal,
+};
+
+const MAX_RESENDS: u32 = 3;
+const MAX_LAPSES: u32 = 3;
+
+pub(super) enum Next {
+    Relay(Answer, Marking),
+    /// Nothing ran: back to the gates.
+    Resend,
+    Refuse(Refusal),
+}
+
+/// What the agent is told with the peer's response.
+#[derive(Clone, Copy)]
+pub(super) struct Marking {
+    pub(super) status: Status,
+    pub(super) reason: &'static str,
+    /// While the gates only observe: the status that the agent would have got.
+    pub(super) would: Option<Status>,
+}
+
+pub(super) async fn settle(permit: Permit, mut sent: Sent, progress: &mut Progress<'_>) -> Next {
+    if sent.as_ref().is_err_and(|failure| failure.fate == Fate::Lapsed) {
+        permit.settle(Effect::None, false);
+        return lapsed(progress);
+    }
+    if progress.attempts > 1 {
+        progress.peer.knowledge.metrics.resends.inc();
+    }
+    let heard = match &mut sent {
+        Ok(answer) => hear::answer(answer, progress).await,
+        Err(failure) => match hear::failure(failure, progress) {
+            Ok(heard) => heard,
+            Err(refusal) => {
+                permit.settle(Effect::None, false);
+                return Next::Refuse(refusal);
+            }
+        },
+    };
+    progress.call.may_have_run = heard.may_have_run();
+    let (status, would) = (permit.status(), permit.would());
+    let (reading, effect) = answer::read(status, heard, progress.may_renew_token);
+    // A fence that says `stale` without showing another stamp has still refuted the decision.
+    permit.settle(effect, matches!(heard, Heard::Fence(Refused::Stale, Echo::Same | Echo::Missing)));
+    if let Reading::Unconfirmed(_) = reading {
+        let (call, stamp) = (&progress.call, progress.stamp().map(|sent| &sent.stamp));
+        progress.peer.knowledge.escalate_unconfirmed(call.id.as_str(), stamp, call.presented.as_ref());
+    }
+    act_on(reading, sent, (status, would), progress)
+}
+
+fn lapsed(progress: &mut Progress<'_>) -> Next {
+    progress.call.may_have_run = false;
+    progress.attempts -= 1;
+    progress.call.inbound.upload.take_back(progress.attempts == 0);
+    progress.lapses += 1;
+    progress.applicant.iter_mut().for_each(|applicant| applicant.start_over());
+    if progress.lapses <= MAX_LAPSES {
+        return Next::Resend;
+    }
+    let detail = format!(
+        "Each decision of {} ended before the dispatch could leave, and nothing was sent; see why connecting takes so long, and dispatch again.",
+        progress.peer.name()
+    );
+    Next::Refuse(Refusal::gate(Reason::Negotiating, detail))
+}
+
+fn act_on(
+    reading: Reading,
+    sent: Sent,
+    (status, would): (Status, Option<(Status, &'static str)>),
+    progress: &mut Progress<'_>,
+) -> Next {
+    let (exchange, can_resend) = (progress.exchange(sent.as_ref()), || progress.call.inbound.upload.can_resend());
+    let marked = |status, reason| Marking { status, reason, would: None };
+    let marking = match (reading, would) {
+        (Reading::Unreachable, _) => return Next::Refuse(exchange.not_sent()),
+        (Reading::Unknown, _) => return Next::Refuse(exchange.unknown()),
+        (Reading::NewToken, _) if can_resend() => {
+            progress.may_renew_token = false;
+            return Next::Resend;
+        }
+        // The gates would have acted on this answer. As they only observe, it goes through.
+        (Reading::Unconfirmed(reason) | Reading::Refuse(reason), Some((_, ""))) => {
+            Marking { status, reason: reason.word(), would: Some(reason.status()) }
+        }
+        (_, Some((would, reason))) => Marking { status, reason, would: Some(would) },
+        (Reading::Relay, _) => marked(status, ""),
+        (Reading::Unconfirmed(reason), _) if progress.peer.settings().on_unconfirmed == OnUnconfirmed::Flag => {
+            marked(Status::Unconfirmed, reason.word())
+        }
+        (Reading::Unconfirmed(reason) | Reading::Refuse(reason), _) => return Next::Refuse(exchange.refusal(reason)),
+        (Reading::Stale, _) if can_resend() && progress.resends == MAX_RESENDS => {
+            return Next::Refuse(exchange.refusal(Reason::Negotiating));
+        }
+        (Reading::Stale, _) if can_resend() => {
+            progress.resends += 1;
+            return Next::Resend;
+        }
+        (Reading::Stale | Reading::NewToken, _) => return Next::Refuse(exchange.refusal(Reason::BodyNotReplayable)),
+    };
+    match sent {
+        Ok(answer) => Next::Relay(answer, marking),
+        Err(failure) => Next::Refuse(progress.exchange(Err(&failure)).unknown()),
+    }
+}

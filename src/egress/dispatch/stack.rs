@@ -1,0 +1,105 @@
+//! The egress as a tower stack.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response, StatusCode, request::Parts};
+use tower::ServiceBuilder;
+
+use super::{
+    admit::Warrant,
+    call::{Call, Routed},
+    gate::gate,
+};
+use crate::{
+    config::Route,
+    egress::{Egress, agents, peer::Peer, snapshot::Snapshot},
+    proxy::{
+        body::{Body, Reply},
+        forward::{self, Outgoing},
+        server::{Inbound, Incoming, check_path, path_from},
+        step::{Next, check, step},
+    },
+    wire::{refusal::Refusal, text::printable},
+};
+
+pub(crate) fn build(egress: Arc<Egress>) -> impl Next<Incoming, Response<Body>> {
+    ServiceBuilder::new()
+        // Observe: a call records its own outcome, even when the agent hangs up.
+        .map_request(move |incoming| Call::new(incoming, egress.snapshot.load_full()))
+        // Before cleaning, which removes Proxy-Authorization.
+        .layer(check(authenticate))
+        .layer(check(route))
+        .layer(step::<_, _, Request<Routed>>(classify))
+        // Admit, send and settle.
+        .layer(step::<_, _, Outgoing<Warrant>>(gate))
+        // Limit, credentials, forward: after the gate, so that refused calls spend nothing.
+        .service(forward::stack())
+}
+
+type Checked<T> = Result<Request<T>, BoxFuture<'static, Reply>>;
+
+fn authenticate(request: Request<Box<Call>>) -> Checked<Box<Call>> {
+    let (head, mut call) = request.into_parts();
+    match call.snapshot.agents.identify(&head.headers, &call.inbound.connection) {
+        Ok(agent) => call.agent = agent,
+        Err(refusal) => return Err(Box::pin(call.refuse(refusal))),
+    }
+    Ok(Request::from_parts(head, call))
+}
+
+fn route(request: Request<Box<Call>>) -> Checked<Routed> {
+    let (mut head, mut call) = request.into_parts();
+    match call.inbound.clean_headers(&mut head).and_then(|()| find_route(&head, &mut call)) {
+        Ok((peer, route, start)) => Ok(Request::from_parts(head, Routed { call, peer, route, start })),
+        Err(refusal) => Err(Box::pin(call.refuse(refusal))),
+    }
+}
+
+async fn classify(request: Request<Routed>, mut next: impl Next<Request<Routed>, Response<Body>>) -> Reply {
+    let (mut head, mut routed) = request.into_parts();
+    let Routed { call, peer, route, start } = &mut routed;
+    let classified =
+        call.inbound.classify(&mut head, route, *start, call.snapshot.max_body, &peer.knowledge.memory).await;
+    // Only now is it known in which form this agent understands a refusal.
+    match classified.and_then(|()| {
+        call.agent.iter().try_for_each(|agent| agents::authorize(agent, peer.name(), &call.inbound.class.kind))
+    }) {
+        Ok(()) => next.call(Request::from_parts(head, routed)).await,
+        Err(refusal) => Box::pin(routed.call.refuse(refusal)).await,
+    }
+}
+
+fn find_route(head: &Parts, call: &mut Call) -> Result<(Arc<Peer>, Arc<Route>, usize), Refusal> {
+    let (peer, start) = find_peer(&call.snapshot, head.uri.path(), &call.inbound)?;
+    call.peer = Some(Arc::clone(&peer));
+    let route = Arc::clone(peer.routes.find(&head.method, path_from(&head.uri, start))?);
+    call.presented = call.inbound.received.stamp().map_err(|error| {
+        Refusal::bad_request("bad_hint", format!("The stamp in the request is not valid: {error}."))
+    })?;
+    // Now, since the floor may pass a good hint while the body is still being read.
+    call.view.floor = call.presented.as_ref().and_then(|_| peer.knowledge.state.lock().standing.record().floor);
+    Ok((peer, route, start))
+}
+
+/// The first segment names the peer. A gRPC client cannot add one, so its service may name it instead.
+fn find_peer(snapshot: &Snapshot, path: &str, inbound: &Inbound) -> Result<(Arc<Peer>, usize), Refusal> {
+    let first = path.strip_prefix('/').unwrap_or_default();
+    let first = &first[..first.bytes().position(|byte| byte == b'/').unwrap_or(first.len())];
+    if let Some(peer) = snapshot.peers.get(first) {
+        return Ok((Arc::clone(peer), 1 + first.len()));
+    }
+    check_path(path)?;
+    let (peer, advice) = match inbound.received.peer.text() {
+        _ if !inbound.is_grpc() => (None, "call /PEER/PATH with a peer from the config"),
+        Ok(Some(name)) => (snapshot.peers.get(name), "put a peer from the config in the federation-peer metadata"),
+        _ => (
+            snapshot.services.get(first).and_then(Option::as_ref),
+            "give one peer a route for this service, or name the peer in federation-peer metadata",
+        ),
+    };
+    peer.map(|peer| (Arc::clone(peer), 0)).ok_or_else(|| {
+        Refusal::bad_request("unknown_peer", format!("No peer is known for \"/{}\"; {advice}.", printable(first)))
+            .with_code(StatusCode::NOT_FOUND)
+    })
+}

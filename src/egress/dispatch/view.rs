@@ -1,0 +1,40 @@
+//! What the last pass through the table compared, for a refusal's sentence and the audit log.
+
+use std::sync::Arc;
+
+use crate::{
+    egress::peer::{Cached, DirectoryCopy, Handle},
+    gate::{
+        Epoch, Listing, PolicyEpoch, Row,
+        floor::{PeerRecord, Standing},
+    },
+    wire::headers::StampHeaders,
+};
+
+#[derive(Default)]
+pub(crate) struct View {
+    pub(crate) handle: Option<Arc<Handle>>,
+    /// Every decision that counts has this stamp.
+    pub(crate) latest: Option<Arc<StampHeaders>>,
+    pub(crate) floor: Option<Epoch>,
+    pub(crate) quarantine: Option<Epoch>,
+    pub(crate) listed: Option<PolicyEpoch>,
+    pub(crate) cached: Option<Arc<Cached>>,
+    /// Why the directory could not be read, or else why the last negotiation failed.
+    pub(crate) error: Option<Arc<str>>,
+}
+
+impl View {
+    pub(crate) fn new(
+        row: Row,
+        standing: &Standing,
+        directory: &DirectoryCopy,
+        listing: Listing<'_>,
+        cached: Option<Arc<Cached>>,
+        error: Option<Arc<str>>,
+    ) -> Self {
+        let PeerRecord { floor, quarantine, .. } = standing.record();
+        let error = if row == Row::NoDirectory { directory.error.clone() } else { error };
+        Self { handle: None, latest: None, floor, quarantine, listed: listing.policy_epoch().cloned(), cached, error }
+    }
+}

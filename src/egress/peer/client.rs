@@ -1,0 +1,118 @@
+//! Asking a peer for its directory and for bundles. Nothing here keeps or judges an answer.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+use http::{HeaderValue, Method, Request, StatusCode, header};
+
+use crate::{
+    config::{self, Config, DirectorySource, Remote, read_file},
+    proxy::credentials::{CallerToken, Document, KeyRing, Upstream},
+    telemetry::peer_metrics::Reads,
+    wire::{
+        Hash, NEGOTIATE_PATH,
+        bundle::{Bundle, MAX_BUNDLE_BYTES, Offer},
+        directory::{Directory, MAX_DIRECTORY_BYTES},
+        names::{Capability, Org},
+    },
+};
+
+pub(crate) struct PeerClient {
+    pub(crate) config: Arc<config::Peer>,
+    pub(crate) upstream: Arc<Upstream>,
+    pub(crate) token: Option<Arc<CallerToken>>,
+    pub(crate) keys: Option<Arc<KeyRing>>,
+    org: Org,
+    negotiation: Document,
+    directory: Option<Source>,
+}
+
+enum Source {
+    File(PathBuf),
+    Url(Document),
+}
+
+/// A directory with its `ETag`.
+pub(crate) type Tagged = (Directory, Option<HeaderValue>);
+
+impl PeerClient {
+    pub(crate) fn new(config: &Config, peer: &Arc<config::Peer>, key_reads: Reads, previous: Option<&Self>) -> Self {
+        let upstream = Upstream::new(peer.link.clone(), previous.map(|previous| &*previous.upstream));
+        let signer = config.signer.clone().filter(|_| peer.rules.negotiates);
+        let token = signer.map(|signer| Arc::new(CallerToken::new(signer, config.org.clone(), peer.name.clone())));
+        let origin = (&upstream, token.as_ref());
+        Self {
+            keys: peer.keys.as_ref().map(|keys| {
+                KeyRing::new(keys, origin, key_reads, previous.and_then(|previous| previous.keys.as_deref()))
+            }),
+            negotiation: Document::new(&Remote { url: peer.link.url.join(NEGOTIATE_PATH), elsewhere: None }, origin),
+            directory: peer.directory.as_ref().map(|source| match source {
+                DirectorySource::File(path) => Source::File(path.clone()),
+                DirectorySource::Url(remote) => Source::Url(Document::new(remote, origin)),
+            }),
+            config: Arc::clone(peer),
+            org: config.org.clone(),
+            upstream,
+            token,
+        }
+    }
+
+    /// Whether a copy of `other`'s directory is a copy of ours.
+    pub(crate) fn shares_directory_with(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.config.settings, &other.config.settings);
+        (&ours.url, &ours.directory, ours.directory_format, ours.trust)
+            == (&theirs.url, &theirs.directory, theirs.directory_format, theirs.trust)
+    }
+
+    /// None if the directory still has the tag `known`.
+    pub(crate) async fn read_directory(&self, known: Option<HeaderValue>) -> Result<Option<Tagged>> {
+        let format = self.config.settings.directory_format;
+        match self.directory.as_ref().context("a pinned peer has no directory")? {
+            Source::File(path) => {
+                let file = path.clone();
+                let read = tokio::task::spawn_blocking(move || {
+                    Directory::parse(&read_file(&file, MAX_DIRECTORY_BYTES)?, format)
+                });
+                Ok(Some((read.await?.with_context(|| path.display().to_string())?, None)))
+            }
+            Source::Url(document) => {
+                let read = async {
+                    let request = known
+                        .iter()
+                        .fold(Request::builder(), |request, tag| request.header(header::IF_NONE_MATCH, tag));
+                    let response = document
+                        .fetch(request.header(header::ACCEPT, "application/json"), Vec::new(), MAX_DIRECTORY_BYTES)
+                        .await?;
+                    if response.status() == StatusCode::NOT_MODIFIED && known.is_some() {
+                        return anyhow::Ok(None);
+                    }
+                    // A copy, since the original would keep the connection's buffer alive.
+                    let tag = response
+                        .headers()
+                        .get(header::ETAG)
+                        .and_then(|tag| HeaderValue::from_bytes(tag.as_bytes()).ok());
+                    Ok(Some((Directory::parse(response.body(), format)?, tag)))
+                };
+                read.await.with_context(|| document.url.to_string())
+            }
+        }
+    }
+
+    /// Sends one offer. Returns the verified bundle, and the thumbprint of the key that signed it.
+    pub(crate) async fn negotiate(&self, capability: &Capability) -> Result<(Bundle, Hash)> {
+        let keys = self.keys.as_ref().context("this peer does not negotiate")?;
+        let offer = Offer::new(capability.clone())?;
+        let request = Request::builder()
+            .method(Method::POST)
+            .header(header::CONTENT_TYPE, "application/json")
+            .header(header::ACCEPT, "application/jose");
+        let response = self.negotiation.fetch(request, serde_json::to_vec(&offer)?, MAX_BUNDLE_BYTES).await;
+        let response = response.with_context(|| self.negotiation.url.to_string())?;
+        let jws = response.body().trim_ascii();
+        let verified = async {
+            let key = keys.key_for(jws).await?;
+            anyhow::Ok((Bundle::verify(jws, &key, &offer, &self.org, &self.config.name)?, key.thumbprint))
+        };
+        verified.await.context("the bundle is not valid")
+    }
+}

@@ -1,0 +1,79 @@
+//! Our copy of a peer's directory.
+
+use std::{sync::Arc, time::Duration};
+
+use http::HeaderValue;
+
+use crate::{
+    config::file::{self, Trust},
+    gate::{Listing, PolicyEpoch},
+    wire::directory::Directory,
+};
+
+/// At most 4 reads a second, however many dispatches ask.
+pub(super) const PACE: Duration = Duration::from_millis(250);
+const STORM: u32 = 8;
+
+/// A grant, which may have a policy epoch.
+pub(crate) type Entry = Option<PolicyEpoch>;
+
+#[derive(Default)]
+pub(crate) struct DirectoryCopy {
+    pub(crate) directory: Option<Directory>,
+    pub(super) tag: Option<HeaderValue>,
+    /// When the last good read began, or else the first one.
+    pub(super) read_at: Option<Duration>,
+    pub(crate) reads_begun: u64,
+    pub(super) reads_ended: u64,
+    /// How many dispatches in a row were not granted, with less than a second between, and the last one's time.
+    denials: (u32, Duration),
+    /// Why the last read failed.
+    pub(crate) error: Option<Arc<str>>,
+}
+
+impl DirectoryCopy {
+    pub(crate) fn listing(&self, settings: &file::Peer, capability: &str, now: Duration) -> Listing<'_> {
+        self.vouch(settings, self.entry(capability), now)
+    }
+
+    /// What an entry of this copy counts for, given the copy's age.
+    pub(crate) fn vouch<'a>(&self, settings: &file::Peer, entry: Option<&'a Entry>, now: Duration) -> Listing<'a> {
+        let fresh = self.directory.is_some() && self.age(now).is_some_and(|age| age < settings.directory_max_age.0);
+        match entry {
+            _ if settings.trust == Trust::Pinned => Listing::Granted(None),
+            _ if !fresh => Listing::Unknown,
+            Some(policy_epoch) => Listing::Granted(policy_epoch.as_ref()),
+            None => Listing::NotGranted,
+        }
+    }
+
+    pub(crate) fn entry(&self, capability: &str) -> Option<&Entry> {
+        self.directory.as_ref()?.grant(capability)
+    }
+
+    pub(crate) fn just_read(&self, now: Duration) -> bool {
+        self.age(now).is_some_and(|age| age < PACE)
+    }
+
+    /// Whether a dispatch that arrived after `reads_begun` reads has had its re-read. In a storm of
+    /// denials a read that has just ended will do, or each caller would get four answers a second.
+    pub(crate) fn reread_since(&self, reads_begun: u64, now: Duration) -> bool {
+        self.reads_ended > reads_begun || (self.recent_denials(now) >= STORM && self.just_read(now))
+    }
+
+    pub(crate) fn count_denial(&mut self, now: Duration) {
+        self.denials = (self.recent_denials(now).saturating_add(1), now);
+    }
+
+    fn recent_denials(&self, now: Duration) -> u32 {
+        if now < self.denials.1 + Duration::from_secs(1) { self.denials.0 } else { 0 }
+    }
+
+    pub(crate) fn age(&self, now: Duration) -> Option<Duration> {
+        self.read_at.map(|read_at| now.saturating_sub(read_at))
+    }
+
+    pub(crate) fn forget(&mut self) {
+        *self = Self { reads_begun: self.reads_begun, reads_ended: self.reads_ended, ..Self::default() };
+    }
+}

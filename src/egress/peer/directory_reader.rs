@@ -1,0 +1,73 @@
+//! Keeping the copy of a peer's directory fresh.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tracing::{info, warn};
+
+use super::{Peer, client::Tagged, directory::PACE, knowledge::State};
+use crate::{config::file::Trust, telemetry::clock, wire::text::printable};
+
+/// Reads the directory on schedule and on demand, until the peer is removed.
+pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
+    let knowledge = Arc::clone(&peer.knowledge);
+    loop {
+        let begun = clock::now();
+        let begin = |peer: &Arc<Peer>, state: &mut State| {
+            (peer.settings().trust != Trust::Pinned).then(|| {
+                state.directory.reads_begun += 1;
+                state.directory.read_at.get_or_insert(begun);
+                state.directory.tag.clone()
+            })
+        };
+        let tag = match Peer::with_current(&mut peer, begin) {
+            Some(Some(tag)) => tag,
+            Some(None) => {
+                knowledge.directory_wanted.notified().await;
+                continue;
+            }
+            None => return,
+        };
+        let asked = Arc::clone(&peer);
+        let result = Box::pin(asked.client.read_directory(tag)).await;
+        knowledge.metrics.directory_reads.count(result.is_ok());
+        Peer::with_current(&mut peer, |peer, state| {
+            if peer.client.shares_directory_with(&asked.client) {
+                end(peer, state, result, begun);
+            }
+        });
+        drop(asked);
+        knowledge.decisions.tidy();
+        knowledge.changed.notify_waiters();
+        tokio::time::sleep_until(clock::instant(begun + PACE)).await;
+        let due = clock::instant(begun + peer.settings().directory_refresh.0);
+        tokio::time::timeout_at(due, knowledge.directory_wanted.notified()).await.ok();
+    }
+}
+
+fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Duration) {
+    let copy = &mut state.directory;
+    copy.reads_ended = copy.reads_begun;
+    let fresh = match result {
+        Ok(fresh) => fresh,
+        Err(error) => {
+            let error = Arc::from(printable(error));
+            if copy.error.replace(Arc::clone(&error)).is_none() {
+                warn!(peer = %peer.name(), %error, "cannot read the directory; the last good copy stays");
+            }
+            return;
+        }
+    };
+    copy.read_at = Some(begun);
+    if copy.error.take().is_some() {
+        info!(peer = %peer.name(), "the directory can be read again");
+    }
+    let Some((directory, tag)) = fresh else { return };
+    for (name, slot) in &mut state.pairs {
+        if slot.entry.as_ref() != directory.grant(name) {
+            slot.entry = directory.grant(name).cloned();
+            slot.pair.reset_backoff();
+        }
+    }
+    (copy.directory, copy.tag) = (Some(directory), tag);
+}

@@ -1,0 +1,231 @@
+//! What is known about one peer. It has a lock of its own, so peers do not slow each other.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tracing::warn;
+
+use super::{
+    decisions::{DecisionHandle, Decisions},
+    directory::{DirectoryCopy, Entry},
+};
+use crate::{
+    config::file::{self, Trust},
+    egress::shared::Shared,
+    gate::{
+        Epoch, Stamp,
+        floor::{PeerRecord, Standing},
+        pair::Pair,
+    },
+    proxy::body::Quota,
+    telemetry::{
+        clock::{self, Throttle},
+        metrics::OTHER,
+        peer_metrics::{PeerMetrics, Source, Tally},
+    },
+    wire::{
+        directory::MAX_ENTRIES,
+        headers::{StampHeaders, visible},
+        names::{Capability, Org},
+        refusal::Refusal,
+        text::or_none,
+    },
+};
+
+/// A full directory, and room for names that have left it or that a pinned peer is sent.
+const MAX_PAIRS: usize = MAX_ENTRIES + 1024;
+/// A hold that nobody has tried for this long may be forgotten when room is needed.
+const ABANDONED: Duration = Duration::from_secs(60);
+
+pub(crate) struct Knowledge {
+    pub(crate) name: Org,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) metrics: PeerMetrics,
+    pub(crate) state: Mutex<State>,
+    pub(crate) decisions: Decisions,
+    /// Wakes waiting dispatches.
+    pub(crate) changed: Notify,
+    pub(crate) directory_wanted: Notify,
+    pub(crate) memory: Arc<Quota>,
+    waiting: Arc<Quota>,
+    /// Stands for every capability that has no pair.
+    pub(crate) unlisted: Arc<Handle>,
+    warnings: Throttle,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) standing: Standing,
+    pub(crate) directory: DirectoryCopy,
+    pub(crate) pairs: HashMap<Capability, Slot>,
+    /// The epoch of the last verified bundle, accepted or not.
+    pub(crate) last_signed: Option<Epoch>,
+    headers: Option<Arc<StampHeaders>>,
+}
+
+pub(crate) struct Slot {
+    pub(crate) decision: DecisionHandle,
+    pub(crate) pair: Pair,
+    /// Its grant in our copy of the directory, kept here to save each dispatch a second look-up.
+    pub(crate) entry: Option<Entry>,
+    pub(crate) handle: Arc<Handle>,
+    /// Why the last negotiation failed.
+    pub(crate) error: Option<Arc<str>>,
+}
+
+/// The parts of a pair that a dispatch uses outside the lock.
+pub(crate) struct Handle {
+    pub(crate) header: HeaderValue,
+    pub(crate) tally: Tally,
+    pub(crate) waiting: Arc<Quota>,
+    /// None for a name that only a caller has given.
+    label: Option<Capability>,
+}
+
+impl Knowledge {
+    pub(crate) fn new(name: &Org, record: PeerRecord, shared: &Arc<Shared>) -> Arc<Self> {
+        let mut state = State::default();
+        state.standing.learn(record);
+        let waiting = Quota::new(0, Some(&shared.waiting));
+        Arc::new(Self {
+            name: name.clone(),
+            shared: Arc::clone(shared),
+            metrics: PeerMetrics::new(&shared.telemetry.metrics, name),
+            state: Mutex::new(state),
+            decisions: Decisions::new(MAX_PAIRS),
+            changed: Notify::new(),
+            directory_wanted: Notify::new(),
+            memory: Quota::new(0, Some(&shared.memory)),
+            unlisted: Handle::new(OTHER, None, &waiting),
+            waiting,
+            warnings: Throttle::default(),
+        })
+    }
+
+    /// Takes on what the store may lack of a peer that was removed: its holds, and a quarantine not yet written.
+    pub(crate) fn inherit(&self, earlier: &Self) {
+        let (mut state, earlier) = (self.state.lock(), earlier.state.lock());
+        state.standing.learn(earlier.standing.record());
+        for (name, slot) in earlier.pairs.iter().filter(|(_, slot)| slot.pair.hold.is_on()) {
+            let mut heir = self.new_slot(name, slot.handle.label.clone(), None);
+            heir.pair.hold = slot.pair.hold.clone();
+            state.pairs.insert(name.clone(), heir);
+        }
+    }
+
+    pub(crate) fn set_limits(&self, settings: &file::Peer) {
+        self.waiting.set_limit(settings.max_held.get() as usize);
+        self.memory.set_limit(settings.max_buffered.0);
+    }
+
+    /// Adds a pair, if the directory or the config has its name or the peer is pinned.
+    #[cold]
+    pub(crate) fn add_pair<'a>(
+        &self,
+        (named, trust): (&BTreeSet<Capability>, Trust),
+        pairs: &'a mut HashMap<Capability, Slot>,
+        directory: &DirectoryCopy,
+        capability: &Capability,
+    ) -> Result<Option<&'a mut Slot>, Refusal> {
+        let entry = directory.entry(capability).cloned();
+        let known = entry.is_some() || named.contains(capability);
+        if !known && trust != Trust::Pinned {
+            return Ok(None);
+        }
+        if pairs.len() >= MAX_PAIRS {
+            self.remove_unused_pairs(named, pairs);
+        }
+        if pairs.len() >= MAX_PAIRS {
+            let detail = format!("Too many capabilities of {} are in use at once; try again shortly.", self.name);
+            return Err(Refusal::overloaded("too_many_capabilities", detail));
+        }
+        let slot = self.new_slot(capability, known.then(|| capability.clone()), entry);
+        Ok(Some(pairs.entry(capability.clone()).or_insert(slot)))
+    }
+
+    fn new_slot(&self, name: &str, label: Option<Capability>, entry: Option<Entry>) -> Slot {
+        Slot {
+            decision: self.decisions.handle(),
+            pair: Pair::default(),
+            entry,
+            handle: Handle::new(name, label, &self.waiting),
+            error: None,
+        }
+    }
+
+    fn remove_unused_pairs(&self, named: &BTreeSet<Capability>, pairs: &mut HashMap<Capability, Slot>) {
+        let now = clock::now();
+        let unused = pairs.extract_if(|name, slot| {
+            let on_hold = slot.pair.hold.next_trial().is_some_and(|next| now < next + ABANDONED);
+            let busy = on_hold || slot.pair.is_negotiating() || Arc::strong_count(&slot.handle) > 1;
+            !(busy || slot.entry.is_some() || named.contains(name))
+        });
+        for (name, slot) in unused.filter(|(_, slot)| slot.handle.label.is_some()) {
+            slot.handle.tally.remove(&self.shared.telemetry.metrics, &self.name, &name);
+        }
+    }
+
+    /// Takes in a record from the store.
+    pub(crate) fn learn(&self, record: PeerRecord) {
+        let mut state = self.state.lock();
+        let before = state.standing.record();
+        state.standing.learn(record);
+        if record.releases > before.releases {
+            state.reset_backoffs();
+        }
+        if state.standing.record() != before {
+            self.changed.notify_waiters();
+        }
+    }
+
+    pub(crate) fn escalate_regression(
+        &self,
+        source: Source,
+        known: Option<&Stamp>,
+        floor: Option<Epoch>,
+        seen: &Stamp,
+    ) {
+        self.metrics.count_regression(source);
+        if self.warnings.allows() {
+            warn!(peer = %self.name, source = source.word(), known = or_none(known), floor = or_none(floor), %seen, "epoch regression");
+        }
+    }
+
+    pub(crate) fn escalate_unconfirmed(&self, dispatch_id: &str, sent: Option<&Stamp>, seen: Option<&Stamp>) {
+        self.metrics.unconfirmed.inc();
+        if self.warnings.allows() {
+            warn!(peer = %self.name, dispatch_id, sent = or_none(sent), seen = or_none(seen), "a dispatch is unconfirmed and may not have run");
+        }
+    }
+}
+
+impl State {
+    /// The latest accepted stamp, ready to be sent.
+    pub(crate) fn latest(&mut self) -> Option<Arc<StampHeaders>> {
+        let latest = self.standing.latest()?;
+        self.headers.take_if(|headers| headers.stamp != *latest);
+        Some(Arc::clone(self.headers.get_or_insert_with(|| Arc::new(StampHeaders::new(latest.clone())))))
+    }
+
+    /// Whether it is quarantined, or has a pair on hold.
+    pub(crate) fn is_barred(&self) -> bool {
+        self.standing.record().quarantine.is_some() || self.pairs.values().any(|slot| slot.pair.hold.is_on())
+    }
+
+    pub(crate) fn reset_backoffs(&mut self) {
+        self.pairs.values_mut().for_each(|slot| slot.pair.reset_backoff());
+    }
+}
+
+impl Handle {
+    fn new(name: &str, label: Option<Capability>, waiting: &Arc<Quota>) -> Arc<Self> {
+        Arc::new(Self { header: visible(name), tally: Tally::default(), waiting: Quota::new(0, Some(waiting)), label })
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        self.label.as_deref().unwrap_or(OTHER)
+    }
+}

@@ -1,0 +1,153 @@
+//! A peer under one configuration. What is learned of it lives in its [`Knowledge`], across reloads.
+
+mod client;
+mod decisions;
+mod directory;
+pub(super) mod directory_reader;
+pub(super) mod floors;
+mod knowledge;
+pub(super) mod negotiator;
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+
+pub(super) use self::{
+    client::PeerClient,
+    decisions::Cached,
+    directory::DirectoryCopy,
+    knowledge::{Handle, Knowledge, State},
+};
+use crate::{
+    config::{self, Config, file},
+    gate::{admission::Case, backoff::Delay},
+    proxy::{
+        client::limit::{Limiter, Limiters},
+        server::Routes,
+    },
+    wire::names::{Capability, Org},
+};
+
+pub(crate) struct Peer {
+    pub(crate) client: PeerClient,
+    pub(crate) knowledge: Arc<Knowledge>,
+    pub(crate) routes: Routes,
+    /// The capabilities that the config names.
+    pub(crate) named: BTreeSet<Capability>,
+    limiter: Option<Arc<Limiter>>,
+    capability_limiters: HashMap<Capability, Arc<Limiter>>,
+    /// Set, under the knowledge's lock, when a reload replaces the peer or removes it.
+    successor: OnceLock<Option<Arc<Peer>>>,
+}
+
+impl Peer {
+    pub(crate) fn new(
+        config: &Config,
+        peer: &Arc<config::Peer>,
+        knowledge: Arc<Knowledge>,
+        previous: Option<&Self>,
+    ) -> Self {
+        let limiters = peer.settings.capability_limits.iter().filter_map(|(name, limits)| {
+            let previous = previous.and_then(|previous| previous.capability_limiters.get(name));
+            Some((name.clone(), Limiter::new(name, *limits, previous)?))
+        });
+        Self {
+            client: PeerClient::new(
+                config,
+                peer,
+                knowledge.metrics.key_reads.clone(),
+                previous.map(|previous| &previous.client),
+            ),
+            routes: Routes::new(&peer.routes),
+            named: peer.capabilities(),
+            limiter: Limiter::new(
+                &peer.name,
+                peer.settings.limits,
+                previous.and_then(|previous| previous.limiter.as_ref()),
+            ),
+            capability_limiters: limiters.collect(),
+            successor: OnceLock::new(),
+            knowledge,
+        }
+    }
+
+    pub(crate) fn name(&self) -> &Org {
+        &self.client.config.name
+    }
+
+    pub(crate) fn settings(&self) -> &file::Peer {
+        &self.client.config.settings
+    }
+
+    pub(crate) fn limiters(&self, capability: &Capability) -> Limiters {
+        [self.limiter.clone(), self.capability_limiters.get(capability).cloned()]
+    }
+
+    pub(crate) fn delay(&self) -> Delay {
+        Delay {
+            min: self.settings().backoff_min.0,
+            max: self.settings().backoff_max.0,
+            jitter: fastrand::f64() * 2.0 - 1.0,
+        }
+    }
+
+    /// Leaves out a decision whose key has been withdrawn.
+    pub(crate) fn trusted(&self, cached: Option<Arc<Cached>>) -> Option<Arc<Cached>> {
+        cached.filter(|cached| self.client.keys.as_ref().is_some_and(|keys| keys.holds(&cached.key)))
+    }
+
+    /// What the table reads for a dispatch that has no hint and cannot wait.
+    pub(crate) fn case<'a>(
+        &self,
+        state: &'a State,
+        capability: &str,
+        cached: Option<&'a Cached>,
+        now: Duration,
+    ) -> Case<'a> {
+        let listing = state.directory.listing(self.settings(), capability, now);
+        Case::at_once(self.client.config.rules, &state.standing, listing, cached.map(|cached| &cached.grant), now)
+    }
+
+    /// Whether a reload has replaced or removed it. It cannot change while the knowledge is locked.
+    pub(crate) fn is_superseded(&self) -> bool {
+        self.successor.get().is_some()
+    }
+
+    /// Moves `peer` on to its current configuration, and calls `work` under the lock that keeps it
+    /// current. None if the peer has been removed.
+    pub(crate) fn with_current<T>(peer: &mut Arc<Self>, work: impl FnOnce(&Arc<Self>, &mut State) -> T) -> Option<T> {
+        loop {
+            let mut state = peer.knowledge.state.lock();
+            let Some(successor) = peer.successor.get() else { return Some(work(peer, &mut state)) };
+            let successor = successor.clone()?;
+            drop(state);
+            *peer = successor;
+        }
+    }
+
+    /// Drops what the new configuration no longer supports. Withdrawn keys are checked at each use.
+    pub(crate) fn hand_over(&self, successor: Option<&Arc<Self>>) {
+        let mut state = self.knowledge.state.lock();
+        if successor.is_none_or(|next| !self.shares_decisions_with(next)) {
+            state.standing.forget();
+            state.reset_backoffs();
+        }
+        if successor.is_none_or(|next| !self.client.shares_directory_with(&next.client)) {
+            state.directory.forget();
+        }
+        self.successor.get_or_init(|| successor.cloned());
+        drop(state);
+        self.knowledge.directory_wanted.notify_one();
+        self.knowledge.changed.notify_waiters();
+    }
+
+    fn shares_decisions_with(&self, next: &Self) -> bool {
+        let (old, new) = (self.settings(), next.settings());
+        (&old.url, &old.require, old.trust) == (&new.url, &new.require, new.trust)
+            && old.decision_ttl.0 <= new.decision_ttl.0
+    }
+}

@@ -1,0 +1,178 @@
+//! One negotiation, in a task of its own so that a caller who hangs up cancels nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use tracing::{error, info, warn};
+
+use super::{Peer, decisions::Cached, floors, knowledge::State};
+use crate::{
+    gate::{
+        Decision, Row, State as Agreement,
+        floor::{Judgement, Offer, PeerRecord},
+        judge,
+        pair::Ending,
+        status::Reason,
+        terms,
+    },
+    telemetry::{audit::Entry, clock, peer_metrics::Source},
+    wire::{Hash, bundle::Bundle, names::Capability, text::printable},
+};
+
+/// How a negotiation ended, and the word for it in the metrics.
+type Outcome = (Ending, &'static str);
+const DROPPED: Outcome = (Ending::Dropped, "dropped");
+
+pub(crate) async fn negotiate(peer: Arc<Peer>, capability: Capability) {
+    let started = clock::now();
+    let mut negotiation = Negotiation { peer, capability, bundle: None };
+    let (outcome, error) = match negotiation.run().await {
+        Ok(outcome) => (outcome, None),
+        Err((reason, error)) => {
+            let word = if reason == Reason::StoreUnavailable { "store_unavailable" } else { "failed" };
+            ((Ending::Failed(reason), word), Some(Arc::from(printable(error))))
+        }
+    };
+    negotiation.peer.knowledge.metrics.negotiation_duration.observe((clock::now() - started).as_secs_f64());
+    negotiation.end(outcome, error);
+}
+
+struct Negotiation {
+    peer: Arc<Peer>,
+    capability: Capability,
+    bundle: Option<Arc<Bundle>>,
+}
+
+impl Negotiation {
+    async fn run(&mut self) -> Result<Outcome, (Reason, anyhow::Error)> {
+        let knowledge = Arc::clone(&self.peer.knowledge);
+        let store_failed = |error| (Reason::StoreUnavailable, error);
+        // Another replica may have raised the floor, and this offer must be judged against that.
+        floors::read(&knowledge).await.map_err(store_failed)?;
+        let Some(offer) = Peer::with_current(&mut self.peer, |_, state| state.standing.offer()) else {
+            return Ok(DROPPED);
+        };
+        let sent = clock::now();
+        let (bundle, key) =
+            self.peer.client.negotiate(&self.capability).await.map_err(|error| (Reason::NegotiationFailed, error))?;
+        let bundle = Arc::clone(self.bundle.insert(Arc::new(bundle)));
+        let stamp = bundle.stamp();
+
+        let judged = Peer::with_current(&mut self.peer, |peer, state| {
+            // A reload may have withdrawn the key since it was checked.
+            peer.client.keys.as_ref().is_some_and(|keys| keys.holds(&key)).then(|| {
+                let was_quarantined = state.standing.record().quarantine.is_some();
+                state.last_signed = Some(stamp.epoch);
+                (state.standing.judge(&offer, &stamp, peer.client.config.rules.higher_lifts), was_quarantined)
+            })
+        });
+        match judged.flatten() {
+            None | Some((Judgement::Drop, _)) => Ok(DROPPED),
+            Some((Judgement::Regression(record), was_quarantined)) => {
+                self.report_regression(&bundle, record, was_quarantined);
+                floors::keep_quarantine(&knowledge, record).await;
+                Ok((Ending::Unsettled, "regression"))
+            }
+            Some((Judgement::Write(record), was_quarantined)) => {
+                let stored = floors::write(&knowledge, record).await.map_err(store_failed)?;
+                if was_quarantined && record.quarantine.is_none() {
+                    info!(peer = %knowledge.name, %stamp, "a bundle above the floor lifted the quarantine");
+                    self.audit("release", "lifted", Some("higher_epoch"));
+                }
+                let signed = Signed { bundle: &bundle, capability: &self.capability, key, offer, sent };
+                Ok(Peer::with_current(&mut self.peer, |peer, state| signed.install(peer, state, stored))
+                    .flatten()
+                    .unwrap_or(DROPPED))
+            }
+        }
+    }
+
+    fn report_regression(&self, bundle: &Bundle, record: PeerRecord, was_quarantined: bool) {
+        let knowledge = &self.peer.knowledge;
+        let known = knowledge.state.lock().standing.latest().cloned();
+        knowledge.escalate_regression(Source::Bundle, known.as_ref(), record.floor, &bundle.stamp());
+        if !was_quarantined {
+            error!(peer = %knowledge.name, signed = %bundle.stamp(), floor = record.floor.map(|floor| floor.get()), "the peer has rolled back and is quarantined");
+            self.audit("quarantine", "EPOCH_REGRESSION", Some("bundle"));
+        }
+    }
+
+    fn end(&self, (ending, word): Outcome, error: Option<Arc<str>>) {
+        let knowledge = &self.peer.knowledge;
+        knowledge.metrics.count_negotiation(word);
+        self.audit("negotiation", word, error.as_deref());
+        let previous_error = knowledge.state.lock().pairs.get_mut(&self.capability).and_then(|slot| {
+            slot.pair.end_negotiation(ending, clock::now(), self.peer.delay());
+            std::mem::replace(&mut slot.error, error.clone())
+        });
+        knowledge.changed.notify_waiters();
+        if let (Some(error), None) = (error, previous_error) {
+            warn!(peer = %knowledge.name, capability = %self.capability, %error, "negotiation failed");
+        }
+    }
+
+    fn audit(&self, event: &'static str, verdict: &str, reason: Option<&str>) {
+        let knowledge = &self.peer.knowledge;
+        let audit = &knowledge.shared.telemetry.audit;
+        if audit.wants(false) {
+            let state = knowledge.state.lock();
+            audit.write(&Entry {
+                event,
+                role: "egress",
+                peer: Some(&knowledge.name),
+                capability: Some(&self.capability),
+                stamp: state.standing.latest(),
+                presented_stamp: self.bundle.as_ref().map(|bundle| bundle.stamp()).as_ref(),
+                directory_policy_epoch: state
+                    .directory
+                    .listing(self.peer.settings(), &self.capability, clock::now())
+                    .policy_epoch(),
+                bundle_policy_epoch: self.bundle.as_ref().and_then(|bundle| bundle.policy_epoch.as_ref()),
+                verdict: Some(verdict),
+                reason,
+                floor: state.standing.record().floor.map(|floor| floor.get()),
+                ..Entry::default()
+            });
+        }
+    }
+}
+
+/// A verified bundle, with the circumstances of its offer.
+struct Signed<'a> {
+    bundle: &'a Bundle,
+    capability: &'a Capability,
+    key: Hash,
+    offer: Offer,
+    sent: Duration,
+}
+
+impl Signed<'_> {
+    /// Checks again, now that the floor is on disk, and installs the decision in the same step.
+    fn install(&self, peer: &Peer, state: &mut State, stored: PeerRecord) -> Option<Outcome> {
+        let Self { bundle, capability, .. } = *self;
+        let accepted = state.standing.accept(&self.offer, &bundle.stamp(), stored)?;
+        let slot = state.pairs.get_mut(capability)?;
+        let unmet = terms::unmet(&peer.settings().require, bundle.terms.as_ref().unwrap_or(&terms::Terms::new()))
+            .map(printable);
+        let decision = Decision {
+            stamp: state.standing.latest()?.clone(),
+            state: bundle.state.clone(),
+            policy_epoch: bundle.policy_epoch.clone(),
+            terms_met: unmet.is_none(),
+            expires: self.sent + Duration::from_secs(bundle.ttl).min(peer.settings().decision_ttl.0),
+        };
+        let cached = Arc::new(Cached { grant: slot.pair.install(accepted, decision, self.sent), key: self.key, unmet });
+        peer.knowledge.decisions.insert(&mut slot.decision, Arc::clone(&cached));
+
+        let facts = peer.case(state, capability, Some(&cached), clock::now()).facts(&state.pairs.get(capability)?.pair);
+        let ending = if judge(&facts) == Row::Delegate { Ending::Delegates } else { Ending::Unsettled };
+        if accepted.digest_swapped {
+            warn!(peer = %peer.name(), stamp = %bundle.stamp(), "the peer changed its digest without raising its epoch");
+        }
+        Some(match bundle.state {
+            _ if accepted.digest_swapped => (ending, "digest_changed"),
+            Agreement::Converged => (ending, "converged"),
+            Agreement::Denied => (ending, "denied"),
+            Agreement::Other(_) => (ending, "pending"),
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! An operator's release of a quarantine.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::{Egress, peer::floors};
+use crate::{
+    gate::{Epoch, floor::PeerRecord},
+    telemetry::audit::Entry,
+    wire::text::{or_none, printable},
+};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Released {
+    pub(crate) peer: String,
+    pub(crate) was_quarantined: bool,
+    pub(crate) floor: Option<Epoch>,
+    pub(crate) warning: Option<String>,
+}
+
+impl Egress {
+    pub(crate) async fn release(&self, name: &str, reason: &str, accept: Option<Epoch>) -> Result<Released> {
+        ensure!(!reason.trim().is_empty(), "give a reason for the release; it goes into the audit log");
+        let knowledge = Arc::clone(&self.peer(name)?.knowledge);
+        floors::read(&knowledge).await.context("cannot read the store")?;
+        let (known, last_signed) = {
+            let state = knowledge.state.lock();
+            (state.standing.record(), state.last_signed)
+        };
+        let stored = knowledge
+            .shared
+            .store
+            .change_record(name, Box::new(move |stored| stored.join(known).released(accept)))
+            .await;
+        let PeerRecord { floor, .. } = knowledge
+            .shared
+            .counted(stored)
+            .inspect(|stored| knowledge.learn(*stored))
+            .context("cannot write the store")?;
+
+        let reason = printable(reason);
+        warn!(peer = name, reason, floor = or_none(floor), "an operator released the peer");
+        let entry = Entry {
+            event: "release",
+            role: "egress",
+            peer: Some(name),
+            verdict: Some("released"),
+            reason: Some(&reason),
+            floor: floor.map(Epoch::get),
+            ..Entry::default()
+        };
+        knowledge.shared.telemetry.audit.write(&entry);
+        // Another replica may have seen the rollback, and then ours is the older news.
+        let last = [last_signed, known.quarantine].into_iter().flatten().min();
+        let warning = last.filter(|last| Some(*last) < floor).map(|last| {
+            let floor = or_none(floor);
+            format!("{name} last signed epoch {last}, below the floor of {floor}, so unless it has raised its epoch since, its next bundle would quarantine it again; have it run `epochgate bump --to {floor}`, or release it with --accept-epoch {last}")
+        });
+        Ok(Released { peer: name.to_owned(), was_quarantined: known.quarantine.is_some(), floor, warning })
+    }
+}

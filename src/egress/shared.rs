@@ -1,0 +1,30 @@
+//! What every part of the egress uses, and no reload changes.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    proxy::body::Quota,
+    store::Store,
+    telemetry::{Telemetry, peer_metrics::Tally},
+};
+
+pub(crate) struct Shared {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) telemetry: Arc<Telemetry>,
+    pub(super) draining: CancellationToken,
+    /// Dispatches that wait at the gates.
+    pub(super) waiting: Arc<Quota>,
+    pub(super) memory: Arc<Quota>,
+    /// Requests that name no known peer.
+    pub(super) strays: Tally,
+}
+
+impl Shared {
+    /// Counts a failure of the store.
+    pub(super) fn counted<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|_| self.telemetry.metrics.store_errors.inc())
+    }
+}

@@ -1,0 +1,103 @@
+//! The egress under one configuration.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use tracing::warn;
+
+use super::{
+    agents::Agents,
+    peer::{Knowledge, Peer, directory_reader},
+    shared::Shared,
+};
+use crate::{
+    config::{self, Config},
+    wire::names::Org,
+};
+
+const MAX_REMOVED: usize = 1024;
+
+/// A request sees only one.
+pub(crate) struct Snapshot {
+    pub(super) shared: Arc<Shared>,
+    pub(super) listener: config::Listener,
+    pub(super) max_body: usize,
+    max_waiting: usize,
+    max_buffered: usize,
+    pub(super) agents: Agents,
+    pub(super) peers: HashMap<Org, Arc<Peer>>,
+    /// Peers that a reload removed while they had a hold or a quarantine, in case one puts them back.
+    pub(super) removed: HashMap<Org, Arc<Knowledge>>,
+    /// The peer whose routes name a gRPC service, unless several do.
+    pub(super) services: HashMap<String, Option<Arc<Peer>>>,
+}
+
+impl Snapshot {
+    pub(super) async fn new(
+        config: &Config,
+        egress: &config::Egress,
+        shared: &Arc<Shared>,
+        previous: &HashMap<Org, Arc<Peer>>,
+        mut removed: HashMap<Org, Arc<Knowledge>>,
+    ) -> Result<Self> {
+        let mut records = HashMap::default();
+        if egress.peers.iter().any(|peer| !previous.contains_key(&peer.name)) {
+            records.extend(shared.store.records(None).await.context("cannot read the floors from the store")?);
+        }
+        let (mut peers, mut services) = (HashMap::default(), HashMap::<_, Option<Arc<Peer>>>::default());
+        for settings in &egress.peers {
+            let previous = previous.get(&settings.name);
+            let knowledge = match previous {
+                Some(previous) => Arc::clone(&previous.knowledge),
+                None => Knowledge::new(&settings.name, records.remove(&*settings.name).unwrap_or_default(), shared),
+            };
+            if let Some(earlier) = removed.remove(&settings.name) {
+                knowledge.inherit(&earlier);
+            }
+            let peer = Arc::new(Peer::new(config, settings, knowledge, previous.map(Arc::as_ref)));
+            for service in settings.routes.iter().filter_map(|route| route.path.split('/').nth(1)) {
+                let owner = services.entry(service.to_owned()).or_insert_with(|| Some(Arc::clone(&peer)));
+                owner.take_if(|owner| !Arc::ptr_eq(owner, &peer));
+            }
+            peers.insert(settings.name.clone(), peer);
+        }
+        let gone = previous.iter().filter(|(name, _)| !peers.contains_key(*name));
+        let room = MAX_REMOVED.saturating_sub(removed.len());
+        let barred = gone.filter(|(_, peer)| peer.knowledge.state.lock().is_barred()).take(room);
+        removed.extend(barred.map(|(name, peer)| (name.clone(), Arc::clone(&peer.knowledge))));
+        Ok(Self {
+            shared: Arc::clone(shared),
+            listener: egress.listener.clone(),
+            max_body: config.max_body,
+            max_waiting: egress.max_held,
+            max_buffered: egress.max_buffered,
+            agents: Agents::new(&egress.agents),
+            peers,
+            removed,
+            services,
+        })
+    }
+
+    pub(super) fn take_over(&self, previous: &HashMap<Org, Arc<Peer>>) {
+        self.shared.waiting.set_limit(self.max_waiting);
+        self.shared.memory.set_limit(self.max_buffered);
+        for (name, peer) in &self.peers {
+            peer.knowledge.set_limits(peer.settings());
+            peer.client.keys.iter().for_each(|keys| keys.keep_fresh());
+            match previous.get(name) {
+                Some(previous) => previous.hand_over(Some(peer)),
+                None => drop(tokio::spawn(directory_reader::keep_fresh(Arc::clone(peer)))),
+            }
+            if !peer.settings().enforce {
+                warn!(peer = %name, "enforce = false: the gates only observe this peer, and refuse nothing");
+            }
+        }
+    }
+
+    pub(super) fn sorted_peers(&self) -> Vec<&Arc<Peer>> {
+        let mut peers: Vec<_> = self.peers.values().collect();
+        peers.sort_by_key(|peer| peer.name());
+        peers
+    }
+}

@@ -1,0 +1,19 @@
+//! The table's permission to send one dispatch.
+
+use super::{hold::Ticket, status::Status, verdict::Row};
+
+/// Only the rules can make one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Clearance {
+    pub(super) status: Status,
+    pub(super) ticket: Ticket,
+    /// The row that gave it, and the generation of decisions at that time.
+    pub(super) row: Row,
+    pub(super) generation: u64,
+}
+
+impl Clearance {
+    pub(crate) fn status(&self) -> Status {
+        self.status
+    }
+}

@@ -1,0 +1,126 @@
+//! The fence's judgement of a request, on one snapshot of the state. It sends nothing.
+
+use std::sync::Arc;
+
+use super::{call::Call, epochs::Epochs};
+use crate::{
+    gate::{
+        Epoch,
+        fence::{self, Claim, Refused},
+    },
+    protocols::Kind,
+    proxy::forward,
+    wire::text::{or_none, printable},
+};
+
+/// Permission to forward one request. Dropped unsettled, as when the caller hangs up, it counts the request.
+pub(super) struct Permit<'a> {
+    call: &'a mut Call,
+    /// An error if the fence only observes, and would have refused.
+    verdict: Result<(), Refused>,
+    settled: bool,
+}
+
+/// The part of a [`Permit`] that travels with the request. It is empty if no epoch is enforced.
+pub(crate) struct Warrant(Option<(Arc<Epochs>, Epoch)>);
+
+/// The only source of permits.
+pub(super) async fn admit(call: &mut Call) -> Result<Permit<'_>, Refused> {
+    match judge(call).await {
+        Err(refused) if call.snapshot.enforce => Err(refused),
+        verdict => Ok(Permit { call, verdict, settled: false }),
+    }
+}
+
+impl Permit<'_> {
+    pub(super) fn call(&mut self) -> &mut Call {
+        self.call
+    }
+
+    pub(super) fn warrant(&self) -> Warrant {
+        let (snapshot, judged) = (&self.call.snapshot, self.call.judged.as_ref());
+        let enforced = judged.filter(|_| snapshot.enforce);
+        Warrant(enforced.map(|judged| (Arc::clone(&snapshot.shared.epochs), judged.edition.stamp.epoch)))
+    }
+
+    /// Counts a request that the application has answered, and returns the verdict on it.
+    pub(super) fn answered(self) -> Result<(), Refused> {
+        self.verdict
+    }
+
+    /// The request got no answer, and is counted by its refusal instead.
+    pub(super) fn void(mut self) {
+        self.settled = true;
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        match self.verdict {
+            _ if self.settled => {}
+            Ok(()) => {
+                self.call.record(if self.call.inbound.class.kind == Kind::Pass { "passed" } else { "admitted" }, true)
+            }
+            Err(refused) => self.call.record(refused.word(), false),
+        }
+    }
+}
+
+impl forward::Warrant for Warrant {
+    fn still_stands(&self) -> bool {
+        self.0.as_ref().is_none_or(|(epochs, epoch)| epochs.admits() && epochs.epoch() == *epoch)
+    }
+}
+
+pub(super) async fn judge(call: &mut Call) -> Result<(), Refused> {
+    let caller = call.caller.as_ref().map_err(|_| Refused::Unauthenticated)?;
+    if call.inbound.class.kind == Kind::Pass {
+        return Ok(());
+    }
+    let (epochs, received) = (&call.snapshot.shared.epochs, &call.inbound.received);
+    let spelled_alike = Some(Arc::clone(&epochs.current())).filter(|current| received.is_spelled_as(&current.headers));
+    let parsed = if spelled_alike.is_some() { None } else { received.stamp().ok().flatten() };
+    // Another replica may have signed an epoch that has not reached this one yet.
+    if parsed.as_ref().is_some_and(|stamp| stamp.epoch > epochs.epoch()) && Box::pin(epochs.refresh()).await.is_err() {
+        return Err(Refused::Unavailable);
+    }
+    // Before the edition is loaded: a lease vouches for the edition that was adopted by then.
+    if !epochs.admits() {
+        return Err(Refused::Unavailable);
+    }
+    let edition = &call.judged.insert(Arc::clone(&epochs.current())).edition;
+    let stamp = spelled_alike.as_ref().map(|current| &current.edition.stamp).or(parsed.as_ref());
+    let claim = Claim {
+        caller: &caller.name,
+        stamp,
+        claimed: received.capability.text().ok().flatten(),
+        routed: call.routed.as_deref(),
+    };
+    fence::check(&edition.stamp, &edition.policy, &claim)
+}
+
+/// The sentence in a refusal.
+pub(super) fn explain(call: &Call, refused: Refused) -> String {
+    let received = &call.inbound.received;
+    let claimed = printable(or_none(received.capability.text().ok().flatten()));
+    match refused {
+        Refused::Stale => {
+            let current = or_none(call.judged.as_ref().map(|judged| &judged.edition.stamp));
+            format!(
+                "The request's stamp is {} and the current one is {current}; negotiate again.",
+                or_none(received.stamp().ok().flatten())
+            )
+        }
+        Refused::Unrouted => format!(
+            "The request claims the capability {claimed}, and the routes here give it {}; make them agree.",
+            or_none(call.routed.as_ref())
+        ),
+        Refused::Denied | Refused::Unauthenticated => {
+            format!("This caller may not use {claimed}; ask for it to be granted.")
+        }
+        Refused::Pending => {
+            format!("The policy for {claimed} is not CONVERGED; wait until negotiation says that it is.")
+        }
+        Refused::Unavailable => "The store cannot confirm the current epoch; try again shortly.".to_owned(),
+    }
+}

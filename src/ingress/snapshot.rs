@@ -1,0 +1,68 @@
+//! The ingress under one configuration.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use tracing::warn;
+
+use super::{callers::Callers, shared::Shared};
+use crate::{
+    config::{self, Config},
+    proxy::{client::limit::Limiter, credentials::Upstream, server::Routes},
+    wire::{
+        names::{Capability, Org},
+        signer::Signer,
+    },
+};
+
+/// The policy is not part of it: that is served from the store.
+pub(super) struct Snapshot {
+    pub(super) shared: Arc<Shared>,
+    pub(super) org: Org,
+    pub(super) signer: Arc<Signer>,
+    pub(super) jwks: Bytes,
+    pub(super) listener: config::Listener,
+    pub(super) max_body: usize,
+    pub(super) bundle_ttl: Duration,
+    pub(super) enforce: bool,
+    pub(super) upstream: Arc<Upstream>,
+    pub(super) routes: Routes,
+    pub(super) callers: Callers,
+    pub(super) limiters: HashMap<Capability, Arc<Limiter>>,
+}
+
+impl Snapshot {
+    pub(super) fn new(
+        config: &Config,
+        ingress: &config::Ingress,
+        shared: &Arc<Shared>,
+        previous: Option<&Self>,
+    ) -> Self {
+        if !ingress.enforce {
+            warn!("enforce = false: the fence only observes, and refuses nothing");
+        }
+        shared.memory.set_limit(ingress.max_buffered);
+        let upstream = Upstream::new(ingress.link.clone(), previous.map(|previous| &*previous.upstream));
+        let limiters = ingress.capability_limits.iter().filter_map(|(name, limits)| {
+            Some((
+                name.clone(),
+                Limiter::new(name, *limits, previous.and_then(|previous| previous.limiters.get(name)))?,
+            ))
+        });
+        Self {
+            shared: Arc::clone(shared),
+            org: config.org.clone(),
+            signer: Arc::clone(&ingress.signer),
+            jwks: config.public_keys.to_json().into(),
+            listener: ingress.listener.clone(),
+            max_body: config.max_body,
+            bundle_ttl: ingress.bundle_ttl,
+            enforce: ingress.enforce,
+            routes: Routes::new(&ingress.routes),
+            callers: Callers::new(ingress, &upstream, shared, previous.map(|previous| &previous.callers)),
+            limiters: limiters.collect(),
+            upstream,
+        }
+    }
+}

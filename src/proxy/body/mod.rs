@@ -1,0 +1,17 @@
+//! Bodies: uploads and their replay, relayed responses, idle timers and memory quotas.
+
+mod cut;
+mod idle_timer;
+mod quota;
+mod relay;
+mod replay;
+mod response;
+mod upload;
+
+pub(super) use idle_timer::IdleTimer;
+pub(crate) use quota::{Quota, Share};
+pub(crate) use relay::{Answer, Relay};
+pub(super) use response::Guarded;
+pub(crate) use response::{Body, Reply, respond, whole};
+pub(super) use upload::outbound;
+pub(crate) use upload::{Outbound, Upload};

@@ -1,0 +1,150 @@
+//! An upstream's response body, on its way through.
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use bytes::{Buf, Bytes};
+use http::Response;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+use super::{cut::Cut, idle_timer::IdleTimer, quota::Share};
+use crate::{proxy::hop_headers, telemetry::peer_metrics::Cuts};
+
+type Item = Result<Frame<Bytes>, Cut>;
+
+pub(crate) type Answer = Response<Relay>;
+
+pub(crate) struct Relay(Box<Flow<dyn Send + Sync>>);
+
+struct Flow<Connection: ?Sized> {
+    source: Incoming,
+    /// Read from the source already, and still to be passed on.
+    ahead: VecDeque<Item>,
+    idle: IdleTimer,
+    drain: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    cuts: Option<std::sync::Arc<Cuts>>,
+    /// Under the concurrency limits.
+    places: [Option<Share>; 2],
+    /// Kept out of its pool until the body ends.
+    _connection: Connection,
+}
+
+impl Relay {
+    pub(crate) fn new(source: Incoming, connection: impl Send + Sync + 'static, idle_timeout: Duration) -> Self {
+        Self(Box::new(Flow {
+            source,
+            ahead: VecDeque::new(),
+            idle: IdleTimer::new(idle_timeout),
+            drain: None,
+            cuts: None,
+            places: Default::default(),
+            _connection: connection,
+        }))
+    }
+
+    pub(crate) fn count_cuts_in(&mut self, cuts: std::sync::Arc<Cuts>) {
+        self.0.cuts = Some(cuts);
+    }
+
+    pub(crate) fn keep_until_the_end(&mut self, places: [Option<Share>; 2]) {
+        self.0.places = places;
+    }
+
+    /// Ends the body, as if the upstream had, when the process starts to drain.
+    pub(crate) fn end_on(&mut self, draining: &CancellationToken) {
+        self.0.drain = Some(Box::pin(draining.clone().cancelled_owned()));
+    }
+
+    /// Whether `needle` is in the first `window` bytes that come within `patience`. They are not lost.
+    pub(crate) async fn starts_with_mention_of(&mut self, needle: &[u8], window: usize, patience: Duration) -> bool {
+        let mut seen = Vec::<u8>::new();
+        let search = async {
+            while let Some(item) = poll_fn(|cx| self.poll_source(cx)).await {
+                let data = item.as_ref().ok().and_then(Frame::data_ref).cloned();
+                self.0.ahead.push_back(item);
+                let Some(data) = data else { break };
+                seen.extend(data.iter().take(window - seen.len()));
+                if seen.windows(needle.len()).any(|part| part == needle) {
+                    return true;
+                }
+                if seen.len() == window || self.0.ahead.len() > window {
+                    break;
+                }
+            }
+            false
+        };
+        tokio::time::timeout(patience, search).await.unwrap_or(false)
+    }
+
+    pub(crate) async fn read_whole(self, limit: usize) -> Result<Bytes> {
+        match Limited::new(self, limit).collect().await {
+            Ok(body) => Ok(body.to_bytes()),
+            Err(error) if error.is::<Cut>() => Err(anyhow!("{error}")),
+            Err(_) => Err(anyhow!("it is larger than {limit} bytes")),
+        }
+    }
+
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        let cut = match Pin::new(&mut self.0.source).poll_frame(cx) {
+            Poll::Ready(None) => return Poll::Ready(None),
+            Poll::Ready(Some(Ok(mut frame))) => {
+                self.0.idle.progressed();
+                frame.trailers_mut().map(hop_headers::clean);
+                return Poll::Ready(Some(Ok(frame)));
+            }
+            Poll::Ready(Some(Err(_))) => Cut::Broken,
+            Poll::Pending if self.0.drain.as_mut().is_some_and(|drain| drain.as_mut().poll(cx).is_ready()) => {
+                return Poll::Ready(None);
+            }
+            Poll::Pending if self.0.idle.has_expired(cx) => Cut::Stalled,
+            Poll::Pending => return Poll::Pending,
+        };
+        if let Some(cuts) = &self.0.cuts {
+            if cut == Cut::Stalled { &cuts.idle } else { &cuts.broken }.inc();
+        }
+        Poll::Ready(Some(Err(cut)))
+    }
+}
+
+impl Body for Relay {
+    type Data = Bytes;
+    type Error = Cut;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        if let Some(item) = self.0.ahead.pop_front() {
+            return Poll::Ready(Some(item));
+        }
+        match self.poll_source(cx) {
+            // hyper drops what it has buffered when a body fails. Yielding first lets the head
+            // out, without which the client would see a closed connection and might retry.
+            Poll::Ready(Some(Err(cut))) => {
+                self.0.ahead.push_back(Err(cut));
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            other => other,
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.ahead.is_empty() && self.0.source.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let ahead: usize = self.0.ahead.iter().flatten().filter_map(Frame::data_ref).map(Buf::remaining).sum();
+        self.0
+            .source
+            .size_hint()
+            .exact()
+            .map_or_else(SizeHint::default, |rest| SizeHint::with_exact(rest + ahead as u64))
+    }
+}

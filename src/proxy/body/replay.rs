@@ -1,0 +1,170 @@
+//! A request body that is recorded while it streams, so that it can be sent again.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+
+use super::{cut::Cut, idle_timer::IdleTimer, quota::Share};
+use crate::proxy::hop_headers;
+
+pub(super) struct Replay {
+    source: Option<Incoming>,
+    length: Option<u64>,
+    /// Everything taken from the source so far. None once a part of it is lost.
+    recording: Option<Recording>,
+    limit: usize,
+    trailers: Option<HeaderMap>,
+    idle: Option<IdleTimer>,
+    pub(super) cut: Option<Cut>,
+    /// Only the newest reader may read.
+    reader: u32,
+    waker: Option<Waker>,
+}
+
+struct Recording {
+    bytes: Vec<u8>,
+    share: Share,
+}
+
+impl Replay {
+    /// Records up to `limit` bytes under `share`. `first` has been taken from the source already.
+    pub(super) fn new(
+        source: Incoming,
+        first: &[u8],
+        limit: usize,
+        share: Share,
+        patience: Duration,
+    ) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self {
+            length: source.size_hint().exact().map(|rest| rest + first.len() as u64),
+            source: Some(source),
+            recording: Some(Recording { bytes: first.to_vec(), share }),
+            limit,
+            trailers: None,
+            idle: Some(IdleTimer::new(patience)),
+            cut: None,
+            reader: 0,
+            waker: None,
+        }))
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.recording.is_some() && self.cut.is_none()
+    }
+
+    /// There will be no resend. A stream of unknown length now lives as long as its response.
+    pub(super) fn answered(&mut self) {
+        self.limit = 0;
+        self.idle.take_if(|_| self.length.is_none());
+    }
+
+    /// Stops the current reader, and takes what it has not read.
+    pub(super) fn eject(&mut self) -> Option<Incoming> {
+        self.supersede();
+        self.source.take()
+    }
+
+    fn supersede(&mut self) {
+        self.reader += 1;
+        // The old reader's connection would otherwise wait for ever.
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Cut>>> {
+        let Some(source) = &mut self.source else { return Poll::Ready(None) };
+        let cut = match Pin::new(source).poll_frame(cx).map_ok(Frame::into_data) {
+            Poll::Ready(Some(Ok(Ok(data)))) => {
+                self.idle.iter_mut().for_each(IdleTimer::progressed);
+                self.record(&data);
+                return Poll::Ready(Some(Ok(data)));
+            }
+            Poll::Ready(Some(Err(_))) => Cut::Broken,
+            Poll::Ready(last) => {
+                self.trailers = last.and_then(|frame| frame.ok()?.err()?.into_trailers().ok());
+                self.trailers.as_mut().map(hop_headers::clean);
+                self.source = None;
+                return Poll::Ready(None);
+            }
+            Poll::Pending if self.idle.as_mut().is_some_and(|stall| stall.has_expired(cx)) => Cut::Stalled,
+            Poll::Pending => {
+                self.waker = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+        };
+        self.cut = Some(cut);
+        Poll::Ready(Some(Err(cut)))
+    }
+
+    fn record(&mut self, data: &[u8]) {
+        self.recording = self.recording.take().and_then(|mut recording| {
+            let length = recording.bytes.len() + data.len();
+            (length <= self.limit && recording.share.grow_to(length)).then(|| {
+                recording.bytes.extend_from_slice(data);
+                recording
+            })
+        });
+    }
+}
+
+/// Plays the recording, and then goes on with the source.
+pub(crate) struct Reader {
+    replay: Arc<Mutex<Replay>>,
+    number: u32,
+    position: u64,
+    length: Option<u64>,
+    finished: bool,
+}
+
+impl Reader {
+    /// None if a part of the body is lost.
+    pub(super) fn new(shared: &Arc<Mutex<Replay>>) -> Option<Self> {
+        let mut replay = shared.lock();
+        replay.supersede();
+        replay.is_whole().then(|| Self {
+            replay: Arc::clone(shared),
+            number: replay.reader,
+            position: 0,
+            length: replay.length,
+            finished: false,
+        })
+    }
+}
+
+impl Body for Reader {
+    type Data = Bytes;
+    type Error = Cut;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+        let this = self.get_mut();
+        let mut replay = this.replay.lock();
+        if replay.reader != this.number || replay.cut.is_some() {
+            return Poll::Ready(Some(Err(Cut::Broken)));
+        }
+        let recorded = replay.recording.as_ref().and_then(|recording| recording.bytes.get(this.position as usize..));
+        let data = match recorded.filter(|recorded| !recorded.is_empty()) {
+            Some(recorded) => Some(Bytes::copy_from_slice(recorded)),
+            None => std::task::ready!(replay.poll_source(cx)).transpose()?,
+        };
+        Poll::Ready(match data {
+            Some(data) => {
+                this.position += data.len() as u64;
+                Some(Ok(Frame::data(data)))
+            }
+            None if std::mem::replace(&mut this.finished, true) => None,
+            None => replay.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers))),
+        })
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.length.map_or_else(SizeHint::default, |length| SizeHint::with_exact(length.saturating_sub(self.position)))
+    }
+}

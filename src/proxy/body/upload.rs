@@ -1,0 +1,255 @@
+//! A client's request body: read whole, streamed on, sent again, or read off and thrown away.
+
+use std::{
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{StatusCode, Version, header, request::Parts};
+use http_body::Body;
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use tower_http::timeout::{DeadlineBody, TimeoutBody, TimeoutError};
+
+use super::{
+    cut::Cut,
+    quota::{Quota, Share},
+    replay::{Reader, Replay},
+};
+use crate::{protocols::is_grpc, wire::refusal::Refusal};
+
+/// A body that is being read whole gets this many client timeouts in all, however it trickles.
+const WHOLE_TIMEOUTS: u32 = 10;
+const DISCARD_TIME: Duration = Duration::from_secs(5);
+
+/// The body of a request that we send.
+pub(crate) type Outbound = Either<Full<Bytes>, Reader>;
+
+pub(crate) fn outbound(bytes: impl Into<Bytes>) -> Outbound {
+    Either::Left(Full::new(bytes.into()))
+}
+
+pub(crate) struct Upload {
+    state: State,
+    /// The client sends nothing until we first read, which answers `100 Continue`.
+    awaits_continue: bool,
+    /// Messages in both directions: the client may not finish before it is answered.
+    conversation: bool,
+    http1: bool,
+    client_timeout: Duration,
+    replay_limit: usize,
+    sent: bool,
+}
+
+enum State {
+    Unread(Incoming),
+    Whole {
+        bytes: Bytes,
+        _share: Option<Share>,
+    },
+    Streaming(Arc<Mutex<Replay>>),
+    /// It failed while it was read.
+    Lost,
+}
+
+impl Upload {
+    pub(crate) fn new(head: &Parts, body: Incoming, client_timeout: Duration) -> Self {
+        let empty = body.is_end_stream();
+        let expects = || {
+            head.headers.get(header::EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
+        };
+        let http1 = head.version <= Version::HTTP_11;
+        Self {
+            awaits_continue: !empty && expects(),
+            conversation: !http1 && is_grpc(head.headers.get(header::CONTENT_TYPE)),
+            http1,
+            state: if empty { State::Whole { bytes: Bytes::new(), _share: None } } else { State::Unread(body) },
+            client_timeout,
+            replay_limit: 0,
+            sent: false,
+        }
+    }
+
+    pub(crate) async fn read_whole(&mut self, limit: usize, memory: &Arc<Quota>) -> Result<Bytes, Refusal> {
+        if let State::Unread(source) = &mut self.state {
+            if source.size_hint().lower() > limit as u64 {
+                return Err(too_large(limit));
+            }
+            let mut share = memory.take(source.size_hint().lower().min(64 << 10) as usize).ok_or_else(no_room)?;
+            self.awaits_continue = false;
+            let mut bytes = take_ready(source).map_err(cut_short)?;
+            if !source.is_end_stream() {
+                let read = Box::pin(read_rest(source, bytes.into(), limit, &mut share, self.client_timeout)).await;
+                bytes = read.inspect_err(|refusal| {
+                    if refusal.code == StatusCode::BAD_REQUEST {
+                        self.state = State::Lost;
+                    }
+                })?;
+            }
+            if !share.grow_to(bytes.len()) {
+                return Err(no_room());
+            }
+            self.state = State::Whole { bytes, _share: Some(share) };
+        }
+        match &self.state {
+            State::Whole { bytes, .. } => Ok(bytes.clone()),
+            _ => Err(cut_short(Cut::Broken)),
+        }
+    }
+
+    /// Gets ready to send, keeping up to `replay_limit` bytes for a resend.
+    pub(crate) fn prepare(
+        &mut self,
+        replay_limit: usize,
+        memory: &Arc<Quota>,
+        stream_idle: Duration,
+    ) -> Result<(), Refusal> {
+        self.replay_limit = replay_limit;
+        let State::Unread(source) = &mut self.state else { return Ok(()) };
+        let length = source.size_hint().exact();
+        let kept = length.filter(|length| *length <= replay_limit as u64);
+        let share = memory.take(kept.unwrap_or(0) as usize).ok_or_else(no_room)?;
+        // Most bodies arrive with their head, and need no replay.
+        let first = if self.awaits_continue { Bytes::new() } else { take_ready(source).map_err(cut_short)? };
+        self.state = match std::mem::replace(&mut self.state, State::Lost) {
+            State::Unread(source) if !source.is_end_stream() => {
+                let (limit, patience) = match length {
+                    Some(_) => (kept.map_or(0, |_| replay_limit), self.client_timeout),
+                    None => (replay_limit, stream_idle),
+                };
+                State::Streaming(Replay::new(source, &first, limit, share, patience))
+            }
+            _ => State::Whole { bytes: first, _share: Some(share) },
+        };
+        Ok(())
+    }
+
+    pub(crate) fn can_resend(&self) -> bool {
+        match &self.state {
+            State::Whole { bytes, .. } => bytes.len() <= self.replay_limit,
+            State::Streaming(replay) => replay.lock().is_whole(),
+            State::Unread(_) | State::Lost => false,
+        }
+    }
+
+    /// The body for one attempt, after [`Upload::prepare`]. None if it cannot be sent again.
+    pub(crate) fn for_attempt(&mut self) -> Option<Outbound> {
+        if std::mem::replace(&mut self.sent, true) && !self.can_resend() {
+            return None;
+        }
+        match &self.state {
+            State::Whole { bytes, .. } => Some(outbound(bytes.clone())),
+            State::Streaming(replay) => Reader::new(replay).map(Either::Right),
+            State::Unread(_) | State::Lost => None,
+        }
+    }
+
+    /// No byte of the last attempt was read, so the next one is still the first.
+    pub(crate) fn take_back(&mut self, first: bool) {
+        self.sent = !first;
+    }
+
+    /// The upstream has the request, so the client has been told to continue.
+    pub(crate) fn reached_upstream(&mut self) {
+        self.awaits_continue = false;
+    }
+
+    /// The upstream's response is being passed on.
+    pub(crate) fn answered(&self) {
+        if let State::Streaming(replay) = &self.state {
+            replay.lock().answered();
+        }
+    }
+
+    /// The client's own fault, if its body failed while it was streamed on.
+    pub(crate) fn fault(&self) -> Option<Refusal> {
+        match &self.state {
+            State::Streaming(replay) => replay.lock().cut.map(cut_short),
+            _ => None,
+        }
+    }
+
+    /// Reads off up to `limit` bytes, since closing on unread ones resets the connection, and a
+    /// reset would be retried. Returns whether the response must say `Connection: close`.
+    pub(crate) async fn discard(&mut self, limit: usize) -> bool {
+        let source = match std::mem::replace(&mut self.state, State::Lost) {
+            State::Unread(source) => Some(source),
+            State::Streaming(replay) if replay.lock().cut.is_none() => replay.lock().eject(),
+            State::Whole { .. } => None,
+            State::Streaming(_) | State::Lost => return self.http1,
+        };
+        let Some(mut source) = source else { return false };
+        if self.awaits_continue || self.conversation || source.size_hint().lower() > limit as u64 {
+            return self.http1;
+        }
+        let finished =
+            take_ready(&mut source).is_ok() && (source.is_end_stream() || Box::pin(skip(source, limit)).await);
+        self.http1 && !finished
+    }
+}
+
+/// The first chunk of a body of known length, if it is here already.
+fn take_ready(source: &mut Incoming) -> Result<Bytes, Cut> {
+    if source.size_hint().exact().is_none_or(|length| length == 0) {
+        return Ok(Bytes::new());
+    }
+    match Pin::new(source).poll_frame(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Some(Ok(frame))) => frame.into_data().map_err(|_| Cut::Broken),
+        Poll::Ready(_) => Err(Cut::Broken),
+        Poll::Pending => Ok(Bytes::new()),
+    }
+}
+
+async fn read_rest(
+    source: &mut Incoming,
+    mut bytes: Vec<u8>,
+    limit: usize,
+    share: &mut Share,
+    timeout: Duration,
+) -> Result<Bytes, Refusal> {
+    let mut source = pin!(DeadlineBody::new(timeout * WHOLE_TIMEOUTS, TimeoutBody::new(timeout, source)));
+    while let Some(frame) = source.frame().await {
+        let frame =
+            frame.map_err(|error| cut_short(if error.is::<TimeoutError>() { Cut::Stalled } else { Cut::Broken }))?;
+        let Some(data) = frame.data_ref() else { continue };
+        if bytes.len() + data.len() > limit {
+            return Err(too_large(limit));
+        }
+        if !share.grow_to(bytes.len() + data.len()) {
+            return Err(no_room());
+        }
+        bytes.extend_from_slice(data);
+    }
+    Ok(bytes.into())
+}
+
+async fn skip(source: Incoming, limit: usize) -> bool {
+    let mut source = pin!(DeadlineBody::new(DISCARD_TIME, http_body_util::Limited::new(source, limit)));
+    while let Some(frame) = source.frame().await {
+        if frame.is_err() {
+            return false;
+        }
+    }
+    true
+}
+
+fn too_large(limit: usize) -> Refusal {
+    let detail =
+        format!("The body must be read whole and is larger than {limit} bytes; send a smaller one, or raise max_body.");
+    Refusal::bad_request("body_too_large", detail).with_code(StatusCode::PAYLOAD_TOO_LARGE)
+}
+
+fn no_room() -> Refusal {
+    Refusal::overloaded("too_much_buffered", "Request bodies in memory have reached max_buffered; try again shortly.")
+}
+
+fn cut_short(cut: Cut) -> Refusal {
+    match cut {
+        Cut::Stalled => Refusal::bad_request("body_timeout", "The request's body came too slowly and was cut off."),
+        Cut::Broken => Refusal::bad_request("body_incomplete", "The request's body broke off or is badly framed."),
+    }
+}

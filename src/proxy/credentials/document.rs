@@ -1,0 +1,67 @@
+//! A federation endpoint on another server: a directory, a JWKS or negotiation.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use http::{Response, StatusCode, header, request};
+use serde_json::Value;
+
+use super::{caller_token::CallerToken, upstream::Upstream};
+use crate::{
+    config::Remote,
+    wire::{headers, text::printable, url::Url},
+};
+
+pub(crate) struct Document {
+    pub(crate) url: Url,
+    upstream: Arc<Upstream>,
+    token: Option<Arc<CallerToken>>,
+}
+
+/// A peer's own origin, and the token that may go only there.
+pub(crate) type Origin<'a> = (&'a Arc<Upstream>, Option<&'a Arc<CallerToken>>);
+
+impl Document {
+    pub(crate) fn new(remote: &Remote, (own, token): Origin<'_>) -> Self {
+        let url = remote.url.clone();
+        match &remote.elsewhere {
+            Some(link) => Self { url, upstream: Upstream::new(link.clone(), None), token: None },
+            None => Self { url, upstream: Arc::clone(own), token: token.cloned() },
+        }
+    }
+
+    /// Completes and sends `request`. Anything but 200 and 304 is an error.
+    pub(crate) async fn fetch(
+        &self,
+        request: request::Builder,
+        body: Vec<u8>,
+        limit: usize,
+    ) -> Result<Response<Bytes>> {
+        let mut request = request
+            .uri(&self.url.target)
+            .header(header::USER_AGENT, concat!("epochgate/", env!("CARGO_PKG_VERSION")))
+            .body(body.into())?;
+        let token = self.token.as_ref().map(|token| token.header()).transpose()?;
+        request.headers_mut().extend(token.clone().map(|token| (headers::CALLER, token)));
+        let response = self.upstream.fetch(request, limit).await?;
+        if let Some((tokens, sent)) =
+            self.token.as_ref().zip(token).filter(|_| response.status() == StatusCode::UNAUTHORIZED)
+        {
+            tokens.refused(&sent);
+        }
+        if matches!(response.status(), StatusCode::OK | StatusCode::NOT_MODIFIED) {
+            return Ok(response);
+        }
+        // Another server's error page could echo our credentials, so only a fence's is quoted.
+        let problem = response
+            .headers()
+            .contains_key(headers::REFUSED)
+            .then(|| serde_json::from_slice::<Value>(response.body()).ok())
+            .flatten();
+        match problem.as_ref().and_then(|problem| problem["detail"].as_str()) {
+            Some(detail) => bail!("it answered {}: {}", response.status(), printable(detail.trim_end_matches('.'))),
+            None => bail!("it answered {}", response.status()),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A server that we send requests to, with the credential that only it may see.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header, uri::PathAndQuery};
+
+use super::oauth::Tokens;
+use crate::{
+    config::{self, Link},
+    proxy::client::{Client, Failure, Fate},
+    wire::{refusal::Refusal, url::Url},
+};
+
+pub(crate) struct Upstream {
+    pub(in crate::proxy) client: Client,
+    credential: Option<Credential>,
+}
+
+enum Credential {
+    Header(HeaderName, HeaderValue),
+    OAuth(Arc<Tokens>),
+}
+
+impl Upstream {
+    pub(crate) fn new(mut link: Link, previous: Option<&Self>) -> Arc<Self> {
+        let credential = link.credential.take().map(|credential| match credential {
+            config::Credential::Header(name, value) => Credential::Header(name, value),
+            config::Credential::OAuth(settings) => {
+                Credential::OAuth(Tokens::new(*settings, previous.and_then(Self::tokens)))
+            }
+        });
+        Arc::new(Self { client: Client::new(link), credential })
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        &self.client.link
+    }
+
+    pub(crate) fn url(&self) -> &Url {
+        &self.client.link.url
+    }
+
+    /// Where a request goes whose path and query, from `start` on, are below our base URL.
+    pub(crate) fn target(&self, uri: &Uri, start: usize) -> Result<Uri, Refusal> {
+        let whole = uri.path_and_query();
+        let (base, rest) =
+            (self.url().base_path(), whole.and_then(|whole| whole.as_str().get(start..)).unwrap_or_default());
+        let target = match whole {
+            Some(whole) if start == 0 && base.is_empty() => Ok(whole.clone()),
+            _ if base.is_empty() && !rest.starts_with('/') => PathAndQuery::try_from(format!("/{rest}")),
+            _ => PathAndQuery::try_from([base, rest].concat()),
+        };
+        target
+            .map(Uri::from)
+            .map_err(|_| Refusal::bad_request("bad_target", "The path and query are too long to be forwarded."))
+    }
+
+    /// Sends a request of our own, with the credential, and reads the whole answer.
+    pub(crate) async fn fetch(&self, mut request: Request<Bytes>, limit: usize) -> Result<Response<Bytes>> {
+        let token = self.authorize(request.headers_mut()).await?;
+        let response = self.client.fetch(request, limit).await?;
+        self.answered(token, &response);
+        Ok(response)
+    }
+
+    /// Opens a connection and gets the credential, without sending the upstream a request.
+    pub(crate) async fn try_out(&self) -> Result<(), Failure> {
+        self.client.try_out().await?;
+        self.authorize(&mut HeaderMap::new()).await.map(drop)
+    }
+
+    /// Puts our credential in place of the client's. Returns the OAuth token that it used.
+    pub(in crate::proxy) async fn authorize(&self, headers: &mut HeaderMap) -> Result<Option<HeaderValue>, Failure> {
+        if !self.link().forward_authorization {
+            headers.remove(header::COOKIE);
+        }
+        if !self.link().forward_authorization || self.credential.is_some() {
+            headers.remove(header::AUTHORIZATION);
+        }
+        match &self.credential {
+            None => {}
+            Some(Credential::Header(name, value)) => drop(headers.insert(name, value.clone())),
+            Some(Credential::OAuth(tokens)) => {
+                let token = Box::pin(tokens.header())
+                    .await
+                    .map_err(|error| Failure::new(Fate::NoCredential, "credentials_unavailable", error))?;
+                headers.insert(header::AUTHORIZATION, token.clone());
+                return Ok(Some(token));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(in crate::proxy) fn answered<B>(&self, token: Option<HeaderValue>, response: &Response<B>) {
+        if let Some((tokens, token)) =
+            self.tokens().zip(token).filter(|_| response.status() == http::StatusCode::UNAUTHORIZED)
+        {
+            tokens.doubt(&token);
+        }
+    }
+
+    fn tokens(&self) -> Option<&Arc<Tokens>> {
+        match &self.credential {
+            Some(Credential::OAuth(tokens)) => Some(tokens),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Accepting connections.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use http::Response;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::warn;
+
+use super::{inbound::Incoming, serve::serve, workers::Workers};
+use crate::{
+    config,
+    proxy::{
+        body::{Body, Quota},
+        step::Next,
+    },
+    telemetry::clock::Throttle,
+};
+
+/// Asks listeners and their connections to finish, and tells when they have.
+#[derive(Clone, Default)]
+pub(crate) struct Shutdown {
+    pub(crate) draining: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+}
+
+pub(crate) struct Listener {
+    socket: TcpListener,
+    pub(crate) address: SocketAddr,
+}
+
+impl Listener {
+    pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<Self> {
+        let bind = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(4096)
+        };
+        let socket =
+            bind().with_context(|| format!("cannot listen on {address} (free that port, or change {setting})"))?;
+        Ok(Self { address: socket.local_addr()?, socket })
+    }
+
+    /// Serves on `workers`, or else on this runtime. `settings` is asked for each new connection.
+    pub(crate) fn serve<S: Next<Incoming, Response<Body>>>(
+        self,
+        service: S,
+        settings: impl Fn() -> config::Listener + Send + 'static,
+        workers: Option<Arc<Workers>>,
+        shutdown: &Shutdown,
+    ) {
+        let Shutdown { draining, tasks } = shutdown.clone();
+        shutdown.tasks.spawn(async move {
+            let (open, throttle, here) =
+                (Arc::<Quota>::default(), Throttle::default(), tokio::runtime::Handle::current());
+            while let Some(accepted) = draining.run_until_cancelled(self.socket.accept()).await {
+                let stream = match accepted.and_then(|(stream, _)| stream.into_std()) {
+                    Ok(stream) => stream,
+                    Err(error) => {
+                        if throttle.allows() {
+                            warn!(address = %self.address, %error, "cannot accept a connection");
+                        }
+                        // Out of file descriptors, most likely: trying again at once would spin.
+                        tokio::time::sleep(Duration::from_millis(20)).await;
+                        continue;
+                    }
+                };
+                let settings = settings();
+                open.set_limit(settings.max_connections);
+                let Some(place) = open.take(1) else {
+                    if throttle.allows() {
+                        warn!(address = %self.address, "max_connections is reached; closing new connections");
+                    }
+                    continue;
+                };
+                let work = serve(stream, place, settings, service.clone(), draining.child_token());
+                tasks.spawn_on(work, workers.as_ref().map_or(&here, |workers| workers.next()));
+            }
+        });
+    }
+}

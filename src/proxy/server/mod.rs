@@ -1,0 +1,15 @@
+//! Serving clients: listeners, accepted connections, workers and routes.
+
+mod connection;
+mod inbound;
+mod linger;
+mod listener;
+mod routes;
+mod serve;
+mod workers;
+
+pub(crate) use connection::Connection;
+pub(crate) use inbound::{Inbound, Incoming, host_of, path_from};
+pub(crate) use listener::{Listener, Shutdown};
+pub(crate) use routes::{Routes, check_path};
+pub(crate) use workers::Workers;

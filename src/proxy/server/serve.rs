@@ -1,0 +1,98 @@
+//! Serving one client connection.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use futures_util::TryFutureExt;
+use http::Response;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+};
+use tokio::{net::TcpStream, time};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{either::Either, sync::CancellationToken, task::AbortOnDropHandle};
+use tower::ServiceExt;
+use tracing::debug;
+
+use super::{
+    connection::{Connection, InFlight},
+    inbound::{Inbound, Incoming},
+    linger::Lingering,
+};
+use crate::{
+    config::Listener,
+    proxy::{
+        body::{Body, Guarded, Share},
+        client::tune,
+        step::Next,
+    },
+    wire::text::printable,
+};
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+/// How long a connection that has been asked to close gets, once nothing is in flight on it.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+
+pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
+    stream: std::net::TcpStream,
+    _place: Share,
+    settings: Listener,
+    service: S,
+    draining: CancellationToken,
+) {
+    let (stream, connection) = match draining.run_until_cancelled(Box::pin(open(stream, settings))).await {
+        Some(Ok(opened)) => opened,
+        Some(Err(error)) => return debug!(error = printable(error), "a connection failed to open"),
+        None => return,
+    };
+    connection.mark_activity();
+    let service = hyper::service::service_fn(|request| {
+        let guard = InFlight::on(&connection);
+        let response = service.clone().oneshot(Inbound::wrap(request, Arc::clone(&connection)));
+        response.map_ok(|response| response.map(|body| Guarded { body, _guard: guard }))
+    });
+    let builder = builder();
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
+    // In a task of its own, so that it is not polled again each time that the connection is.
+    let watched = Arc::clone(&connection);
+    let watch = async move { draining.run_until_cancelled(watched.idle_for(watched.client_timeout)).await };
+    tokio::select! {
+        biased;
+        _ = &mut serving => return,
+        _ = AbortOnDropHandle::new(tokio::spawn(watch)) => {}
+    }
+    serving.as_mut().graceful_shutdown();
+    connection.mark_activity();
+    tokio::select! {
+        _ = serving => {}
+        () = connection.idle_for(CLOSING_TIME) => {}
+    }
+}
+
+fn builder() -> auto::Builder<TokioExecutor> {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    // Copying a small response into one buffer is cheaper than a vectored write.
+    builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES).writev(false);
+    builder.http2().timer(TokioTimer::new()).max_header_list_size(MAX_HEAD_BYTES as u32);
+    builder
+}
+
+type Stream = Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>;
+
+async fn open(stream: std::net::TcpStream, settings: Listener) -> Result<(Stream, Arc<Connection>)> {
+    let stream = TcpStream::from_std(stream)?;
+    tune(&stream, settings.client_timeout)?;
+    let mut connection = Connection::new(stream.local_addr()?, &settings);
+    let Some(tls) = settings.tls else { return Ok((Either::Left(stream), Arc::new(connection))) };
+    let stream = time::timeout(settings.client_timeout, TlsAcceptor::from(tls).accept(stream))
+        .await
+        .context("TLS handshake")??;
+    if let Some(certificate) = stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
+        let certificate = webpki::EndEntityCert::try_from(certificate)
+            .map_err(|error| anyhow::anyhow!("client certificate: {error}"))?;
+        connection.certificate_names =
+            certificate.valid_dns_names().chain(certificate.valid_uri_names()).map(str::to_owned).collect();
+    }
+    Ok((Either::Right(Box::new(stream)), Arc::new(connection)))
+}
