@@ -12,7 +12,7 @@ use crate::{
         eventually,
         orgs::{Extra, egress_config, ingress_config},
         peer::Key,
-        process::Gate,
+        process::{BINARY, Gate},
     },
 };
 
@@ -87,10 +87,14 @@ pub fn body() -> String {
 
 pub async fn speed(rig: &Rig) -> Vec<Case> {
     let plain = format!("http://{}", rig.upstream);
-    let egress = async |name, file: &str, url: &str, settings: &str, route: &str, status| {
+    let egress_of = async |binary: &str, name, file: &str, url: &str, settings: &str, route: &str, status| {
         let peer =
             format!("{}{settings}\n[[egress.peers.org-b.routes]]\npath = \"/work\"\n{route}", peer("org-b", url));
-        Case::new(name, Proxy::Egress(Rc::new(rig.gate(file, &format!("{EGRESS}{peer}")).await), status), "/org-b/work")
+        let gate = rig.gate_of(binary, file, &format!("{EGRESS}{peer}")).await;
+        Case::new(name, Proxy::Egress(Rc::new(gate), status), "/org-b/work")
+    };
+    let egress = async |name, file: &str, url: &str, settings: &str, route: &str, status| {
+        egress_of(BINARY, name, file, url, settings, route, status).await
     };
     let task = "capability = \"task-0\"";
     let mut cases = vec![
@@ -107,8 +111,8 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
             "DELEGATED",
         )
         .await,
-        ingress(rig, &plain).await,
-        // Without the wait, so that it measures refusing and not holding.
+        ingress(rig, BINARY, "ingress", &plain).await,
+        // Without the wait, so that it measures refusing and not waiting.
         egress(
             "egress, refusals",
             "refusals",
@@ -119,6 +123,14 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
         )
         .await,
     ];
+    if let Ok(binary) = std::env::var("BASELINE") {
+        cases.insert(3, egress_of(&binary, "baseline egress, http", "old-http", &plain, "", task, "DELEGATED").await);
+        cases.insert(
+            5,
+            egress_of(&binary, "baseline egress, mcp", "old-mcp", &plain, "", "protocol = \"mcp\"", "DELEGATED").await,
+        );
+        cases.insert(8, ingress(rig, &binary, "baseline ingress", &plain).await);
+    }
     // A bump needs a real fence. It runs on the load's core, and the egress is what is measured.
     let fence = Rc::new(Gate::start(&rig.folder, "fence", &ingress_config(&plain, &Extra::default())).await);
     let chain = Rc::new(
@@ -131,12 +143,16 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
     cases
 }
 
-async fn ingress(rig: &Rig, upstream: &str) -> Case {
+async fn ingress(rig: &Rig, binary: &str, name: &'static str, upstream: &str) -> Case {
     let gate = rig
-        .gate("ingress", &ingress_config(upstream, &Extra::default()).replace("org-a.jwks.json", "peer.jwks.json"))
+        .gate_of(
+            binary,
+            name,
+            &ingress_config(upstream, &Extra::default()).replace("org-a.jwks.json", "peer.jwks.json"),
+        )
         .await;
     let stamp = gate.status().await["ingress"]["stamp"].take();
-    let mut case = Case::new("ingress", Proxy::Ingress(gate, rig.key.clone()), "/summarize");
+    let mut case = Case::new(name, Proxy::Ingress(gate, rig.key.clone()), "/summarize");
     case.headers.extend([
         ("federation-epoch", stamp["epoch"].to_string()),
         ("federation-policy-digest", stamp["digest"].as_str().unwrap().to_owned()),

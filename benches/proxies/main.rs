@@ -2,7 +2,7 @@
 //! `taskset` on the path.
 //!
 //! Arguments name the parts to run (`speed`, `scale`, `memory`); the default is all. `ROUNDS` sets
-//! the number of rounds.
+//! the number of rounds. `BASELINE` names another epochgate binary, which `speed` measures beside this one.
 
 #[allow(dead_code)]
 #[path = "../../tests/suite/support/mod.rs"]
@@ -33,6 +33,11 @@ async fn main() {
         let cheaper = results.cheaper("nginx", "HAProxy");
         for case in ["egress, http", "egress, mcp", "egress, TLS to the peer", "ingress"] {
             results.print_cpu_ratio(case, cheaper);
+        }
+        if std::env::var_os("BASELINE").is_some() {
+            for case in ["egress, http", "egress, mcp", "ingress"] {
+                results.print_cpu_ratio(case, &format!("baseline {case}"));
+            }
         }
         results.print_cpu_ratio("egress, refusals", "egress, http");
         results.print_throughput_ratio("chain, a bump every 100 ms", "chain");

@@ -48,7 +48,7 @@ pub async fn report(rig: &Rig) {
     let open = async |_| {
         let (mut stream, mut seen) = (TcpStream::connect(address).await.unwrap(), Vec::new());
         stream
-            .write_all(b"POST /org-b/summarize HTTP/1.1\r\nhost: egress\r\ncontent-length: 6\r\n\r\na task")
+            .write_all(b"POST /org-b/summarize HTTP/1.1\r\nhost: localhost\r\ncontent-length: 6\r\n\r\na task")
             .await
             .unwrap();
         while !String::from_utf8_lossy(&seen).contains("data: started") {
@@ -57,8 +57,8 @@ pub async fn report(rig: &Rig) {
         }
         stream
     };
-    // Each takes two descriptors, here and in the egress. The rig holds some of its own.
-    let count = STREAMS.min(rlimit::increase_nofile_limit(u64::MAX).unwrap() / 2 - 100);
+    // Each takes two descriptors, here and in the egress. The egress keeps a 32nd in reserve, and the rig some.
+    let count = STREAMS.min(rlimit::increase_nofile_limit(u64::MAX).unwrap() * 31 / 64 - 100);
     let _first = open(0).await;
     let before = resident(&egress);
     let streams: Vec<_> = stream::iter(0..count).map(open).buffer_unordered(64).collect().await;

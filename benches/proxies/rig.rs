@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::support::{
     eventually,
     peer::Key,
-    process::{Folder, Gate},
+    process::{BINARY, Folder, Gate},
     server::{Answer, Server, answer},
     tls::Authority,
 };
@@ -58,7 +58,11 @@ impl Rig {
     }
 
     pub async fn gate(&self, name: &str, settings: &str) -> Gate {
-        on_proxy_core(Gate::start(&self.folder, name, settings)).await
+        self.gate_of(BINARY, name, settings).await
+    }
+
+    pub async fn gate_of(&self, binary: &str, name: &str, settings: &str) -> Gate {
+        on_proxy_core(Gate::start_as(&[binary], &self.folder, name, settings)).await
     }
 
     pub async fn nginx(&self) -> Daemon {

@@ -2,12 +2,13 @@
 
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
+use tokio::sync::oneshot;
 
-use super::Admin;
+use super::{Admin, Reload};
 use crate::{
     egress::{Egress, report::PeerReport},
     gate::Epoch,
@@ -66,14 +67,31 @@ impl Admin {
                 }
                 (&Method::POST, "/bump") => {
                     let Bump { to } = parse_json(arguments, "a bump")?;
-                    let ingress =
-                        self.ingress.as_ref().context("this process runs no ingress, so it has no epoch to raise")?;
-                    to_value(Bumped { epoch: ingress.bump(to).await? })?
+                    to_value(self.bump(to).await?)?
                 }
                 _ => return Ok(None),
             }))
         };
         answer.await.transpose()
+    }
+
+    /// Reloads first, or an edit just made would leave the old policy signed under the new epoch.
+    async fn bump(&self, to: Option<Epoch>) -> Result<Bumped> {
+        let ingress = self.ingress.as_ref().context("this process runs no ingress, so it has no epoch to raise")?;
+        ensure!(
+            to.is_none_or(Epoch::leaves_room),
+            "that would leave under a trillion epochs, and an epoch never falls again; give a lower number"
+        );
+        let (reply, reloaded) = oneshot::channel();
+        self.reloads.send(Reload::IfChanged(reply)).await.ok().context("the process is stopping")?;
+        let failure = reloaded.await?;
+        let epoch = ingress.bump(to).await?;
+        match failure {
+            None => Ok(Bumped { epoch }),
+            Some(cause) => {
+                bail!("the epoch rose to {epoch}, but the config does not load, so the old policy stands: {cause}")
+            }
+        }
     }
 
     fn egress(&self) -> Result<&Egress> {

@@ -2,7 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -14,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    config::{Admin, Link},
+    config::{Admin, Link, admin_token},
     proxy::credentials::Upstream,
     wire::text::{parse_json, printable_line},
 };
@@ -23,18 +23,37 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(600);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
+/// How a command finds the running process.
+#[derive(Default, clap::Args)]
+pub(crate) struct Target {
+    /// The admin listener, if the config cannot be read
+    #[arg(long, value_name = "ADDRESS", display_order = 101)]
+    admin: Option<SocketAddr>,
+    /// The file with the admin token, if the config cannot be read
+    #[arg(long, value_name = "FILE", display_order = 102)]
+    token_file: Option<PathBuf>,
+}
+
 pub(crate) struct Client {
-    settings: Admin,
+    /// Or else why the config does not tell.
+    token_file: Result<PathBuf, String>,
     process: Arc<Upstream>,
 }
 
 impl Client {
-    pub(crate) async fn connect(config: &Path) -> Result<Self> {
-        let settings = Admin::load(config)?;
+    pub(crate) async fn connect(config: &Path, target: &Target) -> Result<Self> {
+        let settings = Admin::load(config).map_err(|error| {
+            format!("{error:#}; to reach the process without the config, give --admin ADDRESS and --token-file FILE")
+        });
         let absent = |cause: Error| {
-            anyhow!("no epochgate is running for {} ({cause:#}); start it with `epochgate run`", config.display())
+            let named =
+                target.admin.map_or_else(|| format!("for {}", config.display()), |address| format!("at {address}"));
+            anyhow!("no epochgate is running {named} ({cause:#}); start it with `epochgate run`")
         };
-        let mut address = settings.address().map_err(absent)?;
+        let mut address = match target.admin {
+            Some(address) => address,
+            None => settings.as_ref().map_err(|cause| anyhow!("{cause}"))?.address().map_err(absent)?,
+        };
         if address.ip().is_unspecified() {
             address = SocketAddr::new(
                 if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() },
@@ -43,7 +62,8 @@ impl Client {
         }
         let process = Upstream::new(Link::local(address, PATIENCE)?, None);
         process.try_out().await.map_err(|failure| absent(failure.into()))?;
-        Ok(Self { settings, process })
+        let token_file = target.token_file.clone().map_or_else(|| settings.map(|settings| settings.token_file), Ok);
+        Ok(Self { token_file, process })
     }
 
     /// For the paths that need no token.
@@ -60,7 +80,8 @@ impl Client {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: http::request::Builder, body: Vec<u8>) -> Result<T> {
-        let request = request.header(header::AUTHORIZATION, format!("Bearer {}", self.settings.token()?.expose()));
+        let token = admin_token(self.token_file.as_ref().map_err(|cause| anyhow!("{cause}"))?)?;
+        let request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
         let response = self.process.fetch(request.body(body.into())?, MAX_ANSWER_BYTES).await?;
         let stranger = || format!("what listens on {} is not this epochgate; check admin.listen", self.process.url());
         if response.status().is_success() {

@@ -14,16 +14,18 @@ use std::{
 use arc_swap::ArcSwap;
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tower::{ServiceBuilder, service_fn};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::{
+    config::HostName,
     egress::Egress,
     ingress::Ingress,
     proxy::{
         body::{self, Body, Quota},
-        server::Incoming,
+        server::{Incoming, check_origin},
         step::Next,
     },
     telemetry::{Telemetry, metrics},
@@ -40,8 +42,19 @@ pub(crate) struct Admin {
     pub(crate) telemetry: Arc<Telemetry>,
     /// Comparing hashes takes a time that tells nothing about the token.
     pub(crate) token_hash: ArcSwap<Hash>,
+    pub(crate) hosts: ArcSwap<Vec<HostName>>,
+    /// Elsewhere it is called by names that we cannot know.
+    pub(crate) on_loopback: bool,
+    pub(crate) reloads: mpsc::Sender<Reload>,
     pub(crate) draining: CancellationToken,
     pub(crate) reload_ok: AtomicBool,
+}
+
+/// A request to read the configuration again.
+pub(crate) enum Reload {
+    Always,
+    /// The reply is why the files are not the running configuration, if they are not.
+    IfChanged(oneshot::Sender<Option<String>>),
 }
 
 pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, Response<Body>> {
@@ -56,6 +69,9 @@ pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, Response<Body>> 
 impl Admin {
     async fn answer(self: Arc<Self>, request: Incoming) -> Response<Body> {
         let (head, mut inbound) = request.into_parts();
+        if let Err(refusal) = check_origin(&head, &self.hosts.load(), "admin.hosts", !self.on_loopback) {
+            return failure(refusal.code, &format!("{}: {}", refusal.reason, refusal.detail));
+        }
         let reads = matches!(head.method, Method::GET | Method::HEAD);
         match head.uri.path() {
             "/metrics" if reads => return self.metrics(),
@@ -73,6 +89,7 @@ impl Admin {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             return response;
         }
+        inbound.connection.belongs_to(&self);
         let arguments = match inbound.upload.read_whole(MAX_CALL_BYTES, &Quota::new(MAX_CALL_BYTES, None)).await {
             Ok(arguments) => arguments,
             Err(refusal) => return failure(refusal.code, &refusal.detail),

@@ -6,26 +6,26 @@ pub(crate) mod signals;
 use std::{
     fs,
     net::SocketAddr,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
-use reload::{Fixed, Watch};
+use reload::{Reloader, admin_token_hash, log_warnings};
 use signals::{Signal, Signals};
+use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
 use crate::{
-    admin::{self, Admin},
+    admin::{self, Admin, Reload},
     config::{self, Config, Sources},
     egress::{self, Egress},
     ingress::{self, Ingress},
     proxy::server::{Listener, Shutdown, Workers},
-    store::{self, StateDir, Store},
+    store::{self, StateDir},
     telemetry::Telemetry,
-    wire::{Hash, random_text, sha256},
 };
 
 pub(crate) struct App {
@@ -33,12 +33,8 @@ pub(crate) struct App {
     pub(crate) egress_address: Option<SocketAddr>,
     pub(crate) ingress_address: Option<SocketAddr>,
     pub(crate) admin_address: SocketAddr,
-    path: PathBuf,
-    fixed: Fixed,
-    watch: Watch,
-    drain_timeout: Duration,
+    drain_timeout: watch::Receiver<Duration>,
     pub(crate) admin: Arc<Admin>,
-    store: Arc<dyn Store>,
     shutdown: Shutdown,
     _workers: Arc<Workers>,
     _state_dir: StateDir,
@@ -68,12 +64,17 @@ impl App {
 
         let shutdown = Shutdown::default();
         let draining = shutdown.draining.clone();
+        let (reloads, reload_requests) = mpsc::channel(16);
+        log_warnings(&config);
         let mut admin = Admin {
             org: config.org.clone(),
             egress: None,
             ingress: None,
             telemetry,
             token_hash,
+            hosts: ArcSwap::from_pointee(config.admin.hosts.clone()),
+            on_loopback: config.admin.listen.ip().is_loopback(),
+            reloads,
             draining,
             reload_ok: AtomicBool::new(true),
         };
@@ -103,22 +104,21 @@ impl App {
         }
 
         let workers = Arc::new(Workers::start(config.workers)?);
+        let admin = Arc::new(admin);
+        let reloader = Reloader::new(path, &config, sources, Arc::clone(&admin), store);
         let app = Self {
             egress_address: egress_listener.as_ref().map(|listener| listener.address),
             ingress_address: ingress_listener.as_ref().map(|listener| listener.address),
             admin_address: admin_listener.address,
-            path: path.to_owned(),
-            fixed: Fixed::of(&config),
-            watch: Watch::new(sources),
-            drain_timeout: config.drain_timeout,
-            admin: Arc::new(admin),
-            store,
+            drain_timeout: reloader.drain_timeout(),
+            admin,
             shutdown,
             _workers: Arc::clone(&workers),
             _state_dir: state_dir,
         };
+        tokio::spawn(reloader.run(reload_requests));
         if let Some((listener, egress)) = egress_listener.zip(app.admin.egress.clone()) {
-            info!(role = "egress", address = %listener.address, "listening");
+            info!(role = "egress", address = %listener.address, max_connections = egress.listener().max_connections, "listening");
             listener.serve(
                 egress::stack::build(Arc::clone(&egress)),
                 move || egress.listener(),
@@ -127,7 +127,7 @@ impl App {
             );
         }
         if let Some((listener, ingress)) = ingress_listener.zip(app.admin.ingress.clone()) {
-            info!(role = "ingress", address = %listener.address, "listening");
+            info!(role = "ingress", address = %listener.address, max_connections = ingress.listener().max_connections, "listening");
             listener.serve(
                 ingress::stack::build(Arc::clone(&ingress)),
                 move || ingress.listener(),
@@ -136,7 +136,10 @@ impl App {
             );
         }
         // It outlives the drain, so that probes see "unready" and not a refused connection.
-        let settings = config::Listener::plain(admin_listener.address);
+        let settings = config::Listener {
+            max_connections: config.descriptors.admin,
+            ..config::Listener::plain(admin_listener.address)
+        };
         info!(role = "admin", address = %admin_listener.address, "listening");
         admin_listener.serve(
             admin::service(Arc::clone(&app.admin)),
@@ -147,23 +150,19 @@ impl App {
         Ok(app)
     }
 
-    /// Reloads as needed until it is told to stop, and then drains.
-    pub(crate) async fn serve(mut self, mut signals: Signals) {
-        loop {
-            tokio::select! {
-                signal = signals.next() => match signal {
-                    Signal::Reload => self.reload().await,
-                    Signal::Stop => break,
-                },
-                () = self.watch.changed() => self.reload().await,
-            }
+    /// Obeys signals until it is told to stop, and then drains.
+    pub(crate) async fn serve(self, mut signals: Signals) {
+        while signals.next().await == Signal::Reload {
+            // A full queue has a reload waiting already.
+            self.admin.reloads.try_send(Reload::Always).ok();
         }
-        info!(timeout = ?self.drain_timeout, "draining");
+        let drain_timeout = *self.drain_timeout.borrow();
+        info!(timeout = ?drain_timeout, "draining");
         self.shutdown.draining.cancel();
         self.shutdown.tasks.close();
         tokio::select! {
             () = self.shutdown.tasks.wait() => {}
-            () = tokio::time::sleep(self.drain_timeout) => warn!(connections = self.shutdown.tasks.len(), "drain_timeout has passed; cutting what is left"),
+            () = tokio::time::sleep(drain_timeout) => warn!(connections = self.shutdown.tasks.len(), "drain_timeout has passed; cutting what is left"),
             () = signals.stop() => warn!("told to stop again; cutting what is left"),
         }
         if let Some(ingress) = &self.admin.ingress {
@@ -172,15 +171,4 @@ impl App {
         self.admin.telemetry.audit.close().await;
         info!("stopped");
     }
-}
-
-/// Without `admin.token_file`, the token is made on first start and kept.
-fn admin_token_hash(config: &Config) -> Result<Hash> {
-    let file = &config.admin.token_file;
-    if config.admin_token.is_none() && !file.exists() {
-        store::create_private(file, &(random_text()? + "\n"))
-            .with_context(|| format!("cannot write {}", file.display()))?;
-    }
-    let token = config.admin_token.clone().map_or_else(|| config.admin.token(), Ok)?;
-    Ok(sha256(token.expose().as_bytes()))
 }

@@ -1,19 +1,24 @@
 //! Taking in a changed configuration, whole or not at all.
 
 use std::{
+    path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
-use tokio::task::spawn_blocking;
-use tracing::{error, info};
+use anyhow::{Context, Result, ensure};
+use tokio::{
+    sync::{mpsc, watch},
+    task::spawn_blocking,
+};
+use tracing::{error, info, warn};
 
-use super::{App, admin_token_hash};
 use crate::{
-    config::{Config, Sources},
+    admin::{Admin, Reload},
+    config::{self, Config, Sources},
+    store::{self, Store},
     telemetry::clock,
-    wire::text::printable_line,
+    wire::{Hash, random_text, sha256, text::printable_line},
 };
 
 const POLL: Duration = Duration::from_millis(400);
@@ -21,26 +26,73 @@ const POLL: Duration = Duration::from_millis(400);
 const SETTLE: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(5);
 
-impl App {
-    pub(super) async fn reload(&mut self) {
-        let result = self.try_reload().await;
-        self.admin.reload_ok.store(result.is_ok(), Ordering::Relaxed);
-        self.admin.telemetry.metrics.count_reload(result.is_ok());
-        match result {
-            Ok(()) => info!("reloaded the configuration"),
-            Err(cause) => error!(error = printable_line(cause), "cannot reload; the old configuration stays"),
+pub(super) struct Reloader {
+    path: PathBuf,
+    fixed: Fixed,
+    watch: Watch,
+    /// Why the last reload failed.
+    failure: Option<String>,
+    drain_timeout: watch::Sender<Duration>,
+    admin: Arc<Admin>,
+    store: Arc<dyn Store>,
+}
+
+impl Reloader {
+    pub(super) fn new(
+        path: &Path,
+        config: &Config,
+        sources: Sources,
+        admin: Arc<Admin>,
+        store: Arc<dyn Store>,
+    ) -> Self {
+        let (fixed, watch, drain_timeout) =
+            (Fixed::of(config), Watch::new(sources), watch::Sender::new(config.drain_timeout));
+        Self { path: path.to_owned(), fixed, watch, failure: None, drain_timeout, admin, store }
+    }
+
+    pub(super) fn drain_timeout(&self) -> watch::Receiver<Duration> {
+        self.drain_timeout.subscribe()
+    }
+
+    /// Reloads when the files change, when it is asked to, and every few seconds after a failure.
+    pub(super) async fn run(mut self, mut requests: mpsc::Receiver<Reload>) {
+        loop {
+            tokio::select! {
+                Some(request) = requests.recv() => match request {
+                    Reload::Always => self.reload(false).await,
+                    Reload::IfChanged(reply) => {
+                        if self.failure.is_some() || self.watch.differs().await {
+                            self.reload(false).await;
+                        }
+                        reply.send(self.failure.clone()).ok();
+                    }
+                },
+                is_retry = self.watch.changed() => self.reload(is_retry).await,
+            }
         }
+    }
+
+    async fn reload(&mut self, is_retry: bool) {
+        let failure = self.try_reload().await.err().map(printable_line);
+        self.watch.retry_at = failure.as_ref().map(|_| clock::now() + RETRY);
+        if is_retry && failure == self.failure {
+            return;
+        }
+        self.admin.reload_ok.store(failure.is_none(), Ordering::Relaxed);
+        self.admin.telemetry.metrics.count_reload(failure.is_none());
+        match &failure {
+            None => info!("reloaded the configuration"),
+            Some(error) => error!(error, "cannot reload; the old configuration stays"),
+        }
+        self.failure = failure;
     }
 
     async fn try_reload(&mut self) -> Result<()> {
         let path = self.path.clone();
-        let (config, sources) = spawn_blocking(move || Config::load_with_sources(&path)).await?;
+        let (config, sources) = spawn_blocking(move || Config::reload(&path)).await?;
         self.watch = Watch::new(sources);
         let config = config?;
         self.fixed.check(&Fixed::of(&config))?;
-
-        // The files are sound, so a failure from here on may pass without their changing.
-        self.watch.retry_at = Some(clock::now() + RETRY);
         let admin = &self.admin;
         let audit = admin.telemetry.audit.open(config.audit.as_ref())?;
         let token_hash = admin_token_hash(&config)?;
@@ -48,9 +100,10 @@ impl App {
             Some((egress, settings)) => Some((egress, egress.prepare(&config, settings).await?)),
             None => None,
         };
-        self.watch.retry_at = None;
 
-        self.drain_timeout = config.drain_timeout;
+        log_warnings(&config);
+        self.drain_timeout.send_replace(config.drain_timeout);
+        admin.hosts.store(Arc::new(config.admin.hosts.clone()));
         admin.telemetry.audit.switch(audit);
         admin.token_hash.store(Arc::new(token_hash));
         if let Some((fleet, settings)) = self.store.fleet().zip(config.postgres.as_ref()) {
@@ -64,11 +117,26 @@ impl App {
     }
 }
 
+/// Without `admin.token_file`, the token is made on first start and kept.
+pub(super) fn admin_token_hash(config: &Config) -> Result<Hash> {
+    let file = &config.admin.token_file;
+    if config.admin_token.is_none() && !file.exists() {
+        store::create_private(file, &(random_text()? + "\n"))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    let token = config.admin_token.clone().map_or_else(|| config::admin_token(file), Ok)?;
+    Ok(sha256(token.expose().as_bytes()))
+}
+
+pub(super) fn log_warnings(config: &Config) {
+    config.warnings().iter().for_each(|warning| warn!("{warning}"));
+}
+
 /// The settings that only a restart can change, each with its name.
-pub(super) struct Fixed([(&'static str, String); 8]);
+struct Fixed([(&'static str, String); 8]);
 
 impl Fixed {
-    pub(super) fn of(config: &Config) -> Self {
+    fn of(config: &Config) -> Self {
         Self([
             ("org", config.org.to_string()),
             ("state_dir", format!("{:?}", config.admin.state_dir)),
@@ -96,28 +164,38 @@ impl Fixed {
 }
 
 /// The files that the last load read, whether it worked or not.
-pub(super) struct Watch {
+struct Watch {
     loaded: Arc<Sources>,
     retry_at: Option<Duration>,
 }
 
 impl Watch {
-    pub(super) fn new(loaded: Sources) -> Self {
+    fn new(loaded: Sources) -> Self {
         Self { loaded: Arc::new(loaded), retry_at: None }
     }
 
-    /// Polling sees a replaced file and a swapped symlink alike, which file events do not.
-    pub(super) async fn changed(&self) {
+    async fn differs(&self) -> bool {
+        self.read().await.is_none_or(|now| now != *self.loaded)
+    }
+
+    /// Returns true if only the time for a retry has come. Polling sees a replaced file and a swapped
+    /// symlink alike, which file events do not.
+    async fn changed(&self) -> bool {
         while self.retry_at.is_none_or(|time| clock::now() < time) {
             let Some(changed) = self.read_after(POLL).await.filter(|now| *now != *self.loaded) else { continue };
             if self.read_after(SETTLE).await == Some(changed) {
-                return;
+                return false;
             }
         }
+        true
     }
 
     async fn read_after(&self, pause: Duration) -> Option<Sources> {
         tokio::time::sleep(pause).await;
+        self.read().await
+    }
+
+    async fn read(&self) -> Option<Sources> {
         let loaded = Arc::clone(&self.loaded);
         spawn_blocking(move || loaded.reread()).await.ok()
     }

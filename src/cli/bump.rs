@@ -6,7 +6,7 @@ use super::say;
 use crate::{
     admin::{
         calls::{Bump, Bumped},
-        client::Client,
+        client::{Client, Target},
     },
     gate::Epoch,
 };
@@ -16,9 +16,11 @@ pub(super) struct Args {
     /// Raise it to at least this number
     #[arg(long, value_name = "N")]
     to: Option<Epoch>,
+    #[command(flatten)]
+    target: Target,
 }
 
 pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
-    let bumped: Bumped = Client::connect(config).await?.post("/bump", &Bump { to: args.to }).await?;
+    let bumped: Bumped = Client::connect(config, &args.target).await?.post("/bump", &Bump { to: args.to }).await?;
     say(bumped.epoch)
 }

@@ -24,7 +24,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     let config = Config::load(path)?;
-    warnings(&config).iter().for_each(|warning| warn(format_args!("warning: {warning}")));
+    config.warnings().iter().for_each(|warning| warn(format_args!("warning: {warning}")));
     say(format_args!("{} is valid.", path.display()))?;
     if !args.connect {
         return Ok(());
@@ -62,30 +62,15 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn warnings(config: &Config) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for peer in config.egress.iter().flat_map(|egress| &egress.peers) {
-        warnings.extend(
-            peer.routes.is_empty().then(|| format!("{} has no routes, so nothing is forwarded to it", peer.name)),
-        );
-        warnings.extend(
-            (!peer.settings.enforce).then(|| format!("{} has enforce = false, so its gates refuse nothing", peer.name)),
-        );
-    }
-    if config.ingress.as_ref().is_some_and(|ingress| !ingress.enforce) {
-        warnings.push("the ingress has enforce = false, so its fence refuses nothing".to_owned());
-    }
-    warnings
-}
-
 async fn check_ingress(ingress: &config::Ingress, metrics: &Metrics) -> Vec<Finding> {
     let upstream = Upstream::new(ingress.link.clone(), None);
     let reached =
         upstream.try_out().await.map_err(|failure| format!("{failure}; check `upstream`, and that the service is up"));
     let mut findings = vec![reached.map(|()| format!("connected to {}", upstream.url()))];
-    for (name, (keys, _)) in &ingress.callers {
-        let failure =
-            KeyRing::new(keys, (&upstream, None), Reads::of_keys(metrics, "ingress", name), None).try_out().await;
+    for (name, caller) in &ingress.callers {
+        let failure = KeyRing::new(&caller.keys, (&upstream, None), Reads::of_keys(metrics, "ingress", name), None)
+            .try_out()
+            .await;
         findings.push(failure.map_or_else(
             || Ok(format!("read the keys of {name}")),
             |error| Err(format!("cannot read the keys of {name}: {error}")),

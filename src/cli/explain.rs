@@ -4,7 +4,10 @@ use anyhow::Result;
 
 use super::output::{say, say_json, table};
 use crate::{
-    admin::{calls::Explain, client::Client},
+    admin::{
+        calls::Explain,
+        client::{Client, Target},
+    },
     egress::explain::{Explanation, Line},
     wire::text::printable_line,
 };
@@ -16,11 +19,13 @@ pub(super) struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    target: Target,
 }
 
-pub(super) async fn run(config: &Path, Args { peer, capability, json }: Args) -> Result<()> {
+pub(super) async fn run(config: &Path, Args { peer, capability, json, target }: Args) -> Result<()> {
     let explanation: Explanation =
-        Client::connect(config).await?.post("/explain", &Explain { peer, capability }).await?;
+        Client::connect(config, &target).await?.post("/explain", &Explain { peer, capability }).await?;
     if json {
         return say_json(&explanation);
     }

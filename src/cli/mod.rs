@@ -20,6 +20,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use output::{say, warn};
 
 use crate::{
+    admin::client::Target,
     config::{self, Config},
     wire::text::printable_line,
 };
@@ -58,7 +59,7 @@ enum Command {
     /// Print this organisation's public keys
     Jwks,
     /// Exit 0 if the running process is ready
-    Health,
+    Health(Target),
     /// Work on the store
     #[command(subcommand)]
     Store(StoreCommand),
@@ -104,7 +105,7 @@ async fn execute(Cli { config, command }: Cli) -> Result<()> {
         Command::Explain(args) => explain::run(&config, args).await,
         Command::Release(args) => release::run(&config, args).await,
         Command::Bump(args) => bump::run(&config, &args).await,
-        Command::Health => health::run(&config).await,
+        Command::Health(target) => health::run(&config, &target).await,
         Command::Store(StoreCommand::Import(args)) => import::run(&config, &args).await,
         Command::Schema => say(config::schema()?),
         Command::Jwks => {

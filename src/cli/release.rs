@@ -4,7 +4,10 @@ use anyhow::Result;
 
 use super::{say, warn};
 use crate::{
-    admin::{calls::Release, client::Client},
+    admin::{
+        calls::Release,
+        client::{Client, Target},
+    },
     egress::release::Released,
     gate::Epoch,
     wire::text::or_none,
@@ -20,11 +23,13 @@ pub(super) struct Args {
     /// Also set the peer's floor, even to a lower epoch
     #[arg(long, value_name = "N")]
     accept_epoch: Option<Epoch>,
+    #[command(flatten)]
+    target: Target,
 }
 
-pub(super) async fn run(config: &Path, Args { peer, reason, accept_epoch }: Args) -> Result<()> {
+pub(super) async fn run(config: &Path, Args { peer, reason, accept_epoch, target }: Args) -> Result<()> {
     let released: Released =
-        Client::connect(config).await?.post("/release", &Release { peer, reason, accept_epoch }).await?;
+        Client::connect(config, &target).await?.post("/release", &Release { peer, reason, accept_epoch }).await?;
     let what = if released.was_quarantined { "is released from quarantine" } else { "was not quarantined" };
     say(format_args!(
         "{} {what}. Its decisions are discarded, and its floor is {}.",

@@ -10,11 +10,11 @@ use crate::{
 
 pub(super) async fn run(path: &Path) -> Result<()> {
     let signals = Signals::listen()?;
+    // Each stream takes two descriptors, and the usual soft limit is 1,024.
+    rlimit::increase_nofile_limit(u64::MAX).ok();
     let (config, sources) = Config::load_with_sources(path);
     let config = config?;
     logs::init(config.log);
-    // Each stream takes two descriptors, and the usual soft limit is 1,024.
-    rlimit::increase_nofile_limit(u64::MAX).ok();
     App::start(path, config, sources).await?.serve(signals).await;
     Ok(())
 }

@@ -4,7 +4,10 @@ use anyhow::Result;
 
 use super::output::{cell, say, say_json, table};
 use crate::{
-    admin::{calls::Report, client::Client},
+    admin::{
+        calls::Report,
+        client::{Client, Target},
+    },
     egress::report::{PairReport, PeerReport},
     wire::text::printable_line,
 };
@@ -14,10 +17,12 @@ pub(super) struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    target: Target,
 }
 
 pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
-    let report: Report = Client::connect(config).await?.get("/status").await?;
+    let report: Report = Client::connect(config, &args.target).await?.get("/status").await?;
     if args.json {
         return say_json(&report);
     }

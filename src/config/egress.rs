@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    Key, Keys, Link, Listener, Loader, Remote, Route, Secret,
+    HostName, Key, Keys, Link, Listener, Loader, Remote, Route, Secret,
     file::{self, OnAdvisory, OnRegression, Protocol, Trust},
     link, listener, routes,
 };
@@ -25,6 +25,8 @@ use crate::{
 
 pub(crate) struct Egress {
     pub(crate) listener: Listener,
+    /// The names that agents may call it by, if nothing but loopback keeps strangers out.
+    pub(crate) hosts: Option<Vec<HostName>>,
     pub(crate) max_held: usize,
     pub(crate) max_buffered: usize,
     pub(crate) agents: Vec<Arc<Agent>>,
@@ -56,7 +58,7 @@ pub(crate) enum DirectorySource {
 }
 
 impl Egress {
-    pub(super) fn check(egress: file::Egress, can_sign: bool, loader: &mut Loader) -> Result<Self> {
+    pub(super) fn check(egress: file::Egress, can_sign: bool, room: usize, loader: &mut Loader) -> Result<Self> {
         let key = Key::default().at("egress");
         let open = egress.agents.is_empty() && !egress.listen.0.ip().is_loopback();
         let fix = "anyone who can reach this address could dispatch as this org; add [egress.agents.NAME], listen on 127.0.0.1, or set allow_anyone = true";
@@ -67,17 +69,20 @@ impl Egress {
         for (name, agent) in &egress.agents {
             agents.push(Arc::new(Agent::check(name, agent, &egress, &agents, loader)?));
         }
+        let public = egress.public_url.iter().map(|url| HostName(url.host().to_owned()));
+        let hosts = (agents.is_empty() && !egress.allow_anyone).then(|| public.chain(egress.hosts).collect());
         let listener = Listener {
             address: egress.listen.0,
             public_url: egress.public_url,
             tls: listener::tls(egress.tls.as_ref(), &key, loader)?,
             client_timeout: egress.client_timeout.0,
-            max_connections: egress.max_connections.get() as usize,
+            max_connections: room.min(egress.max_connections.get() as usize),
         };
         let peers =
             egress.peers.into_iter().map(|(name, peer)| Peer::check(name, peer, can_sign, loader).map(Arc::new));
         Ok(Self {
             listener,
+            hosts,
             max_held: egress.max_held.get() as usize,
             max_buffered: egress.max_buffered.0,
             agents,

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use ipnet::IpNet;
 
 use super::{
     Key, Keys, Link, Listener, Loader, MAX_FILE_BYTES, Route,
@@ -21,19 +22,31 @@ pub(crate) struct Ingress {
     pub(crate) listener: Listener,
     pub(crate) signer: Arc<Signer>,
     pub(crate) link: Link,
+    pub(crate) trusted_proxies: Option<Vec<IpNet>>,
     pub(crate) watch: Vec<PathBuf>,
     pub(crate) bundle_ttl: Duration,
     pub(crate) enforce: bool,
     pub(crate) max_buffered: usize,
     pub(crate) policy: Policy,
     pub(crate) digest: Digest,
-    pub(crate) callers: BTreeMap<names::Org, (Keys, Limits)>,
+    pub(crate) callers: BTreeMap<names::Org, Caller>,
     pub(crate) capability_limits: BTreeMap<names::Capability, Limits>,
     pub(crate) routes: Vec<Arc<Route>>,
 }
 
+pub(crate) struct Caller {
+    pub(crate) keys: Keys,
+    pub(crate) limits: Limits,
+    pub(crate) pass_limits: Limits,
+}
+
 impl Ingress {
-    pub(super) fn check(ingress: file::Ingress, signer: Option<Arc<Signer>>, loader: &mut Loader) -> Result<Self> {
+    pub(super) fn check(
+        ingress: file::Ingress,
+        signer: Option<Arc<Signer>>,
+        room: usize,
+        loader: &mut Loader,
+    ) -> Result<Self> {
         let key = Key::default().at("ingress");
         let signer = signer.ok_or_else(|| {
             loader.error(
@@ -50,13 +63,11 @@ impl Ingress {
                 allow_plaintext: caller.allow_plaintext,
                 ..link.reach
             };
-            callers.insert(
-                name.clone(),
-                (reach.keys(&caller.keys, None, &key.at("callers").at(name), loader)?, caller.limits),
-            );
+            let keys = reach.keys(&caller.keys, None, &key.at("callers").at(name), loader)?;
+            callers.insert(name.clone(), Caller { keys, limits: caller.limits, pass_limits: caller.pass_limits });
         }
         let watch: Vec<_> = ingress.watch.iter().map(|path| loader.resolve(path)).collect();
-        for path in &watch {
+        for path in watch.iter().filter(|_| !loader.reloading) {
             let unreadable = |error| {
                 loader.error(
                     &key.at("watch"),
@@ -67,15 +78,20 @@ impl Ingress {
         }
         let policy = policy(&ingress, &key.at("capabilities"), loader)?;
         check_routes(&ingress, &key.at("routes"), loader)?;
+        let max_connections = room.min(ingress.max_connections.get() as usize);
         Ok(Self {
             listener: Listener {
                 address: ingress.listen.0,
                 public_url: ingress.public_url.clone(),
                 tls: listener::tls(ingress.tls.as_ref(), &key, loader)?,
                 client_timeout: ingress.client_timeout.0,
-                max_connections: ingress.max_connections.get() as usize,
+                max_connections,
             },
-            link: link.check(loader)?,
+            link: Link { max_connections, ..link.check(loader)? },
+            trusted_proxies: ingress
+                .trusted_proxies
+                .as_ref()
+                .map(|ranges| ranges.iter().map(|range| range.0).collect()),
             signer,
             watch,
             bundle_ttl: ingress.bundle_ttl.0,

@@ -73,6 +73,7 @@ pub(super) struct Loader {
     path: PathBuf,
     text: String,
     sources: Sources,
+    pub(super) reloading: bool,
     pub(super) system_roots: Option<Arc<RootCertStore>>,
     /// Looks for every file in the config's own folder, whatever its path says.
     #[cfg(any(test, feature = "test-hooks"))]
@@ -91,6 +92,10 @@ impl super::Config {
 impl Loader {
     pub(super) fn new(path: &Path) -> Self {
         Self { path: path.to_owned(), ..Self::default() }
+    }
+
+    pub(super) fn for_a_reload(self) -> Self {
+        Self { reloading: true, ..self }
     }
 
     pub(super) fn into_sources(self) -> Sources {

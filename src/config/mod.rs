@@ -1,5 +1,6 @@
 //! The configuration: [`file`] is its shape, and the rest is the checked form made from it.
 
+mod descriptors;
 mod egress;
 pub(crate) mod file;
 mod ingress;
@@ -9,6 +10,7 @@ mod loader;
 mod routes;
 mod store;
 mod values;
+mod warnings;
 
 use std::{
     net::SocketAddr,
@@ -18,6 +20,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+use descriptors::Descriptors;
 pub(crate) use egress::{Agent, DirectorySource, Egress, Peer};
 pub(crate) use ingress::Ingress;
 pub(crate) use link::{Credential, Keys, Link, OAuth, Remote};
@@ -26,7 +29,7 @@ use loader::{Key, Loader};
 pub(crate) use loader::{MAX_FILE_BYTES, Sources, read_file};
 pub(crate) use routes::Route;
 pub(crate) use store::Postgres;
-pub(crate) use values::Secret;
+pub(crate) use values::{HostName, Secret};
 
 use crate::wire::{keys::KeySet, names::Org, signer::Signer, text};
 
@@ -41,6 +44,7 @@ pub(crate) struct Config {
     pub(crate) max_body: usize,
     pub(crate) drain_timeout: Duration,
     pub(crate) workers: Option<usize>,
+    pub(crate) descriptors: Descriptors,
     pub(crate) log: file::Log,
     pub(crate) audit: Option<file::Audit>,
     pub(crate) postgres: Option<Postgres>,
@@ -57,7 +61,15 @@ impl Config {
 
     /// Also tells which files were read, even on failure, so that a reload can watch them.
     pub(crate) fn load_with_sources(path: &Path) -> (Result<Self>, Sources) {
-        let mut loader = Loader::new(path);
+        Self::load_by(Loader::new(path))
+    }
+
+    /// For a process that is running, to which a watched file that has gone is only a change.
+    pub(crate) fn reload(path: &Path) -> (Result<Self>, Sources) {
+        Self::load_by(Loader::new(path).for_a_reload())
+    }
+
+    fn load_by(mut loader: Loader) -> (Result<Self>, Sources) {
         let config = loader.parse().and_then(|file| Self::check(file, &mut loader));
         (config, loader.into_sources())
     }
@@ -89,19 +101,25 @@ impl Config {
             Some("-") => audit,
             _ => file::Audit { path: loader.resolve(&audit.path), ..audit },
         });
+        let workers = file.workers.map(|count| count.get().into());
+        let cores = || std::thread::available_parallelism().map_or(1, Into::into);
+        let roles = usize::from(file.egress.is_some()) + usize::from(file.ingress.is_some());
+        let descriptors = Descriptors::divide(roles, workers.unwrap_or_else(cores));
+        let room = descriptors.each_side;
         Ok(Self {
             org: file.org,
             public_keys,
             max_body: file.max_body.0,
             drain_timeout: file.drain_timeout.0,
-            workers: file.workers.map(|count| count.get().into()),
+            workers,
+            descriptors,
             log: file.log,
             audit,
             postgres: file.store.map(|store| Postgres::check(&store, loader)).transpose()?,
             admin: Admin::new(&file.admin, &file.state_dir, loader),
             admin_token: admin_token.transpose()?,
-            egress: file.egress.map(|egress| Egress::check(egress, signer.is_some(), loader)).transpose()?,
-            ingress: file.ingress.map(|ingress| Ingress::check(ingress, signer.clone(), loader)).transpose()?,
+            egress: file.egress.map(|egress| Egress::check(egress, signer.is_some(), room, loader)).transpose()?,
+            ingress: file.ingress.map(|ingress| Ingress::check(ingress, signer.clone(), room, loader)).transpose()?,
             signer,
         })
     }
@@ -112,6 +130,7 @@ pub(crate) struct Admin {
     pub(crate) listen: SocketAddr,
     pub(crate) state_dir: PathBuf,
     pub(crate) token_file: PathBuf,
+    pub(crate) hosts: Vec<HostName>,
 }
 
 impl Admin {
@@ -126,7 +145,7 @@ impl Admin {
         let state_dir = loader.resolve(state_dir);
         let token_file =
             admin.token_file.as_ref().map_or_else(|| state_dir.join(TOKEN_FILE), |path| loader.resolve(path));
-        Self { listen: admin.listen.0, state_dir, token_file }
+        Self { listen: admin.listen.0, state_dir, token_file, hosts: admin.hosts.clone() }
     }
 
     /// Where the process writes the address that it got, for when the configured port is 0.
@@ -140,11 +159,11 @@ impl Admin {
         }
         Ok(text::decode(&read_file(&self.address_file(), 100)?)?.trim().parse()?)
     }
+}
 
-    pub(crate) fn token(&self) -> Result<Secret> {
-        let token = read_file(&self.token_file, MAX_FILE_BYTES).and_then(|bytes| Secret::parse(&bytes));
-        token.map_err(|error| anyhow!("cannot read the admin token in {}: {error:#}", self.token_file.display()))
-    }
+pub(crate) fn admin_token(file: &Path) -> Result<Secret> {
+    let token = read_file(file, MAX_FILE_BYTES).and_then(|bytes| Secret::parse(&bytes));
+    token.map_err(|error| anyhow!("cannot read the admin token in {}: {error:#}", file.display()))
 }
 
 /// The JSON Schema of the configuration file.

@@ -18,6 +18,8 @@ pub(crate) struct Route {
     pub(crate) capability: Option<Capability>,
     pub(crate) methods: Option<Vec<Method>>,
     pub(crate) protocol: Protocol,
+    /// Each without a final slash.
+    pub(crate) endpoints: Option<Vec<String>>,
     pub(crate) gated: bool,
     pub(crate) tools: Option<BTreeSet<Capability>>,
     pub(crate) refusal: RefusalForm,
@@ -31,6 +33,24 @@ impl Route {
     /// The capabilities that the route names.
     pub(crate) fn capabilities(&self) -> impl Iterator<Item = &Capability> {
         self.capability.iter().chain(self.tools.iter().flatten())
+    }
+
+    /// The route's own capability, if a dispatch on it names another: a peer with no fence would go by the route.
+    pub(crate) fn capability_besides(&self, named: &Capability) -> Option<&Capability> {
+        self.capability.as_ref().filter(|own| self.protocol != Protocol::Mcp && *own != named)
+    }
+
+    /// Whether a dispatch on this route could count as `capability`.
+    pub(crate) fn offers(&self, capability: &str) -> bool {
+        let listed = self.tools.as_ref().is_none_or(|tools| tools.contains(capability));
+        // On an `mcp` route with a capability, only a method such as `resources/read` has its own.
+        let is_method = self.protocol == Protocol::Mcp && capability.contains('/');
+        self.capability.as_ref().map_or(listed, |own| **own == *capability || (is_method && listed))
+    }
+
+    /// Whether a request that is not a dispatch passes at any path under it.
+    pub(crate) fn lacks_endpoints(&self) -> bool {
+        self.gated && self.protocol != Protocol::Http && self.endpoints.is_none()
     }
 }
 
@@ -57,6 +77,7 @@ pub(super) fn check(routes: &[file::Route], key: &Key, loader: &Loader) -> Resul
             path: CARD_PATH.to_owned(),
             methods,
             protocol: Protocol::A2a,
+            endpoints: Some(Vec::new()),
             gated: true,
             ..Route::default()
         });
@@ -64,16 +85,38 @@ pub(super) fn check(routes: &[file::Route], key: &Key, loader: &Loader) -> Resul
     Ok(checked.into_iter().map(Arc::new).collect())
 }
 
-fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
-    let path = route.path.trim().trim_end_matches('/');
+/// Returns it without a final slash.
+fn check_prefix<'a>(written: &'a str, key: &Key, loader: &Loader) -> Result<&'a str> {
+    let path = written.trim().trim_end_matches('/');
     let plain = |segment: &str| {
         !segment.is_empty()
             && !segment.ends_with('.')
             && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~:@!$&'()+,=".contains(&byte))
     };
     let fix = r#"write a plain prefix such as "/summarize": it starts with a slash, and has no wildcard, escape, query or dot segment"#;
-    loader.require(route.path.trim().starts_with('/') && path.split('/').skip(1).all(plain), &key.at("path"), fix)?;
+    loader.require(written.trim().starts_with('/') && path.split('/').skip(1).all(plain), key, fix)?;
+    Ok(path)
+}
 
+fn check_endpoints(route: &file::Route, path: &str, key: &Key, loader: &Loader) -> Result<Option<Vec<String>>> {
+    let Some(endpoints) = &route.endpoints else { return Ok(None) };
+    loader.require(route.protocol != Protocol::Http, key, r#"set protocol = "mcp" or "a2a", or remove `endpoints`"#)?;
+    loader.require(!endpoints.is_empty(), key, format_args!("list at least one path, such as {:?}", route.path))?;
+    let check = |written: &String| {
+        let endpoint = check_prefix(written, key, loader)?;
+        let under = endpoint.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        loader.require(
+            under,
+            key,
+            format_args!("{endpoint:?} is not under the route's path; write it in full, from {path:?} on"),
+        )?;
+        Ok(endpoint.to_owned())
+    };
+    endpoints.iter().map(check).collect::<Result<_>>().map(Some)
+}
+
+fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
+    let path = check_prefix(&route.path, &key.at("path"), loader)?;
     let method = |name: &String| Method::from_bytes(name.trim().to_ascii_uppercase().as_bytes()).ok();
     let methods = route.methods.as_ref().map(|names| {
         let methods = names.iter().map(method).collect::<Option<Vec<_>>>().filter(|methods| !methods.is_empty());
@@ -102,6 +145,7 @@ fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
         capability: route.capability.clone(),
         methods: methods.transpose()?,
         protocol: route.protocol,
+        endpoints: check_endpoints(route, path, &key.at("endpoints"), loader)?,
         gated: route.gated,
         tools: route.tools.as_ref().map(|tools| tools.iter().cloned().collect()),
         refusal: route.refusal,

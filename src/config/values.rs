@@ -1,9 +1,15 @@
 //! Single values that check themselves as they are read, so that an error has their line.
 
-use std::{borrow::Cow, fmt, net::SocketAddr, time::Duration};
+use std::{
+    borrow::Cow,
+    fmt,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::ensure;
 use bytesize::ByteSize;
+use ipnet::IpNet;
 use jiff::fmt::friendly::{SpanParser, SpanPrinter};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -99,6 +105,39 @@ impl TryFrom<Value> for Address {
     }
 }
 
+/// A DNS name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct HostName(pub(crate) String);
+
+impl TryFrom<String> for HostName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let name = text.trim();
+        let plain = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+        plain.then(|| Self(name.to_owned())).ok_or_else(|| {
+            format!(r#"{text:?} is not a host name; write it as "egress.internal", without a scheme, port or wildcard"#)
+        })
+    }
+}
+
+/// An IP address, or a range of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Range(pub(crate) IpNet);
+
+impl TryFrom<String> for Range {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let range = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+        range
+            .map(Self)
+            .map_err(|_| format!(r#"{text:?} is not an address or a range; write it as "10.0.0.7" or "10.0.0.0/8""#))
+    }
+}
+
 macro_rules! schema {
     ($type:ty, $name:literal, $schema:tt) => {
         impl JsonSchema for $type {
@@ -121,6 +160,8 @@ schema!(Span, "Duration", { "type": "string", "examples": ["250ms", "10s", "1h 3
 schema!(SpanOrZero, "DurationOrZero", { "type": "string", "examples": ["0s", "250ms", "10s"] });
 schema!(Size, "Size", { "type": ["string", "integer"], "examples": ["64KiB", "16MiB"] });
 schema!(Address, "Address", { "type": "string", "examples": ["127.0.0.1:8080"] });
+schema!(HostName, "HostName", { "type": "string", "examples": ["egress.internal"] });
+schema!(Range, "Range", { "type": "string", "examples": ["10.0.0.0/8"] });
 schema!(Requirement, "Requirement", { "anyOf": [
     { "type": ["string", "number", "boolean"] },
     { "type": "array", "items": { "type": ["string", "number", "boolean"] }, "minItems": 1 },

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use http::{HeaderMap, StatusCode, header};
 
 use crate::{
-    config::Agent,
+    config::{Agent, Route},
     gate::status::Reason,
     protocols::Kind,
     proxy::server::Connection,
@@ -37,7 +37,7 @@ impl Agents {
         }
         let agent = match headers.get(header::PROXY_AUTHORIZATION) {
             Some(value) => bearer(value).and_then(|token| self.by_token.get(&sha256(token.as_bytes()))),
-            None => connection.certificate_names.iter().find_map(|name| self.by_certificate.get(name)),
+            None => connection.certificate_names().iter().find_map(|name| self.by_certificate.get(name)),
         };
         agent.cloned().map(Some).ok_or_else(|| {
             let detail = "The caller is none of [egress.agents]; send its token as \"Proxy-Authorization: Bearer TOKEN\", or show its client certificate.";
@@ -46,20 +46,23 @@ impl Agents {
     }
 }
 
-pub(super) fn authorize(agent: &Agent, peer: &Org, kind: &Kind) -> Result<(), Refusal> {
+pub(super) fn authorize(agent: &Agent, peer: &Org, route: &Route, kind: &Kind) -> Result<(), Refusal> {
     let refuse = |what, list| {
         Err(Refusal::gate(
             Reason::AgentNotAllowed,
             format!("The agent {} may not use {what}; add it to the agent's `{list}`.", agent.name),
         ))
     };
-    match kind {
-        _ if !agent.peers.contains(peer) => refuse(&**peer, "peers"),
-        Kind::Dispatch(capability)
-            if agent.capabilities.as_ref().is_some_and(|allowed| !allowed.contains(capability)) =>
-        {
-            refuse(capability, "capabilities")
+    let Some(allowed) = agent.capabilities.as_ref().filter(|_| agent.peers.contains(peer)) else {
+        return if agent.peers.contains(peer) { Ok(()) } else { refuse(&**peer, "peers") };
+    };
+    let lacking = match kind {
+        Kind::Dispatch(named) => {
+            [Some(named), route.capability_besides(named)].into_iter().flatten().find(|name| !allowed.contains(*name))
         }
-        _ => Ok(()),
-    }
+        // Or it could read and cancel the tasks of agents that may use the route.
+        Kind::Pass if route.gated && !allowed.iter().any(|name| route.offers(name)) => route.capabilities().next(),
+        _ => None,
+    };
+    lacking.map_or(Ok(()), |capability| refuse(capability, "capabilities"))
 }

@@ -21,7 +21,7 @@ const SAMPLE: usize = 20;
 pub(crate) type Finding = Result<String, String>;
 
 pub(crate) async fn check_peer(config: &Config, peer: &Arc<config::Peer>, metrics: &Metrics) -> Vec<Finding> {
-    let client = PeerClient::new(config, peer, Reads::of_keys(metrics, "egress", &peer.name), None);
+    let client = PeerClient::new(config, peer, Reads::of_keys(metrics, "egress", &peer.name), None, None);
     if let Err(failure) = client.upstream.try_out().await {
         let advice = match failure.reason {
             "tls_failed" => "check that `url` has the certificate's name, and give a private CA as `ca_file`",

@@ -49,6 +49,8 @@ impl Egress {
             telemetry,
             draining,
             waiting: Arc::default(),
+            agent_connections: Arc::default(),
+            peer_connections: Arc::default(),
             memory: Arc::default(),
             strays: Tally::default(),
         });

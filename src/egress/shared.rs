@@ -17,6 +17,9 @@ pub(crate) struct Shared {
     pub(super) draining: CancellationToken,
     /// Dispatches that wait at the gates.
     pub(super) waiting: Arc<Quota>,
+    /// Connections of agents that are at work, and connections to peers.
+    pub(super) agent_connections: Arc<Quota>,
+    pub(super) peer_connections: Arc<Quota>,
     pub(super) memory: Arc<Quota>,
     /// Requests that name no known peer.
     pub(super) strays: Tally,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use tracing::warn;
 
 use super::{
     agents::Agents,
@@ -12,7 +11,7 @@ use super::{
     shared::Shared,
 };
 use crate::{
-    config::{self, Config},
+    config::{self, Config, HostName},
     wire::names::Org,
 };
 
@@ -22,6 +21,8 @@ const MAX_REMOVED: usize = 1024;
 pub(crate) struct Snapshot {
     pub(super) shared: Arc<Shared>,
     pub(super) listener: config::Listener,
+    pub(super) hosts: Option<Vec<HostName>>,
+    max_peer_connections: usize,
     pub(super) max_body: usize,
     max_waiting: usize,
     max_buffered: usize,
@@ -69,6 +70,8 @@ impl Snapshot {
         Ok(Self {
             shared: Arc::clone(shared),
             listener: egress.listener.clone(),
+            hosts: egress.hosts.clone(),
+            max_peer_connections: config.descriptors.each_side,
             max_body: config.max_body,
             max_waiting: egress.max_held,
             max_buffered: egress.max_buffered,
@@ -82,15 +85,14 @@ impl Snapshot {
     pub(super) fn take_over(&self, previous: &HashMap<Org, Arc<Peer>>) {
         self.shared.waiting.set_limit(self.max_waiting);
         self.shared.memory.set_limit(self.max_buffered);
+        self.shared.agent_connections.set_limit(self.listener.max_connections);
+        self.shared.peer_connections.set_limit(self.max_peer_connections);
         for (name, peer) in &self.peers {
-            peer.knowledge.set_limits(peer.settings());
+            peer.knowledge.set_limits(peer.settings(), self.peers.len() > 1);
             peer.client.keys.iter().for_each(|keys| keys.keep_fresh());
             match previous.get(name) {
                 Some(previous) => previous.hand_over(Some(peer)),
                 None => drop(tokio::spawn(directory_reader::keep_fresh(Arc::clone(peer)))),
-            }
-            if !peer.settings().enforce {
-                warn!(peer = %name, "enforce = false: the gates only observe this peer, and refuse nothing");
             }
         }
     }

@@ -5,14 +5,12 @@ use std::time::Duration;
 use super::{
     Epoch, Facts, Listing, Row, Stamp, State, Verdict,
     clearance::Clearance,
+    credentials::Credential,
     floor::Standing,
     judge,
     pair::{Grant, Pair},
     status::{Reason, Status},
 };
-
-/// How long a hint that a negotiation did not confirm silences the next ones.
-const HINT_MUTE: Duration = Duration::from_secs(1);
 
 /// The settings of a peer that the rules read.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,6 +25,7 @@ pub(crate) struct Rules {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Arrival {
     hint: Option<Stamp>,
+    credential: Option<Credential>,
     floor: Option<Epoch>,
     negotiations: u64,
     deadline: Duration,
@@ -34,7 +33,11 @@ pub(crate) struct Arrival {
 
 impl Arrival {
     pub(crate) fn new(hint: Option<Stamp>, floor: Option<Epoch>, pair: &Pair, deadline: Duration) -> Self {
-        Self { hint, floor, negotiations: pair.negotiations(), deadline }
+        Self { hint, credential: None, floor, negotiations: pair.negotiations(), deadline }
+    }
+
+    pub(crate) fn showing(self, credential: Option<Credential>) -> Self {
+        Self { credential, ..self }
     }
 
     /// Time spent on the way to the peer is not time spent waiting at the gates.
@@ -84,7 +87,8 @@ impl<'a> Case<'a> {
         cached: Option<&'a Grant>,
         now: Duration,
     ) -> Self {
-        static ARRIVAL: Arrival = Arrival { hint: None, floor: None, negotiations: 0, deadline: Duration::ZERO };
+        static ARRIVAL: Arrival =
+            Arrival { hint: None, credential: None, floor: None, negotiations: 0, deadline: Duration::ZERO };
         Self { rules, standing, listing, reread: true, just_read: true, cached, arrival: &ARRIVAL, now }
     }
 
@@ -107,16 +111,8 @@ impl<'a> Case<'a> {
                 Step::Refuse(if denied { Reason::DeniedByPeer } else { Reason::TermsUnmet })
             }
             _ if pair.hold.blocks(self.now) => Step::Refuse(Reason::OnHold),
-            Verdict::Renegotiate if row != Row::NoDecision && self.hint_unconfirmed(&facts, pair) => {
-                Step::Refuse(Reason::StampUnconfirmed)
-            }
-            Verdict::Renegotiate => {
-                if row != Row::NoDecision {
-                    pair.discard();
-                }
-                plan.negotiate = pair.begin_negotiation(self.now);
-                self.wait(pair, false, pair.failure().unwrap_or(Reason::Negotiating))
-            }
+            _ if self.credential_is_on_hold(pair) => Step::Refuse(Reason::CredentialOnHold),
+            Verdict::Renegotiate => self.renegotiate(&facts, pair, &mut plan),
             Verdict::Advisory => self.advisory(&facts, pair, &mut plan),
             Verdict::Delegate if self.rules.negotiates => {
                 let due = self.cached.is_some_and(|grant| self.now >= grant.renew_at);
@@ -161,20 +157,31 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Whether only the hint speaks against the decision, and the peer has been asked about it.
-    fn hint_unconfirmed(&self, facts: &Facts<'_>, pair: &mut Pair) -> bool {
-        let Some(grant) = self.cached else { return false };
-        if facts.live_hint().is_none() || facts.floor != Some(grant.decision.stamp.epoch) {
-            return false;
+    fn renegotiate(&self, facts: &Facts<'_>, pair: &mut Pair, plan: &mut Plan) -> Step {
+        // The decision and the hint, if nothing but the hint speaks against the decision.
+        let disputed =
+            self.cached.zip(facts.live_hint()).filter(|(grant, _)| facts.floor == Some(grant.decision.stamp.epoch));
+        match disputed {
+            _ if plan.row == Row::NoDecision => {}
+            None => pair.discard(),
+            Some(_) if pair.hints.are_muted(self.now) => return Step::Refuse(Reason::StampUnconfirmed),
+            Some((grant, _)) if grant.negotiation > self.arrival.negotiations => {
+                pair.hints.mute(self.now);
+                return Step::Refuse(Reason::StampUnconfirmed);
+            }
+            Some((_, hint)) => {
+                if pair.hints.raise(hint, pair.negotiations(), self.now) {
+                    pair.discard();
+                }
+            }
         }
-        if self.now < pair.hints_muted_until {
-            return true;
-        }
-        let asked = grant.negotiation > self.arrival.negotiations;
-        if asked {
-            pair.hints_muted_until = self.now + HINT_MUTE;
-        }
-        asked
+        plan.negotiate = pair.begin_negotiation(self.now);
+        self.wait(pair, false, pair.failure().unwrap_or(Reason::Negotiating))
+    }
+
+    fn credential_is_on_hold(&self, pair: &mut Pair) -> bool {
+        let owner = pair.credentials.owner(self.arrival.credential);
+        pair.credentials.hold(owner).is_some_and(|hold| hold.blocks(self.now))
     }
 
     fn advisory(&self, facts: &Facts<'_>, pair: &mut Pair, plan: &mut Plan) -> Step {
@@ -211,6 +218,9 @@ impl<'a> Case<'a> {
 
     fn send(&self, pair: &mut Pair, row: Row, status: Status) -> Step {
         let (ticket, generation) = (pair.hold.let_through(self.now), self.standing.generation());
-        Step::Send(Clearance { status, ticket, row, generation })
+        let credential = pair.credentials.owner(self.arrival.credential).map(|owner| {
+            (owner, pair.credentials.hold(Some(owner)).map(|hold| hold.let_through(self.now)).unwrap_or_default())
+        });
+        Step::Send(Clearance { status, ticket, credential, row, generation })
     }
 }

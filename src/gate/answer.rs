@@ -63,8 +63,15 @@ pub(crate) enum Effect {
     Rejected,
 }
 
-/// Reads the answer to a request that left as `sent`. `may_renew` allows one more token.
-pub(crate) fn read(sent: Status, heard: Heard, may_renew: bool) -> (Reading, Effect) {
+/// What may still be tried for a request that a fence has refused.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spare {
+    pub(crate) token: bool,
+    pub(crate) resend: bool,
+}
+
+/// Reads the answer to a request that left as `sent`.
+pub(crate) fn read(sent: Status, heard: Heard, spare: Spare) -> (Reading, Effect) {
     let probe = sent == Status::Probed;
     let dispatch = sent != Status::Passed;
     let rejected = |reason| (Reading::Refuse(reason), Effect::Rejected);
@@ -73,7 +80,7 @@ pub(crate) fn read(sent: Status, heard: Heard, may_renew: bool) -> (Reading, Eff
         Heard::Silence => (Reading::Unknown, Effect::None),
         Heard::Unreachable | Heard::Fence(Refused::Unavailable, _) if probe => rejected(pending),
         Heard::Unreachable | Heard::Fence(Refused::Unavailable, _) => (Reading::Unreachable, Effect::None),
-        Heard::Fence(Refused::Unauthenticated, _) if may_renew => (Reading::NewToken, Effect::None),
+        Heard::Fence(Refused::Unauthenticated, _) if spare.token => (Reading::NewToken, Effect::None),
         Heard::Fence(Refused::Unauthenticated, _) => rejected(Reason::Unauthenticated),
         Heard::Fence(Refused::Denied, _) => rejected(Reason::DeniedByPeer),
         Heard::Fence(Refused::Unrouted, _) => (Reading::Refuse(Reason::Unrouted), Effect::None),
@@ -81,7 +88,8 @@ pub(crate) fn read(sent: Status, heard: Heard, may_renew: bool) -> (Reading, Eff
         Heard::Fence(Refused::Stale, _) if !dispatch => (Reading::Refuse(Reason::Unrouted), Effect::None),
         Heard::Fence(Refused::Pending, _) | Heard::Fence(Refused::Stale, Echo::NotAsked) => rejected(pending),
         Heard::Fence(Refused::Stale, Echo::Lower) => (Reading::Refuse(Reason::Response), Effect::None),
-        Heard::Fence(Refused::Stale, _) => (Reading::Stale, Effect::None),
+        Heard::Fence(Refused::Stale, _) if spare.resend => (Reading::Stale, Effect::None),
+        Heard::Fence(Refused::Stale, _) => rejected(Reason::Negotiating),
         Heard::Response { code, echo, policy_mismatch, outcome_unknown } => match (code, echo) {
             (403 | 408 | 409 | 412 | 421 | 428 | 429 | 500..=599, _) if probe => rejected(pending),
             _ if outcome_unknown => (Reading::Unknown, Effect::None),

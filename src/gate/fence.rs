@@ -1,4 +1,4 @@
-//! The ingress's checks on a dispatch from a known caller.
+//! The ingress's checks on a request from a known caller.
 
 use super::{Stamp, State, policy::Policy, status::Status};
 
@@ -20,6 +20,18 @@ pub(crate) fn check(current: &Stamp, policy: &Policy, claim: &Claim<'_>) -> Resu
         State::Denied => Err(Refused::Denied),
         State::Other(_) => Err(Refused::Pending),
     }
+}
+
+/// For a request that is not a dispatch. `offered` says which capabilities its route has, unless that is not gated.
+pub(crate) fn check_pass(policy: &Policy, caller: &str, offered: Option<impl Fn(&str) -> bool>) -> Result<(), Refused> {
+    let known = policy.callers.get(caller).is_some_and(|state| *state != State::Denied);
+    // A capability's own state does not count: work that it has taken can still be read and cancelled.
+    let listed = || {
+        offered.is_none_or(|offered| {
+            policy.capabilities.iter().any(|(name, entry)| offered(name) && entry.callers.contains(caller))
+        })
+    };
+    (known && listed()).then_some(()).ok_or(Refused::Denied)
 }
 
 /// The words in `Federation-Refused`.

@@ -15,8 +15,10 @@ pub(crate) mod admission;
 pub(crate) mod answer;
 pub(crate) mod backoff;
 pub(crate) mod clearance;
+pub(crate) mod credentials;
 pub(crate) mod fence;
 pub(crate) mod floor;
+mod hints;
 pub(crate) mod hold;
 #[cfg(test)]
 mod model;

@@ -7,13 +7,17 @@ use super::{
     answer::Effect,
     backoff::{Backoff, Delay},
     clearance::Clearance,
+    credentials::Credentials,
     floor::{Accepted, Standing},
+    hints::Hints,
     hold::Hold,
     status::{Reason, Status},
 };
 
 /// At most 20 negotiations a second, whatever happens.
 const PACE: Duration = Duration::from_millis(50);
+/// When so many different credentials fail in a row, the fault is not theirs.
+const MANY_CREDENTIALS: u32 = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Pair {
@@ -25,7 +29,8 @@ pub(crate) struct Pair {
     backoff: Backoff,
     failure: Option<Reason>,
     forbidden_in_a_row: u32,
-    pub(super) hints_muted_until: Duration,
+    pub(super) hints: Hints,
+    pub(super) credentials: Credentials,
     pub(crate) hold: Hold,
 }
 
@@ -89,6 +94,7 @@ impl Pair {
     /// Makes `decision`, from the running negotiation whose offer left at `sent`, the one that counts.
     pub(crate) fn install(&mut self, accepted: Accepted, decision: Decision, sent: Duration) -> Grant {
         self.decision = Some(self.negotiations);
+        self.hints.signed(&decision.stamp);
         let renew_at = sent + decision.expires.saturating_sub(sent) * 3 / 4;
         Grant { decision, negotiation: self.negotiations, renew_at, generation: accepted.generation }
     }
@@ -99,6 +105,9 @@ impl Pair {
             Ending::Failed(reason) => Some(reason),
             _ => None,
         };
+        if matches!(ending, Ending::Delegates | Ending::Unsettled) {
+            self.hints.answered(self.negotiations, now, delay.max);
+        }
         if matches!(ending, Ending::Unsettled | Ending::Failed(_)) {
             self.backoff.start(now, delay);
         }
@@ -109,25 +118,28 @@ impl Pair {
         self.backoff = Backoff::default();
     }
 
-    /// Applies the peer's answer to a dispatch. Returns whether it was a rejection.
+    /// Applies the peer's answer to a dispatch. Returns whether the pair was rejected.
     pub(crate) fn settle(
         &mut self,
         clearance: &Clearance,
         effect: Effect,
         hold_after: u32,
-        timing: impl FnOnce() -> (Duration, Delay),
+        timing: impl Fn() -> (Duration, Delay),
     ) -> bool {
         self.hold.answered(clearance.ticket);
+        if let Some((credential, ticket)) = clearance.credential {
+            self.credentials.hold(Some(credential)).into_iter().for_each(|hold| hold.answered(ticket));
+        }
         let rejected = match effect {
             Effect::None => false,
             Effect::Rejected => true,
-            Effect::Forbidden => {
-                self.forbidden_in_a_row = self.forbidden_in_a_row.saturating_add(1);
-                self.forbidden_in_a_row >= hold_after
-            }
+            Effect::Forbidden => self.forbidden(clearance, hold_after, timing()),
             Effect::Accepted => {
                 self.forbidden_in_a_row = 0;
                 self.hold.accepted(clearance.ticket);
+                if let Some((credential, ticket)) = clearance.credential {
+                    self.credentials.accepted(credential, ticket);
+                }
                 if clearance.status() == Status::Delegated {
                     self.backoff = Backoff::default();
                 }
@@ -140,5 +152,18 @@ impl Pair {
             self.hold.rejected(clearance.ticket, now, delay);
         }
         rejected
+    }
+
+    /// Returns whether the run of 401s and 403s now speaks against the whole pair.
+    fn forbidden(&mut self, clearance: &Clearance, hold_after: u32, (now, delay): (Duration, Delay)) -> bool {
+        let (counts, limit) = match clearance.credential {
+            None => (true, hold_after),
+            Some((credential, ticket)) => (
+                self.credentials.forbidden(credential, ticket, hold_after, now, delay),
+                hold_after.max(MANY_CREDENTIALS),
+            ),
+        };
+        self.forbidden_in_a_row = self.forbidden_in_a_row.saturating_add(counts.into());
+        counts && self.forbidden_in_a_row >= limit
     }
 }

@@ -35,6 +35,11 @@ impl Epoch {
     const MAX: u64 = 999_999_999_999_999;
     const INVALID: InvalidValue = InvalidValue("an epoch is a decimal integer from 0 to 999999999999999");
 
+    /// Whether at least a trillion epochs lie above it.
+    pub(crate) fn leaves_room(self) -> bool {
+        Self::MAX - self.0 >= 1_000_000_000_000
+    }
+
     /// The epoch as a number.
     pub fn get(self) -> u64 {
         self.0

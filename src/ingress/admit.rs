@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{call::Call, epochs::Epochs};
+use super::{call::Call, callers::Caller, epochs::Epochs};
 use crate::{
+    config::Route,
     gate::{
         Epoch,
         fence::{self, Claim, Refused},
@@ -21,8 +22,13 @@ pub(super) struct Permit<'a> {
     settled: bool,
 }
 
-/// The part of a [`Permit`] that travels with the request. It is empty if no epoch is enforced.
-pub(crate) struct Warrant(Option<(Arc<Epochs>, Epoch)>);
+/// The part of a [`Permit`] that travels with the request. It is empty if the fence only observes.
+pub(crate) struct Warrant(Option<(Arc<Epochs>, Grounds)>);
+
+enum Grounds {
+    Dispatch(Epoch),
+    Pass(Arc<Caller>, Arc<Route>),
+}
 
 /// The only source of permits.
 pub(super) async fn admit(call: &mut Call) -> Result<Permit<'_>, Refused> {
@@ -38,9 +44,13 @@ impl Permit<'_> {
     }
 
     pub(super) fn warrant(&self) -> Warrant {
-        let (snapshot, judged) = (&self.call.snapshot, self.call.judged.as_ref());
-        let enforced = judged.filter(|_| snapshot.enforce);
-        Warrant(enforced.map(|judged| (Arc::clone(&snapshot.shared.epochs), judged.edition.stamp.epoch)))
+        let Call { snapshot, judged, caller, route, .. } = &*self.call;
+        let grounds = match judged {
+            _ if !snapshot.enforce => None,
+            Some(judged) => Some(Grounds::Dispatch(judged.edition.stamp.epoch)),
+            None => caller.clone().zip(route.clone()).map(|(caller, route)| Grounds::Pass(caller, route)),
+        };
+        Warrant(grounds.map(|grounds| (Arc::clone(&snapshot.shared.epochs), grounds)))
     }
 
     /// Counts a request that the application has answered, and returns the verdict on it.
@@ -58,24 +68,26 @@ impl Drop for Permit<'_> {
     fn drop(&mut self) {
         match self.verdict {
             _ if self.settled => {}
-            Ok(()) => {
-                self.call.record(if self.call.inbound.class.kind == Kind::Pass { "passed" } else { "admitted" }, true)
-            }
-            Err(refused) => self.call.record(refused.word(), false),
+            Ok(()) => self.call.record(if self.call.inbound.class.kind == Kind::Pass { "passed" } else { "admitted" }),
+            Err(refused) => self.call.record(refused.word()),
         }
     }
 }
 
 impl forward::Warrant for Warrant {
     fn still_stands(&self) -> bool {
-        self.0.as_ref().is_none_or(|(epochs, epoch)| epochs.admits() && epochs.epoch() == *epoch)
+        match &self.0 {
+            None => true,
+            Some((epochs, Grounds::Dispatch(epoch))) => epochs.admits() && epochs.epoch() == *epoch,
+            Some((epochs, Grounds::Pass(caller, route))) => judge_pass(epochs, caller, route).is_ok(),
+        }
     }
 }
 
 pub(super) async fn judge(call: &mut Call) -> Result<(), Refused> {
-    let caller = call.caller.as_ref().map_err(|_| Refused::Unauthenticated)?;
-    if call.inbound.class.kind == Kind::Pass {
-        return Ok(());
+    let caller = call.caller.as_ref().ok_or(Refused::Unauthenticated)?;
+    if let (Kind::Pass, Some(route)) = (&call.inbound.class.kind, &call.route) {
+        return judge_pass(&call.snapshot.shared.epochs, caller, route);
     }
     let (epochs, received) = (&call.snapshot.shared.epochs, &call.inbound.received);
     let spelled_alike = Some(Arc::clone(&epochs.current())).filter(|current| received.is_spelled_as(&current.headers));
@@ -99,6 +111,14 @@ pub(super) async fn judge(call: &mut Call) -> Result<(), Refused> {
     fence::check(&edition.stamp, &edition.policy, &claim)
 }
 
+/// A lapsed lease does not stop these, so that a caller can still cancel while the store is away.
+fn judge_pass(epochs: &Epochs, caller: &Caller, route: &Route) -> Result<(), Refused> {
+    let offered = route.gated.then_some(|capability: &str| route.offers(capability));
+    fence::check_pass(&epochs.current().edition.policy, &caller.name, offered)?;
+    // Our own files have changed, perhaps to deny this caller, and the change is not yet in force.
+    if epochs.unpublished.has_passed() { Err(Refused::Unavailable) } else { Ok(()) }
+}
+
 /// The sentence in a refusal.
 pub(super) fn explain(call: &Call, refused: Refused) -> String {
     let received = &call.inbound.received;
@@ -115,6 +135,9 @@ pub(super) fn explain(call: &Call, refused: Refused) -> String {
             "The request claims the capability {claimed}, and the routes here give it {}; make them agree.",
             or_none(call.routed.as_ref())
         ),
+        Refused::Denied if call.inbound.class.kind == Kind::Pass => {
+            "This caller may not use this route; ask for one of its capabilities.".to_owned()
+        }
         Refused::Denied | Refused::Unauthenticated => {
             format!("This caller may not use {claimed}; ask for it to be granted.")
         }

@@ -10,13 +10,14 @@ use super::{
     snapshot::Snapshot,
 };
 use crate::{
+    config::Route,
     gate::{fence::Refused, is_visible, status::Status},
     protocols::render::{Dialect, Notice},
     proxy::{
         body::{Body, Reply},
         server::{Inbound, Incoming},
     },
-    telemetry::audit::{self, Entry},
+    telemetry::audit::{self, Entry, Weight},
     wire::{headers, names::Capability, refusal::Refusal},
 };
 
@@ -24,8 +25,9 @@ use crate::{
 pub(super) struct Call {
     pub(super) inbound: Inbound,
     pub(super) snapshot: Arc<Snapshot>,
-    /// Or else why the token is not valid.
-    pub(super) caller: Result<Arc<Caller>, String>,
+    /// None without a valid token.
+    pub(super) caller: Option<Arc<Caller>>,
+    pub(super) route: Option<Arc<Route>>,
     /// The capability that our own routes give the request.
     pub(super) routed: Option<Capability>,
     /// The edition that the fence judged it under.
@@ -36,12 +38,28 @@ pub(super) struct Call {
 impl Call {
     pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Request<Box<Self>> {
         let traceparent = snapshot.shared.telemetry.audit.trace_of(incoming.headers());
-        let caller = Err(String::new());
-        incoming.map(|inbound| Box::new(Self { inbound, snapshot, caller, routed: None, judged: None, traceparent }))
+        incoming.map(|inbound| {
+            Box::new(Self { inbound, snapshot, caller: None, route: None, routed: None, judged: None, traceparent })
+        })
     }
 
     pub(super) fn account(&self) -> &Account {
         self.caller.as_ref().map_or(&self.snapshot.callers.unknown, |caller| &caller.account)
+    }
+
+    /// Counts the request and its connection as its caller's.
+    pub(super) fn take_place(&mut self) -> Result<(), Refusal> {
+        self.inbound.connection.belongs_to(&self.account().requests);
+        if self.snapshot.callers.are_many() || self.caller.is_none() {
+            let full = || {
+                Refusal::overloaded(
+                    "too_many_connections",
+                    "This caller has its share of requests in flight; try again shortly.",
+                )
+            };
+            self.inbound.place = Some(self.account().requests.take(1).ok_or_else(full)?);
+        }
+        Ok(())
     }
 
     pub(super) fn dispatch_id(&self) -> Option<&HeaderValue> {
@@ -52,7 +70,7 @@ impl Call {
     pub(super) fn sign_off(&self, fields: &mut HeaderMap) {
         self.dispatch_id().into_iter().for_each(|id| drop(fields.insert(headers::DISPATCH_ID, id.clone())));
         match &self.judged {
-            _ if self.caller.is_err() => {}
+            _ if self.caller.is_none() => {}
             Some(judged) => judged.headers.write(fields),
             None => self.snapshot.shared.epochs.current().headers.write(fields),
         }
@@ -61,7 +79,7 @@ impl Call {
     /// A fence refusal: the promise that nothing ran.
     pub(super) async fn fence_off(self: Box<Self>, refused: Refused, detail: String) -> Reply {
         let code = StatusCode::from_u16(refused.code()).unwrap_or(StatusCode::FORBIDDEN);
-        self.record(refused.word(), false);
+        self.record(refused.word());
         let mut response = self.respond(&Refusal::new(refused.status(), code, refused.word(), detail)).await;
         response.headers_mut().insert(headers::REFUSED, HeaderValue::from_static(refused.word()));
         Ok(response)
@@ -72,7 +90,7 @@ impl Call {
         if refusal.may_retry() {
             return self.fence_off(Refused::Unavailable, refusal.detail).await;
         }
-        self.record("bad_request", false);
+        self.record("bad_request");
         Ok(self.respond(&refusal).await)
     }
 
@@ -90,30 +108,33 @@ impl Call {
         self.inbound.refuse(response, limit).await
     }
 
-    /// A `routine` result is audited only on request.
-    pub(super) fn record(&self, result: &'static str, routine: bool) {
+    pub(super) fn record(&self, result: &'static str) {
         self.account().count(result);
         let audit = &self.snapshot.shared.telemetry.audit;
-        if audit.wants(routine) && result != "passed" {
+        let (weight, event, verdict) = match result {
+            "passed" => (Weight::Pass, "pass", "PASSED"),
+            "admitted" => (Weight::Dispatch, "dispatch", "ADMITTED"),
+            _ => (Weight::Notable, "refusal", "REFUSED"),
+        };
+        if audit.wants(weight) {
             let edition = self.judged.as_ref().map(|judged| &judged.edition);
             let policy_epoch =
                 edition.zip(self.routed.as_deref()).and_then(|(edition, name)| edition.policy_epochs.get(name));
             audit.write(&Entry {
-                event: if routine { "dispatch" } else { "refusal" },
+                event,
                 role: "ingress",
                 dispatch_id: self.dispatch_id().and_then(|id| id.to_str().ok()),
-                peer: self.caller.as_ref().ok().map(|caller| &*caller.name),
+                peer: self.caller.as_ref().map(|caller| &*caller.name),
                 capability: self.routed.as_deref(),
                 stamp: edition.map(|edition| &edition.stamp),
                 presented_stamp: self.inbound.received.stamp().ok().flatten().as_ref(),
                 directory_policy_epoch: policy_epoch.map(|epoch| (*epoch).into()).as_ref(),
-                verdict: Some(match (routine, self.snapshot.enforce) {
+                verdict: Some(match self.snapshot.enforce {
                     _ if result == "outcome_unknown" => "OUTCOME_UNKNOWN",
-                    (_, false) => "OBSERVED",
-                    (true, _) => "ADMITTED",
-                    (false, _) => "REFUSED",
+                    false => "OBSERVED",
+                    true => verdict,
                 }),
-                reason: Some(result).filter(|_| !routine),
+                reason: Some(result).filter(|_| weight == Weight::Notable),
                 traceparent: audit::traceparent(self.traceparent.as_ref()),
                 ..Entry::default()
             });

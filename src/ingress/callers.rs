@@ -46,6 +46,7 @@ pub(super) struct Caller {
     pub(super) name: Org,
     pub(super) header: HeaderValue,
     pub(super) limiter: Option<Arc<Limiter>>,
+    pub(super) pass_limiter: Option<Arc<Limiter>>,
     pub(super) account: Arc<Account>,
     keys: Arc<KeyRing>,
 }
@@ -53,6 +54,8 @@ pub(super) struct Caller {
 /// What a caller is charged and counted under. It lives across reloads.
 pub(super) struct Account {
     pub(super) memory: Arc<Quota>,
+    /// Its share, so that one caller leaves the others room.
+    pub(super) requests: Arc<Quota>,
     pub(super) cuts: Arc<Cuts>,
     results: Vec<(&'static str, Counter)>,
 }
@@ -69,14 +72,19 @@ impl Callers {
             account.memory.set_limit(ingress.max_buffered.div_ceil(2));
             account
         };
-        let callers = ingress.callers.iter().map(|(name, (keys, limits))| {
+        let callers = ingress.callers.iter().map(|(name, caller)| {
             let previous = previous.and_then(|previous| previous.by_name.get(name));
             let reads = Reads::of_keys(&shared.telemetry.metrics, "ingress", name);
-            let keys = KeyRing::new(keys, (upstream, None), reads, previous.map(|previous| &*previous.keys));
+            let keys = KeyRing::new(&caller.keys, (upstream, None), reads, previous.map(|previous| &*previous.keys));
             keys.keep_fresh();
-            let limiter = Limiter::new(name, *limits, previous.and_then(|previous| previous.limiter.as_ref()));
+            let limiter = Limiter::new(name, caller.limits, previous.and_then(|previous| previous.limiter.as_ref()));
+            let pass_limiter =
+                Limiter::new(name, caller.pass_limits, previous.and_then(|previous| previous.pass_limiter.as_ref()));
             let account = account(name, previous.map(|previous| &previous.account));
-            (name.clone(), Arc::new(Caller { name: name.clone(), header: visible(name), limiter, account, keys }))
+            (
+                name.clone(),
+                Arc::new(Caller { name: name.clone(), header: visible(name), limiter, pass_limiter, account, keys }),
+            )
         });
         Self {
             by_name: callers.collect(),
@@ -86,6 +94,10 @@ impl Callers {
                 .eviction_policy(EvictionPolicy::lru())
                 .build_with_hasher(RandomState::default()),
         }
+    }
+
+    pub(super) fn are_many(&self) -> bool {
+        self.by_name.len() > 1
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &Org> {
@@ -121,7 +133,10 @@ impl Account {
         let metrics = &shared.telemetry.metrics;
         let results =
             ["admitted", "passed", "bad_request", "outcome_unknown"].into_iter().chain(Refused::ALL.map(Refused::word));
+        let requests = Quota::new(usize::MAX, Some(&shared.requests));
+        requests.set_modest(true);
         Arc::new(Self {
+            requests,
             memory: Quota::new(0, Some(&shared.memory)),
             cuts: Cuts::new(metrics, "ingress", name),
             results: results.map(|result| (result, metrics.fence.with_label_values(&[name, result]))).collect(),

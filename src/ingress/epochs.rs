@@ -54,6 +54,11 @@ impl Deadline {
         self.0.fetch_min(time.as_millis() as u64, SeqCst);
     }
 
+    pub(super) fn has_passed(&self) -> bool {
+        let deadline = self.0.load(SeqCst);
+        deadline != Self::NEVER && clock::now() >= Duration::from_millis(deadline)
+    }
+
     pub(super) fn clear(&self) {
         self.0.store(Self::NEVER, SeqCst);
     }
@@ -84,8 +89,7 @@ impl Epochs {
     }
 
     pub(super) fn admits(&self) -> bool {
-        let deadline = self.lease.0.load(SeqCst).min(self.unpublished.0.load(SeqCst));
-        deadline == Deadline::NEVER || clock::now() < Duration::from_millis(deadline)
+        !self.lease.has_passed() && !self.unpublished.has_passed()
     }
 
     pub(super) async fn publish(&self, draft: Draft, cause: &str) -> Result<()> {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Request, Response, StatusCode, header, request::Parts};
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header, request::Parts};
 
 use super::{
     admit::{self, Permit, Warrant, admit},
     call::Call,
+    forwarded,
 };
 use crate::{
     gate::{fence::Refused, status::Status},
@@ -16,7 +17,7 @@ use crate::{
         client::{Failure, Fate},
         forward::{Attempt, Forward, Outgoing, Sent},
         hop_headers,
-        server::host_of,
+        server::{Inbound, Outward, host_of},
     },
     wire::{headers, refusal::Refusal},
 };
@@ -40,7 +41,7 @@ pub(super) async fn fence(request: Request<Box<Call>>, next: impl Forward<Warran
         Err(refused) => Next::FenceOff(refused),
     };
     match next {
-        Next::Relay(answer, verdict) => relay(call, host_of(&uri, host.as_ref()), answer, verdict).await,
+        Next::Relay(answer, verdict) => relay(call, &uri, host.as_ref(), answer, verdict).await,
         Next::FenceOff(refused) => Box::pin(fence_off(call, refused)).await,
         Next::Refuse(refusal) => Box::pin(call.refuse(refusal)).await,
         Next::Fail(failure) => Box::pin(fail(call, failure)).await,
@@ -72,7 +73,7 @@ fn request(warrant: Warrant, mut head: Parts, call: &mut Call) -> Result<Outgoin
     call.inbound.upload.prepare(0, &memory, upstream.link().timeouts.stream_idle)?;
     let body = call.inbound.upload.for_attempt();
     let body = body.ok_or_else(|| Refusal::bad_request("body_incomplete", "The request's body broke off."))?;
-    let (caller, is_dispatch) = (call.caller.as_ref().ok(), call.inbound.class.kind != Kind::Pass);
+    let (caller, is_dispatch) = (call.caller.as_ref(), call.inbound.class.kind != Kind::Pass);
     let added = [
         (headers::ORG, caller.map(|caller| caller.header.clone())),
         (headers::CAPABILITY, call.routed.as_deref().map(headers::visible)),
@@ -82,9 +83,14 @@ fn request(warrant: Warrant, mut head: Parts, call: &mut Call) -> Result<Outgoin
     for (name, value) in added {
         value.into_iter().for_each(|value| drop(head.headers.insert(&name, value)));
     }
-    let by_caller = caller.filter(|_| is_dispatch).and_then(|caller| caller.limiter.clone());
+    let by_caller = caller.and_then(|caller| if is_dispatch { &caller.limiter } else { &caller.pass_limiter }.clone());
     let by_capability = call.routed.as_ref().and_then(|name| call.snapshot.limiters.get(name)).cloned();
-    let attempt = Attempt { warrant, body, upstream, limiters: [by_caller, by_capability], rate_paid: false, cuts };
+    if let Some(trusted) = &call.snapshot.trusted_proxies {
+        forwarded::correct(&mut head.headers, call.inbound.connection.remote.ip(), trusted);
+    }
+    // A fence that only observes forwards strangers, but does not lend them its credential.
+    let (vouched_for, limiters) = (caller.is_some(), [by_caller, by_capability, None]);
+    let attempt = Attempt { warrant, body, upstream, vouched_for, limiters, rate_paid: false, cuts };
     Ok(Request::from_parts(head, Box::new(attempt)))
 }
 
@@ -93,13 +99,24 @@ async fn fence_off(call: Box<Call>, refused: Refused) -> Reply {
     call.fence_off(refused, detail).await
 }
 
-async fn relay(mut call: Box<Call>, host: Option<&[u8]>, mut answer: Answer, verdict: Result<(), Refused>) -> Reply {
+async fn relay(
+    mut call: Box<Call>,
+    uri: &Uri,
+    host: Option<&HeaderValue>,
+    mut answer: Answer,
+    verdict: Result<(), Refused>,
+) -> Reply {
     call.inbound.upload.reached_upstream();
     // No application can forge a refusal, which would have its work sent again.
     hop_headers::clean(answer.headers_mut());
     let snapshot = &call.snapshot;
-    let outer = || snapshot.listener.public_url.clone().or_else(|| call.inbound.own_url(host));
-    let mut response = match call.inbound.pass_on(answer, &snapshot.upstream, outer, &snapshot.shared.draining).await {
+    let outward = |inbound: &Inbound| Outward {
+        upstream: &snapshot.upstream,
+        requested: snapshot.upstream.target(uri, 0).unwrap_or_default(),
+        outer: snapshot.listener.public_url.clone().or_else(|| inbound.own_url(host_of(uri, host))),
+        neighbours: None,
+    };
+    let mut response = match call.inbound.pass_on(answer, outward, &snapshot.shared.draining).await {
         Ok(response) => response,
         Err(refusal) => return Ok(Box::pin(call.respond(&refusal)).await),
     };
@@ -137,7 +154,7 @@ async fn fail(mut call: Box<Call>, failure: Failure) -> Reply {
             )
             .await;
     }
-    call.record("outcome_unknown", false);
+    call.record("outcome_unknown");
     call.inbound.upload.reached_upstream();
     let reason = call.inbound.upload.fault().map_or(failure.reason, |fault| fault.reason);
     let code = if failure.fate == Fate::TimedOut { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY };

@@ -75,3 +75,7 @@ pub(super) async fn leave(epochs: &Epochs) {
         tokio::time::timeout(Duration::from_secs(2), fleet.leave()).await.ok();
     }
 }
+
+#[cfg(test)]
+#[path = "lease_tests.rs"]
+mod tests;

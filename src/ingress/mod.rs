@@ -6,6 +6,7 @@ mod callers;
 mod endpoints;
 mod epochs;
 mod fence;
+mod forwarded;
 mod lease;
 mod publisher;
 mod shared;
@@ -57,8 +58,15 @@ impl Ingress {
         let publisher = Publisher::start(Own::new(ingress), store, Arc::clone(&telemetry)).await?;
         let epochs = Arc::clone(&publisher.epochs);
         lease::start(&epochs).await?;
-        let shared =
-            Arc::new(Shared { epochs, telemetry, draining, memory: Arc::default(), warnings: Throttle::default() });
+        let shared = Arc::new(Shared {
+            epochs,
+            telemetry,
+            draining,
+            memory: Arc::default(),
+            requests: Arc::default(),
+            warnings: Throttle::default(),
+            bad_tokens: Throttle::default(),
+        });
         Ok(Arc::new(Self { snapshot: ArcSwap::from_pointee(Snapshot::new(config, ingress, &shared, None)), publisher }))
     }
 

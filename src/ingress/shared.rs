@@ -15,5 +15,8 @@ pub(super) struct Shared {
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) draining: CancellationToken,
     pub(super) memory: Arc<Quota>,
+    /// Requests in flight, each of which may take a connection on both sides.
+    pub(super) requests: Arc<Quota>,
     pub(super) warnings: Throttle,
+    pub(super) bad_tokens: Throttle,
 }

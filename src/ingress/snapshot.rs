@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use tracing::warn;
+use ipnet::IpNet;
 
 use super::{callers::Callers, shared::Shared};
 use crate::{
@@ -26,6 +26,7 @@ pub(super) struct Snapshot {
     pub(super) max_body: usize,
     pub(super) bundle_ttl: Duration,
     pub(super) enforce: bool,
+    pub(super) trusted_proxies: Option<Vec<IpNet>>,
     pub(super) upstream: Arc<Upstream>,
     pub(super) routes: Routes,
     pub(super) callers: Callers,
@@ -39,10 +40,8 @@ impl Snapshot {
         shared: &Arc<Shared>,
         previous: Option<&Self>,
     ) -> Self {
-        if !ingress.enforce {
-            warn!("enforce = false: the fence only observes, and refuses nothing");
-        }
         shared.memory.set_limit(ingress.max_buffered);
+        shared.requests.set_limit(ingress.listener.max_connections);
         let upstream = Upstream::new(ingress.link.clone(), previous.map(|previous| &*previous.upstream));
         let limiters = ingress.capability_limits.iter().filter_map(|(name, limits)| {
             Some((
@@ -59,6 +58,7 @@ impl Snapshot {
             max_body: config.max_body,
             bundle_ttl: ingress.bundle_ttl,
             enforce: ingress.enforce,
+            trusted_proxies: ingress.trusted_proxies.clone(),
             routes: Routes::new(&ingress.routes),
             callers: Callers::new(ingress, &upstream, shared, previous.map(|previous| &previous.callers)),
             limiters: limiters.collect(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode};
 use tower::ServiceBuilder;
+use tracing::{debug, warn};
 
 use super::{Ingress, admit::Warrant, call::Call, endpoints, fence::fence};
 use crate::{
@@ -60,29 +61,42 @@ async fn authenticate(request: Calling, mut next: impl Next<Calling, Response<Bo
         return Box::pin(endpoints::keys(head, call)).await;
     }
     let token = call.inbound.received.caller.value();
-    call.caller = call.snapshot.callers.identify(token, &call.snapshot.org).await.map_err(printable);
-    match (&call.caller, head.uri.path()) {
-        (Ok(caller), path @ (DIRECTORY_PATH | NEGOTIATE_PATH)) => {
-            let caller = Arc::clone(caller);
-            if path == DIRECTORY_PATH {
-                return Box::pin(endpoints::directory(head, call, caller)).await;
-            }
-            Box::pin(endpoints::negotiate(head, call, caller)).await
-        }
-        (Err(cause), path) if call.snapshot.enforce || matches!(path, DIRECTORY_PATH | NEGOTIATE_PATH) => {
-            let detail = format!("The token in Federation-Caller is not valid: {cause}.");
-            Box::pin(call.fence_off(Refused::Unauthenticated, detail)).await
-        }
-        _ => next.call(Request::from_parts(head, call)).await,
+    let identified = call.snapshot.callers.identify(token, &call.snapshot.org).await;
+    let is_endpoint = matches!(head.uri.path(), DIRECTORY_PATH | NEGOTIATE_PATH);
+    match identified {
+        Ok(caller) => call.caller = Some(caller),
+        Err(cause) if call.snapshot.enforce || is_endpoint => return Box::pin(turn_away(call, cause)).await,
+        Err(_) => {}
     }
+    if let Err(refusal) = call.take_place() {
+        return Box::pin(call.refuse(refusal)).await;
+    }
+    match call.caller.as_ref().filter(|_| is_endpoint).cloned() {
+        Some(caller) if head.uri.path() == DIRECTORY_PATH => Box::pin(endpoints::directory(head, call, caller)).await,
+        Some(caller) => Box::pin(endpoints::negotiate(head, call, caller)).await,
+        None => next.call(Request::from_parts(head, call)).await,
+    }
+}
+
+/// One answer for every cause, since a difference would tell a stranger who our callers are.
+async fn turn_away(call: Box<Call>, cause: anyhow::Error) -> Reply {
+    let (remote, cause) = (call.inbound.connection.remote, printable(cause));
+    if call.snapshot.shared.bad_tokens.allows() {
+        warn!(%remote, cause, "the token in Federation-Caller is not valid");
+    } else {
+        debug!(%remote, cause, "the token in Federation-Caller is not valid");
+    }
+    let detail = "The token in Federation-Caller is not valid; this ingress's log says why.";
+    call.fence_off(Refused::Unauthenticated, detail.to_owned()).await
 }
 
 async fn classify(request: Calling, mut next: impl Next<Calling, Response<Body>>) -> Reply {
     let (mut head, mut call) = request.into_parts();
-    let Call { inbound, snapshot, caller, routed, .. } = &mut *call;
+    let Call { inbound, snapshot, caller, route: found, routed, .. } = &mut *call;
     let memory = &caller.as_ref().map_or(&snapshot.callers.unknown, |caller| &caller.account).memory;
     let classified = match snapshot.routes.find(&head.method, path_from(&head.uri, 0)) {
         Ok(route) => inbound.classify(&mut head, route, 0, snapshot.max_body, memory).await.map(|()| {
+            *found = Some(Arc::clone(route));
             *routed = match &inbound.class.kind {
                 Kind::Dispatch(named) if route.protocol == Protocol::Mcp => Some(named.clone()),
                 Kind::Dispatch(_) => route.capability.clone(),

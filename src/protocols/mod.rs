@@ -2,6 +2,8 @@
 
 mod a2a;
 pub(crate) mod card;
+pub(crate) mod cookies;
+mod endpoints;
 mod grpc;
 mod json;
 mod mcp;
@@ -10,6 +12,7 @@ pub(crate) mod render;
 pub(crate) mod rewrite;
 mod rpc;
 
+pub(crate) use endpoints::speaks_at;
 pub(crate) use grpc::is_grpc;
 use http::{HeaderMap, StatusCode, header, request::Parts};
 use render::Dialect;
@@ -110,4 +113,9 @@ fn capability(name: &str) -> Result<Capability, Refusal> {
 
 fn is_compressed(headers: &HeaderMap) -> bool {
     headers.get_all(header::CONTENT_ENCODING).iter().any(|value| !value.as_bytes().eq_ignore_ascii_case(b"identity"))
+}
+
+pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
+    let start = headers.get(header::CONTENT_TYPE).and_then(|value| value.as_bytes().get(..17));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(b"text/event-stream"))
 }

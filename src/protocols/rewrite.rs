@@ -1,14 +1,25 @@
 //! Mapping a server's URLs to ours, so that clients stay behind the gates.
 
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 
+use super::path::lenient;
 use crate::wire::url::Url;
+
+/// The headers that send a client somewhere.
+pub(crate) const LOCATIONS: [HeaderName; 2] = [header::LOCATION, HeaderName::from_static("operation-location")];
 
 pub(crate) struct Mapping<'a> {
     /// The server behind us.
     pub(crate) inner: &'a Url,
     /// Where clients reach `inner` through us.
     pub(crate) outer: Url,
+}
+
+/// What else can be reached at an egress's address.
+pub(crate) struct Neighbours<'a> {
+    pub(crate) port: u16,
+    /// Whether a path's segment names another peer, or the egress's own endpoints.
+    pub(crate) named: &'a (dyn Fn(&str) -> bool + Sync),
 }
 
 impl Mapping<'_> {
@@ -20,34 +31,75 @@ impl Mapping<'_> {
         }
     }
 
-    pub(crate) fn map_location(&self, headers: &mut HeaderMap) {
-        let Some(location) = headers.get(header::LOCATION).and_then(|value| value.to_str().ok()) else { return };
-        let mapped = if location.starts_with("//") {
-            self.map(&format!("{}:{location}", if self.inner.secure { "https" } else { "http" }))
-        } else if location.starts_with('/') {
-            under(self.inner, location)
-                .map(|rest| format!("{}{rest}", self.outer.base_path()))
-                .map(|path| if path.starts_with('/') { path } else { format!("/{path}") })
-        } else {
-            self.map(location)
-        };
-        if let Some(value) = mapped.and_then(|mapped| HeaderValue::try_from(mapped).ok()) {
-            headers.insert(header::LOCATION, value);
+    pub(super) fn below_inner<'a>(&self, path: &'a str) -> Option<&'a str> {
+        under(self.inner, path)
+    }
+
+    /// `requested` is the path and query that the server got. Returns false if a location was withheld.
+    pub(crate) fn map_locations(
+        &self,
+        headers: &mut HeaderMap,
+        requested: &str,
+        neighbours: Option<&Neighbours<'_>>,
+    ) -> bool {
+        let mut all_kept = true;
+        for name in LOCATIONS {
+            let Some(written) = headers.remove(&name) else { continue };
+            let mapped = self.map_location(&String::from_utf8_lossy(written.as_bytes()), requested, neighbours);
+            match mapped.and_then(|mapped| HeaderValue::try_from(mapped).ok()) {
+                Some(value) => drop(headers.insert(name, value)),
+                None => all_kept = false,
+            }
         }
+        all_kept
+    }
+
+    fn map_location(&self, written: &str, requested: &str, neighbours: Option<&Neighbours<'_>>) -> Option<String> {
+        let resolved = resolve(self.inner, requested, written)?;
+        let names_no_host = !written.starts_with("//") && url::Url::parse(written).is_err();
+        if let Some(rest) = below(self.inner, resolved.as_str()) {
+            let path = format!("{}{rest}", self.outer.base_path());
+            let stays_a_path = names_no_host && path.starts_with('/') && !path.starts_with("//");
+            return Some(if stays_a_path { path } else { format!("{}{rest}", self.outer) });
+        }
+        // An ingress has one server behind it, whose address is not the caller's to know.
+        let Some(neighbours) = neighbours else { return Some(written.to_owned()) };
+        // Any name may lead to this listener, so only the port and the path can clear a URL.
+        let our_port = [neighbours.port, self.outer.port()].map(Some).contains(&resolved.port_or_known_default());
+        let their_path = resolved.path().split('/').any(|segment| {
+            lenient(&format!("/{segment}")).map_or(true, |segment| (neighbours.named)(segment.trim_start_matches('/')))
+        });
+        if our_port && their_path && below(&self.outer, resolved.as_str()).is_none() {
+            return None;
+        }
+        // In full and in normal form, so that no client resolves it against our address.
+        Some(if resolved.as_str().strip_suffix('/') == Some(written) { written.to_owned() } else { resolved.into() })
     }
 }
 
+/// What a client would make of `location`, had it asked `server` for `requested` itself.
+pub(crate) fn resolve(server: &Url, requested: &str, location: &str) -> Option<url::Url> {
+    let scheme = if server.secure { "https" } else { "http" };
+    url::Url::parse(&format!("{scheme}://{}{requested}", server.authority)).ok()?.join(location).ok()
+}
+
 /// What follows `base` in the absolute `url`.
-fn below<'a>(base: &Url, url: &'a str) -> Option<&'a str> {
+pub(crate) fn below<'a>(base: &Url, url: &'a str) -> Option<&'a str> {
     let host_start = url.find("://")? + 3;
     let (origin, target) =
         url.split_at(url[host_start..].find(['/', '?', '#']).map_or(url.len(), |end| host_start + end));
-    origin.parse().ok().filter(|origin| base.same_origin(origin)).and_then(|_| under(base, target))
+    let origin: Url = origin.parse().ok()?;
+    // A server behind a TLS terminator takes its own URL to be plain.
+    let unaware_of_tls = base.secure
+        && !origin.secure
+        && origin.host().eq_ignore_ascii_case(base.host())
+        && [80, base.port()].contains(&origin.port());
+    (base.same_origin(&origin) || unaware_of_tls).then(|| under(base, target)).flatten()
 }
 
 fn under<'a>(base: &Url, target: &'a str) -> Option<&'a str> {
     let rest = target.strip_prefix(base.base_path())?;
     // A client would resolve dot segments, and could so reach another peer's routes.
     let path = rest.split(['?', '#']).next().unwrap_or_default();
-    ((path.is_empty() || path.starts_with('/')) && super::path::lenient(path).is_ok()).then_some(rest)
+    ((path.is_empty() || path.starts_with('/')) && lenient(path).is_ok()).then_some(rest)
 }

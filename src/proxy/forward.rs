@@ -29,6 +29,8 @@ pub(crate) struct Attempt<W> {
     pub(crate) warrant: W,
     pub(crate) body: Outbound,
     pub(crate) upstream: Arc<Upstream>,
+    /// Whether it goes with our credential for the upstream.
+    pub(crate) vouched_for: bool,
     pub(crate) limiters: Limiters,
     /// An earlier try was charged for the rate.
     pub(crate) rate_paid: bool,
@@ -63,8 +65,9 @@ async fn limit<W>(request: Outgoing<W>, mut next: impl Forward<W>) -> Result<Sen
 
 async fn forward<W: Warrant>(request: Outgoing<W>) -> Sent {
     let (mut head, attempt) = request.into_parts();
-    let Attempt { warrant, body, upstream, cuts, .. } = *attempt;
-    let token = upstream.authorize(&mut head.headers).await?;
+    let Attempt { warrant, body, upstream, vouched_for, cuts, .. } = *attempt;
+    upstream.remove_clients_credentials(&mut head.headers);
+    let token = if vouched_for { upstream.authorize(&mut head.headers).await? } else { None };
     let mut answer = upstream.client.send(Request::from_parts(head, body), || warrant.still_stands()).await?;
     upstream.answered(token, &answer);
     answer.body_mut().count_cuts_in(cuts);

@@ -14,6 +14,10 @@ pub(crate) fn clean_request(head: &mut Parts) -> Result<Received, Refusal> {
         let detail = "A tunnel would pass no gate; use this address as the base URL, not as a forward proxy.";
         return Err(Refusal::bad_request("connect_unsupported", detail).with_code(StatusCode::METHOD_NOT_ALLOWED));
     }
+    if head.method == Method::TRACE {
+        let detail = "TRACE would show the client the credentials that this proxy adds; use another method.";
+        return Err(Refusal::bad_request("method_not_allowed", detail).with_code(StatusCode::METHOD_NOT_ALLOWED));
+    }
     if head.version == Version::HTTP_2 {
         join_cookies(&mut head.headers);
     }
@@ -78,6 +82,18 @@ pub(crate) fn clean_answer(headers: &mut HeaderMap, stamp: Option<&StampHeaders>
     received
 }
 
+/// For a request that was let through because of its method, which some servers would take from these.
+pub(crate) fn remove_method_overrides(headers: &mut HeaderMap) {
+    remove_all(headers, |name| matches!(name, "x-http-method-override" | "x-http-method" | "x-method-override"));
+}
+
+/// Removes the headers that `unwanted` names, however their hyphens are written.
+pub(crate) fn remove_all(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let is_unwanted = |name: &str| if name.contains('_') { unwanted(&name.replace('_', "-")) } else { unwanted(name) };
+    let names: Vec<_> = headers.keys().filter(|name| is_unwanted(name.as_str())).cloned().collect();
+    names.into_iter().for_each(|name| drop(headers.remove(name)));
+}
+
 /// CGI-style servers read an underscore as a hyphen.
 fn is_ours(name: &HeaderName) -> bool {
     name.as_str().starts_with(PREFIX) || name.as_str().starts_with("federation_")
@@ -96,6 +112,14 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
             | "transfer-encoding"
             | "upgrade"
             | "http2-settings"
+            // These lead round the gates: to another address, or to another path than the one that was judged.
+            | "alt-svc"
+            | "x-original-url"
+            | "x_original_url"
+            | "x-rewrite-url"
+            | "x_rewrite_url"
+            // Like Set-Cookie it would reach other peers, and no client still needs it.
+            | "set-cookie2"
     )
 }
 

@@ -47,6 +47,15 @@ pub(crate) struct Entry<'a> {
     pub(crate) traceparent: Option<&'a str>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Weight {
+    Notable,
+    /// A dispatch that went well.
+    Dispatch,
+    /// A request that passed without being a dispatch.
+    Pass,
+}
+
 pub(crate) struct Audit {
     output: ArcSwapOption<Output>,
     dropped: Counter,
@@ -89,14 +98,18 @@ impl Audit {
         self.output.store(output);
     }
 
-    /// Whether a line about a request would be kept. A `routine` one went well.
-    pub(crate) fn wants(&self, routine: bool) -> bool {
-        self.output.load().as_ref().is_some_and(|output| !routine || output.settings.dispatches)
+    /// Whether such a line would be kept.
+    pub(crate) fn wants(&self, weight: Weight) -> bool {
+        self.output.load().as_ref().is_some_and(|output| match weight {
+            Weight::Notable => true,
+            Weight::Dispatch => output.settings.dispatches,
+            Weight::Pass => output.settings.passes,
+        })
     }
 
     /// A request's `traceparent`, to keep for its line if there may be one.
     pub(crate) fn trace_of(&self, headers: &HeaderMap) -> Option<HeaderValue> {
-        self.wants(false).then(|| headers.get("traceparent").cloned()).flatten()
+        self.wants(Weight::Notable).then(|| headers.get("traceparent").cloned()).flatten()
     }
 
     pub(crate) fn write(&self, entry: &Entry<'_>) {

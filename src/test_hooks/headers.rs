@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Version};
 
 use crate::proxy::hop_headers;
 
-const HOP_BY_HOP: &str = "expect connection keep-alive proxy-connection proxy-authenticate proxy-authorization te transfer-encoding upgrade http2-settings";
+const HOP_BY_HOP: &str = "expect connection keep-alive proxy-connection proxy-authenticate proxy-authorization te transfer-encoding upgrade http2-settings alt-svc x-original-url x_original_url x-rewrite-url x_rewrite_url set-cookie2";
 
 /// No hop-by-hop or `Federation-*` header survives cleaning, and every other one does, unchanged.
 pub fn check(input: &[u8]) {

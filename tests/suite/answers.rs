@@ -25,7 +25,7 @@ async fn each_answer_has_its_outcome_and_only_a_rejection_holds_the_pair() {
     // The answer, the outcome, `dispatched`, how often it is sent, and whether the pair is then on hold.
     let cases: [(Reply, &str, &str, usize, bool); 14] = [
         (|r| fence(r, 412, "stale", "40"), "423 EPOCH_REGRESSION response", "no", 1, false),
-        (|r| fence(r, 412, "stale", "41"), "428 NEGOTIATION_PENDING negotiating", "no", 4, false),
+        (|r| fence(r, 412, "stale", "41"), "428 NEGOTIATION_PENDING negotiating", "no", 4, true),
         (|r| fence(r, 428, "pending", "41"), REJECTED, "no", 1, true),
         (|r| fence(r, 403, "denied", "41"), "403 CAPABILITY_DENIED denied_by_peer", "no", 1, true),
         (|r| fence(r, 401, "unauthenticated", "41"), "403 CAPABILITY_DENIED unauthenticated", "no", 2, true),

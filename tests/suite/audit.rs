@@ -15,14 +15,14 @@ use crate::support::{
 
 const TRACE: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
 
-fn lines(gate: &Gate, file: &str) -> Vec<Value> {
+pub fn lines(gate: &Gate, file: &str) -> Vec<Value> {
     let text = gate.folder.read(file);
     let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     whole.map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 /// Waits for the first line that has all these members.
-async fn line_with(gate: &Gate, file: &str, members: Value) -> Value {
+pub async fn line_with(gate: &Gate, file: &str, members: Value) -> Value {
     let fits = |line: &Value| members.as_object().unwrap().iter().all(|(name, value)| line[name] == *value);
     eventually(&format!("{file} has {members}"), async || lines(gate, file).iter().any(fits)).await;
     lines(gate, file).into_iter().find(fits).unwrap()

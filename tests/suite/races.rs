@@ -123,10 +123,28 @@ async fn a_hint_that_the_floor_overtakes_is_resent_and_one_that_arrives_below_it
 #[tokio::test]
 async fn an_unconfirmed_hint_holds_back_only_its_own_dispatch() {
     for (epoch, digest) in [(999_999_999_999_999, "d1"), (41, "d2")] {
-        let (_peer, egress) = pair("").await;
+        let (peer, egress) = pair("backoff_max = \"10m\"").await;
         until(&egress, DELEGATED).await;
-        assert_eq!(hinted(&egress, epoch, digest).send().await.outcome(), "428 NEGOTIATION_PENDING stamp_unconfirmed");
-        assert_eq!(outcome(&egress, "summarize").await, DELEGATED);
+        let unconfirmed = async || {
+            assert_eq!(
+                hinted(&egress, epoch, digest).send().await.outcome(),
+                "428 NEGOTIATION_PENDING stamp_unconfirmed"
+            );
+        };
+        unconfirmed().await;
+        // While the peer is asked about the hint again, the others go on under the decision that refuted it.
+        let stall = Stall::next(&peer, NEGOTIATE);
+        let again = eventually("the peer is asked again", async || {
+            unconfirmed().await;
+            peer.requests_to(NEGOTIATE).len() > 2
+        });
+        tokio::join!(
+            again,
+            stall.during(async {
+                assert_eq!(outcome(&egress, "summarize").await, DELEGATED);
+                assert_eq!(egress.metric("negotiations_total", &[]).await, 2.0, "it waited for that negotiation");
+            })
+        );
         assert_eq!(egress.metric("peer_epoch", &[]).await, 41.0);
     }
 }

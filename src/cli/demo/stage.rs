@@ -10,7 +10,7 @@ use super::sample_agent::{self, Ledger};
 use crate::{
     admin::{
         calls::{Bump, Bumped},
-        client::Client,
+        client::{Client, Target},
     },
     app::App,
     cli::keygen,
@@ -49,7 +49,7 @@ impl Stage {
 
     /// What `epochgate bump` does.
     pub(super) async fn bump(&self) -> Result<u64> {
-        let client = Client::connect(&self.folder.path().join("org-b.toml")).await?;
+        let client = Client::connect(&self.folder.path().join("org-b.toml"), &Target::default()).await?;
         Ok(client.post::<Bumped>("/bump", &Bump { to: None }).await?.epoch.get())
     }
 }

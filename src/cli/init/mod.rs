@@ -4,8 +4,12 @@ use anyhow::{Context, Result, ensure};
 
 use super::{keygen, say};
 use crate::{
-    config::file::Trust,
-    wire::{KEYS_PATH, names::Org, url::Url},
+    config::file::{Protocol, Trust},
+    wire::{
+        KEYS_PATH,
+        names::{Capability, Org},
+        url::Url,
+    },
 };
 
 #[derive(clap::Args)]
@@ -19,11 +23,32 @@ pub(super) struct Args {
     /// What the peers offer
     #[arg(long, value_enum, default_value_t)]
     trust: Trust,
+    /// Write an ingress before the application at this URL
+    #[arg(long, value_name = "URL", value_parser = parse_url, requires = "capability")]
+    upstream: Option<Url>,
+    /// An organisation that may call the ingress, with its JWKS file or URL. May be given more than once
+    #[arg(long, value_name = "NAME=KEYS", value_parser = parse_caller, requires = "upstream")]
+    caller: Vec<(Org, String)>,
+    /// The capability of each route
+    #[arg(long, value_name = "NAME")]
+    capability: Option<Capability>,
+    /// What each route speaks
+    #[arg(long, value_enum, default_value_t)]
+    protocol: Protocol,
+}
+
+fn parse_caller(text: &str) -> Result<(Org, String), String> {
+    let (name, keys) = text.split_once('=').ok_or("write it as org-a=org-a.jwks.json")?;
+    Ok((name.parse()?, keys.to_owned()))
 }
 
 fn parse_peer(text: &str) -> Result<(Org, Url), String> {
     let (name, url) = text.split_once('=').ok_or("write it as org-b=https://agents.org-b.example")?;
-    let url: Url = url.parse()?;
+    Ok((name.parse()?, parse_url(url)?))
+}
+
+fn parse_url(text: &str) -> Result<Url, String> {
+    let url: Url = text.parse()?;
     if url.target.contains('?') {
         return Err("a base URL has no query; remove it".to_owned());
     }
@@ -33,7 +58,7 @@ fn parse_peer(text: &str) -> Result<(Org, Url), String> {
                 .to_owned(),
         );
     }
-    Ok((name.parse()?, url))
+    Ok(url)
 }
 
 pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
@@ -45,6 +70,9 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
     for (index, (name, _)) in args.peer.iter().enumerate() {
         ensure!(args.peer[..index].iter().all(|(earlier, _)| earlier != name), "the peer {name} is given twice");
     }
+    for (index, (name, _)) in args.caller.iter().enumerate() {
+        ensure!(args.caller[..index].iter().all(|(earlier, _)| earlier != name), "the caller {name} is given twice");
+    }
     let key = path.with_file_name(&*args.org);
     if !key.with_added_extension("key").exists() {
         let [private, public] = keygen::write(&key)?;
@@ -55,17 +83,26 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
         ))?;
     }
     let mut text = include_str!("main.toml").replace("{org}", &args.org);
-    for (name, url) in &args.peer {
-        text += &peer(name, &url.to_string(), args.trust);
+    let wants_egress = args.upstream.is_none() || !args.peer.is_empty();
+    if wants_egress {
+        text += concat!("\n", include_str!("egress.toml"));
     }
-    if args.peer.is_empty() {
-        let example = peer("org-b", "https://agents.org-b.example", args.trust);
+    for (name, url) in &args.peer {
+        text += &peer(name, &url.to_string(), args);
+    }
+    if wants_egress && args.peer.is_empty() {
+        let example = peer("org-b", "https://agents.org-b.example", args);
         text.extend(example.lines().map(|line| if line.is_empty() { "\n".to_owned() } else { format!("# {line}\n") }));
     }
+    text.extend(ingress(args));
     fs::File::create_new(path)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))?;
-    let first = if args.peer.is_empty() { "add a peer to it, " } else { "" };
+    let first = match &args.upstream {
+        None if args.peer.is_empty() => "add a peer to it, ",
+        Some(_) if args.caller.is_empty() => "add a caller to it, ",
+        _ => "",
+    };
     let config =
         if path == Path::new("epochgate.toml") { String::new() } else { format!(" --config {}", path.display()) };
     say(format_args!(
@@ -74,19 +111,58 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
     ))
 }
 
-fn peer(name: &str, url: &str, trust: Trust) -> String {
-    let offers = match trust {
+fn peer(name: &str, url: &str, args: &Args) -> String {
+    let offers = match args.trust {
         Trust::Negotiated => format!("keys = {}  # or a JWKS file\n# require = {{ data_residency = [\"eu\"], retention_days = {{ max = 30 }} }}", quoted(&format!("{url}{KEYS_PATH}"))),
         Trust::Directory => "trust = \"directory\"\n# directory = \"directory.json\"  # a file or URL; default: the well-known path under `url`".to_owned(),
         Trust::Pinned => "trust = \"pinned\"  # the routes below are all that it grants".to_owned(),
     };
-    // A dot in a bare key would start a nested table.
-    let key = if name.contains('.') { quoted(name) } else { name.to_owned() };
     include_str!("peer.toml")
-        .replace("{key}", &key)
+        .replace("{key}", &key(name))
+        .replace("{route}", &route(args))
         .replace("{name}", name)
         .replace("{offers}", &offers)
         .replace("{url}", &quoted(url))
+}
+
+fn ingress(args: &Args) -> Option<String> {
+    let section = |(name, keys): &(Org, String)| format!("[ingress.callers.{}]\nkeys = {}\n", key(name), quoted(keys));
+    let mut callers: String = args.caller.iter().map(section).collect();
+    if callers.is_empty() {
+        callers +=
+            "# [ingress.callers.org-a]  # and list it in the capability's `callers`\n# keys = \"org-a.jwks.json\"\n";
+    }
+    let names: Vec<_> = args.caller.iter().map(|(name, _)| quoted(name)).collect();
+    let text = concat!("\n", include_str!("ingress.toml"))
+        .replace("{names}", &names.join(", "))
+        .replace("{upstream}", &quoted(&args.upstream.as_ref()?.to_string()))
+        .replace("{capability}", &quoted(args.capability.as_ref()?))
+        .replace("{route}", &route(args));
+    Some(text.replace("{callers}", &callers))
+}
+
+fn route(args: &Args) -> String {
+    let capability = match &args.capability {
+        Some(name) => format!("capability = {}", quoted(name)),
+        None => "# capability = \"summarize.document\"  # left out: the request names it".to_owned(),
+    };
+    let spoken = |protocol, endpoint| {
+        format!("protocol = \"{protocol}\"\nendpoints = [\"{endpoint}\"]  # the paths where the server speaks it")
+    };
+    let protocol = match args.protocol {
+        Protocol::Http => {
+            "# protocol = \"a2a\"  # or \"mcp\"\n# endpoints = [\"/a2a\"]  # the paths where the server speaks it"
+                .to_owned()
+        }
+        Protocol::A2a => spoken("a2a", "/"),
+        Protocol::Mcp => spoken("mcp", "/mcp"),
+    };
+    format!("path = \"/\"  # a prefix of whole segments; the longest wins\n{capability}\n{protocol}")
+}
+
+/// A dot in a bare key would start a nested table.
+fn key(name: &str) -> String {
+    if name.contains('.') { quoted(name) } else { name.to_owned() }
 }
 
 fn quoted(text: &str) -> String {

@@ -19,6 +19,8 @@ pub(crate) struct Route {
     pub(crate) methods: Option<Vec<String>>,
     #[serde(default)]
     pub(crate) protocol: Protocol,
+    /// On an `a2a` or `mcp` route, the paths where the protocol is spoken. All else under the route is refused.
+    pub(crate) endpoints: Option<Vec<String>>,
     /// False for what is not a dispatch, such as a health check.
     #[serde(default = "yes")]
     pub(crate) gated: bool,
@@ -29,7 +31,7 @@ pub(crate) struct Route {
     pub(crate) refusal: RefusalForm,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Protocol {
     /// Any HTTP, gRPC included. The body is not read.
@@ -106,11 +108,11 @@ pub(crate) struct OAuth {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Limits {
-    /// Dispatches a second.
+    /// Requests a second.
     pub(crate) rate: Option<Rate>,
     /// How many may come at once within the rate. Default: one second's worth.
     pub(crate) burst: Option<NonZeroU32>,
-    /// Dispatches in flight. A stream counts until it ends.
+    /// Requests in flight. A stream counts until it ends.
     pub(crate) concurrency: Option<NonZeroU32>,
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::common::{Credentials, HttpVersion, Limits, OAuth, Route, Tls, count, yes};
 use crate::{
-    config::values::{Address, Size, Span, SpanOrZero},
+    config::values::{Address, HostName, Size, Span, SpanOrZero},
     gate::terms::Requirement,
     wire::{
         directory::DirectoryFormat,
@@ -29,6 +29,9 @@ pub(crate) struct Egress {
     /// Listen beyond loopback with no agents configured: whoever can connect may dispatch.
     #[serde(default)]
     pub(crate) allow_anyone: bool,
+    /// Further names that agents call this listener by. With no agents configured, other names are refused.
+    #[serde(default)]
+    pub(crate) hosts: Vec<HostName>,
     /// How long a client may stay idle, or stall in a request's head or in a body of known length.
     #[serde(default = "Span::seconds::<30>")]
     pub(crate) client_timeout: Span,
@@ -153,6 +156,9 @@ pub(crate) struct Peer {
     pub(crate) oauth: Option<OAuth>,
     #[serde(default)]
     pub(crate) limits: Limits,
+    /// An allowance apart from `limits`, for requests that are not dispatches.
+    #[serde(default)]
+    pub(crate) pass_limits: Limits,
     #[serde(default)]
     pub(crate) capability_limits: BTreeMap<Capability, Limits>,
     #[serde(default)]

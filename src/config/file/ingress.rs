@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::common::{Credentials, HttpVersion, Limits, OAuth, Route, Tls, count, yes};
 use crate::{
-    config::values::{Address, Size, Span, SpanOrZero},
+    config::values::{Address, Range, Size, Span, SpanOrZero},
     gate::{self, terms::Terms},
     wire::{names, url::Url},
 };
@@ -23,6 +23,8 @@ pub(crate) struct Ingress {
     /// How callers reach this listener, for agent cards and redirects. Default: the request's host.
     pub(crate) public_url: Option<Url>,
     pub(crate) tls: Option<Tls>,
+    /// The only addresses or ranges whose X-Forwarded-For and the like are believed. Default: all.
+    pub(crate) trusted_proxies: Option<Vec<Range>>,
     /// Files whose change of content raises the epoch.
     #[serde(default)]
     pub(crate) watch: Vec<PathBuf>,
@@ -95,6 +97,9 @@ pub(crate) struct Caller {
     pub(crate) allow_plaintext: bool,
     #[serde(default)]
     pub(crate) limits: Limits,
+    /// An allowance apart from `limits`, for requests that are not dispatches.
+    #[serde(default)]
+    pub(crate) pass_limits: Limits,
 }
 
 /// A kind of work on offer.

@@ -14,7 +14,7 @@ pub(crate) use ingress::Ingress;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{Address, Size, Span, SpanOrZero};
+use super::values::{Address, HostName, Size, Span, SpanOrZero};
 use crate::wire::names::Org;
 
 /// Paths are relative to this file.
@@ -65,11 +65,13 @@ pub(crate) struct Admin {
     pub(crate) listen: Address,
     /// Holds the bearer token. Default: `admin.token` under `state_dir`, made on first start.
     pub(crate) token_file: Option<PathBuf>,
+    /// Further names that it is called by. On loopback, other names are refused.
+    pub(crate) hosts: Vec<HostName>,
 }
 
 impl Default for Admin {
     fn default() -> Self {
-        Self { listen: Address::loopback::<9464>(), token_file: None }
+        Self { listen: Address::loopback::<9464>(), token_file: None, hosts: Vec::new() }
     }
 }
 
@@ -108,6 +110,9 @@ pub(crate) struct Audit {
     /// Also write a line for each dispatch that goes well.
     #[serde(default)]
     pub(crate) dispatches: bool,
+    /// Also write a line for each request that passes without being a dispatch.
+    #[serde(default)]
+    pub(crate) passes: bool,
 }
 
 /// PostgreSQL in place of SQLite, for replicas that share their state.

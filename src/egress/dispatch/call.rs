@@ -15,7 +15,7 @@ use crate::{
         server::{Inbound, Incoming},
     },
     telemetry::{
-        audit::{self, Entry},
+        audit::{self, Entry, Weight},
         clock,
         metrics::OTHER,
     },
@@ -110,9 +110,17 @@ impl Call {
                 knowledge.metrics.duration.observe((clock::now() - self.arrived).as_secs_f64());
             }
         }
-        if shared.telemetry.audit.wants(routine) && status != Status::Passed {
+        let weight = if status == Status::Passed {
+            Weight::Pass
+        } else if routine {
+            Weight::Dispatch
+        } else {
+            Weight::Notable
+        };
+        if shared.telemetry.audit.wants(weight) {
             shared.telemetry.audit.write(&Entry {
                 event: match status {
+                    Status::Passed => "pass",
                     Status::Unconfirmed => "unconfirmed",
                     Status::Delegated | Status::Probed | Status::Forwarded | Status::Observed => "dispatch",
                     _ => "refusal",

@@ -10,16 +10,18 @@ use super::{
     settle::{Marking, Next, settle},
 };
 use crate::{
+    protocols::rewrite::Neighbours,
     proxy::{
         body::{Answer, Body, Reply},
         forward::Forward,
+        server::{Inbound, Outward},
     },
     wire::{headers, refusal::Refusal},
 };
 
 pub(super) async fn gate(request: Request<Routed>, next: impl Forward<Warrant>) -> Reply {
-    let (head, Routed { mut call, peer, start, .. }) = request.into_parts();
-    let result = match Progress::new(&mut call, head, peer, start) {
+    let (head, Routed { mut call, peer, route, start }) = request.into_parts();
+    let result = match Progress::new(&mut call, head, peer, route, start) {
         Ok(mut progress) => {
             let result = pass(&mut progress, next).await;
             if let Some(applicant) = &progress.applicant {
@@ -49,15 +51,20 @@ async fn pass(progress: &mut Progress<'_>, mut next: impl Forward<Warrant>) -> R
 
 async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) -> Result<Response<Body>, Refusal> {
     let Marking { status, reason, would } = marking;
-    let (call, peer, head) = (&*progress.call, &progress.peer, &progress.head);
-    let outer = || {
-        let listener = &call.snapshot.listener;
-        let host = head.host().filter(|_| listener.address.ip().is_unspecified());
-        let own = listener.public_url.clone().or_else(|| call.inbound.own_url(host))?;
-        Some(own.join(&format!("/{}", peer.name())))
+    let Progress { call, peer, head, start, .. } = progress;
+    let (snapshot, upstream) = (&call.snapshot, &peer.client.upstream);
+    let named = |segment: &str| segment == "-" || (segment != &**peer.name() && snapshot.peers.contains_key(segment));
+    let outward = |inbound: &Inbound| {
+        let host = head.host().filter(|_| snapshot.listener.address.ip().is_unspecified());
+        let own = snapshot.listener.public_url.clone().or_else(|| inbound.own_url(host));
+        Outward {
+            upstream,
+            requested: upstream.target(&head.uri, *start).unwrap_or_default(),
+            outer: own.map(|own| own.join(&format!("/{}", peer.name()))),
+            neighbours: Some(Neighbours { port: inbound.connection.local.port(), named: &named }),
+        }
     };
-    let mut response =
-        call.inbound.pass_on(answer, &peer.client.upstream, outer, &call.snapshot.shared.draining).await?;
+    let mut response = call.inbound.pass_on(answer, outward, &snapshot.shared.draining).await?;
     let fields = response.headers_mut();
     fields.insert(headers::STATUS, HeaderValue::from_static(status.word()));
     fields.insert(headers::DISPATCH_ID, call.id.for_agent());

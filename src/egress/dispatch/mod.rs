@@ -2,6 +2,8 @@
 
 mod admit;
 mod call;
+#[cfg(forged_permit)]
+mod forged;
 mod gate;
 mod hear;
 mod progress;

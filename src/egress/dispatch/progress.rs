@@ -1,13 +1,17 @@
 //! A request on its way through admit, send and settle, which it may pass more than once.
 
-use std::sync::Arc;
+use std::{
+    hash::BuildHasher,
+    sync::{Arc, LazyLock},
+};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Uri, header, request::Parts};
 
 use super::{admit::Applicant, call::Call, refusal_text::Exchange};
 use crate::{
+    config::Route,
     egress::peer::Peer,
-    gate::status::Reason,
+    gate::{credentials::Credential, status::Reason},
     protocols::Kind,
     proxy::{body::Answer, client::Failure, server::host_of},
     wire::{headers::StampHeaders, refusal::Refusal},
@@ -17,6 +21,7 @@ pub(super) struct Progress<'a> {
     pub(super) call: &'a mut Call,
     pub(super) head: Head,
     pub(super) peer: Arc<Peer>,
+    pub(super) route: Arc<Route>,
     /// Where the peer's own path starts in the request's.
     pub(super) start: usize,
     /// None for a request that is not a dispatch.
@@ -33,9 +38,15 @@ pub(super) struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub(super) fn new(call: &'a mut Call, head: Parts, peer: Arc<Peer>, start: usize) -> Result<Self, Refusal> {
+    pub(super) fn new(
+        call: &'a mut Call,
+        head: Parts,
+        peer: Arc<Peer>,
+        route: Arc<Route>,
+        start: usize,
+    ) -> Result<Self, Refusal> {
         Ok(Self {
-            applicant: applicant(call)?,
+            applicant: applicant(call, &head.headers, &peer)?,
             head: Head { method: head.method, uri: head.uri, headers: Headers::Unsent(head.headers) },
             may_renew_token: peer.client.token.is_some(),
             attempts: 0,
@@ -44,6 +55,7 @@ impl<'a> Progress<'a> {
             token: None,
             call,
             peer,
+            route,
             start,
         })
     }
@@ -69,11 +81,12 @@ impl<'a> Progress<'a> {
     }
 }
 
-fn applicant(call: &Call) -> Result<Option<Applicant>, Refusal> {
+fn applicant(call: &Call, headers: &HeaderMap, peer: &Peer) -> Result<Option<Applicant>, Refusal> {
     match &call.inbound.class.kind {
         Kind::Pass => Ok(None),
         Kind::Dispatch(capability) => {
-            Ok(Some(Applicant::new(capability.clone(), call.presented.clone(), call.view.floor)))
+            let credential = own_credential(call, headers, peer);
+            Ok(Some(Applicant::new(capability.clone(), credential, call.presented.clone(), call.view.floor)))
         }
         Kind::Unlisted(tool) => {
             Err(Refusal::gate(Reason::NotGranted, format!("The route's `tools` do not list {tool}; add it there.")))
@@ -83,6 +96,17 @@ fn applicant(call: &Call) -> Result<Option<Applicant>, Refusal> {
             "Neither the route nor the request names a capability; send a Federation-Capability header.",
         )),
     }
+}
+
+/// None if the peer cannot tell this agent from another.
+fn own_credential(call: &Call, headers: &HeaderMap, peer: &Peer) -> Option<Credential> {
+    static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+    let (forwarded, ours) = (peer.settings().forward_authorization, peer.client.config.link.credential.is_some());
+    let authorization = headers.get(header::AUTHORIZATION).filter(|_| forwarded && !ours);
+    let shown = authorization.or_else(|| headers.get(header::COOKIE).filter(|_| forwarded));
+    // Unless the proxy holds the credential, an agent may have its own in any header.
+    let agent = call.agent.as_ref().filter(|_| !ours).map(|agent| &agent.name);
+    (shown.is_some() || agent.is_some()).then(|| Credential(HASHER.hash_one((shown, agent))))
 }
 
 /// The request's head, kept so that it can be sent again.

@@ -67,6 +67,9 @@ pub(crate) fn of_gate(reason: Reason, peer: &str, capability: &str, view: &View,
         Reason::OnHold => format!(
             "{peer} has rejected {capability}, which is on hold until it accepts a trial; dispatch again once the two policies agree."
         ),
+        Reason::CredentialOnHold => format!(
+            "{peer} has answered 401 or 403 to this request's credential many times in a row, so it is on hold for {capability}; renew the credential."
+        ),
         _ => format!("The negotiation of {capability} with {peer} has not finished in time; {WHEN_CONVERGED}."),
     }
 }
@@ -106,7 +109,9 @@ impl Exchange<'_> {
             Reason::BodyNotReplayable => format!(
                 "{peer} refused {sent} before running anything, and the body is over max_replay_body; dispatch again."
             ),
-            Reason::Negotiating => format!("{peer}'s stamp keeps changing, last from {sent} to {seen}; {next}."),
+            Reason::Negotiating => format!(
+                "{peer}'s stamp keeps changing, last from {sent} to {seen}, so {capability} is now on hold; {next}."
+            ),
             Reason::StampChanged | Reason::StampMissing => format!(
                 "{peer} acknowledged work sent under {sent} with the stamp {seen}, and may have dropped it; ask {peer} whether it ran."
             ),

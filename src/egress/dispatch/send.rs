@@ -44,13 +44,12 @@ fn request(permit: &mut Permit, progress: &mut Progress<'_>) -> Result<Outgoing<
     add_federation_headers(&mut fields, permit.status(), progress)?;
 
     let peer = &progress.peer;
-    // What is not a dispatch is not limited: an agent must always be able to cancel.
-    let limiters =
-        progress.applicant.as_ref().map(|applicant| peer.limiters(&applicant.capability)).unwrap_or_default();
+    let limiters = peer.limiters(progress.applicant.as_ref().map(|applicant| &applicant.capability), &progress.route);
     let mut request = Request::new(Box::new(Attempt {
         warrant: permit.warrant(),
         body,
         upstream: Arc::clone(&peer.client.upstream),
+        vouched_for: true,
         limiters,
         rate_paid,
         cuts: Arc::clone(&peer.knowledge.metrics.cuts),

@@ -4,7 +4,7 @@ use super::{admit::Permit, hear, progress::Progress};
 use crate::{
     config::file::OnUnconfirmed,
     gate::{
-        answer::{self, Echo, Effect, Heard, Reading},
+        answer::{self, Echo, Effect, Heard, Reading, Spare},
         fence::Refused,
         status::{Reason, Status},
     },
@@ -51,7 +51,8 @@ pub(super) async fn settle(permit: Permit, mut sent: Sent, progress: &mut Progre
     };
     progress.call.may_have_run = heard.may_have_run();
     let (status, would) = (permit.status(), permit.would());
-    let (reading, effect) = answer::read(status, heard, progress.may_renew_token);
+    let (reading, effect) =
+        answer::read(status, heard, Spare { token: progress.may_renew_token, resend: progress.resends < MAX_RESENDS });
     // A fence that says `stale` without showing another stamp has still refuted the decision.
     permit.settle(effect, matches!(heard, Heard::Fence(Refused::Stale, Echo::Same | Echo::Missing)));
     if let Reading::Unconfirmed(_) = reading {
@@ -102,9 +103,6 @@ fn act_on(
             marked(Status::Unconfirmed, reason.word())
         }
         (Reading::Unconfirmed(reason) | Reading::Refuse(reason), _) => return Next::Refuse(exchange.refusal(reason)),
-        (Reading::Stale, _) if can_resend() && progress.resends == MAX_RESENDS => {
-            return Next::Refuse(exchange.refusal(Reason::Negotiating));
-        }
         (Reading::Stale, _) if can_resend() => {
             progress.resends += 1;
             return Next::Resend;

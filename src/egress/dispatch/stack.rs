@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response, StatusCode, request::Parts};
+use http::{Request, Response, StatusCode, Version, request::Parts};
 use tower::ServiceBuilder;
 
 use super::{
@@ -17,7 +17,7 @@ use crate::{
     proxy::{
         body::{Body, Reply},
         forward::{self, Outgoing},
-        server::{Inbound, Incoming, check_path, path_from},
+        server::{Inbound, Incoming, check_origin, check_path, path_from},
         step::{Next, check, step},
     },
     wire::{refusal::Refusal, text::printable},
@@ -41,8 +41,13 @@ type Checked<T> = Result<Request<T>, BoxFuture<'static, Reply>>;
 
 fn authenticate(request: Request<Box<Call>>) -> Checked<Box<Call>> {
     let (head, mut call) = request.into_parts();
-    match call.snapshot.agents.identify(&head.headers, &call.inbound.connection) {
-        Ok(agent) => call.agent = agent,
+    let (snapshot, connection) = (&call.snapshot, &call.inbound.connection);
+    // Under TLS, no page can pass our address off as its own.
+    let local =
+        snapshot.hosts.iter().try_for_each(|names| check_origin(&head, names, "egress.hosts", connection.secure));
+    match local.and_then(|()| snapshot.agents.identify(&head.headers, connection)) {
+        Ok(None) => connection.belongs_to(&snapshot.shared),
+        Ok(Some(agent)) => connection.belongs_to(call.agent.insert(agent)),
         Err(refusal) => return Err(Box::pin(call.refuse(refusal))),
     }
     Ok(Request::from_parts(head, call))
@@ -63,7 +68,7 @@ async fn classify(request: Request<Routed>, mut next: impl Next<Request<Routed>,
         call.inbound.classify(&mut head, route, *start, call.snapshot.max_body, &peer.knowledge.memory).await;
     // Only now is it known in which form this agent understands a refusal.
     match classified.and_then(|()| {
-        call.agent.iter().try_for_each(|agent| agents::authorize(agent, peer.name(), &call.inbound.class.kind))
+        call.agent.iter().try_for_each(|agent| agents::authorize(agent, peer.name(), route, &call.inbound.class.kind))
     }) {
         Ok(()) => next.call(Request::from_parts(head, routed)).await,
         Err(refusal) => Box::pin(routed.call.refuse(refusal)).await,
@@ -74,6 +79,12 @@ fn find_route(head: &Parts, call: &mut Call) -> Result<(Arc<Peer>, Arc<Route>, u
     let (peer, start) = find_peer(&call.snapshot, head.uri.path(), &call.inbound)?;
     call.peer = Some(Arc::clone(&peer));
     let route = Arc::clone(peer.routes.find(&head.method, path_from(&head.uri, start))?);
+    // An HTTP/1 request keeps its whole connection busy.
+    if call.snapshot.peers.len() > 1 && head.version != Version::HTTP_2 {
+        let detail = || format!("Requests to {} take up its share of the connections; try again shortly.", peer.name());
+        let place = peer.knowledge.agent_connections.take(1);
+        call.inbound.place = Some(place.ok_or_else(|| Refusal::overloaded("too_many_connections", detail()))?);
+    }
     call.presented = call.inbound.received.stamp().map_err(|error| {
         Refusal::bad_request("bad_hint", format!("The stamp in the request is not valid: {error}."))
     })?;
@@ -103,3 +114,7 @@ fn find_peer(snapshot: &Snapshot, path: &str, inbound: &Inbound) -> Result<(Arc<
             .with_code(StatusCode::NOT_FOUND)
     })
 }
+
+#[cfg(test)]
+#[path = "stack_tests.rs"]
+mod tests;

@@ -7,7 +7,10 @@ use http::{HeaderValue, Method, Request, StatusCode, header};
 
 use crate::{
     config::{self, Config, DirectorySource, Remote, read_file},
-    proxy::credentials::{CallerToken, Document, KeyRing, Upstream},
+    proxy::{
+        body::Quota,
+        credentials::{CallerToken, Document, KeyRing, Upstream},
+    },
     telemetry::peer_metrics::Reads,
     wire::{
         Hash, NEGOTIATE_PATH,
@@ -36,8 +39,14 @@ enum Source {
 pub(crate) type Tagged = (Directory, Option<HeaderValue>);
 
 impl PeerClient {
-    pub(crate) fn new(config: &Config, peer: &Arc<config::Peer>, key_reads: Reads, previous: Option<&Self>) -> Self {
-        let upstream = Upstream::new(peer.link.clone(), previous.map(|previous| &*previous.upstream));
+    pub(crate) fn new(
+        config: &Config,
+        peer: &Arc<config::Peer>,
+        key_reads: Reads,
+        share: Option<&Arc<Quota>>,
+        previous: Option<&Self>,
+    ) -> Self {
+        let upstream = Upstream::within(share, peer.link.clone(), previous.map(|previous| &*previous.upstream));
         let signer = config.signer.clone().filter(|_| peer.rules.negotiates);
         let token = signer.map(|signer| Arc::new(CallerToken::new(signer, config.org.clone(), peer.name.clone())));
         let origin = (&upstream, token.as_ref());

@@ -50,6 +50,9 @@ pub(crate) struct Knowledge {
     pub(crate) changed: Notify,
     pub(crate) directory_wanted: Notify,
     pub(crate) memory: Arc<Quota>,
+    /// Its shares, so that a peer that hangs leaves the others room.
+    pub(crate) agent_connections: Arc<Quota>,
+    pub(super) peer_connections: Arc<Quota>,
     waiting: Arc<Quota>,
     /// Stands for every capability that has no pair.
     pub(crate) unlisted: Arc<Handle>,
@@ -99,6 +102,8 @@ impl Knowledge {
             changed: Notify::new(),
             directory_wanted: Notify::new(),
             memory: Quota::new(0, Some(&shared.memory)),
+            agent_connections: Quota::new(usize::MAX, Some(&shared.agent_connections)),
+            peer_connections: Quota::new(usize::MAX, Some(&shared.peer_connections)),
             unlisted: Handle::new(OTHER, None, &waiting),
             waiting,
             warnings: Throttle::default(),
@@ -116,7 +121,9 @@ impl Knowledge {
         }
     }
 
-    pub(crate) fn set_limits(&self, settings: &file::Peer) {
+    pub(crate) fn set_limits(&self, settings: &file::Peer, one_of_many: bool) {
+        self.agent_connections.set_modest(one_of_many);
+        self.peer_connections.set_modest(one_of_many);
         self.waiting.set_limit(settings.max_held.get() as usize);
         self.memory.set_limit(settings.max_buffered.0);
     }

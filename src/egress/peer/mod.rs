@@ -23,7 +23,7 @@ pub(super) use self::{
     knowledge::{Handle, Knowledge, State},
 };
 use crate::{
-    config::{self, Config, file},
+    config::{self, Config, Route, file},
     gate::{admission::Case, backoff::Delay},
     proxy::{
         client::limit::{Limiter, Limiters},
@@ -39,6 +39,7 @@ pub(crate) struct Peer {
     /// The capabilities that the config names.
     pub(crate) named: BTreeSet<Capability>,
     limiter: Option<Arc<Limiter>>,
+    pass_limiter: Option<Arc<Limiter>>,
     capability_limiters: HashMap<Capability, Arc<Limiter>>,
     /// Set, under the knowledge's lock, when a reload replaces the peer or removes it.
     successor: OnceLock<Option<Arc<Peer>>>,
@@ -60,6 +61,7 @@ impl Peer {
                 config,
                 peer,
                 knowledge.metrics.key_reads.clone(),
+                Some(&knowledge.peer_connections),
                 previous.map(|previous| &previous.client),
             ),
             routes: Routes::new(&peer.routes),
@@ -68,6 +70,11 @@ impl Peer {
                 &peer.name,
                 peer.settings.limits,
                 previous.and_then(|previous| previous.limiter.as_ref()),
+            ),
+            pass_limiter: Limiter::new(
+                &format!("pass_limits for {}", peer.name),
+                peer.settings.pass_limits,
+                previous.and_then(|previous| previous.pass_limiter.as_ref()),
             ),
             capability_limiters: limiters.collect(),
             successor: OnceLock::new(),
@@ -83,8 +90,11 @@ impl Peer {
         &self.client.config.settings
     }
 
-    pub(crate) fn limiters(&self, capability: &Capability) -> Limiters {
-        [self.limiter.clone(), self.capability_limiters.get(capability).cloned()]
+    /// What is not a dispatch has an allowance of its own, so that cancelling works when dispatches are full.
+    pub(crate) fn limiters(&self, capability: Option<&Capability>, route: &Route) -> Limiters {
+        let Some(named) = capability else { return [self.pass_limiter.clone(), None, None] };
+        let of = |capability| self.capability_limiters.get(capability).cloned();
+        [self.limiter.clone(), route.capability_besides(named).and_then(of), of(named)]
     }
 
     pub(crate) fn delay(&self) -> Delay {

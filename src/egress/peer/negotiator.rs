@@ -14,7 +14,11 @@ use crate::{
         status::Reason,
         terms,
     },
-    telemetry::{audit::Entry, clock, peer_metrics::Source},
+    telemetry::{
+        audit::{Entry, Weight},
+        clock,
+        peer_metrics::Source,
+    },
     wire::{Hash, bundle::Bundle, names::Capability, text::printable},
 };
 
@@ -113,7 +117,7 @@ impl Negotiation {
     fn audit(&self, event: &'static str, verdict: &str, reason: Option<&str>) {
         let knowledge = &self.peer.knowledge;
         let audit = &knowledge.shared.telemetry.audit;
-        if audit.wants(false) {
+        if audit.wants(Weight::Notable) {
             let state = knowledge.state.lock();
             audit.write(&Entry {
                 event,

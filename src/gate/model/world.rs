@@ -283,7 +283,8 @@ impl World {
                     self.standing.stamp_changed(&stamp(sent), &stamp(seen));
                     self.record.known_old = self.record.known_old.max(Some(stamp(sent).epoch));
                 }
-                let (reading, effect) = answer::read(clearance.status(), heard, false);
+                let (reading, effect) =
+                    answer::read(clearance.status(), heard, answer::Spare { token: false, resend: true });
                 let (slot, now) = (&mut self.slots[pair], self.now);
                 let was_on_hold = slot.pair.hold.is_on();
                 if slot.pair.settle(&clearance, effect, 20, || (now, BACKOFF)) && !was_on_hold {

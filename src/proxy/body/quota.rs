@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 /// It lives across reloads, so that what is already in use stays counted.
@@ -12,15 +12,21 @@ pub(crate) struct Quota {
     limit: AtomicUsize,
     /// A wider quota that is charged too.
     parent: Option<Arc<Quota>>,
+    /// It never takes more than is left of its parent, so however many do so, the next finds room.
+    modest: AtomicBool,
 }
 
 impl Quota {
     pub(crate) fn new(limit: usize, parent: Option<&Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { used: 0.into(), limit: limit.into(), parent: parent.cloned() })
+        Arc::new(Self { used: 0.into(), limit: limit.into(), parent: parent.cloned(), modest: false.into() })
     }
 
     pub(crate) fn set_limit(&self, limit: usize) {
         self.limit.store(limit, Relaxed);
+    }
+
+    pub(crate) fn set_modest(&self, modest: bool) {
+        self.modest.store(modest, Relaxed);
     }
 
     pub(crate) fn take(self: &Arc<Self>, amount: usize) -> Option<Share> {
@@ -28,7 +34,10 @@ impl Quota {
     }
 
     fn charge(&self, amount: usize) -> bool {
-        let fits = |used: usize| used.checked_add(amount).filter(|sum| *sum <= self.limit.load(Relaxed) || amount == 0);
+        let left = |parent: &Arc<Self>| parent.limit.load(Relaxed).saturating_sub(parent.used.load(Relaxed));
+        let fair = self.parent.as_ref().filter(|_| self.modest.load(Relaxed)).map_or(usize::MAX, left);
+        let limit = self.limit.load(Relaxed).min(fair);
+        let fits = |used: usize| used.checked_add(amount).filter(|sum| *sum <= limit || amount == 0);
         if self.used.fetch_update(Relaxed, Relaxed, fits).is_err() {
             return false;
         }

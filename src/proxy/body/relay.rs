@@ -32,8 +32,7 @@ struct Flow<Connection: ?Sized> {
     idle: IdleTimer,
     drain: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     cuts: Option<std::sync::Arc<Cuts>>,
-    /// Under the concurrency limits.
-    places: [Option<Share>; 2],
+    places: Vec<Share>,
     /// Kept out of its pool until the body ends.
     _connection: Connection,
 }
@@ -55,8 +54,8 @@ impl Relay {
         self.0.cuts = Some(cuts);
     }
 
-    pub(crate) fn keep_until_the_end(&mut self, places: [Option<Share>; 2]) {
-        self.0.places = places;
+    pub(crate) fn keep_until_the_end(&mut self, places: impl IntoIterator<Item = Share>) {
+        self.0.places.extend(places);
     }
 
     /// Ends the body, as if the upstream had, when the process starts to drain.

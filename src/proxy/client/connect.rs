@@ -1,9 +1,11 @@
 //! Opening a connection to an upstream.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{future::poll_fn, io, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use rustls_pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
@@ -12,7 +14,7 @@ use tokio_util::either::Either;
 
 use super::{
     failure::{Failure, Fate},
-    pool::Sender,
+    pool::{Sender, Streams},
 };
 use crate::{
     config::{Link, file::HttpVersion},
@@ -63,11 +65,16 @@ async fn open(link: &Link, version: HttpVersion, place: Share) -> Result<Sender,
     if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.timer(TokioTimer::new()).max_header_list_size(MAX_HEAD_BYTES as u32);
+        // Until the server has said how many it allows.
+        builder.initial_max_send_streams(1);
         // Wide enough that streams which nobody reads cannot stall the others on the connection.
         builder.initial_stream_window_size(512 << 10).initial_connection_window_size(64 << 20);
         let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(no_handshake)?;
-        tokio::spawn(run(connection, place));
-        Ok(Sender::Http2(sender, Arc::new(())))
+        let connection = Arc::new(Mutex::new(connection));
+        let watched = Arc::downgrade(&connection);
+        tokio::spawn(run(poll_fn(move |cx| connection.lock().poll_unpin(cx)), place));
+        let allowed = move || watched.upgrade().map_or(0, |connection| connection.lock().current_max_send_streams());
+        Ok(Sender::Http2(sender, Arc::new(Streams(Box::new(allowed)))))
     } else {
         let handshake =
             http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).writev(false).handshake(TokioIo::new(stream));

@@ -30,11 +30,11 @@ pub(in crate::proxy) struct Client {
 }
 
 impl Client {
-    pub(in crate::proxy) fn new(link: Link) -> Self {
+    pub(in crate::proxy) fn new(link: Link, share: Option<&Arc<Quota>>) -> Self {
         Self {
             host: visible(link.url.authority.as_str()),
             pool: Pool::new(link.timeouts.pool_idle),
-            open: Quota::new(link.max_connections, None),
+            open: Quota::new(link.max_connections, share),
             link,
         }
     }
@@ -118,7 +118,7 @@ impl Client {
             Failure::new(
                 Fate::Overloaded,
                 "too_many_connections",
-                format!("max_connections to {} is reached", self.link.url.authority),
+                format!("max_connections to {}, or its share of the descriptors, is reached", self.link.url.authority),
             )
         };
         Ok(self.pool.adopt(connect(&self.link, version, self.open.take(1).ok_or_else(full)?).await?))

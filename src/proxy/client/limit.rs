@@ -21,11 +21,8 @@ pub(crate) struct Limiter {
     in_flight: Arc<Quota>,
 }
 
-/// Places under the concurrency limits, held until the response ends.
-type Places = [Option<Share>; 2];
-
-/// The wider limiter and the narrower one.
-pub(crate) type Limiters = [Option<Arc<Limiter>>; 2];
+/// The widest limiter first.
+pub(crate) type Limiters = [Option<Arc<Limiter>>; 3];
 
 impl Limiter {
     /// Takes over what `previous` has counted, so that a reload grants no new burst.
@@ -68,12 +65,12 @@ impl Limiter {
     }
 }
 
-/// Charges both limiters or neither.
-pub(in crate::proxy) fn charge(limiters: &Limiters, rate_paid: bool) -> Result<Places, Failure> {
-    let mut places = Places::default();
-    for (limiter, place) in limiters.iter().flatten().zip(&mut places) {
-        *place = Some(limiter.in_flight.take(1).ok_or_else(|| limiter.exceeded("concurrency_limit", "concurrency"))?);
-    }
+/// Charges every limiter or none. Returns the places under their concurrency limits.
+pub(in crate::proxy) fn charge(limiters: &Limiters, rate_paid: bool) -> Result<Vec<Share>, Failure> {
+    let place = |limiter: &Arc<Limiter>| {
+        limiter.in_flight.take(1).ok_or_else(|| limiter.exceeded("concurrency_limit", "concurrency"))
+    };
+    let places = limiters.iter().flatten().map(place).collect::<Result<_, _>>()?;
     for (index, limiter) in limiters.iter().flatten().enumerate() {
         if !rate_paid && !limiter.spend() {
             limiters.iter().flatten().take(index).for_each(|charged| charged.refund());

@@ -24,8 +24,18 @@ thread_local! {
 
 pub(super) enum Sender {
     Http1(http1::SendRequest<Outbound>),
-    /// With a token whose clones count the connection's streams.
-    Http2(http2::SendRequest<Outbound>, Arc<()>),
+    Http2(http2::SendRequest<Outbound>, Arc<Streams>),
+}
+
+/// Its clones count an HTTP/2 connection's streams, and it tells how many the server allows now.
+pub(super) struct Streams(pub(super) Box<dyn Fn() -> usize + Send + Sync>);
+
+impl Streams {
+    /// Past the server's limit a request would queue inside the connection, after its permit was checked.
+    fn has_room(self: &Arc<Self>) -> bool {
+        let open = Arc::strong_count(self) - 1;
+        open == 0 || open < STREAMS_PER_CONNECTION.min(self.0())
+    }
 }
 
 pub(super) struct Pool {
@@ -42,7 +52,7 @@ struct Shard(Mutex<Kept>);
 #[derive(Default)]
 struct Kept {
     http1: Vec<(http1::SendRequest<Outbound>, Duration)>,
-    http2: Vec<(http2::SendRequest<Outbound>, Arc<()>, Duration)>,
+    http2: Vec<(http2::SendRequest<Outbound>, Arc<Streams>, Duration)>,
     reaping: bool,
 }
 
@@ -69,9 +79,7 @@ impl Pool {
         let (now, mut kept) = (clock::now(), self.shard());
         if version != HttpVersion::Http1 {
             kept.drop_spent_http2(now, self.idle_timeout);
-            if let Some((sender, streams, _)) =
-                kept.http2.iter().find(|(_, streams, _)| Arc::strong_count(streams) <= STREAMS_PER_CONNECTION)
-            {
+            if let Some((sender, streams, _)) = kept.http2.iter().find(|(_, streams, _)| streams.has_room()) {
                 return Some(self.checkout(Sender::Http2(sender.clone(), Arc::clone(streams))));
             }
         }
@@ -98,7 +106,7 @@ impl Pool {
     }
 
     /// An HTTP/2 connection is idle from the end of its last stream.
-    fn mark_used(&self, streams: &Arc<()>) {
+    fn mark_used(&self, streams: &Arc<Streams>) {
         if let Some((.., used)) = self.shard().http2.iter_mut().find(|(_, kept, _)| Arc::ptr_eq(kept, streams)) {
             *used = clock::now();
         }

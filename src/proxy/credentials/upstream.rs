@@ -9,7 +9,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header, u
 use super::oauth::Tokens;
 use crate::{
     config::{self, Link},
-    proxy::client::{Client, Failure, Fate},
+    proxy::{
+        body::Quota,
+        client::{Client, Failure, Fate},
+    },
     wire::{refusal::Refusal, url::Url},
 };
 
@@ -24,14 +27,19 @@ enum Credential {
 }
 
 impl Upstream {
-    pub(crate) fn new(mut link: Link, previous: Option<&Self>) -> Arc<Self> {
+    pub(crate) fn new(link: Link, previous: Option<&Self>) -> Arc<Self> {
+        Self::within(None, link, previous)
+    }
+
+    /// Its connections also count against `share`.
+    pub(crate) fn within(share: Option<&Arc<Quota>>, mut link: Link, previous: Option<&Self>) -> Arc<Self> {
         let credential = link.credential.take().map(|credential| match credential {
             config::Credential::Header(name, value) => Credential::Header(name, value),
             config::Credential::OAuth(settings) => {
                 Credential::OAuth(Tokens::new(*settings, previous.and_then(Self::tokens)))
             }
         });
-        Arc::new(Self { client: Client::new(link), credential })
+        Arc::new(Self { client: Client::new(link, share), credential })
     }
 
     pub(crate) fn link(&self) -> &Link {
@@ -71,14 +79,17 @@ impl Upstream {
         self.authorize(&mut HeaderMap::new()).await.map(drop)
     }
 
-    /// Puts our credential in place of the client's. Returns the OAuth token that it used.
-    pub(in crate::proxy) async fn authorize(&self, headers: &mut HeaderMap) -> Result<Option<HeaderValue>, Failure> {
+    pub(in crate::proxy) fn remove_clients_credentials(&self, headers: &mut HeaderMap) {
         if !self.link().forward_authorization {
             headers.remove(header::COOKIE);
         }
         if !self.link().forward_authorization || self.credential.is_some() {
             headers.remove(header::AUTHORIZATION);
         }
+    }
+
+    /// Adds our credential. Returns the OAuth token that it used.
+    pub(in crate::proxy) async fn authorize(&self, headers: &mut HeaderMap) -> Result<Option<HeaderValue>, Failure> {
         match &self.credential {
             None => {}
             Some(Credential::Header(name, value)) => drop(headers.insert(name, value.clone())),

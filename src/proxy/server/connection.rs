@@ -3,36 +3,76 @@
 use std::{
     net::SocketAddr,
     sync::{
-        Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use tokio::time;
+use tokio_util::sync::CancellationToken;
 
 use crate::{config::Listener, telemetry::clock};
 
 pub(crate) struct Connection {
     pub(crate) local: SocketAddr,
+    pub(crate) remote: SocketAddr,
     pub(crate) secure: bool,
-    /// The DNS and URI names in the client's verified certificate.
-    pub(crate) certificate_names: Vec<String>,
     pub(crate) client_timeout: Duration,
+    /// The DNS and URI names in the client's verified certificate.
+    pub(super) certificate_names: OnceLock<Vec<String>>,
+    /// Asks it to close: for a drain, or to make room.
+    pub(super) closing: CancellationToken,
+    evicted: AtomicBool,
+    /// Stands for the agent or caller that used it last. 0 until one has.
+    owner: AtomicUsize,
     in_flight: AtomicUsize,
     idle_since_ms: AtomicU64,
 }
 
 impl Connection {
-    pub(super) fn new(local: SocketAddr, settings: &Listener) -> Self {
-        Self {
+    pub(super) fn new(
+        local: SocketAddr,
+        remote: SocketAddr,
+        settings: &Listener,
+        closing: CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self {
             local,
+            remote,
             secure: settings.tls.is_some(),
-            certificate_names: Vec::new(),
             client_timeout: settings.client_timeout,
+            certificate_names: OnceLock::new(),
+            closing,
+            evicted: false.into(),
+            owner: 0.into(),
             in_flight: 0.into(),
-            idle_since_ms: 0.into(),
-        }
+            idle_since_ms: (clock::now().as_millis() as u64).into(),
+        })
+    }
+
+    pub(crate) fn certificate_names(&self) -> &[String] {
+        self.certificate_names.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// A request on it has shown that it is `owner`'s, so it is no longer among the first to be closed.
+    pub(crate) fn belongs_to<T>(&self, owner: &Arc<T>) {
+        self.owner.store(Arc::as_ptr(owner).addr(), Relaxed);
+    }
+
+    /// Its owner and the time since when it has been idle, if closing it would cut nobody's work.
+    pub(super) fn expendable(&self) -> Option<(usize, u64)> {
+        let owner = self.owner.load(Relaxed);
+        (owner == 0 || self.in_flight.load(Relaxed) == 0).then(|| (owner, self.idle_since_ms.load(Relaxed)))
+    }
+
+    pub(super) fn evict(&self) {
+        self.evicted.store(true, Relaxed);
+        self.closing.cancel();
+    }
+
+    pub(super) fn is_evicted(&self) -> bool {
+        self.evicted.load(Relaxed)
     }
 
     /// When the connection will have been idle for `limit`, at the earliest.

@@ -2,26 +2,21 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use http::{HeaderValue, Request, Response, Uri, Version, header, request::Parts, uri::Authority};
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
-use super::connection::Connection;
+use super::{connection::Connection, outward::Outward};
 use crate::{
     config::{Route, file::Protocol},
     protocols::{
-        Class, Subject, card, is_grpc,
+        Class, Kind, Subject, card, is_event_stream, is_grpc,
         render::{Dialect, Notice},
-        rewrite::Mapping,
     },
     proxy::{
-        body::{self, Answer, Body, Quota, Upload},
-        credentials::Upstream,
+        body::{self, Answer, Body, Quota, Share, Upload},
         hop_headers,
     },
-    telemetry::clock::Throttle,
-    wire::{headers::Received, refusal::Refusal, text::printable, url::Url},
+    wire::{headers::Received, refusal::Refusal, url::Url},
 };
 
 pub(crate) type Incoming = Request<Inbound>;
@@ -33,6 +28,8 @@ pub(crate) struct Inbound {
     /// Empty until the headers are cleaned.
     pub(crate) received: Received,
     pub(crate) class: Class,
+    /// Its place in the share of its peer or caller, until the response ends.
+    pub(crate) place: Option<Share>,
     grpc: bool,
 }
 
@@ -44,6 +41,7 @@ impl Inbound {
             class: Class::default(),
             received: Received::default(),
             grpc: is_grpc(head.headers.get(header::CONTENT_TYPE)),
+            place: None,
             connection,
         };
         Request::from_parts(head, inbound)
@@ -79,6 +77,9 @@ impl Inbound {
         } else {
             subject.classify(&[])?
         };
+        if self.class.kind == Kind::Pass || route.methods.is_some() {
+            hop_headers::remove_method_overrides(&mut head.headers);
+        }
         if self.class.card {
             card::prepare_request(&mut head.headers);
         }
@@ -88,45 +89,30 @@ impl Inbound {
     /// Our own address as the client used it, when no `public_url` says better.
     pub(crate) fn own_url(&self, host: Option<&[u8]>) -> Option<Url> {
         let named = host.and_then(|host| Authority::try_from(host).ok());
-        let authority = named.map_or_else(|| self.connection.local.to_string(), |authority| authority.to_string());
-        format!("{}://{authority}", if self.connection.secure { "https" } else { "http" }).parse().ok()
+        let url = |authority: String| {
+            format!("{}://{authority}", if self.connection.secure { "https" } else { "http" }).parse().ok()
+        };
+        named.and_then(|authority| url(authority.to_string())).or_else(|| url(self.connection.local.to_string()))
     }
 
-    /// Makes the upstream's cleaned answer ours. `outer` says where clients reach the upstream through us.
-    pub(crate) async fn pass_on(
-        &self,
+    /// Makes the upstream's cleaned answer ours. `outward` is asked only if the answer has URLs or cookies.
+    pub(crate) async fn pass_on<'a>(
+        &mut self,
         mut answer: Answer,
-        upstream: &Upstream,
-        outer: impl FnOnce() -> Option<Url>,
+        outward: impl FnOnce(&Self) -> Outward<'a>,
         draining: &CancellationToken,
     ) -> Result<Response<Body>, Refusal> {
         self.upload.answered();
         *answer.version_mut() = Version::HTTP_11;
-        if self.class.standing
-            && answer
-                .headers()
-                .get(header::CONTENT_TYPE)
-                .is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
-        {
+        answer.body_mut().keep_until_the_end(self.place.take());
+        if self.class.standing && is_event_stream(answer.headers()) {
             answer.body_mut().end_on(draining);
         }
         let is_card = self.class.card && answer.status().is_success();
-        if !is_card && !answer.headers().contains_key(header::LOCATION) {
+        if !is_card && !Outward::concerns(answer.headers()) {
             return Ok(answer.map(Body::Right));
         }
-        let mapping = outer().map(|outer| Mapping { inner: upstream.url(), outer });
-        mapping.iter().for_each(|mapping| mapping.map_location(answer.headers_mut()));
-        if !is_card {
-            return Ok(answer.map(Body::Right));
-        }
-        let peer_status = Some(answer.status());
-        Box::pin(rewrite_card(answer, mapping, upstream)).await.map_err(|error| {
-            let detail = format!(
-                "The agent card was withheld, since its URLs cannot be kept behind the gates: {}.",
-                printable(error)
-            );
-            Refusal { peer_status, ..Refusal::unknown("bad_card", detail) }
-        })
+        Box::pin(outward(self).rewrite(answer, is_card)).await
     }
 
     /// Reads off up to `limit` bytes of the body, and renders the refusal.
@@ -154,22 +140,4 @@ pub(crate) fn host_of<'a>(uri: &'a Uri, header: Option<&'a HeaderValue>) -> Opti
 /// The path from `start` on, as the routes see it.
 pub(crate) fn path_from(uri: &Uri, start: usize) -> &str {
     uri.path().get(start..).filter(|path| !path.is_empty()).unwrap_or("/")
-}
-
-async fn rewrite_card(
-    answer: Answer,
-    mapping: Option<Mapping<'_>>,
-    upstream: &Upstream,
-) -> anyhow::Result<Response<Body>> {
-    static WARNINGS: std::sync::LazyLock<Throttle> = std::sync::LazyLock::new(Throttle::default);
-    let mapping = mapping.context("our own URL is unknown; set public_url")?;
-    let (mut head, relay) = answer.into_parts();
-    let bytes = tokio::time::timeout(upstream.link().timeouts.fetch, relay.read_whole(card::MAX_CARD_BYTES))
-        .await
-        .context("it came too slowly")??;
-    let card = card::rewrite(&mut head.headers, &bytes, &mapping)?;
-    if !card.dropped.is_empty() && WARNINGS.allows() {
-        warn!(upstream = %mapping.inner, dropped = printable(card.dropped.join(" ")), "an agent card names URLs that are not under the upstream's");
-    }
-    Ok(Response::from_parts(head, body::whole(card.body)))
 }

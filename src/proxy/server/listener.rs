@@ -8,13 +8,10 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
-use super::{inbound::Incoming, serve::serve, workers::Workers};
+use super::{connection::Connection, crowd::Crowd, inbound::Incoming, serve::serve, workers::Workers};
 use crate::{
     config,
-    proxy::{
-        body::{Body, Quota},
-        step::Next,
-    },
+    proxy::{body::Body, step::Next},
     telemetry::clock::Throttle,
 };
 
@@ -53,11 +50,11 @@ impl Listener {
     ) {
         let Shutdown { draining, tasks } = shutdown.clone();
         shutdown.tasks.spawn(async move {
-            let (open, throttle, here) =
-                (Arc::<Quota>::default(), Throttle::default(), tokio::runtime::Handle::current());
+            let (mut crowd, throttle, here) =
+                (Crowd::default(), Throttle::default(), tokio::runtime::Handle::current());
             while let Some(accepted) = draining.run_until_cancelled(self.socket.accept()).await {
-                let stream = match accepted.and_then(|(stream, _)| stream.into_std()) {
-                    Ok(stream) => stream,
+                let (local, remote, stream) = match accepted.and_then(|(stream, remote)| Ok((stream.local_addr()?, remote, stream.into_std()?))) {
+                    Ok(accepted) => accepted,
                     Err(error) => {
                         if throttle.allows() {
                             warn!(address = %self.address, %error, "cannot accept a connection");
@@ -68,14 +65,14 @@ impl Listener {
                     }
                 };
                 let settings = settings();
-                open.set_limit(settings.max_connections);
-                let Some(place) = open.take(1) else {
+                let connection = Connection::new(local, remote, &settings, draining.child_token());
+                let Some(place) = crowd.admit(&connection, settings.max_connections).await else {
                     if throttle.allows() {
-                        warn!(address = %self.address, "max_connections is reached; closing new connections");
+                        warn!(address = %self.address, limit = settings.max_connections, "max_connections is reached and none is idle; closing new connections");
                     }
                     continue;
                 };
-                let work = serve(stream, place, settings, service.clone(), draining.child_token());
+                let work = serve(stream, connection, place, settings, service.clone());
                 tasks.spawn_on(work, workers.as_ref().map_or(&here, |workers| workers.next()));
             }
         });

@@ -1,9 +1,12 @@
 //! Serving clients: listeners, accepted connections, workers and routes.
 
 mod connection;
+mod crowd;
 mod inbound;
 mod linger;
 mod listener;
+mod origin;
+mod outward;
 mod routes;
 mod serve;
 mod workers;
@@ -11,5 +14,7 @@ mod workers;
 pub(crate) use connection::Connection;
 pub(crate) use inbound::{Inbound, Incoming, host_of, path_from};
 pub(crate) use listener::{Listener, Shutdown};
+pub(crate) use origin::check_origin;
+pub(crate) use outward::Outward;
 pub(crate) use routes::{Routes, check_path};
 pub(crate) use workers::Workers;

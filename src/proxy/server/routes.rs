@@ -7,7 +7,7 @@ use http::{Method, StatusCode};
 
 use crate::{
     config::Route,
-    protocols::path,
+    protocols::{path, speaks_at},
     wire::{refusal::Refusal, text::printable},
 };
 
@@ -39,12 +39,18 @@ impl Routes {
             let detail = format!("No route matches {}; add one to the config, or correct the path.", printable(path));
             return Err(Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND));
         }
-        candidates.iter().find(|route| route.allows(method)).ok_or_else(|| {
+        let route = candidates.iter().find(|route| route.allows(method)).ok_or_else(|| {
             let allowed: Vec<_> =
                 candidates.iter().flat_map(|route| route.methods.iter().flatten()).map(Method::as_str).collect();
             let detail = format!("This route allows only {}; use that, or change its methods.", allowed.join(", "));
             Refusal::bad_request("method_not_allowed", detail).with_code(StatusCode::METHOD_NOT_ALLOWED)
-        })
+        })?;
+        if !speaks_at(route, path) {
+            let detail =
+                format!("{} is none of its route's `endpoints`; correct the path, or add it there.", printable(path));
+            return Err(Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND));
+        }
+        Ok(route)
     }
 
     fn longest_prefix(&self, mut path: &str) -> &[Arc<Route>] {

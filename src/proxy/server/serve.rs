@@ -11,7 +11,7 @@ use hyper_util::{
 };
 use tokio::{net::TcpStream, time};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{either::Either, sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::{either::Either, task::AbortOnDropHandle};
 use tower::ServiceExt;
 use tracing::debug;
 
@@ -36,12 +36,12 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     stream: std::net::TcpStream,
+    connection: Arc<Connection>,
     _place: Share,
     settings: Listener,
     service: S,
-    draining: CancellationToken,
 ) {
-    let (stream, connection) = match draining.run_until_cancelled(Box::pin(open(stream, settings))).await {
+    let stream = match connection.closing.run_until_cancelled(Box::pin(open(stream, &connection, settings))).await {
         Some(Ok(opened)) => opened,
         Some(Err(error)) => return debug!(error = printable(error), "a connection failed to open"),
         None => return,
@@ -56,11 +56,14 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     let mut serving = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
     // In a task of its own, so that it is not polled again each time that the connection is.
     let watched = Arc::clone(&connection);
-    let watch = async move { draining.run_until_cancelled(watched.idle_for(watched.client_timeout)).await };
+    let watch = async move { watched.closing.run_until_cancelled(watched.idle_for(watched.client_timeout)).await };
     tokio::select! {
         biased;
         _ = &mut serving => return,
         _ = AbortOnDropHandle::new(tokio::spawn(watch)) => {}
+    }
+    if connection.is_evicted() && connection.expendable().is_some() {
+        return;
     }
     serving.as_mut().graceful_shutdown();
     connection.mark_activity();
@@ -80,19 +83,19 @@ fn builder() -> auto::Builder<TokioExecutor> {
 
 type Stream = Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>;
 
-async fn open(stream: std::net::TcpStream, settings: Listener) -> Result<(Stream, Arc<Connection>)> {
+async fn open(stream: std::net::TcpStream, connection: &Connection, settings: Listener) -> Result<Stream> {
     let stream = TcpStream::from_std(stream)?;
     tune(&stream, settings.client_timeout)?;
-    let mut connection = Connection::new(stream.local_addr()?, &settings);
-    let Some(tls) = settings.tls else { return Ok((Either::Left(stream), Arc::new(connection))) };
+    let Some(tls) = settings.tls else { return Ok(Either::Left(stream)) };
     let stream = time::timeout(settings.client_timeout, TlsAcceptor::from(tls).accept(stream))
         .await
         .context("TLS handshake")??;
     if let Some(certificate) = stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
         let certificate = webpki::EndEntityCert::try_from(certificate)
             .map_err(|error| anyhow::anyhow!("client certificate: {error}"))?;
-        connection.certificate_names =
-            certificate.valid_dns_names().chain(certificate.valid_uri_names()).map(str::to_owned).collect();
+        connection.certificate_names.get_or_init(|| {
+            certificate.valid_dns_names().chain(certificate.valid_uri_names()).map(str::to_owned).collect()
+        });
     }
-    Ok((Either::Right(Box::new(stream)), Arc::new(connection)))
+    Ok(Either::Right(Box::new(stream)))
 }

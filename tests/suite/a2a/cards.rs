@@ -105,7 +105,7 @@ async fn a_location_under_the_servers_url_is_mapped_on_every_kind_of_route_and_n
             (format!("{inner}/mcp/?a=1"), format!("{outer}/mcp/?a=1")),
             (format!("{}/mcp/", inner.trim_start_matches("http:")), format!("{outer}/mcp/")),
             ("/mcp/".to_owned(), format!("{}/mcp/", front.prefix)),
-            ("next".to_owned(), "next".to_owned()),
+            ("../next".to_owned(), format!("{}/next", front.prefix)),
             ("https://login.example/".to_owned(), "https://login.example/".to_owned()),
         ] {
             front.serve(move |_| answer(307, &[("location", &sent)], ""));

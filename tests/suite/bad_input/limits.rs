@@ -71,8 +71,8 @@ async fn a_client_that_stalls_is_cut_off() {
     let cases = [
         ("", ""),
         ("POST /org-b/summarize HTTP/1.1\r\nhost: eg", ""),
-        ("GET /nobody HTTP/1.1\r\nhost: egress\r\n\r\n", "unknown_peer"),
-        ("POST /org-b/summarize HTTP/1.1\r\nhost: egress\r\ncontent-length: 8\r\n\r\nhalf", "body_timeout"),
+        ("GET /nobody HTTP/1.1\r\nhost: localhost\r\n\r\n", "unknown_peer"),
+        ("POST /org-b/summarize HTTP/1.1\r\nhost: localhost\r\ncontent-length: 8\r\n\r\nhalf", "body_timeout"),
     ];
     join_all(cases.map(async |(sent, reason)| {
         let (mut stream, mut answer) = (open(&egress, sent).await, String::new());
@@ -89,7 +89,7 @@ async fn an_oversized_head_is_refused_with_431() {
     let peer = Peer::start().await;
     let egress = egress(&peer, "", "").await;
     for (size, status) in [(128 << 10, "HTTP/1.1 431"), (8 << 10, "HTTP/1.1 200")] {
-        let head = format!("GET /org-b/summarize HTTP/1.1\r\nhost: egress\r\nx-large: {}\r\n\r\n", "x".repeat(size));
+        let head = format!("GET /org-b/summarize HTTP/1.1\r\nhost: localhost\r\nx-large: {}\r\n\r\n", "x".repeat(size));
         let line = read_until(&mut open(&egress, &head).await, "\r\n").await;
         assert!(line.starts_with(status), "{size}: {line}");
     }
@@ -150,7 +150,7 @@ async fn bodies_stream_both_ways_through_the_gates_and_the_fence() {
         Ok(Response::new(request.into_body().map_err(Into::into).boxed_unsync()))
     });
     let orgs = Orgs::start(echo.await, Extra { peer: "wait = \"20s\"", ..Extra::default() }).await;
-    let head = "POST /org-b/summarize HTTP/1.1\r\nhost: egress\r\ntransfer-encoding: chunked\r\n\r\n";
+    let head = "POST /org-b/summarize HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n";
     let mut stream = open(&orgs.egress, head).await;
 
     // Each chunk is sent only when the one before it has come back.

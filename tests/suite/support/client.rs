@@ -36,6 +36,11 @@ impl Call {
         Self { head: self.head.header(name, value.to_string()), ..self }
     }
 
+    pub fn host(mut self, name: &str) -> Self {
+        self.head.headers_mut().unwrap().insert("host", name.parse().unwrap());
+        self
+    }
+
     pub fn body(self, body: impl Into<Bytes>) -> Self {
         Self { body: body.into(), ..self }
     }

@@ -1,9 +1,6 @@
 //! An egress or an ingress with MCP and A2A routes, alone before a mock, so that one table tests both.
 
-use std::{
-    net::SocketAddr,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::net::SocketAddr;
 
 use http::Method;
 use serde_json::{Value, json};
@@ -73,9 +70,7 @@ impl Front {
         let ingress = format!("{settings}\n{grants}{}", sections("ingress.routes", &ROUTES));
         let extra = Extra { ingress: &ingress, top: &format!("max_body = {MAX_BODY}"), ..Extra::default() };
         let gate = Gate::start(&folder, "ingress", &ingress_config(&behind.server.url(), &extra)).await;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
-        let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": now, "exp": now + 300 });
-        let credentials = vec![("federation-caller", key.sign("federation-caller+jwt", &claims))];
+        let credentials = vec![("federation-caller", key.token("org-a"))];
         let mut front = Self { address: gate.address("ingress"), gate, behind, prefix: "", credentials };
         let refusal = front.call(Method::POST, "/summarize").send().await;
         let stamp =

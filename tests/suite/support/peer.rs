@@ -35,6 +35,12 @@ impl Key {
         json!({ "keys": keys.iter().map(jwk).collect::<Vec<_>>() }).to_string()
     }
 
+    /// A caller token from `org` for `org-b`.
+    pub fn token(&self, org: &str) -> String {
+        let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        self.sign("federation-caller+jwt", &json!({ "iss": org, "aud": "org-b", "iat": now, "exp": now + 300 }))
+    }
+
     pub fn sign(&self, typ: &str, claims: &Value) -> String {
         let parts = [&json!({ "alg": "EdDSA", "typ": typ, "kid": self.id }), claims];
         let message = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");

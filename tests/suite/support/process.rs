@@ -15,6 +15,13 @@ use super::{PATIENCE, client, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_epochgate");
 
+/// The binary of the last release, which `.ci/build-released` makes.
+pub fn released_binary() -> String {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/target/released/bin/epochgate");
+    assert!(fs::exists(path).unwrap(), "run .ci/build-released first");
+    path.to_owned()
+}
+
 /// A temporary folder for configs, keys and state.
 #[derive(Clone)]
 pub struct Folder(Arc<TempDir>);
@@ -76,17 +83,26 @@ impl Gate {
     /// Writes `NAME.toml`, with its own state directory, JSON logs and admin port, and runs it.
     /// `settings` starts with top-level keys.
     pub async fn start(folder: &Folder, name: &str, settings: &str) -> Self {
+        Self::start_as(&[BINARY], folder, name, settings).await
+    }
+
+    /// With another command line in place of the binary.
+    pub async fn start_as(program: &[&str], folder: &Folder, name: &str, settings: &str) -> Self {
         let config =
             format!("state_dir = \"{name}.state\"\nlog.format = \"json\"\nadmin.listen = \"127.0.0.1:0\"\n{settings}");
         folder.write(&format!("{name}.toml"), config);
-        Self::run(folder, name).await
+        Self::run_as(program, folder, name).await
     }
 
     /// Runs `NAME.toml` as it is. It must set `log.format = "json"`.
     pub async fn run(folder: &Folder, name: &str) -> Self {
+        Self::run_as(&[BINARY], folder, name).await
+    }
+
+    pub async fn run_as(program: &[&str], folder: &Folder, name: &str) -> Self {
         let file = |ending| Stdio::from(fs::File::create(folder.path(&format!("{name}.{ending}"))).unwrap());
-        let mut command = Command::new(BINARY);
-        command.args(["run", "--config"]).arg(folder.path(&format!("{name}.toml")));
+        let mut command = Command::new(program[0]);
+        command.args(&program[1..]).args(["run", "--config"]).arg(folder.path(&format!("{name}.toml")));
         let child = command.stdin(Stdio::null()).stdout(file("out")).stderr(file("log")).spawn().unwrap();
         let mut gate = Self { folder: folder.clone(), name: name.to_owned(), child };
         eventually("the process listens", async || {

@@ -13,6 +13,7 @@ use crate::{
         Epoch, Row, Stamp,
         admission::{Arrival, Case, Step},
         clearance::Clearance,
+        credentials::Credential,
         pair::Pair,
         status::Reason,
     },
@@ -26,6 +27,7 @@ use crate::{
 /// One dispatch before the gates.
 pub(crate) struct Applicant {
     pub(crate) capability: Capability,
+    credential: Option<Credential>,
     hint: Option<Stamp>,
     floor_on_arrival: Option<Epoch>,
     /// With the number of directory reads that had begun by then.
@@ -35,8 +37,21 @@ pub(crate) struct Applicant {
 }
 
 impl Applicant {
-    pub(crate) fn new(capability: Capability, hint: Option<Stamp>, floor_on_arrival: Option<Epoch>) -> Self {
-        Self { capability, hint, floor_on_arrival, arrival: None, last_pass: Duration::ZERO, waited: Duration::ZERO }
+    pub(crate) fn new(
+        capability: Capability,
+        credential: Option<Credential>,
+        hint: Option<Stamp>,
+        floor_on_arrival: Option<Epoch>,
+    ) -> Self {
+        Self {
+            capability,
+            credential,
+            hint,
+            floor_on_arrival,
+            arrival: None,
+            last_pass: Duration::ZERO,
+            waited: Duration::ZERO,
+        }
     }
 
     pub(crate) fn waited(&self) -> Duration {
@@ -130,7 +145,10 @@ impl Applicant {
         let first = self.arrival.is_none();
         let (arrival, reads_begun) = self.arrival.get_or_insert_with(|| {
             let wait = if peer.settings().enforce { peer.settings().wait.0 } else { Duration::ZERO };
-            (Arrival::new(self.hint.clone(), self.floor_on_arrival, pair, now + wait), directory.reads_begun)
+            (
+                Arrival::new(self.hint.clone(), self.floor_on_arrival, pair, now + wait).showing(self.credential),
+                directory.reads_begun,
+            )
         });
         let reread = directory.reread_since(*reads_begun, now);
         let rules = peer.client.config.rules;
@@ -187,10 +205,10 @@ impl crate::egress::Egress {
     pub(crate) async fn rehearse(&self, peer: &str, capability: &str) -> anyhow::Result<impl FnMut() -> bool + use<>> {
         let mut peer = self.peer(peer)?;
         let capability: Capability = capability.parse().map_err(anyhow::Error::msg)?;
-        let cleared = Applicant::new(capability.clone(), None, None).clear(&mut peer, &mut View::default()).await;
+        let cleared = Applicant::new(capability.clone(), None, None, None).clear(&mut peer, &mut View::default()).await;
         cleared.map_err(|refusal| anyhow::Error::msg(refusal.detail))?;
         Ok(move || {
-            let step = Applicant::new(capability.clone(), None, None).pass(&mut peer, &mut View::default());
+            let step = Applicant::new(capability.clone(), None, None, None).pass(&mut peer, &mut View::default());
             matches!(step, Ok(Step::Send(_)))
         })
     }

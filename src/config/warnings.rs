@@ -1,0 +1,37 @@
+//! Settings that are valid, and probably not meant.
+
+use std::sync::Arc;
+
+use super::{Config, Route};
+
+impl Config {
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for peer in self.egress.iter().flat_map(|egress| &egress.peers) {
+            let name = &peer.name;
+            warnings
+                .extend(peer.routes.is_empty().then(|| format!("{name} has no routes, so nothing is forwarded to it")));
+            warnings.extend(
+                (!peer.settings.enforce).then(|| format!("{name} has enforce = false, so its gates refuse nothing")),
+            );
+            warnings.extend(without_endpoints(name, &peer.routes));
+        }
+        if let Some(ingress) = &self.ingress {
+            warnings.extend(
+                (!ingress.enforce).then(|| "the ingress has enforce = false, so its fence refuses nothing".to_owned()),
+            );
+            warnings.extend(without_endpoints("the ingress", &ingress.routes));
+        }
+        warnings
+    }
+}
+
+fn without_endpoints(owner: &str, routes: &[Arc<Route>]) -> impl Iterator<Item = String> {
+    routes.iter().filter(|route| route.lacks_endpoints()).map(move |route| {
+        let path = if route.path.is_empty() { "/" } else { &route.path };
+        format!(
+            "{owner}'s route {path} has no `endpoints`, so a request that looks like no dispatch passes at any path under it; \
+             list where the protocol is spoken, as endpoints = [\"{path}\"]"
+        )
+    })
+}

@@ -1,0 +1,52 @@
+//! Keeping web pages away from a listener that takes whoever can reach it for one of our own.
+
+use std::net::IpAddr;
+
+use http::{StatusCode, header, request::Parts};
+
+use super::inbound::host_of;
+use crate::{
+    config::HostName,
+    wire::{refusal::Refusal, text::printable},
+};
+
+/// `names` are ours beside addresses and `localhost`, and `key` is the setting that lists them. With
+/// `any_host`, only what a browser says of the page is looked at.
+pub(crate) fn check_origin(head: &Parts, names: &[HostName], key: &str, any_host: bool) -> Result<(), Refusal> {
+    let is_named = |host: &str| {
+        let host = host.trim_end_matches('.');
+        host.eq_ignore_ascii_case("localhost") || names.iter().any(|name| name.0.eq_ignore_ascii_case(host))
+    };
+    let refuse = |what: &str, value: &str| {
+        let detail = format!(
+            "The request's {what} is \"{}\", so a web page may have sent it; if the name is yours, add it to `{key}`.",
+            printable(value)
+        );
+        Err(Refusal::bad_request("foreign_origin", detail).with_code(StatusCode::FORBIDDEN))
+    };
+    // A page can point its own name at us, but not make a browser call that an address.
+    if let Some(asked) = host_of(&head.uri, head.headers.get(header::HOST)).filter(|_| !any_host) {
+        let asked = String::from_utf8_lossy(asked);
+        let host = without_port(&asked);
+        if host.parse::<IpAddr>().is_err() && !is_named(host) {
+            return refuse("Host", &asked);
+        }
+    }
+    let Some(origin) = head.headers.get(header::ORIGIN) else {
+        // A browser sends no Origin for an image or a link.
+        let cross_site = head.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site");
+        return if cross_site { refuse("Sec-Fetch-Site", "cross-site") } else { Ok(()) };
+    };
+    let origin = String::from_utf8_lossy(origin.as_bytes());
+    let host = without_port(origin.split_once("://").map_or("", |(_, authority)| authority));
+    if is_named(host) || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+        Ok(())
+    } else {
+        refuse("Origin", &origin)
+    }
+}
+
+fn without_port(authority: &str) -> &str {
+    let split = authority.rsplit_once(':').filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+    split.map_or(authority, |(host, _)| host).trim_matches(['[', ']'])
+}
