@@ -27,6 +27,8 @@ pub(crate) mod policy;
 mod stamp;
 pub(crate) mod status;
 pub(crate) mod terms;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub use stamp::{Digest, Epoch, InvalidValue, PolicyEpoch, Stamp};

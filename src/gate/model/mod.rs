@@ -1,10 +1,15 @@
 //! A model check of the six invariants. The rules are the real ones; the network, the disk, the
 //! peer and the order of everything are the checker's to choose.
 
+mod choices;
+mod peer;
 mod world;
 
+use choices::{Action, Budget, Fault};
 use stateright::{Checker, Model, Property};
-use world::{Action, Budget, Fault, World};
+use world::World;
+
+use super::Row;
 
 #[derive(Clone, Copy)]
 struct Scenario {
@@ -12,26 +17,35 @@ struct Scenario {
     fault: Option<Fault>,
 }
 
-/// Two pairs negotiate and dispatch while the peer bumps.
-const REORDERING: Budget = Budget { pairs: 2, dispatches: 2, negotiations: 3, bumps: 1, ..Budget::NONE };
-/// Two dispatches of one pair, with a hint, a lost message and an eviction.
-const LOSSES: Budget =
-    Budget { pairs: 1, dispatches: 2, negotiations: 3, bumps: 1, hints: 1, losses: 1, evictions: 1, ..Budget::NONE };
-/// The peer rolls back, the egress crashes, and an operator releases.
-const ROLLBACK: Budget = Budget {
-    pairs: 1,
-    dispatches: 2,
-    negotiations: 2,
-    bumps: 1,
-    rollbacks: 1,
-    restarts: 1,
-    releases: 1,
-    ..Budget::NONE
-};
-/// The peer rejects dispatches that it has agreed to.
-const REJECTIONS: Budget = Budget { pairs: 1, dispatches: 3, negotiations: 2, rejections: 2, ..Budget::NONE };
+fn one_pair(dispatches: u8, negotiations: u8) -> Budget {
+    Budget { pairs: 1, dispatches, negotiations, ..Budget::default() }
+}
 
-const DELEGATES_ONLY_LIVE: &str = "1: only a live decision under the latest stamp delegates";
+/// Two pairs negotiate and dispatch while the peer bumps.
+fn reordering() -> Budget {
+    Budget { pairs: 2, bumps: 1, ..one_pair(2, 3) }
+}
+
+/// The peer rolls back, the egress crashes, and an operator releases.
+fn rollback() -> Budget {
+    Budget { bumps: 1, rollbacks: 1, restarts: 1, releases: 1, ..one_pair(2, 2) }
+}
+
+/// The peer revises its policy, and its directory moves before that, after it or not at all.
+fn convergence() -> Budget {
+    Budget { revisions: 1, listings: 1, stale_directories: 1, ..one_pair(2, 2) }
+}
+
+fn probes() -> Budget {
+    Budget { probes: true, revisions: 1, listings: 1, rejections: 1, ..one_pair(2, 2) }
+}
+
+/// Time passes and the peer changes while a permit waits for a connection.
+fn lapses() -> Budget {
+    Budget { slow_connections: true, expiries: 1, bumps: 1, rejections: 1, ..one_pair(2, 2) }
+}
+
+const DELEGATES_ONLY_LIVE: &str = "1: only a live, agreed decision under the latest stamp delegates";
 const NOTHING_STALE: &str = "2: nothing runs under an old epoch";
 const NOTHING_TWICE: &str = "3: nothing runs twice, or after dispatched: no";
 const FLOOR_HOLDS: &str = "4: no floor falls and no quarantine lifts, but by a release";
@@ -72,6 +86,12 @@ impl Model for Scenario {
             Property::sometimes("a bundle is dropped", |_, world: &World| world.record.dropped_a_bundle),
             Property::sometimes("a quarantine is stored", |_, world: &World| world.record.quarantine_stored),
             Property::sometimes("a pair is on hold", |_, world: &World| world.has_hold()),
+            Property::sometimes("a probe leaves", |_, world: &World| world.record.probed),
+            Property::sometimes("a permit lapses", |_, world: &World| world.record.permit_lapsed),
+            Property::sometimes("row 3", |_, world: &World| world.rows().contains(&Row::NoDirectory)),
+            Property::sometimes("row 4", |_, world: &World| world.rows().contains(&Row::NotGranted)),
+            Property::sometimes("row 9", |_, world: &World| world.rows().contains(&Row::PolicyEpochDiffers)),
+            Property::sometimes("row 10", |_, world: &World| world.rows().contains(&Row::NotConverged)),
             // Never found, so that the search does not stop at its last discovery.
             Property::sometimes("the end", |_, _| false),
         ]
@@ -95,40 +115,74 @@ fn finds(fault: Fault, budget: Budget, invariant: &'static str) {
 
 #[test]
 fn the_invariants_hold_when_answers_are_reordered() {
-    verify(REORDERING, &["a resend runs", "a bundle is dropped"]);
+    verify(reordering(), &["a resend runs", "a bundle is dropped"]);
 }
 
 #[test]
 fn the_invariants_hold_with_hints_losses_and_evictions() {
-    verify(LOSSES, &["a resend runs"]);
+    verify(Budget { bumps: 1, hints: 1, losses: 1, evictions: 1, ..one_pair(2, 3) }, &["a resend runs"]);
 }
 
 #[test]
 fn the_invariants_hold_through_rollback_restart_and_release() {
-    verify(ROLLBACK, &["a dispatch runs", "a quarantine is stored", "a bundle is dropped"]);
+    verify(rollback(), &["a dispatch runs", "a quarantine is stored", "a bundle is dropped"]);
 }
 
 #[test]
 fn the_invariants_hold_when_the_peer_rejects() {
-    verify(REJECTIONS, &["a dispatch runs", "a pair is on hold"]);
+    verify(Budget { rejections: 2, ..one_pair(3, 2) }, &["a dispatch runs", "a pair is on hold"]);
+}
+
+#[test]
+fn the_invariants_hold_when_the_directory_lags_or_leads() {
+    verify(convergence(), &["a dispatch runs", "row 3", "row 4", "row 9", "row 10"]);
+}
+
+#[test]
+fn the_invariants_hold_with_probes() {
+    verify(probes(), &["a probe leaves", "a pair is on hold"]);
+}
+
+#[test]
+fn the_invariants_hold_when_permits_lapse() {
+    verify(lapses(), &["a permit lapses", "a dispatch runs"]);
 }
 
 #[test]
 fn without_the_fence_stale_work_runs() {
-    finds(Fault::NoFence, REORDERING, NOTHING_STALE);
+    finds(Fault::NoFence, reordering(), NOTHING_STALE);
 }
 
 #[test]
 fn without_the_floor_at_send_rule_an_honest_peer_is_quarantined() {
-    finds(Fault::FloorAtArrival, REORDERING, HONEST_IS_FREE);
+    finds(Fault::FloorAtArrival, reordering(), HONEST_IS_FREE);
 }
 
 #[test]
 fn without_the_overtaken_rule_a_stamp_known_to_be_old_delegates() {
-    finds(Fault::NoOvertaking, REORDERING, DELEGATES_ONLY_LIVE);
+    finds(Fault::NoOvertaking, reordering(), DELEGATES_ONLY_LIVE);
 }
 
 #[test]
 fn without_write_before_use_a_crash_lowers_the_floor() {
-    finds(Fault::UseBeforeWrite, ROLLBACK, FLOOR_HOLDS);
+    finds(Fault::UseBeforeWrite, rollback(), FLOOR_HOLDS);
+}
+
+#[test]
+fn without_any_row_of_the_convergence_gate_a_policy_that_is_not_agreed_delegates() {
+    for fault in [Fault::OldDirectoryCounts, Fault::UnlistedIsGranted, Fault::AnyPolicyEpoch, Fault::PendingIsConverged]
+    {
+        finds(fault, convergence(), DELEGATES_ONLY_LIVE);
+    }
+}
+
+#[test]
+fn without_the_hold_after_a_rejected_probe_the_next_one_follows_at_once() {
+    finds(Fault::RejectedProbeIsAnError, probes(), PACED);
+}
+
+#[test]
+fn without_the_second_check_a_lapsed_permit_is_used() {
+    finds(Fault::PermitNeverLapses, lapses(), DELEGATES_ONLY_LIVE);
+    finds(Fault::PermitNeverLapses, lapses(), PACED);
 }

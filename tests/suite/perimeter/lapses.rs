@@ -152,6 +152,15 @@ async fn a_bump_or_a_denial_overtakes_a_request_that_the_fence_has_not_yet_forwa
 }
 
 #[tokio::test]
+async fn nothing_overtakes_a_request_at_a_fence_that_only_observes() {
+    let tokens = Tokens::start().await;
+    let fence = Fence::start("", &format!("enforce = false\n{}{PLAIN}", tokens.settings())).await;
+    let pass = fence.call("org-a", Method::GET, "/health").send();
+    let reply = tokens.delay(pass, fence.gate.edit_config("'CONVERGED'", "'DENIED'")).await;
+    assert_eq!((reply.code, reply.header("federation-would-status"), fence.service.seen().len()), (200, "PASSED", 1));
+}
+
+#[tokio::test]
 async fn no_dispatch_queues_behind_the_stream_limit_of_an_http2_server() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (url, arrived) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(AtomicUsize::new(0)));

@@ -1,0 +1,68 @@
+//! The fence's checks, and when its epoch rises.
+
+use super::*;
+use crate::gate::{
+    fence::{Claim, Refused, check, check_pass},
+    policy::{Capability, Draft, Edition, Policy},
+};
+
+/// The caller `a` is listed for `c`. The caller `b` is listed for nothing.
+fn policy(caller: &str, capability: &str) -> Policy {
+    let entry = Capability { callers: ["a".into()].into(), state: capability.to_owned().into(), ..Default::default() };
+    Policy {
+        callers: [("a".into(), caller.to_owned().into()), ("b".into(), State::Converged)].into(),
+        capabilities: [("c".into(), entry)].into(),
+    }
+}
+
+#[test]
+fn the_stamp_is_checked_first_then_the_route_then_the_state() {
+    let (current, old, denied) = (stamp(41), stamp(40), policy("DENIED", "CONVERGED"));
+    let claim = |stamp, claimed| Claim { caller: "a", stamp, claimed, routed: Some("c") };
+    assert_eq!(check(&current, &denied, &claim(Some(&old), None)), Err(Refused::Stale));
+    assert_eq!(check(&current, &denied, &claim(Some(&current), Some("d"))), Err(Refused::Unrouted));
+    let cases = [
+        ("CONVERGED", "CONVERGED", Ok(())),
+        ("PENDING", "CONVERGED", Err(Refused::Pending)),
+        ("CONVERGED", "PENDING", Err(Refused::Pending)),
+        ("PENDING", "DENIED", Err(Refused::Denied)),
+        ("DENIED", "PENDING", Err(Refused::Denied)),
+    ];
+    for (caller, capability, expected) in cases {
+        assert_eq!(check(&current, &policy(caller, capability), &claim(Some(&current), Some("c"))), expected);
+    }
+}
+
+#[test]
+fn a_pass_needs_a_caller_that_the_route_serves() {
+    let cases = [
+        ("PENDING", "a", Some("c"), true),
+        ("DENIED", "a", Some("c"), false),
+        ("CONVERGED", "a", Some("d"), false),
+        ("CONVERGED", "b", Some("c"), false),
+        ("CONVERGED", "b", None, true),
+        ("CONVERGED", "stranger", None, false),
+    ];
+    for (state, caller, offered, passes) in cases {
+        let offers = offered.map(|offered| move |name: &str| name == offered);
+        assert_eq!(check_pass(&policy(state, "DENIED"), caller, offers).is_ok(), passes, "{state} {caller}");
+    }
+}
+
+#[test]
+fn the_epoch_rises_with_any_change_and_a_policy_epoch_only_with_its_own() {
+    let draft =
+        |policy, digest: &str, inputs: &str| Draft { policy, digest: digest.parse().unwrap(), inputs: inputs.into() };
+    let first = Edition::publish(None, &draft(policy("CONVERGED", "CONVERGED"), "1", "x"), 100).unwrap();
+    let cases = [
+        (draft(policy("CONVERGED", "CONVERGED"), "1", "x"), 500, (100, 100)),
+        (draft(policy("CONVERGED", "CONVERGED"), "1", "y"), 500, (500, 100)),
+        (draft(policy("PENDING", "CONVERGED"), "2", "x"), 7, (101, 100)),
+        (draft(policy("CONVERGED", "PENDING"), "3", "x"), 500, (500, 500)),
+    ];
+    for (draft, clock, expected) in cases {
+        let next = Edition::publish(Some(first.clone()), &draft, clock).unwrap();
+        assert_eq!((next.stamp.epoch.get(), next.policy_epochs["c"].get()), expected);
+    }
+    assert_eq!(first.bump(0).unwrap().stamp.epoch, epoch(101));
+}

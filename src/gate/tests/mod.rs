@@ -1,0 +1,167 @@
+//! The rules, one at a time, on a clock that the test moves.
+
+mod answers;
+mod fence;
+mod floors;
+mod hints;
+mod holds;
+mod negotiation;
+mod table;
+mod values;
+
+use std::time::Duration;
+
+use super::{
+    Decision, Epoch, Listing, PolicyEpoch, Stamp, State,
+    admission::{Arrival, Case, Plan, Rules, Step},
+    answer::Effect,
+    backoff::Delay,
+    clearance::Clearance,
+    credentials::Credential,
+    floor::{Judgement, Standing},
+    pair::{Ending, Grant, Pair},
+    status::Reason,
+};
+
+const TTL: u64 = 60_000;
+const WAIT: u64 = 2_000;
+const HOLD_AFTER: u32 = 3;
+const DELAY: Delay = Delay { min: ms(1_000), max: ms(8_000), jitter: 0.0 };
+
+const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn epoch(number: u64) -> Epoch {
+    number.try_into().unwrap()
+}
+
+fn stamp(number: u64) -> Stamp {
+    Stamp { epoch: epoch(number), digest: "d".parse().unwrap() }
+}
+
+/// One pair of a negotiated peer, whose directory grants policy epoch 7.
+struct Bench {
+    now: Duration,
+    rules: Rules,
+    standing: Standing,
+    pair: Pair,
+    cached: Option<Grant>,
+    listed: Option<PolicyEpoch>,
+}
+
+impl Bench {
+    fn new() -> Self {
+        Self {
+            now: ms(500_000),
+            rules: Rules { negotiates: true, ..Rules::default() },
+            standing: Standing::default(),
+            pair: Pair::default(),
+            cached: None,
+            listed: "7".parse().ok(),
+        }
+    }
+
+    /// With a decision under epoch 41, and free to negotiate again.
+    fn agreed() -> Self {
+        Self::decided(|_| {})
+    }
+
+    fn decided(change: impl FnOnce(&mut Decision)) -> Self {
+        let mut bench = Self::new();
+        assert!(bench.plan().negotiate);
+        bench.sign_with(41, change);
+        bench.pass(50);
+        bench
+    }
+
+    fn pass(&mut self, millis: u64) {
+        self.now += ms(millis);
+    }
+
+    fn arrival(&self, hint: Option<Stamp>) -> Arrival {
+        Arrival::new(hint, self.standing.record().floor, &self.pair, self.now + ms(WAIT))
+    }
+
+    fn plan(&mut self) -> Plan {
+        self.plan_for(&self.arrival(None))
+    }
+
+    fn plan_for(&mut self, arrival: &Arrival) -> Plan {
+        self.plan_with(arrival, |case| case)
+    }
+
+    fn plan_with(&mut self, arrival: &Arrival, change: impl for<'a> FnOnce(Case<'a>) -> Case<'a>) -> Plan {
+        let listing = Listing::Granted(self.listed.as_ref());
+        let case = Case::at_once(self.rules, &self.standing, listing, self.cached.as_ref(), self.now);
+        change(Case { arrival, ..case }).plan(&mut self.pair)
+    }
+
+    fn upholds(&self, clearance: &Clearance) -> bool {
+        let listing = Listing::Granted(self.listed.as_ref());
+        Case::at_once(self.rules, &self.standing, listing, self.cached.as_ref(), self.now)
+            .upholds(clearance, &self.pair)
+    }
+
+    /// Ends the running negotiation with a bundle.
+    fn sign(&mut self, number: u64) {
+        self.sign_with(number, |_| {});
+    }
+
+    fn sign_with(&mut self, number: u64, change: impl FnOnce(&mut Decision)) {
+        let mut decision = Decision {
+            stamp: stamp(number),
+            state: State::Converged,
+            policy_epoch: "7".parse().ok(),
+            terms_met: true,
+            expires: self.now + ms(TTL),
+        };
+        change(&mut decision);
+        let offer = self.standing.offer();
+        let Judgement::Write(record) = self.standing.judge(&offer, &decision.stamp, false) else { panic!("refused") };
+        let accepted = self.standing.accept(&offer, &decision.stamp, record).unwrap();
+        self.cached = Some(self.pair.install(accepted, decision, self.now));
+        self.end(Ending::Delegates);
+    }
+
+    fn end(&mut self, ending: Ending) {
+        self.pair.end_negotiation(ending, self.now, DELAY);
+    }
+
+    /// Gets a clearance, with a negotiation if it takes one.
+    fn send(&mut self) -> Clearance {
+        self.send_as(None)
+    }
+
+    fn send_as(&mut self, credential: Option<u64>) -> Clearance {
+        let arrival = self.arrival(None).showing(credential.map(Credential));
+        let mut plan = self.plan_for(&arrival);
+        if plan.negotiate {
+            self.sign(41);
+            plan = self.plan_for(&arrival);
+        }
+        match plan.step {
+            Step::Send(clearance) => clearance,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn settle(&mut self, clearance: &Clearance, effect: Effect) -> bool {
+        let now = self.now;
+        self.pair.settle(clearance, effect, HOLD_AFTER, || (now, DELAY))
+    }
+}
+
+impl Plan {
+    fn refusal(&self) -> Option<Reason> {
+        if let Step::Refuse(reason) = self.step { Some(reason) } else { None }
+    }
+
+    fn waits_until(&self) -> Option<Duration> {
+        if let Step::Wait(until) = self.step { Some(until) } else { None }
+    }
+
+    fn sends(&self) -> Option<super::status::Status> {
+        if let Step::Send(clearance) = self.step { Some(clearance.status()) } else { None }
+    }
+}
