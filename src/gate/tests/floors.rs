@@ -77,6 +77,18 @@ fn a_response_overtakes_only_the_offers_that_left_before_it() {
 }
 
 #[test]
+fn the_last_16_changes_since_an_offer_count_against_it() {
+    for (later_changes, dropped) in [(15, true), (16, false)] {
+        let mut standing = at(41);
+        let offer = standing.offer();
+        standing.stamp_changed(&stamp(41), &stamp(42));
+        assert_ne!(standing.judge(&standing.offer(), &stamp(41), false), Judgement::Drop);
+        (0..later_changes).for_each(|old| standing.stamp_changed(&stamp(old), &stamp(41)));
+        assert_eq!(standing.judge(&offer, &stamp(41), false) == Judgement::Drop, dropped);
+    }
+}
+
+#[test]
 fn a_late_response_under_an_old_stamp_discards_nothing() {
     let mut bench = Bench::agreed();
     bench.standing.stamp_changed(&stamp(40), &stamp(41));

@@ -77,3 +77,11 @@ fn a_hint_is_a_regression_only_if_it_was_below_the_floor_on_arrival() {
     assert!(bench.plan_for(&overtaken).sends().is_some());
     assert_eq!(bench.plan_for(&bench.arrival(Some(stamp(41)))).refusal(), Some(Reason::Hint));
 }
+
+#[test]
+fn a_silenced_hint_still_negotiates_once_the_decision_has_expired() {
+    let mut bench = Bench::agreed();
+    bench.pass(TTL);
+    bench.pair.hints.mute(bench.now);
+    assert!(bench.plan_for(&bench.arrival(Some(stamp(42)))).negotiate);
+}

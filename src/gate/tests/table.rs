@@ -77,6 +77,7 @@ fn only_a_negotiated_peer_is_delegated_to() {
     for (authoritative, status) in [(false, Status::Probed), (true, Status::Forwarded)] {
         let mut bench = Bench::agreed();
         bench.standing.judge(&bench.standing.offer(), &stamp(40), false);
+        bench.cached = None;
         bench.rules = Rules { authoritative, ..Rules::default() };
         assert_eq!(bench.plan_for(&bench.arrival(Some(stamp(1)))).sends(), Some(status));
     }
