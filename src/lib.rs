@@ -11,6 +11,7 @@ mod app;
 mod cli;
 mod config;
 mod egress;
+mod follow;
 pub mod gate;
 mod ingress;
 mod protocols;

@@ -37,7 +37,7 @@ pub struct Case {
 }
 
 impl Case {
-    fn new(name: &'static str, proxy: Proxy, path: &str) -> Self {
+    pub fn new(name: &'static str, proxy: Proxy, path: &str) -> Self {
         Self {
             name,
             proxy,
@@ -123,13 +123,20 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
         )
         .await,
     ];
+    for (name, file, route) in [
+        ("egress, http, following", "follow-http", task),
+        ("egress, mcp, following", "follow-mcp", "protocol = \"mcp\""),
+    ] {
+        let after = cases.iter().position(|case| name.starts_with(case.name)).unwrap();
+        cases.insert(after + 1, egress(name, file, &plain, "", &format!("{route}\nfollow = true"), "DELEGATED").await);
+    }
     if let Ok(binary) = std::env::var("BASELINE") {
-        cases.insert(3, egress_of(&binary, "baseline egress, http", "old-http", &plain, "", task, "DELEGATED").await);
+        cases.insert(2, egress_of(&binary, "baseline egress, http", "old-http", &plain, "", task, "DELEGATED").await);
         cases.insert(
             5,
             egress_of(&binary, "baseline egress, mcp", "old-mcp", &plain, "", "protocol = \"mcp\"", "DELEGATED").await,
         );
-        cases.insert(8, ingress(rig, &binary, "baseline ingress", &plain).await);
+        cases.insert(9, ingress(rig, &binary, "baseline ingress", &plain).await);
     }
     // A bump needs a real fence. It runs on the load's core, and the egress is what is measured.
     let fence = Rc::new(Gate::start(&rig.folder, "fence", &ingress_config(&plain, &Extra::default())).await);
@@ -182,9 +189,9 @@ pub async fn scale(rig: &Rig) -> Vec<Case> {
     cases
 }
 
-const EGRESS: &str = "org = \"org-a\"\nsigning_key = \"org-a.key\"\n[egress]\nlisten = \"127.0.0.1:0\"\n";
+pub const EGRESS: &str = "org = \"org-a\"\nsigning_key = \"org-a.key\"\n[egress]\nlisten = \"127.0.0.1:0\"\n";
 
-fn peer(name: &str, url: &str) -> String {
+pub fn peer(name: &str, url: &str) -> String {
     format!("[egress.peers.{name}]\nurl = \"{url}/{name}\"\nkeys = \"peer.jwks.json\"\n")
 }
 

@@ -74,7 +74,8 @@ async fn gated_so_far(case: &Case) -> Option<f64> {
     }
 }
 
-async fn wrk(case: &Case) -> [f64; 4] {
+/// Returns the requests, the microseconds, the answers that were not 2xx, and the errors of sockets.
+pub async fn wrk(case: &Case) -> [f64; 4] {
     let folder = Folder::new();
     let headers: String =
         case.headers().iter().map(|(name, value)| format!("wrk.headers['{name}'] = '{value}'\n")).collect();

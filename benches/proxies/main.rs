@@ -1,7 +1,7 @@
 //! epochgate beside nginx and HAProxy. It needs Linux, two cores, and `nginx`, `haproxy`, `wrk` and
 //! `taskset` on the path.
 //!
-//! Arguments name the parts to run (`speed`, `scale`, `memory`); the default is all. `ROUNDS` sets
+//! Arguments name the parts to run (`speed`, `scale`, `memory`, `tasks`); the default is all. `ROUNDS` sets
 //! the number of rounds. `BASELINE` names another epochgate binary, which `speed` measures beside this one.
 
 #[allow(dead_code)]
@@ -15,6 +15,7 @@ mod load;
 mod memory;
 mod report;
 mod rig;
+mod tasks;
 
 use cases::Case;
 use report::Results;
@@ -39,6 +40,9 @@ async fn main() {
                 results.print_cpu_ratio(case, &format!("baseline {case}"));
             }
         }
+        for case in ["egress, http", "egress, mcp"] {
+            results.print_cpu_ratio(&format!("{case}, following"), case);
+        }
         results.print_cpu_ratio("egress, refusals", "egress, http");
         results.print_throughput_ratio("chain, a bump every 100 ms", "chain");
         let plot = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("performance.svg");
@@ -54,6 +58,9 @@ async fn main() {
     }
     if wanted("memory") {
         memory::report(&rig).await;
+    }
+    if wanted("tasks") {
+        tasks::report(&rig).await;
     }
 }
 

@@ -68,7 +68,12 @@ impl Results {
     pub fn plot(&self, base: &str) -> String {
         const LEFT: f64 = 170.0;
         const WIDEST: f64 = 500.0;
-        let cases: Vec<_> = self.0.iter().map(|(name, _)| *name).filter(|name| !name.starts_with("chain")).collect();
+        let cases: Vec<_> = self
+            .0
+            .iter()
+            .map(|(name, _)| *name)
+            .filter(|name| !name.starts_with("chain") && !name.starts_with("baseline"))
+            .collect();
         let ratios_of = |name| self.ratio(name, base, |sample| sample.cpu_microseconds).0;
         let unit = (WIDEST / cases.iter().map(|name| ratios_of(name)[2]).fold(1.0, f64::max)).round();
         let bottom = 44 + 28 * cases.len();

@@ -47,11 +47,9 @@ impl Rig {
             "listen {upstream} backlog=4096; listen {tls_upstream} ssl; ssl_protocols TLSv1.3;
              ssl_certificate upstream.pem; ssl_certificate_key upstream.key;
              location ~ /\\.well-known/ {{ {FORWARD} }}
-             location / {{
-                 add_header Federation-Epoch $http_federation_epoch;
-                 add_header Federation-Policy-Digest $http_federation_policy_digest;
-                 return 200 '{{\"accepted\": true}}';
-             }}"
+             location /org-b/queue {{ {ECHO} add_header Location /org-b/jobs/$request_id; return 202; }}
+             location /org-b/jobs {{ access_log looks.log times; return 200 '{{\"status\": \"running\"}}'; }}
+             location / {{ {ECHO} return 200 '{RESULT}'; }}"
         );
         let nginx = Daemon::nginx(&folder, "upstream", signer.address, &server, upstream).await;
         Self { folder, upstream, tls_upstream, key, _nginx: nginx, _signer: signer }
@@ -98,6 +96,8 @@ impl Rig {
     }
 }
 
+const ECHO: &str = "add_header Federation-Epoch $http_federation_epoch; add_header Federation-Policy-Digest $http_federation_policy_digest;";
+const RESULT: &str = r#"{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"done"}],"isError":false}}"#;
 const FORWARD: &str = "proxy_pass http://next; proxy_http_version 1.1; proxy_set_header Connection '';";
 
 /// The directory and negotiation of the peer that the path's first segment names.
@@ -135,7 +135,7 @@ impl Daemon {
         let config = format!(
             "daemon off; master_process off; pid {name}.pid; error_log stderr; events {{ worker_connections 16384; }}
              http {{
-                 access_log off; keepalive_requests 100000000; {temporary}
+                 access_log off; log_format times $msec; keepalive_requests 100000000; {temporary}
                  upstream next {{ server {next}; keepalive 128; keepalive_requests 100000000; }}
                  server {{ {server} }}
              }}"

@@ -223,3 +223,47 @@ tests:
               command: epochgate check
               runbook: docs/runbook.md#epochgateauditlinesdropped
       - { eval_time: 15m, alertname: EpochgateAuditLinesDropped, exp_alerts: [] }
+
+  - name: two replicas raise one alert for a stalled task, until it recovers
+    interval: 1m
+    input_series:
+      - series: 'epochgate_tasks{job="gate", instance="a", peer="org-b", state="stalled"}'
+        values: 0 0 1 1 0
+      - series: 'epochgate_tasks{job="gate", instance="b", peer="org-b", state="stalled"}'
+        values: 0 0 1 1 0
+      - series: 'epochgate_tasks{job="gate", instance="a", peer="org-c", state="open"}'
+        values: 9x4
+    alert_rule_test:
+      - { eval_time: 1m, alertname: EpochgateTaskStalled, exp_alerts: [] }
+      - eval_time: 2m
+        alertname: EpochgateTaskStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, job: gate, peer: org-b }
+            exp_annotations:
+              summary: org-b acknowledged work that has missed its deadline.
+              command: epochgate tasks --state stalled --peer org-b
+              runbook: docs/runbook.md#epochgatetaskstalled
+      - { eval_time: 4m, alertname: EpochgateTaskStalled, exp_alerts: [] }
+
+  - name: a lost task fires, even before a new replica's first scrape, and a failed one does not
+    interval: 1m
+    input_series:
+      - series: 'epochgate_tasks_total{job="gate", instance="a", peer="org-b", outcome="lost"}'
+        values: 0x12 1x40
+      - series: 'epochgate_tasks_total{job="gate", instance="b", peer="org-b", outcome="lost"}'
+        values: _x30 1x22
+      - series: 'epochgate_tasks_total{job="gate", instance="a", peer="org-c", outcome="failed"}'
+        values: 0+1x52
+    alert_rule_test:
+      - { eval_time: 11m, alertname: EpochgateTaskLost, exp_alerts: [] }
+      - eval_time: 14m
+        alertname: EpochgateTaskLost
+        exp_alerts: &lost
+          - exp_labels: { severity: critical, job: gate, peer: org-b }
+            exp_annotations:
+              summary: org-b acknowledged work and now denies knowing it.
+              command: epochgate tasks --state lost --peer org-b
+              runbook: docs/runbook.md#epochgatetasklost
+      - { eval_time: 28m, alertname: EpochgateTaskLost, exp_alerts: [] }
+      - { eval_time: 31m, alertname: EpochgateTaskLost, exp_alerts: *lost }
+      - { eval_time: 45m, alertname: EpochgateTaskLost, exp_alerts: [] }

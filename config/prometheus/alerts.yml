@@ -35,6 +35,28 @@ groups:
           command: "epochgate status"
           runbook: "docs/runbook.md#epochgateunconfirmeddispatches"
 
+      # Replicas share their tasks, so each reports the same number.
+      - alert: EpochgateTaskStalled
+        expr: max by (job, peer) (epochgate_tasks{state="stalled"}) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.peer }} acknowledged work that has missed its deadline."
+          command: "epochgate tasks --state stalled --peer {{ $labels.peer }}"
+          runbook: "docs/runbook.md#epochgatetaskstalled"
+
+      # A process may find a task lost before its first scrape, which increase() alone would miss.
+      - alert: EpochgateTaskLost
+        expr: |
+          sum by (job, peer) (
+            increase(epochgate_tasks_total{outcome="lost"}[10m]) > 0
+            or (epochgate_tasks_total{outcome="lost"} > 0 unless epochgate_tasks_total offset 10m)
+          )
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.peer }} acknowledged work and now denies knowing it."
+          command: "epochgate tasks --state lost --peer {{ $labels.peer }}"
+          runbook: "docs/runbook.md#epochgatetasklost"
+
       # Judged for each replica, so that healthy ones do not hide one that is stuck.
       - alert: EpochgatePendingTooLong
         expr: |

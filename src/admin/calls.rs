@@ -46,6 +46,13 @@ pub(crate) struct Bump {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Close {
+    pub(crate) id: String,
+    pub(crate) reason: String,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Bumped {
     pub(crate) epoch: Epoch,
 }
@@ -68,6 +75,13 @@ impl Admin {
                 (&Method::POST, "/bump") => {
                     let Bump { to } = parse_json(arguments, "a bump")?;
                     to_value(self.bump(to).await?)?
+                }
+                (&Method::POST, "/tasks") => {
+                    to_value(self.egress()?.tasks(&parse_json(arguments, "a filter")?).await?)?
+                }
+                (&Method::POST, "/tasks/close") => {
+                    let Close { id, reason } = parse_json(arguments, "an id and a reason")?;
+                    to_value(self.egress()?.close_task(&id, &reason).await?)?
                 }
                 _ => return Ok(None),
             }))

@@ -99,7 +99,10 @@ impl Admin {
         match call.await.unwrap_or_else(|error| Some(Err(error.into()))) {
             Some(Ok(answer)) => body::respond(StatusCode::OK, "application/json", answer.to_string()),
             Some(Err(error)) => failure(StatusCode::UNPROCESSABLE_ENTITY, &format!("{error:#}")),
-            None => failure(StatusCode::NOT_FOUND, "the calls are GET /status, and POST /explain, /release and /bump"),
+            None => failure(
+                StatusCode::NOT_FOUND,
+                "the calls are GET /status, and POST /explain, /release, /bump, /tasks and /tasks/close",
+            ),
         }
     }
 

@@ -168,6 +168,9 @@ impl App {
         if let Some(ingress) = &self.admin.ingress {
             ingress.stop().await;
         }
+        if let Some(egress) = &self.admin.egress {
+            egress.stop().await;
+        }
         self.admin.telemetry.audit.close().await;
         info!("stopped");
     }

@@ -28,7 +28,7 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     let (source, target) = (Sqlite::open(&database, &config.org)?, Postgres::open(settings, &config.org).await?);
     let imported = store::import(&source, &target, clock::unix_ms()).await?;
     ensure!(
-        !imported.records.is_empty() || imported.epoch.is_some(),
+        !imported.records.is_empty() || imported.epoch.is_some() || imported.tasks > 0,
         "{} holds nothing for the org {}; check `org`",
         database.display(),
         config.org
@@ -41,5 +41,8 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         ))?;
     }
     imported.epoch.into_iter().try_for_each(|epoch| say(format_args!("ingress: epoch {epoch}")))?;
+    if imported.tasks > 0 {
+        say(format_args!("tasks: {}", imported.tasks))?;
+    }
     say(format_args!("Imported {} into {}.", database.display(), settings.describe()))
 }

@@ -12,6 +12,7 @@ mod output;
 mod release;
 mod run;
 mod status;
+mod tasks;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -40,7 +41,7 @@ struct Cli {
 enum Command {
     /// Serve. SIGHUP reloads, SIGTERM drains
     Run,
-    /// Start two organisations on loopback, replay both incidents, and keep serving
+    /// Start two organisations on loopback, replay three incidents, and keep serving
     Demo(demo::Args),
     /// Write a starting configuration and a key
     Init(init::Args),
@@ -52,6 +53,8 @@ enum Command {
     Status(status::Args),
     /// Walk the verdict table for one pair, and say what to do
     Explain(explain::Args),
+    /// List acknowledged work, with what needs attention first
+    Tasks(tasks::Args),
     /// Lift a peer's quarantine
     Release(release::Args),
     /// Raise the ingress's epoch, and print it
@@ -103,6 +106,7 @@ async fn execute(Cli { config, command }: Cli) -> Result<()> {
         Command::Check(args) => check::run(&config, &args).await,
         Command::Status(args) => status::run(&config, &args).await,
         Command::Explain(args) => explain::run(&config, args).await,
+        Command::Tasks(args) => tasks::run(&config, args).await,
         Command::Release(args) => release::run(&config, args).await,
         Command::Bump(args) => bump::run(&config, &args).await,
         Command::Health(target) => health::run(&config, &target).await,

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -29,6 +30,7 @@ pub(crate) struct Egress {
     pub(crate) hosts: Option<Vec<HostName>>,
     pub(crate) max_held: usize,
     pub(crate) max_buffered: usize,
+    pub(crate) task_retention: Duration,
     pub(crate) agents: Vec<Arc<Agent>>,
     pub(crate) peers: Vec<Arc<Peer>>,
 }
@@ -85,6 +87,7 @@ impl Egress {
             hosts,
             max_held: egress.max_held.get() as usize,
             max_buffered: egress.max_buffered.0,
+            task_retention: egress.task_retention.0,
             agents,
             peers: peers.collect::<Result<_>>()?,
         })
@@ -175,6 +178,10 @@ impl Peer {
         let routes = routes::check(&peer.routes, &key.at("routes"), loader)?;
         let link = link.check(loader)?;
         Ok(Self { name, settings: peer, rules, link, keys, directory, routes })
+    }
+
+    pub(crate) fn follows(&self) -> bool {
+        self.routes.iter().any(|route| route.follow.is_some())
     }
 
     /// The capabilities that the config itself names.

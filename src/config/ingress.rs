@@ -146,6 +146,7 @@ fn check_routes(ingress: &file::Ingress, key: &Key, loader: &Loader) -> Result<(
             &key.at("refusal"),
             "only an egress translates refusals; remove it",
         )?;
+        loader.require(route.follow.0.is_none(), &key.at("follow"), "only an egress follows tasks; remove it")?;
         match &route.capability {
             Some(name) => {
                 let fix =

@@ -3,6 +3,7 @@
 mod descriptors;
 mod egress;
 pub(crate) mod file;
+mod follow;
 mod ingress;
 mod link;
 mod listener;
@@ -22,6 +23,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use descriptors::Descriptors;
 pub(crate) use egress::{Agent, DirectorySource, Egress, Peer};
+pub(crate) use follow::{Follow, StatusDocument};
 pub(crate) use ingress::Ingress;
 pub(crate) use link::{Credential, Keys, Link, OAuth, Remote};
 pub(crate) use listener::Listener;
@@ -29,7 +31,7 @@ use loader::{Key, Loader};
 pub(crate) use loader::{MAX_FILE_BYTES, Sources, read_file};
 pub(crate) use routes::Route;
 pub(crate) use store::Postgres;
-pub(crate) use values::{HostName, Secret};
+pub(crate) use values::{HostName, Secret, parse_wait};
 
 use crate::wire::{keys::KeySet, names::Org, signer::Signer, text};
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use http::Method;
 
 use super::{
-    Key, Loader,
+    Follow, Key, Loader,
     file::{self, Protocol, RefusalForm},
 };
 use crate::wire::{CARD_PATH, names::Capability};
@@ -23,6 +23,7 @@ pub(crate) struct Route {
     pub(crate) gated: bool,
     pub(crate) tools: Option<BTreeSet<Capability>>,
     pub(crate) refusal: RefusalForm,
+    pub(crate) follow: Option<Box<Follow>>,
 }
 
 impl Route {
@@ -149,5 +150,6 @@ fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
         gated: route.gated,
         tools: route.tools.as_ref().map(|tools| tools.iter().cloned().collect()),
         refusal: route.refusal,
+        follow: Follow::check(route, &key.at("follow"), loader)?,
     })
 }

@@ -56,6 +56,13 @@ impl<const ZERO: bool> From<Period<ZERO>> for String {
     }
 }
 
+/// How long an agent asks to wait.
+pub(crate) fn parse_wait(text: &str) -> Result<Duration, String> {
+    SpanParser::new()
+        .parse_unsigned_duration(text.trim())
+        .map_err(|_| format!(r#""{}" is not a duration; write it with a unit, as 500ms or 30s"#, text::printable(text)))
+}
+
 /// A number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "String")]

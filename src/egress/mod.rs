@@ -9,6 +9,8 @@ pub(crate) mod release;
 pub(crate) mod report;
 mod shared;
 mod snapshot;
+mod task_calls;
+pub(crate) mod tasks;
 
 use std::{sync::Arc, time::Duration};
 
@@ -54,7 +56,7 @@ impl Egress {
             memory: Arc::default(),
             strays: Tally::default(),
         });
-        let snapshot = Snapshot::new(config, egress, &shared, &HashMap::default(), HashMap::default()).await?;
+        let snapshot = Snapshot::new(config, egress, &shared, None).await?;
         snapshot.take_over(&HashMap::default());
         let egress = Arc::new(Self { snapshot: ArcSwap::from_pointee(snapshot) });
         tokio::spawn(follow_replicas(Arc::clone(&egress)));
@@ -64,7 +66,7 @@ impl Egress {
     /// The half of a reload that can fail. It changes nothing.
     pub(crate) async fn prepare(&self, config: &Config, egress: &config::Egress) -> Result<Snapshot> {
         let current = self.snapshot.load_full();
-        Snapshot::new(config, egress, &current.shared, &current.peers, current.removed.clone()).await
+        Snapshot::new(config, egress, &current.shared, Some(&current)).await
     }
 
     pub(crate) fn commit(&self, snapshot: Snapshot) {
@@ -74,6 +76,13 @@ impl Egress {
         for peer in previous.peers.values().filter(|peer| !snapshot.peers.contains_key(peer.name())) {
             peer.hand_over(None);
             snapshot.shared.telemetry.metrics.forget("egress", peer.name());
+        }
+    }
+
+    /// After the drain.
+    pub(crate) async fn stop(&self) {
+        if let Some(follower) = &self.snapshot.load_full().follower {
+            tasks::stop(follower).await;
         }
     }
 

@@ -49,7 +49,9 @@ impl Egress {
     }
 
     pub(crate) fn fill(&self, gauges: &Gauges) {
-        for (name, peer) in &self.snapshot.load().peers {
+        let snapshot = self.snapshot.load();
+        snapshot.follower.iter().for_each(|follower| follower.fill(gauges));
+        for (name, peer) in &snapshot.peers {
             let state = peer.knowledge.state.lock();
             let record = state.standing.record();
             let values = [

@@ -1,6 +1,6 @@
 //! The egress under one configuration.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
@@ -9,6 +9,7 @@ use super::{
     agents::Agents,
     peer::{Knowledge, Peer, directory_reader},
     shared::Shared,
+    tasks::{self, Follower},
 };
 use crate::{
     config::{self, Config, HostName},
@@ -26,10 +27,13 @@ pub(crate) struct Snapshot {
     pub(super) max_body: usize,
     max_waiting: usize,
     max_buffered: usize,
+    task_retention: Duration,
+    /// None until a route follows.
+    pub(super) follower: Option<Arc<Follower>>,
     pub(super) agents: Agents,
     pub(super) peers: HashMap<Org, Arc<Peer>>,
     /// Peers that a reload removed while they had a hold or a quarantine, in case one puts them back.
-    pub(super) removed: HashMap<Org, Arc<Knowledge>>,
+    removed: HashMap<Org, Arc<Knowledge>>,
     /// The peer whose routes name a gRPC service, unless several do.
     pub(super) services: HashMap<String, Option<Arc<Peer>>>,
 }
@@ -39,9 +43,17 @@ impl Snapshot {
         config: &Config,
         egress: &config::Egress,
         shared: &Arc<Shared>,
-        previous: &HashMap<Org, Arc<Peer>>,
-        mut removed: HashMap<Org, Arc<Knowledge>>,
+        current: Option<&Self>,
     ) -> Result<Self> {
+        let follower = match current.and_then(|current| current.follower.clone()) {
+            Some(follower) => Some(follower),
+            None => match egress.peers.iter().any(|peer| peer.follows()) {
+                false if current.is_some() => None,
+                follows => tasks::open(shared, follows).await?,
+            },
+        };
+        let (previous, mut removed) =
+            current.map(|current| (current.peers.clone(), current.removed.clone())).unwrap_or_default();
         let mut records = HashMap::default();
         if egress.peers.iter().any(|peer| !previous.contains_key(&peer.name)) {
             records.extend(shared.store.records(None).await.context("cannot read the floors from the store")?);
@@ -75,6 +87,8 @@ impl Snapshot {
             max_body: config.max_body,
             max_waiting: egress.max_held,
             max_buffered: egress.max_buffered,
+            task_retention: egress.task_retention,
+            follower,
             agents: Agents::new(&egress.agents),
             peers,
             removed,
@@ -95,6 +109,7 @@ impl Snapshot {
                 None => drop(tokio::spawn(directory_reader::keep_fresh(Arc::clone(peer)))),
             }
         }
+        self.follower.iter().for_each(|follower| tasks::configure(follower, &self.peers, self.task_retention));
     }
 
     pub(super) fn sorted_peers(&self) -> Vec<&Arc<Peer>> {

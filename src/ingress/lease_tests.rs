@@ -12,7 +12,7 @@ use crate::{
         floor::PeerRecord,
         policy::{Draft, Edition, Policy},
     },
-    store::{EditionChange, RecordChange, Store, Stored},
+    store::{EditionChange, RecordChange, Store, Stored, tasks::Tasks},
     telemetry::Telemetry,
 };
 
@@ -49,6 +49,10 @@ impl Store for Database {
         let mut edition = self.edition.lock();
         let changed = change(edition.clone())?;
         Ok(edition.insert(changed).clone())
+    }
+
+    async fn tasks(&self, _: bool) -> Result<Option<Arc<Tasks>>> {
+        unreachable!("an ingress follows no tasks")
     }
 
     fn fleet(&self) -> Option<&dyn Fleet> {

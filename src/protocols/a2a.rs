@@ -8,6 +8,7 @@ use super::{
     named, path,
     render::{Dialect, RpcForm},
     rpc,
+    tasks::Topic,
 };
 use crate::{config::file::RefusalForm, wire::refusal::Refusal};
 
@@ -25,7 +26,7 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     if let Some(method) = grpc_method(subject) {
         let operation = by_method(method);
         let kind = if operation == Operation::Dispatch { dispatch(subject, &Object::default())? } else { Kind::Pass };
-        return Ok(Class { kind, dialect: Dialect::Grpc, card: false, standing: false });
+        return Ok(Class { kind, dialect: Dialect::Grpc, ..Class::default() });
     }
     let envelope = if body.is_empty() { Object::default() } else { Object::of_body(body)? };
     let method = envelope.string("method")?;
@@ -43,7 +44,9 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
         }
         None => Dialect::GoogleStatus,
     };
+    let target = (&subject.head.method, subject.path, subject.head.uri.query());
     Ok(Class {
+        topic: subject.route.follow.as_ref().and_then(|_| Topic::of_a2a(target, rpc_method, request)).map(Box::new),
         kind,
         dialect,
         card: asks(Operation::Card),

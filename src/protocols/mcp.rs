@@ -8,8 +8,9 @@ use super::{
     json::Object,
     render::{Dialect, RpcForm},
     rpc,
+    tasks::{Intent, Topic},
 };
-use crate::{config::file::RefusalForm, wire::refusal::Refusal};
+use crate::{config::file::RefusalForm, follow::Binding, wire::refusal::Refusal};
 
 const CALL: &str = "tools/call";
 const LISTEN: &str = "subscriptions/listen";
@@ -21,7 +22,9 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
             return Err(Refusal::bad_request("method_not_allowed", "MCP uses GET, POST and DELETE.")
                 .with_code(StatusCode::METHOD_NOT_ALLOWED));
         }
-        return Ok(Class { kind: Kind::Pass, standing: head.method == Method::GET, ..Class::default() });
+        let standing = head.method == Method::GET;
+        let topic = (standing && route.follow.is_some()).then(|| Box::new(Topic::new(Intent::Subscribe, Binding::Mcp)));
+        return Ok(Class { kind: Kind::Pass, standing, topic, ..Class::default() });
     }
     let envelope = Object::of_body(body)?;
     let method = envelope.string("method")?;
@@ -59,7 +62,9 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     // Only a tool's result can say that it is an error.
     let form = if is_call && route.refusal == RefusalForm::Result { RpcForm::ToolResult } else { RpcForm::Error };
     let dialect = rpc::id(&envelope)?.map_or(Dialect::Problem, |id| Dialect::Rpc { id, form, event: false });
-    Ok(Class { kind, dialect, card: false, standing: method == LISTEN })
+    let answered = route.follow.is_some() && matches!(dialect, Dialect::Rpc { .. });
+    let topic = answered.then(|| Topic::of_mcp(&method, kind != Kind::Pass, &params)).flatten().map(Box::new);
+    Ok(Class { kind, dialect, card: false, standing: method == LISTEN, topic })
 }
 
 fn passes(method: &str) -> bool {
@@ -76,6 +81,7 @@ fn passes(method: &str) -> bool {
             | LISTEN
             | "tasks/get"
             | "tasks/result"
+            | "tasks/update"
             | "tasks/cancel"
     );
     known || method.ends_with("/list") || method.starts_with("notifications/")

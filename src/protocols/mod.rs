@@ -11,11 +11,13 @@ pub(crate) mod path;
 pub(crate) mod render;
 pub(crate) mod rewrite;
 mod rpc;
+pub(crate) mod tasks;
 
 pub(crate) use endpoints::speaks_at;
 pub(crate) use grpc::is_grpc;
 use http::{HeaderMap, StatusCode, header, request::Parts};
 use render::Dialect;
+use tasks::Topic;
 
 use crate::{
     config::{Route, file::Protocol},
@@ -31,6 +33,8 @@ pub(crate) struct Class {
     pub(crate) card: bool,
     /// Its response is a stream that only waits for news, which a drain does not wait for.
     pub(crate) standing: bool,
+    /// Read only on an `a2a` or `mcp` route that follows.
+    pub(crate) topic: Option<Box<Topic>>,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -9,11 +9,12 @@ use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
 pub(crate) struct Imported {
     pub(crate) records: Vec<(String, PeerRecord)>,
     pub(crate) epoch: Option<Epoch>,
+    pub(crate) tasks: usize,
 }
 
-/// Lowers no floor and no epoch, and lifts no quarantine. It is safe to repeat.
+/// Lowers no floor and no epoch, lifts no quarantine and replaces no task. It is safe to repeat.
 pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64) -> Result<Imported> {
-    let mut imported = Imported { records: Vec::new(), epoch: None };
+    let mut imported = Imported { records: Vec::new(), epoch: None, tasks: 0 };
     for (peer, theirs) in source.records(None).await? {
         // The two stores' counters have nothing to do with each other, so the target's go on.
         let merge = move |ours: PeerRecord| {
@@ -36,6 +37,11 @@ pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64)
             Some(ours) => Ok(ours.bump(unix_ms.max(theirs.stamp.epoch.get() + 1))?),
         };
         imported.epoch = Some(target.change_edition(Box::new(merge)).await?.stamp.epoch);
+    }
+    if let Some(theirs) = source.tasks(false).await?
+        && let Some(ours) = target.tasks(true).await?
+    {
+        imported.tasks = theirs.copy_into(&ours).await?;
     }
     Ok(imported)
 }

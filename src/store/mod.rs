@@ -1,10 +1,12 @@
-//! Durable state: each peer's floor and quarantine, and the ingress's edition.
+//! Durable state: each peer's floor and quarantine, the ingress's edition, and followed tasks.
 
+mod connection;
 mod import;
 mod postgres;
 mod row;
 mod sqlite;
 mod state_dir;
+pub(crate) mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +18,7 @@ pub(crate) use import::import;
 pub(crate) use postgres::Postgres;
 pub(crate) use sqlite::Sqlite;
 pub(crate) use state_dir::{StateDir, create_private};
+use tasks::Tasks;
 
 use crate::{
     config::{self, Config},
@@ -46,6 +49,9 @@ pub(crate) trait Store: Send + Sync {
     async fn edition(&self, known: Option<Epoch>) -> Result<Stored>;
 
     async fn change_edition(&self, change: EditionChange) -> Result<Edition>;
+
+    /// None if no task was ever followed, unless it is to `create` their tables.
+    async fn tasks(&self, create: bool) -> Result<Option<Arc<Tasks>>>;
 
     /// What a store that replicas share adds.
     fn fleet(&self) -> Option<&dyn Fleet> {

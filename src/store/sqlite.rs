@@ -1,13 +1,22 @@
 //! The store in a SQLite file, on a thread of its own.
 
-use std::{fs, path::Path, thread, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{EditionChange, RecordChange, Store, Stored, row};
+use super::{
+    EditionChange, RecordChange, Store, Stored, row,
+    tasks::{Database, Tasks},
+};
 use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
 
 const VERSION: i64 = 1;
@@ -29,6 +38,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Sqlite {
     org: String,
     jobs: mpsc::Sender<Job>,
+    tasks_file: PathBuf,
 }
 
 /// Does its work, and returns what tells the caller once the transaction's fate is known.
@@ -58,7 +68,7 @@ impl Sqlite {
                 run(&mut connection, std::mem::take(&mut batch));
             }
         })?;
-        Ok(Self { org: org.to_owned(), jobs })
+        Ok(Self { org: org.to_owned(), jobs, tasks_file: path.with_file_name("tasks.db") })
     }
 
     async fn call<T: Send + 'static>(
@@ -111,6 +121,11 @@ impl Store for Sqlite {
             Ok(edition)
         })
         .await
+    }
+
+    async fn tasks(&self, create: bool) -> Result<Option<Arc<Tasks>>> {
+        let open = || Ok(Arc::new(Tasks::new(Database::sqlite(&self.tasks_file)?, &self.org)?));
+        (create || self.tasks_file.try_exists()?).then(open).transpose()
     }
 }
 

@@ -56,6 +56,8 @@ async fn contract<S: Store>(open: impl AsyncFn(&str) -> S) {
     a_failing_change_stores_nothing(&open("failing").await).await;
     concurrent_changes_lose_nothing(&[open("race").await, open("race").await, open("race").await]).await;
     an_import_lowers_nothing(&open("source").await, &open("target").await).await;
+    let tasks = async |org| open(org).await.tasks(true).await.unwrap().unwrap();
+    super::tasks::tests::contract(&*tasks("tasks").await, &*tasks("no-tasks").await).await;
 }
 
 async fn values_come_back_as_written(writer: &dyn Store, reader: &dyn Store) {

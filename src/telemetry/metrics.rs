@@ -26,6 +26,7 @@ pub(crate) struct Metrics {
     pub(crate) key_reads: IntCounterVec,
     pub(crate) streams_cut: IntCounterVec,
     pub(crate) fence: IntCounterVec,
+    pub(crate) tasks: IntCounterVec,
     reloads: [Counter; 2],
     pub(crate) store_errors: Counter,
     pub(super) audit_dropped: Counter,
@@ -39,6 +40,7 @@ pub(crate) struct Gauges {
     pub(crate) peer_enforced: GaugeVec,
     pub(crate) pairs_on_hold: GaugeVec,
     pub(crate) directory_age: GaugeVec,
+    pub(crate) tasks: GaugeVec,
     pub(crate) ingress_epoch: GaugeVec,
     pub(crate) ingress_enforced: GaugeVec,
     pub(crate) reload_ok: GaugeVec,
@@ -99,6 +101,7 @@ impl Metrics {
                 &["peer", "cause", "role"],
             )?,
             fence: counter("fence_total", "Requests at the ingress, by outcome.", &["caller", "result"])?,
+            tasks: counter("tasks_total", "Followed tasks that ended, stalled or were lost.", &["peer", "outcome"])?,
             reloads: ["failed", "ok"].map(|result| reloads.with_label_values(&[result])),
             store_errors: single("store_errors_total", "Reads and writes of the store that failed.")?,
             audit_dropped: single("audit_dropped_total", "Audit lines lost to a slow or failing output.")?,
@@ -112,6 +115,7 @@ impl Metrics {
                     "Time since the last good read of the directory, or since the first try.",
                     &["peer"],
                 )?,
+                tasks: gauge("tasks", "Followed tasks that have not ended.", &["peer", "state"])?,
                 ingress_epoch: gauge("ingress_epoch", "The epoch that the fence admits.", &[])?,
                 ingress_enforced: gauge("ingress_enforced", "0 while the fence only observes.", &[])?,
                 reload_ok: gauge(
@@ -130,8 +134,9 @@ impl Metrics {
 
     /// The text format, with the gauges as `fill` sets them. Not for two threads at once.
     pub(crate) fn render(&self, fill: impl FnOnce(&Gauges)) -> Result<String> {
-        let Gauges { peer_epoch, peer_quarantined, peer_enforced, pairs_on_hold, directory_age, .. } = &self.gauges;
-        for gauge in [peer_epoch, peer_quarantined, peer_enforced, pairs_on_hold, directory_age] {
+        let Gauges { peer_epoch, peer_quarantined, peer_enforced, pairs_on_hold, directory_age, tasks, .. } =
+            &self.gauges;
+        for gauge in [peer_epoch, peer_quarantined, peer_enforced, pairs_on_hold, directory_age, tasks] {
             gauge.reset();
         }
         fill(&self.gauges);

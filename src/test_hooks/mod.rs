@@ -11,6 +11,7 @@ pub mod config;
 pub mod directory;
 pub mod headers;
 pub mod path;
+pub mod tasks;
 #[cfg(test)]
 mod tests;
 

@@ -7,7 +7,7 @@ use proptest::{
     test_runner::{Config, RngSeed, TestRunner},
 };
 
-use super::{bundle, classify, config, directory, headers, path};
+use super::{bundle, classify, config, directory, headers, path, tasks};
 
 /// Runs `check` on the target's seeds, which include past findings, and then on generated inputs.
 fn holds(target: &str, check: fn(&[u8]), cases: u32, inputs: impl Strategy<Value = String>) {
@@ -108,6 +108,25 @@ fn only_a_signed_answer_to_our_offer_verifies() {
     let claims = altered(include_str!("../../fuzz/seeds/bundle/claims"), ": ", values);
     let keys = altered(include_str!("../../fuzz/seeds/bundle/jwks"), ": ", values);
     holds("bundle", bundle::check, 500, prop_oneof![3 => claims, 1 => keys]);
+}
+
+#[test]
+fn a_task_is_read_alike_however_its_bytes_come_and_stays_under_the_peer() {
+    let id = || one_of(r#""t-1"|"t-1"|"a/b?c"|".."|"\u00e9\ud83d\ude00"|"\ud83d"|"a\nb"|7|null|{}|"""#);
+    let state = || one_of(r#""working"|"TASK_STATE_COMPLETED"|"failed"|2|[]|"x"#);
+    let document = prop_oneof![
+        filled(r#"{"result":{"artifacts":[{"id":"\"}"}],"id":$,"status":{"state":$}}}"#, vec![id(), state()]),
+        filled(r#"{"result":{"task":{"status":$,"taskId":$}}}"#, vec![state(), id()]),
+        filled(r#"{"job":{"id":$},"status":$}"#, vec![id(), state()]),
+    ]
+    .boxed();
+    let event = filled(
+        "$$$",
+        vec![one_of("data: |data:|: x\ndata: |event: a\r\ndata: "), document.clone(), one_of("\n\n|\r\n\r\n|\r\r|\n")],
+    );
+    let location =
+        joined(one_of("/base|/base|/jobs|/..|/%2e%2e|//c.example|https://b.example|@c.example|\\|?x|#y|/"), 4, "");
+    holds("tasks", tasks::check, 200, prop_oneof![document, joined(event, 3, ""), location]);
 }
 
 #[test]

@@ -17,6 +17,7 @@ pub(crate) const STATUS: HeaderName = HeaderName::from_static("federation-status
 pub(crate) const REASON: HeaderName = HeaderName::from_static("federation-reason");
 pub(crate) const WOULD_STATUS: HeaderName = HeaderName::from_static("federation-would-status");
 pub(crate) const WOULD_REASON: HeaderName = HeaderName::from_static("federation-would-reason");
+pub(crate) const TASK: HeaderName = HeaderName::from_static("federation-task");
 pub(crate) const ORG: HeaderName = HeaderName::from_static("federation-org");
 
 /// The `Federation-*` headers that a hop received and took off the message.

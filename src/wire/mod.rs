@@ -11,6 +11,7 @@ pub(crate) mod text;
 pub(crate) mod token;
 pub(crate) mod url;
 
+pub(crate) const USER_AGENT: &str = concat!("epochgate/", env!("CARGO_PKG_VERSION"));
 pub(crate) const DIRECTORY_PATH: &str = "/.well-known/federation/directory";
 pub(crate) const NEGOTIATE_PATH: &str = "/.well-known/federation/negotiate";
 pub(crate) const KEYS_PATH: &str = "/.well-known/federation/jwks.json";

@@ -1,7 +1,11 @@
-"""An agent on the installed A2A SDK, in both HTTP bindings. It echoes, or on "wait" works until cancelled."""
+"""An agent on the installed A2A SDK, in both HTTP bindings. It echoes, or on "wait" works until cancelled.
+
+"slow" takes a second, and "fail" then fails. An argument gives the port.
+"""
 
 import asyncio
 import socket
+import sys
 from importlib.metadata import version
 
 import uvicorn
@@ -30,6 +34,10 @@ class Echo(AgentExecutor):
         await updater.start_work()
         if context.get_user_input() == "wait":
             await asyncio.Event().wait()
+        if context.get_user_input() in ("slow", "fail"):
+            await asyncio.sleep(1)
+        if context.get_user_input() == "fail":
+            return await updater.failed()
         await updater.add_artifact([TextPart(text=context.get_user_input())])
         await updater.complete()
 
@@ -77,7 +85,7 @@ def current_app(urls):
     )
 
 
-listener = socket.create_server(("127.0.0.1", 0))
+listener = socket.create_server(("127.0.0.1", int(sys.argv[-1]) if sys.argv[1:] else 0))
 port = listener.getsockname()[1]
 urls = {"JSONRPC": f"http://127.0.0.1:{port}/rpc", "HTTP+JSON": f"http://127.0.0.1:{port}/rest"}
 app = legacy_app(urls) if LEGACY else current_app(urls)

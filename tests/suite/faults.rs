@@ -8,6 +8,7 @@ mod ledger;
 mod schedule;
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -18,7 +19,7 @@ use ledger::{CAPABILITIES, Ledger};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{client::Connection, eventually};
+use crate::support::{PATIENCE, client::Connection, eventually};
 
 const AGENTS: usize = 12;
 
@@ -50,6 +51,7 @@ async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recov
         ledger.bumped(ingress.gate.read().await.bump().await);
     }
     every_path_delegates(&cluster, &ledger).await;
+    let followed = follow_to_the_end(&cluster, &ledger).await;
     let resends = cluster.stop().await;
 
     let (outcomes, violations) = (ledger.outcomes(), ledger.violations());
@@ -57,6 +59,8 @@ async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recov
     row("seconds of faults", &(calm - begun).as_secs());
     row("tasks", &outcomes.values().sum::<usize>());
     outcomes.iter().for_each(|(outcome, count)| row(&format!("  {outcome}"), count));
+    row("acknowledged and followed", &followed.values().sum::<usize>());
+    followed.iter().for_each(|(state, count)| row(&format!("  {state}"), count));
     row("runs", &ledger.runs());
     row("resends", &resends);
     row("faults", &faults.values().sum::<usize>());
@@ -74,6 +78,23 @@ async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recov
     let count = |status| outcomes.iter().filter(|(outcome, _)| outcome.contains(status)).map(|(_, n)| n).sum::<usize>();
     assert!(count("DELEGATED") >= 100, "too little succeeded for the run to show anything");
     assert!(count("NEGOTIATION_PENDING") > 0 && count("OUTCOME_UNKNOWN") > 0 && resends > 0);
+    assert_eq!(followed.keys().collect::<Vec<_>>(), ["done", "lost", "stalled"]);
+}
+
+/// Gives the looks time to catch up, and returns how many tasks are in each state.
+async fn follow_to_the_end(cluster: &Cluster, ledger: &Ledger) -> BTreeMap<String, usize> {
+    let (egress, deadline) = (cluster.egresses.replicas[0].gate.read().await, Instant::now() + PATIENCE);
+    loop {
+        let output = egress.command(&["tasks", "--json"]).await;
+        let counts = ledger.note_records(&serde_json::from_str(&output.stdout).expect(&output.stderr));
+        if ledger.violations().is_empty() || Instant::now() > deadline {
+            let lost =
+                crate::audit::lines(&egress, "egress.jsonl").into_iter().filter(|line| line["verdict"] == "lost");
+            lost.for_each(|line| assert!(ledger::was_forgotten(&line["task_id"]), "it was called lost: {line}"));
+            return counts;
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
 }
 
 /// Each capability, from each egress, through each ingress.

@@ -21,7 +21,7 @@ use crate::support::{
 };
 
 #[tokio::test]
-async fn the_demo_plays_both_incidents_and_its_guarantees_hold() {
+async fn the_demo_plays_each_incident_and_its_guarantees_hold() {
     let output = Folder::new().run(&["demo", "--once"]).await;
     assert!(output.success, "{output:?}");
     let figures = |name: &str| {
@@ -31,6 +31,9 @@ async fn the_demo_plays_both_incidents_and_its_guarantees_hold() {
     assert_eq!(figures("tasks acknowledged"), ["20", "20"]);
     assert_eq!(figures("tasks run"), ["10", "20"]);
     assert_eq!(figures("retries that reached org-b"), ["11000", "0"]);
+    assert_eq!(figures("acknowledged, then dropped"), ["7", "7"]);
+    assert_eq!(figures("named as stalled"), ["0", "7"]);
+    assert!(output.stdout.contains("has not started it in 2s. Its epoch rose to "), "{}", output.stdout);
 }
 
 #[tokio::test]

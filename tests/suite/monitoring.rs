@@ -38,6 +38,7 @@ async fn dispatch_until(orgs: &Orgs, outcome: &str) {
 
 async fn orgs_after_traffic() -> Orgs {
     let orgs = Orgs::start(Server::ok().await, Extra::default()).await;
+    orgs.egress.edit_config("capability = \"translate\"", "capability = \"translate\"\nfollow = true").await;
     dispatch_until(&orgs, DELEGATED).await;
     orgs
 }
@@ -66,7 +67,7 @@ async fn the_reference_lists_what_is_exposed_and_nothing_names_another_metric() 
         let row = REFERENCE.lines().find(|line| line.starts_with(&format!("| `{name}`"))).unwrap();
         for (label, value) in rest.split_once('}').unwrap().0.split(',').filter_map(|pair| pair.split_once('=')) {
             assert!(label == "le" || row.contains(&format!("`{label}`")), "{name} has the label {label}");
-            if ["result", "source", "cause", "role"].contains(&label) {
+            if ["result", "source", "cause", "role", "state", "outcome"].contains(&label) {
                 assert!(row.contains(&value.replace('"', "`")), "{name} has {label}={value}");
             }
         }

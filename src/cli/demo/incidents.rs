@@ -1,23 +1,19 @@
-//! The two incidents. Every figure is counted, by org-a's agent or by org-b's.
+//! The incidents. Every figure is counted, by org-a's agent or by org-b's.
 
-use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc, time::Duration};
+use anyhow::{Context, Result};
 
-use anyhow::Result;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use http::Request;
-
-use super::{sample_agent::Ledger, stage::Stage};
+use super::{delegator::Delegator, sample_agent::Ledger, stage::Stage};
 use crate::{
     cli::output::{say, table},
-    config::Link,
-    proxy::credentials::Upstream,
+    follow::{Record, State},
+    telemetry::clock,
     wire::headers,
 };
 
 const TASKS: usize = 10;
 const RETRIES: usize = 11_000;
 const RATE_LIMIT: usize = 10_000;
-const AT_ONCE: usize = 16;
+const STARTED_IN_TIME: usize = 3;
 const HEADINGS: [&str; 3] = ["", "no gates", "through epochgate"];
 
 /// Returns whether every task that was acknowledged through the gates also ran.
@@ -35,6 +31,7 @@ pub(super) async fn silent_drop(stage: &Stage) -> Result<bool> {
         results.push((statuses, stage.ledger.lock().ran));
     }
     show(
+        HEADINGS,
         &results,
         [
             ("tasks acknowledged", &|(statuses, _)| statuses.count("202").to_string()),
@@ -59,6 +56,7 @@ pub(super) async fn retry_storm(stage: &Stage) -> Result<bool> {
     }
     *stage.ledger.lock() = Ledger::default();
     show(
+        HEADINGS,
         &results,
         [
             ("retries made", &|(retries, ..)| retries.count("").to_string()),
@@ -72,76 +70,56 @@ pub(super) async fn retry_storm(stage: &Stage) -> Result<bool> {
     }))
 }
 
+/// Returns whether following named each task that was dropped, and no other.
+pub(super) async fn late_drop(stage: &Stage) -> Result<bool> {
+    say(format_args!(
+        "\n3. The drop after the acknowledgement\n   org-b queues {TASKS} tasks and runs {STARTED_IN_TIME}. Then it rotates a credential, and its sub-agent drops the rest.\n"
+    ))?;
+    let (agent, mut results) = (Delegator::gated(stage)?, Vec::new());
+    for path in ["/translate-unfollowed", "/translate"] {
+        *stage.ledger.lock() = Ledger::default();
+        let mut ids = Vec::new();
+        for _ in 0..TASKS {
+            let response = agent.post(path).await?;
+            let id = response.headers().get(headers::DISPATCH_ID).filter(|_| response.status().is_success());
+            ids.push(id.context("a task was not acknowledged")?.to_str()?.to_owned());
+        }
+        stage.ledger.lock().work_off(STARTED_IN_TIME);
+        let (epoch, dropped_at) = (stage.bump().await?, clock::now());
+        stage.ledger.lock().rotated_at = epoch;
+        stage.ledger.lock().work_off(TASKS);
+
+        let mut named = Vec::new();
+        for (job, id) in ids.iter().enumerate() {
+            let record = serde_json::from_slice::<Record>(agent.get(&format!("/-/tasks/{id}?wait=20s")).await?.body());
+            named.extend(record.ok().filter(|record| record.state == State::Stalled).map(|record| (job, record)));
+        }
+        let ledger = stage.ledger.lock();
+        let is_right = |(job, record): &(usize, Record)| !ledger.has_run(*job) && record.epoch_now == Some(epoch);
+        let all_named = named.iter().all(is_right) && named.len() + ledger.ran == ids.len();
+        let example = named.first().map(|(_, record)| record.detail.clone());
+        results.push((ids.len() - ledger.ran, named.len(), clock::now() - dropped_at, all_named, example));
+    }
+    show(
+        ["", "gates alone", "with following"],
+        &results,
+        [
+            ("acknowledged, then dropped", &|(dropped, ..)| dropped.to_string()),
+            ("named as stalled", &|(_, named, ..)| named.to_string()),
+            ("noticed after", &|(_, named, time, ..)| match named {
+                0 => "never".to_owned(),
+                _ => format!("{:.1} s", time.as_secs_f64()),
+            }),
+        ],
+    )?;
+    let Some((.., all_named, Some(example))) = results.pop() else { return Ok(false) };
+    say(format_args!("\n   \"{example}\""))?;
+    Ok(all_named)
+}
+
 type Figure<'a, T> = (&'a str, &'a dyn Fn(&T) -> String);
 
-fn show<T, const N: usize>(results: &[T], figures: [Figure<'_, T>; N]) -> Result<()> {
+fn show<T, const N: usize>(headings: [&str; 3], results: &[T], figures: [Figure<'_, T>; N]) -> Result<()> {
     let column = |index: usize, read: &dyn Fn(&T) -> String| results.get(index).map(read).unwrap_or_default();
-    say(table(HEADINGS, figures.map(|(name, read)| [format!("   {name}"), column(0, read), column(1, read)])))
-}
-
-/// org-a's agent.
-struct Delegator {
-    next_hop: Arc<Upstream>,
-    gated: bool,
-}
-
-impl Delegator {
-    /// Without gates, it goes on using the authorisation that it cached.
-    const CACHED_EPOCH: u64 = 41;
-
-    fn ungated(stage: &Stage) -> Result<Self> {
-        Self::new(stage.agent_address, false)
-    }
-
-    fn gated(stage: &Stage) -> Result<Self> {
-        Self::new(stage.egress, true)
-    }
-
-    fn new(address: SocketAddr, gated: bool) -> Result<Self> {
-        Ok(Self { next_hop: Upstream::new(Link::local(address, Duration::from_secs(30))?, None), gated })
-    }
-
-    async fn send(&self, path: &str, count: usize) -> Result<Statuses> {
-        let answers = stream::iter(0..count).map(|_| self.send_one(path)).buffer_unordered(AT_ONCE);
-        let mut statuses = Statuses::default();
-        for status in answers.try_collect::<Vec<_>>().await? {
-            *statuses.0.entry(status).or_default() += 1;
-        }
-        Ok(statuses)
-    }
-
-    async fn send_one(&self, path: &str) -> Result<String> {
-        let request = if self.gated {
-            Request::post(format!("/org-b{path}"))
-        } else {
-            Request::post(path).header(headers::EPOCH, Self::CACHED_EPOCH)
-        };
-        let response = self.next_hop.fetch(request.body("a task".into())?, 1 << 16).await?;
-        let word = response.headers().get(headers::STATUS).and_then(|word| word.to_str().ok());
-        Ok(format!(
-            "{} {}",
-            response.status().as_str(),
-            word.or(response.status().canonical_reason()).unwrap_or_default()
-        ))
-    }
-}
-
-/// How often each status came.
-#[derive(Default)]
-struct Statuses(BTreeMap<String, usize>);
-
-impl Statuses {
-    fn add(&mut self, more: Self) {
-        more.0.into_iter().for_each(|(status, count)| *self.0.entry(status).or_default() += count);
-    }
-
-    fn count(&self, prefix: &str) -> usize {
-        self.0.iter().filter(|(status, _)| status.starts_with(prefix)).map(|(_, count)| count).sum()
-    }
-}
-
-impl fmt::Display for Statuses {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(|(status, count)| format!("{count} x {status}")).collect::<Vec<_>>().join(", "))
-    }
+    say(table(headings, figures.map(|(name, read)| [format!("   {name}"), column(0, read), column(1, read)])))
 }

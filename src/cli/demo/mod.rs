@@ -1,5 +1,6 @@
-//! `epochgate demo`: two organisations on loopback, and both incidents with and without the gates.
+//! `epochgate demo`: two organisations on loopback, and each incident with and without epochgate.
 
+mod delegator;
 mod incidents;
 mod sample_agent;
 pub(crate) mod stage;
@@ -23,9 +24,13 @@ pub(super) async fn run(args: Args) -> Result<()> {
         "org-a's agent -> egress {} -> ingress {} -> org-b's agent {}",
         stage.egress, stage.ingress, stage.agent_address
     ))?;
-    let held = [incidents::silent_drop(&stage).await?, incidents::retry_storm(&stage).await?];
-    ensure!(held == [true; 2], "a guarantee failed: see the figures above");
-    say("\nBoth guarantees held.")?;
+    let held = [
+        incidents::silent_drop(&stage).await?,
+        incidents::retry_storm(&stage).await?,
+        incidents::late_drop(&stage).await?,
+    ];
+    ensure!(held == [true; 3], "a guarantee failed: see the figures above");
+    say("\nEvery guarantee held.")?;
     if args.once {
         return Ok(());
     }
@@ -39,6 +44,7 @@ pub(super) async fn run(args: Args) -> Result<()> {
   curl -i http://{egress}/org-b/analyze -d 'some records'
   {program} bump --config {folder}/org-b.toml
   {program} status --config {folder}/org-a.toml
+  {program} tasks --config {folder}/org-a.toml
   {program} explain org-b analyze.records --config {folder}/org-a.toml
   curl http://{}/metrics\n
 To let analyze.records through, set its state to \"CONVERGED\" in {folder}/org-b.toml.\n",

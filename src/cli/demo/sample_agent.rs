@@ -1,9 +1,9 @@
-//! org-b's own agent. It has both faults, and behaves the same with and without gates before it.
+//! org-b's own agent. It has every fault, and behaves the same with and without gates before it.
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use anyhow::Result;
-use http::{Response, StatusCode};
+use http::{Response, StatusCode, header};
 use parking_lot::Mutex;
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     wire::headers,
 };
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Ledger {
     /// The epoch at which its sub-agent's credential was last rotated. Older work cannot run.
     pub(super) rotated_at: u64,
@@ -25,6 +25,24 @@ pub(super) struct Ledger {
     pub(super) rate_limit: Option<usize>,
     pub(super) received: usize,
     pub(super) ran: usize,
+    /// Its sub-agent's queue: the epoch that each job came under, and whether it has run.
+    pub(super) jobs: Vec<(Option<u64>, bool)>,
+}
+
+const MAX_JOBS: usize = 10_000;
+
+impl Ledger {
+    /// The sub-agent takes the first `count` jobs, and says nothing of those that it cannot run.
+    pub(super) fn work_off(&mut self, count: usize) {
+        for (epoch, has_run) in self.jobs.iter_mut().take(count).filter(|(_, has_run)| !has_run) {
+            *has_run = *epoch >= Some(self.rotated_at);
+            self.ran += usize::from(*has_run);
+        }
+    }
+
+    pub(super) fn has_run(&self, job: usize) -> bool {
+        self.jobs.get(job).is_some_and(|(_, has_run)| *has_run)
+    }
 }
 
 pub(super) fn start() -> Result<(SocketAddr, Arc<Mutex<Ledger>>)> {
@@ -45,9 +63,19 @@ pub(super) fn start() -> Result<(SocketAddr, Arc<Mutex<Ledger>>)> {
 fn answer(ledger: &mut Ledger, request: &Incoming) -> Response<Body> {
     ledger.received += 1;
     let epoch = request.headers().get(headers::EPOCH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-    let (code, text) = if ledger.rate_limit.is_some_and(|limit| ledger.received > limit) {
+    let path = request.uri().path();
+    if path.starts_with("/translate") && ledger.jobs.len() < MAX_JOBS {
+        let mut response = body::respond(StatusCode::ACCEPTED, "application/json", "{\"status\": \"queued\"}\n");
+        response.headers_mut().insert(header::LOCATION, headers::visible(&format!("/jobs/{}", ledger.jobs.len())));
+        ledger.jobs.push((epoch, false));
+        return response;
+    }
+    let (code, text) = if let Some(job) = path.strip_prefix("/jobs/") {
+        let has_run = job.parse().is_ok_and(|job| ledger.has_run(job));
+        (StatusCode::OK, if has_run { "{\"status\": \"done\"}\n" } else { "{\"status\": \"queued\"}\n" })
+    } else if ledger.rate_limit.is_some_and(|limit| ledger.received > limit) {
         (StatusCode::TOO_MANY_REQUESTS, "{\"error\": \"rate_limited\"}\n")
-    } else if ledger.renegotiating && request.uri().path() == "/analyze" {
+    } else if ledger.renegotiating && path == "/analyze" {
         (StatusCode::FORBIDDEN, "{\"error\": \"policy_mismatch\"}\n")
     } else {
         // The silent drop: acknowledged either way.

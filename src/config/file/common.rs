@@ -5,6 +5,7 @@ use std::{num::NonZeroU32, path::PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::follow::Following;
 use crate::wire::{names::Capability, url::Url};
 
 /// Gives a part of the URL space its capability and protocol.
@@ -29,6 +30,9 @@ pub(crate) struct Route {
     /// How an egress refuses a JSON-RPC call.
     #[serde(default)]
     pub(crate) refusal: RefusalForm,
+    /// Whether an egress follows work that the peer acknowledges, and reports it if it does not end.
+    #[serde(default)]
+    pub(crate) follow: Following,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -126,6 +130,12 @@ impl TryFrom<f64> for Rate {
 
     fn try_from(rate: f64) -> Result<Self, Self::Error> {
         (1e-5..=1e7).contains(&rate).then_some(Self(rate)).ok_or("write a rate from 0.00001 to 10000000 a second")
+    }
+}
+
+impl Rate {
+    pub(super) fn each_second<const N: u32>() -> Self {
+        Self(N.into())
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::{Credentials, HttpVersion, Limits, OAuth, Route, Tls, count, yes};
+use super::common::{Credentials, HttpVersion, Limits, OAuth, Rate, Route, Tls, count, yes};
 use crate::{
     config::values::{Address, HostName, Size, Span, SpanOrZero},
     gate::terms::Requirement,
@@ -44,6 +44,9 @@ pub(crate) struct Egress {
     /// Request bodies in memory, for all peers together.
     #[serde(default = "Size::mebibytes::<512>")]
     pub(crate) max_buffered: Size,
+    /// How long the record of a task is kept once it has ended or stalled.
+    #[serde(default = "Span::seconds::<604_800>")]
+    pub(crate) task_retention: Span,
     #[serde(default)]
     pub(crate) agents: BTreeMap<Org, Agent>,
     /// By the peer's org.
@@ -161,6 +164,12 @@ pub(crate) struct Peer {
     pub(crate) pass_limits: Limits,
     #[serde(default)]
     pub(crate) capability_limits: BTreeMap<Capability, Limits>,
+    /// Looks at this peer's tasks a second, for all replicas together.
+    #[serde(default = "Rate::each_second::<20>")]
+    pub(crate) poll_rate: Rate,
+    /// Past it, new dispatches on followed routes are refused. Stalled tasks do not count.
+    #[serde(default = "count::<100_000>")]
+    pub(crate) max_open_tasks: NonZeroU32,
     #[serde(default)]
     pub(crate) routes: Vec<Route>,
 }

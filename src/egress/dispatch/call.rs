@@ -45,6 +45,8 @@ pub(super) struct Call {
     /// The agent's hint, until a response shows another stamp than the one sent.
     pub(super) presented: Option<Stamp>,
     pub(super) may_have_run: bool,
+    /// The peer acknowledged it, though the agent is refused.
+    pub(super) opened_task: bool,
     traceparent: Option<HeaderValue>,
     arrived: Duration,
     recorded: bool,
@@ -64,6 +66,7 @@ impl Call {
                 view: View::default(),
                 presented: None,
                 may_have_run: false,
+                opened_task: false,
                 arrived: clock::now(),
                 recorded: false,
             })
@@ -90,11 +93,19 @@ impl Call {
         if let Some(latest) = self.peer.as_ref().and_then(|peer| peer.knowledge.state.lock().latest()) {
             latest.write(response.headers_mut());
         }
+        if self.opened_task {
+            response.headers_mut().insert(headers::TASK, HeaderValue::from_static("open"));
+        }
         if refusal.code == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         let limit = self.peer.as_ref().map_or(DEFAULT_DISCARD, |peer| peer.settings().max_replay_body.0);
         Ok(self.inbound.refuse(response, limit).await)
+    }
+
+    /// For a question to the egress itself, which is no outcome unless it is refused.
+    pub(super) fn leave_unrecorded(&mut self) {
+        self.recorded = true;
     }
 
     /// A `routine` outcome is audited only on request.
@@ -143,6 +154,7 @@ impl Call {
                 dispatched: Some(if self.may_have_run { "maybe" } else { "no" }).filter(|_| !routine),
                 floor: self.view.floor.map(|floor| floor.get()),
                 traceparent: audit::traceparent(self.traceparent.as_ref()),
+                ..Entry::default()
             });
         }
     }

@@ -4,6 +4,7 @@ use http::{HeaderValue, Request, Response};
 
 use super::{
     admit::{Warrant, admit},
+    attend,
     call::Routed,
     progress::Progress,
     send::send,
@@ -40,17 +41,30 @@ pub(super) async fn gate(request: Request<Routed>, next: impl Forward<Warrant>) 
 async fn pass(progress: &mut Progress<'_>, mut next: impl Forward<Warrant>) -> Result<Response<Body>, Refusal> {
     loop {
         let mut permit = admit(progress.applicant.as_mut(), &mut progress.peer, &mut progress.call.view).await?;
+        attend::prepare(progress)?;
         let sent = send(&mut permit, progress, &mut next).await?;
         match settle(permit, sent, progress).await {
             Next::Relay(answer, marking) => return relay(answer, marking, progress).await,
             Next::Resend => {}
             Next::Refuse(refusal) => return Err(refusal),
+            Next::Withhold(answer, refusal) => {
+                Box::pin(withhold(answer, progress)).await;
+                return Err(*refusal);
+            }
         }
+    }
+}
+
+async fn withhold(answer: Answer, progress: &mut Progress<'_>) {
+    let (interest, (head, mut body)) = (attend::interest(&answer, progress), answer.into_parts());
+    if let Some(watch) = interest.and_then(|interest| interest.watch(&head, progress)) {
+        progress.call.opened_task = attend::read(watch, &mut body, true).await;
     }
 }
 
 async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) -> Result<Response<Body>, Refusal> {
     let Marking { status, reason, would } = marking;
+    let interest = attend::interest(&answer, progress);
     let Progress { call, peer, head, start, .. } = progress;
     let (snapshot, upstream) = (&call.snapshot, &peer.client.upstream);
     let named = |segment: &str| segment == "-" || (segment != &**peer.name() && snapshot.peers.contains_key(segment));
@@ -64,10 +78,16 @@ async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) ->
             neighbours: Some(Neighbours { port: inbound.connection.local.port(), named: &named }),
         }
     };
-    let mut response = call.inbound.pass_on(answer, outward, &snapshot.shared.draining).await?;
-    let fields = response.headers_mut();
+    let (mut parts, mut body) = call.inbound.pass_on(answer, outward, &snapshot.shared.draining).await?.into_parts();
+    if let (Some(watch), Body::Right(relay)) =
+        (interest.and_then(|interest| interest.watch(&parts, progress)), &mut body)
+        && Box::pin(attend::read(watch, relay, false)).await
+    {
+        parts.headers.insert(headers::TASK, HeaderValue::from_static("open"));
+    }
+    let fields = &mut parts.headers;
     fields.insert(headers::STATUS, HeaderValue::from_static(status.word()));
-    fields.insert(headers::DISPATCH_ID, call.id.for_agent());
+    fields.insert(headers::DISPATCH_ID, progress.call.id.for_agent());
     if let Some(would) = would {
         fields.insert(headers::WOULD_STATUS, HeaderValue::from_static(would.word()));
     }
@@ -76,5 +96,5 @@ async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) ->
         fields.insert(name, HeaderValue::from_static(reason));
     }
     progress.call.record(status, reason, reason.is_empty());
-    Ok(response)
+    Ok(Response::from_parts(parts, body))
 }

@@ -1,11 +1,13 @@
 //! One agent's request: the stack that it passes, and at its end [`admit`], [`send`] and [`settle`].
 
 mod admit;
+mod attend;
 mod call;
 #[cfg(forged_permit)]
 mod forged;
 mod gate;
 mod hear;
+mod own;
 mod progress;
 pub(super) mod refusal_text;
 mod send;

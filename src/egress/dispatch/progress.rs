@@ -10,7 +10,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Uri, header, re
 use super::{admit::Applicant, call::Call, refusal_text::Exchange};
 use crate::{
     config::Route,
-    egress::peer::Peer,
+    egress::{peer::Peer, tasks::Place},
+    follow::Millis,
     gate::{credentials::Credential, status::Reason},
     protocols::Kind,
     proxy::{body::Answer, client::Failure, server::host_of},
@@ -35,6 +36,10 @@ pub(super) struct Progress<'a> {
     pub(super) may_renew_token: bool,
     /// The caller token of the last attempt.
     pub(super) token: Option<HeaderValue>,
+    /// When the last attempt left, if its response may tell of a task, and else 0.
+    pub(super) sent: Millis,
+    /// Room for the task that it may become.
+    pub(super) place: Option<Place>,
 }
 
 impl<'a> Progress<'a> {
@@ -53,6 +58,8 @@ impl<'a> Progress<'a> {
             resends: 0,
             lapses: 0,
             token: None,
+            sent: 0,
+            place: None,
             call,
             peer,
             route,
@@ -132,6 +139,14 @@ impl Head {
 
     pub(super) fn host(&self) -> Option<&[u8]> {
         host_of(&self.uri, self.header(&header::HOST))
+    }
+
+    /// After the last attempt.
+    pub(super) fn take_headers(&mut self) -> Vec<(HeaderName, HeaderValue)> {
+        match &mut self.headers {
+            Headers::Kept(list) => std::mem::take(list),
+            Headers::Unsent(_) => Vec::new(),
+        }
     }
 
     pub(super) fn headers_for_attempt(&mut self) -> HeaderMap {

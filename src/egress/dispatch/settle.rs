@@ -20,6 +20,8 @@ pub(super) enum Next {
     /// Nothing ran: back to the gates.
     Resend,
     Refuse(Refusal),
+    /// The peer may have taken the work, and the agent is refused all the same.
+    Withhold(Answer, Box<Refusal>),
 }
 
 /// What the agent is told with the peer's response.
@@ -102,7 +104,14 @@ fn act_on(
         (Reading::Unconfirmed(reason), _) if progress.peer.settings().on_unconfirmed == OnUnconfirmed::Flag => {
             marked(Status::Unconfirmed, reason.word())
         }
-        (Reading::Unconfirmed(reason) | Reading::Refuse(reason), _) => return Next::Refuse(exchange.refusal(reason)),
+        (Reading::Unconfirmed(reason), _) => {
+            let refusal = exchange.refusal(reason);
+            return match sent {
+                Ok(answer) => Next::Withhold(answer, Box::new(refusal)),
+                Err(_) => Next::Refuse(refusal),
+            };
+        }
+        (Reading::Refuse(reason), _) => return Next::Refuse(exchange.refusal(reason)),
         (Reading::Stale, _) if can_resend() => {
             progress.resends += 1;
             return Next::Resend;

@@ -10,6 +10,7 @@ use super::{
     admit::Warrant,
     call::{Call, Routed},
     gate::gate,
+    own,
 };
 use crate::{
     config::Route,
@@ -29,6 +30,7 @@ pub(crate) fn build(egress: Arc<Egress>) -> impl Next<Incoming, Response<Body>> 
         .map_request(move |incoming| Call::new(incoming, egress.snapshot.load_full()))
         // Before cleaning, which removes Proxy-Authorization.
         .layer(check(authenticate))
+        .layer(check(answer_own))
         .layer(check(route))
         .layer(step::<_, _, Request<Routed>>(classify))
         // Admit, send and settle.
@@ -51,6 +53,14 @@ fn authenticate(request: Request<Box<Call>>) -> Checked<Box<Call>> {
         Err(refusal) => return Err(Box::pin(call.refuse(refusal))),
     }
     Ok(Request::from_parts(head, call))
+}
+
+fn answer_own(request: Request<Box<Call>>) -> Checked<Box<Call>> {
+    if !request.uri().path().starts_with(own::PREFIX) {
+        return Ok(request);
+    }
+    let (head, call) = request.into_parts();
+    Err(Box::pin(own::answer(head, call)))
 }
 
 fn route(request: Request<Box<Call>>) -> Checked<Routed> {

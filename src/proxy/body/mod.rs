@@ -10,7 +10,7 @@ mod upload;
 
 pub(super) use idle_timer::IdleTimer;
 pub(crate) use quota::{Quota, Share};
-pub(crate) use relay::{Answer, Relay};
+pub(crate) use relay::{Answer, Relay, Tap};
 pub(super) use response::Guarded;
 pub(crate) use response::{Body, Reply, respond, whole};
 pub(super) use upload::outbound;

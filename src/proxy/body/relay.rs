@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     future::poll_fn,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -25,6 +25,17 @@ pub(crate) type Answer = Response<Relay>;
 
 pub(crate) struct Relay(Box<Flow<dyn Send + Sync>>);
 
+/// Reads a body as it goes by.
+pub(crate) trait Tap: Send + Sync {
+    fn chunk(&mut self, chunk: &[u8]);
+
+    /// It may be called more than once.
+    fn end(&mut self, was_cut: bool);
+
+    /// Until it is ready, what it has read is not passed on.
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+}
+
 struct Flow<Connection: ?Sized> {
     source: Incoming,
     /// Read from the source already, and still to be passed on.
@@ -33,6 +44,8 @@ struct Flow<Connection: ?Sized> {
     drain: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     cuts: Option<std::sync::Arc<Cuts>>,
     places: Vec<Share>,
+    tap: Option<Box<dyn Tap>>,
+    has_yielded: bool,
     /// Kept out of its pool until the body ends.
     _connection: Connection,
 }
@@ -46,6 +59,8 @@ impl Relay {
             drain: None,
             cuts: None,
             places: Default::default(),
+            tap: None,
+            has_yielded: false,
             _connection: connection,
         }))
     }
@@ -84,6 +99,36 @@ impl Relay {
         tokio::time::timeout(patience, search).await.unwrap_or(false)
     }
 
+    /// Shows `tap` the body while it `wants` more, up to `limit` bytes and within `patience`. They are not lost.
+    pub(crate) async fn read_ahead<T: Tap>(
+        &mut self,
+        tap: &mut T,
+        wants: fn(&T) -> bool,
+        limit: usize,
+        patience: Duration,
+    ) {
+        /// What keeping a chunk costs beside its bytes.
+        const OVERHEAD: usize = 64;
+        if self.is_end_stream() {
+            return tap.end(false);
+        }
+        let read = async {
+            let mut kept = 0;
+            while wants(tap) && kept < limit {
+                let item = poll_fn(|cx| self.poll_source(cx)).await;
+                let length = show(tap, item.as_ref(), self.0.source.is_end_stream());
+                self.0.ahead.extend(item);
+                kept = length.map_or(limit, |length| kept + length + OVERHEAD);
+            }
+        };
+        tokio::time::timeout(patience, read).await.ok();
+    }
+
+    /// Shows `tap` what has not been read ahead.
+    pub(crate) fn tap(&mut self, tap: Box<dyn Tap>) {
+        self.0.tap = Some(tap);
+    }
+
     pub(crate) async fn read_whole(self, limit: usize) -> Result<Bytes> {
         match Limited::new(self, limit).collect().await {
             Ok(body) => Ok(body.to_bytes()),
@@ -114,24 +159,49 @@ impl Relay {
     }
 }
 
+/// Returns the length of a chunk, or None at the end.
+fn show(tap: &mut (impl Tap + ?Sized), item: Option<&Item>, is_last: bool) -> Option<usize> {
+    let chunk = item.and_then(|item| item.as_ref().ok()?.data_ref());
+    chunk.into_iter().for_each(|chunk| tap.chunk(chunk));
+    if chunk.is_none() || is_last {
+        tap.end(matches!(item, Some(Err(_))));
+        return None;
+    }
+    chunk.map(Bytes::len)
+}
+
 impl Body for Relay {
     type Data = Bytes;
     type Error = Cut;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        if let Some(item) = self.0.ahead.pop_front() {
-            return Poll::Ready(Some(item));
+        if let Some(tap) = &mut self.0.tap {
+            ready!(tap.poll_ready(cx));
         }
-        match self.poll_source(cx) {
+        let item = match self.0.ahead.pop_front() {
             // hyper drops what it has buffered when a body fails. Yielding first lets the head
             // out, without which the client would see a closed connection and might retry.
-            Poll::Ready(Some(Err(cut))) => {
-                self.0.ahead.push_back(Err(cut));
+            Some(Err(cut)) if !std::mem::replace(&mut self.0.has_yielded, true) => {
+                self.0.ahead.push_front(Err(cut));
                 cx.waker().wake_by_ref();
-                Poll::Pending
+                return Poll::Pending;
             }
-            other => other,
+            Some(item) => return Poll::Ready(Some(item)),
+            None => ready!(self.poll_source(cx)),
+        };
+        let Flow { tap, source, ahead, .. } = &mut *self.0;
+        if let Some(tap) = tap {
+            show(&mut **tap, item.as_ref(), source.is_end_stream());
+            if tap.poll_ready(cx).is_pending() {
+                ahead.extend(item);
+                return Poll::Pending;
+            }
         }
+        if let Some(Err(cut)) = item {
+            ahead.push_back(Err(cut));
+            return self.poll_frame(cx);
+        }
+        Poll::Ready(item)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{caller_token::CallerToken, upstream::Upstream};
 use crate::{
     config::Remote,
-    wire::{headers, text::printable, url::Url},
+    wire::{USER_AGENT, headers, text::printable, url::Url},
 };
 
 pub(crate) struct Document {
@@ -38,10 +38,7 @@ impl Document {
         body: Vec<u8>,
         limit: usize,
     ) -> Result<Response<Bytes>> {
-        let mut request = request
-            .uri(&self.url.target)
-            .header(header::USER_AGENT, concat!("epochgate/", env!("CARGO_PKG_VERSION")))
-            .body(body.into())?;
+        let mut request = request.uri(&self.url.target).header(header::USER_AGENT, USER_AGENT).body(body.into())?;
         let token = self.token.as_ref().map(|token| token.header()).transpose()?;
         request.headers_mut().extend(token.clone().map(|token| (headers::CALLER, token)));
         let response = self.upstream.fetch(request, limit).await?;

@@ -10,7 +10,7 @@ use super::oauth::Tokens;
 use crate::{
     config::{self, Link},
     proxy::{
-        body::Quota,
+        body::{Answer, Quota, outbound},
         client::{Client, Failure, Fate},
     },
     wire::{refusal::Refusal, url::Url},
@@ -71,6 +71,23 @@ impl Upstream {
         let response = self.client.fetch(request, limit).await?;
         self.answered(token, &response);
         Ok(response)
+    }
+
+    /// The same, with the answer's body still to be read.
+    pub(crate) async fn open(&self, mut request: Request<Bytes>) -> Result<Answer, Failure> {
+        let token = self.authorize(request.headers_mut()).await?;
+        let answer = self.client.send(request.map(outbound), || true).await?;
+        self.answered(token, &answer);
+        Ok(answer)
+    }
+
+    /// Whether the upstream gets this header as a client sent it.
+    pub(crate) fn takes_from_clients(&self, name: &HeaderName) -> bool {
+        match &self.credential {
+            Some(Credential::Header(ours, _)) if ours == name => false,
+            Some(_) if name == header::AUTHORIZATION => false,
+            _ => self.link().forward_authorization || (name != header::AUTHORIZATION && name != header::COOKIE),
+        }
     }
 
     /// Opens a connection and gets the credential, without sending the upstream a request.

@@ -3,18 +3,24 @@
 //! Every change is one compare-and-set statement. A replica that is cut off half way therefore
 //! holds no lock that the others would wait for.
 
-mod connection;
 mod schema;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use connection::{CHANNEL, Connections};
 use tokio::sync::{Mutex, watch};
 use tokio_postgres::{Row, types::Type};
 
-use super::{EditionChange, Fleet, RecordChange, Store, Stored, row};
+use super::{
+    EditionChange, Fleet, RecordChange, Store, Stored,
+    connection::{self, CHANNEL, Connections},
+    row,
+    tasks::{Database, Tasks},
+};
 use crate::{
     config,
     gate::{Epoch, floor::PeerRecord, policy::Edition},
@@ -23,12 +29,15 @@ use crate::{
 
 /// Each lost race means that another replica has made progress, so few are needed.
 const TRIES: usize = 32;
+const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Postgres {
     org: String,
     replica: String,
     lease: Duration,
     connections: Arc<Connections>,
+    /// Apart, so that a slow query cannot cost a lease.
+    task_connections: OnceLock<Arc<Connections>>,
     /// Whether this replica has given up its lease. The lock puts that after any renewal in flight.
     left: Mutex<bool>,
 }
@@ -36,23 +45,28 @@ pub(crate) struct Postgres {
 impl Postgres {
     pub(crate) async fn open(settings: &config::Postgres, org: &str) -> Result<Self> {
         let open = async {
-            schema::migrate(&connection::connect(settings, None).await?).await?;
+            schema::CORE.migrate(&connection::connect(settings, None).await?).await?;
             let connections = Connections::start(settings, org);
             anyhow::Ok(Self {
                 org: org.to_owned(),
                 replica: random_text()?,
                 lease: settings.lease,
                 connections,
+                task_connections: OnceLock::new(),
                 left: Mutex::new(false),
             })
         };
-        let opened = tokio::time::timeout(Duration::from_secs(30), open).await.context("it does not answer");
+        let opened = tokio::time::timeout(OPEN_TIMEOUT, open).await.context("it does not answer");
         opened.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))
     }
 
     /// Connects and checks the schema's version, changing nothing.
     pub(crate) async fn try_out(settings: &config::Postgres) -> Result<()> {
-        let check = async { schema::version(&connection::connect(settings, None).await?).await.map(drop) };
+        let check = async {
+            let connection = connection::connect(settings, None).await?;
+            schema::CORE.version(&connection).await?;
+            schema::TASKS.version(&connection).await.map(drop)
+        };
         check.await.with_context(|| format!("cannot use the store {}", settings.describe()))
     }
 
@@ -127,6 +141,22 @@ impl Store for Postgres {
         bail!("other replicas keep changing the epoch")
     }
 
+    async fn tasks(&self, create: bool) -> Result<Option<Arc<Tasks>>> {
+        let settings = self.connections.settings();
+        let open = async {
+            let connection = connection::connect(&settings, None).await?;
+            if !create && schema::TASKS.version(&connection).await? == 0 {
+                return Ok(None);
+            }
+            schema::TASKS.migrate(&connection).await?;
+            let connections =
+                Arc::clone(self.task_connections.get_or_init(|| Connections::start(&settings, &self.org)));
+            Ok(Some(Arc::new(Tasks::new(Database::Postgres { connections, lease: self.lease }, &self.org)?)))
+        };
+        let opened = tokio::time::timeout(OPEN_TIMEOUT, open).await.context("it does not answer");
+        opened.flatten().with_context(|| format!("cannot keep tasks in the store {}", settings.describe()))
+    }
+
     fn fleet(&self) -> Option<&dyn Fleet> {
         Some(self)
     }
@@ -140,6 +170,7 @@ impl Fleet for Postgres {
 
     fn reconfigure(&self, settings: &config::Postgres) {
         self.connections.reconfigure(settings);
+        self.task_connections.get().into_iter().for_each(|connections| connections.reconfigure(settings));
     }
 
     fn lease(&self) -> Duration {

@@ -1,52 +1,79 @@
-//! The tables, and their version.
+//! The tables, and their versions.
 
 use anyhow::Result;
 
-use super::connection::{Connection, describe};
-use crate::store::row;
+use crate::store::{
+    connection::{Connection, describe},
+    row, tasks,
+};
 
-/// Each step takes the schema from the version that is its index to the next.
-const MIGRATIONS: [&str; 1] = ["
-    CREATE TABLE epochgate_schema (version bigint NOT NULL);
-    INSERT INTO epochgate_schema VALUES (0);
-    CREATE TABLE epochgate_peers (
-        org text, peer text,
-        floor bigint, quarantine bigint, releases bigint NOT NULL, revision bigint NOT NULL,
-        PRIMARY KEY (org, peer)
-    );
-    CREATE TABLE epochgate_editions (org text PRIMARY KEY, epoch bigint NOT NULL, edition text NOT NULL);
-    CREATE TABLE epochgate_leases (org text, replica text, epoch bigint NOT NULL, expires timestamptz NOT NULL, PRIMARY KEY (org, replica));"];
+/// Tables that are versioned together.
+pub(super) struct Schema {
+    /// The table that holds the version.
+    name: &'static str,
+    /// Each step takes the schema from the version that is its index to the next.
+    steps: &'static [&'static [&'static str]],
+}
+
+pub(super) const CORE: Schema = Schema {
+    name: "epochgate_schema",
+    steps: &[&[
+        "CREATE TABLE epochgate_peers (
+            org text, peer text,
+            floor bigint, quarantine bigint, releases bigint NOT NULL, revision bigint NOT NULL,
+            PRIMARY KEY (org, peer)
+        )",
+        "CREATE TABLE epochgate_editions (org text PRIMARY KEY, epoch bigint NOT NULL, edition text NOT NULL)",
+        "CREATE TABLE epochgate_leases (org text, replica text, epoch bigint NOT NULL, expires timestamptz NOT NULL, PRIMARY KEY (org, replica))",
+    ]],
+};
+
+/// With a version of its own, so that a binary that knows no tasks still starts.
+pub(super) const TASKS: Schema = Schema {
+    name: "epochgate_task_schema",
+    steps: &[&[
+        tasks::SCHEMA,
+        "CREATE TABLE epochgate_task_holders (org text, replica text, expires timestamptz NOT NULL, PRIMARY KEY (org, replica))",
+        "CREATE TABLE epochgate_task_turns (org text, peer text, until timestamptz NOT NULL, PRIMARY KEY (org, peer))",
+    ]],
+};
 
 /// "EpGt". Replicas that start together take turns under this advisory lock.
 const LOCK: i64 = 0x4570_4774;
 
-pub(super) async fn migrate(connection: &Connection) -> Result<()> {
-    if version(connection).await? == MIGRATIONS.len() {
-        return Ok(());
-    }
-    let run = async |statements: &str| connection.client.batch_execute(statements).await.map_err(describe);
-    // A replica that is cut off here must not keep the lock.
-    run(&format!("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'; SELECT pg_advisory_xact_lock({LOCK})"))
+impl Schema {
+    pub(super) async fn migrate(&self, connection: &Connection) -> Result<()> {
+        let Self { name, steps } = self;
+        if self.version(connection).await? == steps.len() {
+            return Ok(());
+        }
+        let run = async |statements: String| connection.client.batch_execute(&statements).await.map_err(describe);
+        // A replica that is cut off here must not keep the lock.
+        run(format!(
+            "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'; SELECT pg_advisory_xact_lock({LOCK})"
+        ))
         .await?;
-    for step in MIGRATIONS.iter().skip(version(connection).await?) {
-        run(step).await?;
+        let version = self.version(connection).await?;
+        if version == 0 {
+            run(format!("CREATE TABLE {name} (version bigint NOT NULL); INSERT INTO {name} VALUES (0)")).await?;
+        }
+        run(format!("{}; UPDATE {name} SET version = {}; COMMIT", steps[version..].concat().join(";"), steps.len()))
+            .await
     }
-    run(&format!("UPDATE epochgate_schema SET version = {}; COMMIT", MIGRATIONS.len())).await
-}
 
-/// 0 for an empty database. A newer one is an error.
-pub(super) async fn version(connection: &Connection) -> Result<usize> {
-    // From the catalogue's table: its cache may not yet show what another replica has just made.
-    let exists = "SELECT 1 FROM pg_catalog.pg_tables WHERE tablename = 'epochgate_schema' AND schemaname = ANY (current_schemas(false))";
-    if connection.client.query_typed(exists, &[]).await.map_err(describe)?.is_empty() {
-        return Ok(0);
+    /// 0 if its tables are not there. A newer one is an error.
+    pub(super) async fn version(&self, connection: &Connection) -> Result<usize> {
+        let (name, client) = (self.name, &connection.client);
+        // From the catalogue's table: its cache may not yet show what another replica has just made.
+        let exists = format!(
+            "SELECT 1 FROM pg_catalog.pg_tables WHERE tablename = '{name}' AND schemaname = ANY (current_schemas(false))"
+        );
+        if client.query_typed(&exists, &[]).await.map_err(describe)?.is_empty() {
+            return Ok(0);
+        }
+        let row = client.query_typed_one(&format!("SELECT max(version) FROM {name}"), &[]).await.map_err(describe)?;
+        let found = row.try_get(0)?;
+        row::check_version(found, self.steps.len().try_into()?)?;
+        Ok(found.try_into()?)
     }
-    let found = connection
-        .client
-        .query_typed_one("SELECT max(version) FROM epochgate_schema", &[])
-        .await
-        .map_err(describe)?
-        .try_get(0)?;
-    row::check_version(found, MIGRATIONS.len().try_into()?)?;
-    Ok(found.try_into()?)
 }

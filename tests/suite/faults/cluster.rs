@@ -22,7 +22,10 @@ const PEER: &str = r#"require = { data_residency = "eu" }
 wait = "500ms"
 response_timeout = "1s"
 fetch_timeout = "1s"
-backoff_max = "500ms""#;
+backoff_max = "500ms"
+poll_rate = 400"#;
+const FOLLOW: &str = "capability = \"summarize\"\nfollow = { start_within = '2s', poll = '1s' }";
+const STATUS_ROUTE: &str = "[[ingress.routes]]\npath = '/jobs'\nmethods = ['GET']\ngated = false";
 
 pub struct Cluster {
     pub egresses: Tier,
@@ -49,10 +52,13 @@ impl Cluster {
     pub async fn start(service: &str) -> Self {
         let database = Arc::new(spawn_blocking(Database::start).await.unwrap());
         let folder = Folder::with_keys().await;
-        let ingress = |top: &str| ingress_config(service, &Extra { top, ..Extra::default() });
+        let ingress = |top: &str| ingress_config(service, &Extra { top, ..Extra::default() }) + STATUS_ROUTE;
         let ingresses = Tier::start("ingress", &folder, &database, ingress).await;
         let url = format!("http://{}", ingresses.wire.address);
-        let egress = |top: &str| egress_config(&url, &Extra { top, peer: PEER, ..Extra::default() });
+        let egress = |top: &str| {
+            egress_config(&url, &Extra { top, peer: PEER, ..Extra::default() })
+                .replace("capability = \"summarize\"", FOLLOW)
+        };
         Self { egresses: Tier::start("egress", &folder, &database, egress).await, ingresses, database }
     }
 
@@ -73,7 +79,7 @@ impl Tier {
         for number in 1..=2 {
             let store = Wire::to(&[SocketAddr::from(([127, 0, 0, 1], database.port))]).await;
             let url = format!("postgres://epochgate:{PASSWORD}@{}/postgres", store.address);
-            let top = format!("store = {{ url = \"{url}\", lease = \"1s\" }}");
+            let top = format!("store = {{ url = \"{url}\", lease = \"1s\" }}\naudit.path = \"{role}.jsonl\"");
             let gate = Gate::start(folder, &format!("{role}-{number}"), &config(&top)).await;
             tier.enlist(&gate);
             tier.replicas.push(Replica { gate: RwLock::new(gate), store });

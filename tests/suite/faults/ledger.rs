@@ -13,6 +13,7 @@ use std::{
 use fastrand::Rng;
 use http::HeaderMap;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -26,7 +27,32 @@ pub const CAPABILITIES: [&str; 2] = ["summarize", "translate"];
 const PACE: Duration = Duration::from_millis(15);
 /// How long a task runs, so that faults find work in flight.
 const WORK: Duration = Duration::from_millis(15);
-const SUCCESS: &str = "200 DELEGATED";
+const SUCCESS: &str = "DELEGATED";
+
+/// What the service does with a task of `summarize`, by its number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    Answered,
+    /// These are acknowledged with a 202.
+    Finished,
+    LeftQueued,
+    Forgotten,
+}
+
+impl Fate {
+    fn of(number: u64) -> Self {
+        match number % 32 {
+            0 => Self::LeftQueued,
+            1 => Self::Forgotten,
+            2..8 => Self::Finished,
+            _ => Self::Answered,
+        }
+    }
+}
+
+pub fn was_forgotten(task_id: &Value) -> bool {
+    Fate::of(task_id.as_str().unwrap().trim_start_matches("/jobs/").parse().unwrap()) == Fate::Forgotten
+}
 
 #[derive(Default)]
 pub struct Ledger {
@@ -44,11 +70,14 @@ pub struct Task {
     runs: Vec<u64>,
     /// None if the agent's own connection broke.
     told: Option<Told>,
+    /// Its state in the egress's record.
+    followed: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 struct Told {
     outcome: String,
+    dispatch_id: String,
     /// The epoch that authorised it.
     epoch: Option<u64>,
     not_dispatched: bool,
@@ -64,6 +93,7 @@ impl Told {
     fn of(reply: &Reply) -> Self {
         Self {
             outcome: reply.outcome(),
+            dispatch_id: reply.header("federation-dispatch-id").to_owned(),
             epoch: number(&reply.headers, "federation-epoch"),
             not_dispatched: reply.code != 200 && reply.json()["dispatched"] == "no",
             result: reply.text().parse().ok(),
@@ -80,10 +110,14 @@ impl Task {
         if let Some(told) = &self.told {
             let success = told.outcome.starts_with('2');
             let other_epoch = self.runs.iter().any(|epoch| Some(*epoch) != told.epoch);
+            let (acknowledged, followed) = (told.outcome.starts_with("202"), self.followed.as_deref());
+            let is_dropped = acknowledged && Fate::of(self.number as u64) != Fate::Finished;
             rules.extend([
                 ("ran despite `dispatched: no`", told.not_dispatched && !self.runs.is_empty()),
                 ("succeeded without running", success && (self.runs.is_empty() || told.result != Some(self.number))),
-                ("succeeded without being DELEGATED", success && told.outcome != SUCCESS),
+                ("succeeded without being DELEGATED", success && !told.outcome.ends_with(SUCCESS)),
+                ("were dropped and not reported", is_dropped && !matches!(followed, Some("stalled" | "lost"))),
+                ("were finished and not seen to be", acknowledged && !is_dropped && followed != Some("done")),
                 ("ran under another epoch than authorised them", success && other_epoch),
                 ("took an honest peer for rolled back", told.outcome.contains("EPOCH_REGRESSION")),
             ]);
@@ -97,13 +131,23 @@ impl Ledger {
     pub async fn service(self: &Arc<Self>) -> Server {
         let ledger = Arc::clone(self);
         Server::streaming(move |request| {
-            let task = number(request.headers(), "task").unwrap();
-            let epoch = number(request.headers(), "federation-epoch").unwrap_or(0);
-            ledger.tasks.lock()[task as usize].runs.push(epoch);
+            let job = request.uri().path().strip_prefix("/jobs/").map(|job| job.parse().unwrap());
+            let task = job.or(number(request.headers(), "task")).unwrap();
+            if job.is_none() {
+                let epoch = number(request.headers(), "federation-epoch").unwrap_or(0);
+                ledger.tasks.lock()[task as usize].runs.push(epoch);
+            }
+            let fate = if request.uri().path() == "/translate" { Fate::Answered } else { Fate::of(task) };
             async move {
                 sleep(WORK).await;
                 drop(request);
-                answer(200, &[], task.to_string())
+                match (job, fate) {
+                    (_, Fate::Answered) => answer(200, &[], task.to_string()),
+                    (None, _) => answer(202, &[("location", &format!("/jobs/{task}"))], task.to_string()),
+                    (Some(_), Fate::Finished) => answer(200, &[], r#"{"status":"done"}"#),
+                    (Some(_), Fate::LeftQueued) => answer(200, &[], r#"{"status":"queued"}"#),
+                    (Some(_), Fate::Forgotten) => answer(404, &[], ""),
+                }
             }
         })
         .await
@@ -125,7 +169,7 @@ impl Ledger {
 
     /// Sends a new task, and tells whether it succeeded.
     pub async fn dispatch(&self, connection: &mut Connection, address: SocketAddr, capability: &str) -> bool {
-        self.send(connection, address, capability).await.is_some_and(|reply| reply.outcome() == SUCCESS)
+        self.send(connection, address, capability).await.is_some_and(|reply| reply.outcome().ends_with(SUCCESS))
     }
 
     async fn send(&self, connection: &mut Connection, address: SocketAddr, capability: &str) -> Option<Reply> {
@@ -139,6 +183,20 @@ impl Ledger {
         let reply = connection.try_send(call).await.ok()?;
         self.tasks.lock()[number].told = Some(Told::of(&reply));
         Some(reply)
+    }
+
+    /// Takes in the output of `tasks --json`. Returns how many acknowledged tasks are in each state.
+    pub fn note_records(&self, records: &Value) -> BTreeMap<String, usize> {
+        let text = |record: &Value, name| record[name].as_str().unwrap().to_owned();
+        let records = records["tasks"].as_array().unwrap().iter();
+        let states: BTreeMap<_, _> =
+            records.map(|record| (text(record, "dispatch_id"), text(record, "state"))).collect();
+        let mut counts = BTreeMap::new();
+        for task in self.tasks.lock().iter_mut() {
+            task.followed = task.told.as_ref().and_then(|told| states.get(&told.dispatch_id)).cloned();
+            task.followed.iter().for_each(|state| *counts.entry(state.clone()).or_default() += 1);
+        }
+        counts
     }
 
     pub fn bumped(&self, epoch: u64) {

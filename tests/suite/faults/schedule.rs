@@ -17,7 +17,7 @@ use super::{
     cluster::{Cluster, Tier},
     ledger::Ledger,
 };
-use crate::support::{postgres::Database, process::Gate, wire::Wire};
+use crate::support::{client, eventually, postgres::Database, process::Gate, wire::Wire};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -115,7 +115,9 @@ impl Schedule<'_> {
             Fault::Kill(role) | Fault::KillAndWipe(role) => {
                 let tier = self.tier(role);
                 let mut gate = tier.replicas[replica].gate.write().await;
+                let store = if role == Role::Egress { Some(self.until_stored(&gate).await) } else { None };
                 tier.kill(&mut gate).await;
+                drop(store);
                 if fault == Fault::KillAndWipe(role) {
                     std::fs::remove_dir_all(gate.folder.path(&format!("{}.state", gate.name))).unwrap();
                 }
@@ -147,6 +149,20 @@ impl Schedule<'_> {
             Fault::Cut(link) => self.wire(link, replica).await.0.change(|wire| wire.cuts += 1),
         }
         fault
+    }
+
+    /// A record that waits in memory for the store dies with its process, which is a stated limit.
+    async fn until_stored(&self, egress: &Gate) -> MutexGuard<'_, ()> {
+        let store = self.store.lock().await;
+        eventually("the egress has caught up with its store", async || {
+            // The list waits for what is queued, but not for long.
+            let asked = Instant::now();
+            let listed = client::get(egress.address("egress"), "/-/tasks?limit=1&state=lost").send().await.code == 200;
+            let is_failing = egress.events("cannot store tasks").len() > egress.events("can be stored again").len();
+            listed && !is_failing && asked.elapsed() < Duration::from_millis(500)
+        })
+        .await;
+        store
     }
 
     /// Asks the other ingress if this one is down.

@@ -1,4 +1,4 @@
-//! One pipelined connection for queries and notifications, replaced when it fails.
+//! One pipelined connection to PostgreSQL, for queries and notifications, replaced when it fails.
 
 use std::{future::poll_fn, sync::Arc, time::Duration};
 
@@ -66,6 +66,10 @@ impl Connections {
 
     pub(super) fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
+    }
+
+    pub(super) fn settings(&self) -> Arc<config::Postgres> {
+        self.settings.load_full()
     }
 
     /// A new password or CA applies to the next connection.

@@ -1,0 +1,61 @@
+//! Following: durable acknowledgements a second, and the memory, looks and restart that many open tasks cost.
+
+use std::{
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    cases::{Case, EGRESS, Proxy, peer},
+    common::resident_mebibytes,
+    load::wrk,
+    rig::Rig,
+    support::{client, process::Gate},
+};
+
+const TASKS: f64 = 100_000.0;
+const POLL_RATE: usize = 20;
+
+pub async fn report(rig: &Rig) {
+    let config = |follow: bool| {
+        let peer = peer("org-b", &format!("http://{}", rig.upstream));
+        let route = format!("{{ path = \"/queue\", capability = \"task-0\", follow = {follow} }}");
+        format!("{EGRESS}{peer}max_open_tasks = 1000000\nroutes = [{route}]")
+    };
+    let (plain, following) =
+        (Rc::new(rig.gate("acks", &config(false)).await), Rc::new(rig.gate("tasks", &config(true)).await));
+    let acknowledge = async |gate: &Rc<Gate>| {
+        let case = Case::new("acknowledgements", Proxy::Egress(Rc::clone(gate), "DELEGATED"), "/org-b/queue");
+        let [requests, microseconds, not_2xx, socket_errors] = wrk(&case).await;
+        assert_eq!([not_2xx, socket_errors], [0.0; 2]);
+        (requests, requests * 1e6 / microseconds)
+    };
+    let (mut sent, mut rates) = (0.0, Vec::new());
+    while sent < TASKS {
+        let ((requests, rate), (_, plain_rate)) = (acknowledge(&following).await, acknowledge(&plain).await);
+        sent += requests;
+        rates.push((rate, rate / plain_rate));
+    }
+    rates.sort_by(|one, other| one.0.total_cmp(&other.0));
+    let (rate, ratio) = rates[rates.len() / 2];
+    println!(
+        "\nDurable acknowledgements a second: {rate:.0} ({:.0} to {:.0}), {ratio:.2} of the rate without following",
+        rates[0].0,
+        rates[rates.len() - 1].0
+    );
+
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    let added = resident_mebibytes(following.pid(), "VmHWM") - resident_mebibytes(plain.pid(), "VmHWM");
+    Rc::into_inner(following).unwrap().kill();
+    let begun = Instant::now();
+    let restarted = rig.gate("tasks", &config(true)).await;
+    assert_eq!(client::get(restarted.address("admin"), "/readyz").send().await.code, 200);
+    let (ready, stored) = (begun.elapsed(), restarted.metric("tasks", &[]).await);
+    assert!(stored >= sent, "{stored} of {sent} acknowledgements outlived kill -9");
+    println!("{stored} open tasks add {added:.1} MiB at the peak; after kill -9, ready in {ready:.0?}");
+
+    let times: Vec<f64> = rig.folder.read("looks.log").lines().map(|time| time.parse().unwrap()).collect();
+    let within_a_second = |first: usize| times[first..].iter().take_while(|time| **time < times[first] + 1.0).count();
+    let most = (0..times.len()).map(within_a_second).max().unwrap();
+    println!("The most looks that the peer saw in any second: {most}, with a poll_rate of {POLL_RATE}");
+}

@@ -1,0 +1,87 @@
+//! org-a's agent.
+
+use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::{Request, Response};
+
+use super::stage::Stage;
+use crate::{config::Link, proxy::credentials::Upstream, wire::headers};
+
+const AT_ONCE: usize = 16;
+
+pub(super) struct Delegator {
+    next_hop: Arc<Upstream>,
+    pub(super) gated: bool,
+}
+
+impl Delegator {
+    /// Without gates, it goes on using the authorisation that it cached.
+    pub(super) const CACHED_EPOCH: u64 = 41;
+
+    pub(super) fn ungated(stage: &Stage) -> Result<Self> {
+        Self::new(stage.agent_address, false)
+    }
+
+    pub(super) fn gated(stage: &Stage) -> Result<Self> {
+        Self::new(stage.egress, true)
+    }
+
+    fn new(address: SocketAddr, gated: bool) -> Result<Self> {
+        Ok(Self { next_hop: Upstream::new(Link::local(address, Duration::from_secs(30))?, None), gated })
+    }
+
+    pub(super) async fn send(&self, path: &str, count: usize) -> Result<Statuses> {
+        let answers = stream::iter(0..count).map(|_| self.send_one(path)).buffer_unordered(AT_ONCE);
+        let mut statuses = Statuses::default();
+        for status in answers.try_collect::<Vec<_>>().await? {
+            *statuses.0.entry(status).or_default() += 1;
+        }
+        Ok(statuses)
+    }
+
+    pub(super) async fn get(&self, path: &str) -> Result<Response<Bytes>> {
+        self.next_hop.fetch(Request::get(path).body(Bytes::new())?, 1 << 16).await
+    }
+
+    pub(super) async fn post(&self, path: &str) -> Result<Response<Bytes>> {
+        let request = if self.gated {
+            Request::post(format!("/org-b{path}"))
+        } else {
+            Request::post(path).header(headers::EPOCH, Self::CACHED_EPOCH)
+        };
+        self.next_hop.fetch(request.body("a task".into())?, 1 << 16).await
+    }
+
+    async fn send_one(&self, path: &str) -> Result<String> {
+        let response = self.post(path).await?;
+        let word = response.headers().get(headers::STATUS).and_then(|word| word.to_str().ok());
+        Ok(format!(
+            "{} {}",
+            response.status().as_str(),
+            word.or(response.status().canonical_reason()).unwrap_or_default()
+        ))
+    }
+}
+
+/// How often each status came.
+#[derive(Default)]
+pub(super) struct Statuses(BTreeMap<String, usize>);
+
+impl Statuses {
+    pub(super) fn add(&mut self, more: Self) {
+        more.0.into_iter().for_each(|(status, count)| *self.0.entry(status).or_default() += count);
+    }
+
+    pub(super) fn count(&self, prefix: &str) -> usize {
+        self.0.iter().filter(|(status, _)| status.starts_with(prefix)).map(|(_, count)| count).sum()
+    }
+}
+
+impl fmt::Display for Statuses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(|(status, count)| format!("{count} x {status}")).collect::<Vec<_>>().join(", "))
+    }
+}

@@ -1,0 +1,78 @@
+//! A route's `follow`.
+
+use std::{borrow::Cow, fmt};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, MapAccess, Visitor, value::MapAccessDeserializer, value::MapDeserializer},
+};
+
+use crate::config::values::Span;
+
+/// How acknowledged work is followed to its end.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Follow {
+    /// From the acknowledgement until the peer shows that work began.
+    #[serde(default = "Span::seconds::<60>")]
+    pub(crate) start_within: Span,
+    /// From the acknowledgement until it ends, not counting waits for the agent's input.
+    #[serde(default = "Span::seconds::<1800>")]
+    pub(crate) finish_within: Span,
+    /// The longest gap between two looks, unless the peer asks for more.
+    #[serde(default = "Span::seconds::<10>")]
+    pub(crate) poll: Span,
+    /// On an `http` route, a JSON pointer to the state in the status document. Default: /status, else /state.
+    pub(crate) state: Option<String>,
+    /// On an `http` route, the states that mean that work has not begun.
+    pub(crate) queued: Option<Vec<String>>,
+    /// On an `http` route, the states that mean that it completed.
+    pub(crate) done: Option<Vec<String>>,
+    /// On an `http` route, the states that mean that it failed.
+    pub(crate) failed: Option<Vec<String>>,
+    /// For a peer that sends no Location: a JSON pointer to the id in the acknowledgement.
+    pub(crate) id: Option<String>,
+    /// With `id`, the path of the status document, such as "/jobs/{id}".
+    pub(crate) url: Option<String>,
+}
+
+/// `true`, `false` or a table.
+#[derive(Default)]
+pub(crate) struct Following(pub(crate) Option<Box<Follow>>);
+
+impl<'a> Deserialize<'a> for Following {
+    fn deserialize<D: Deserializer<'a>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_any(Self(None))
+    }
+}
+
+impl<'a> Visitor<'a> for Following {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"true, false, or a table such as { finish_within = "2h" }"#)
+    }
+
+    fn visit_bool<E: Error>(self, on: bool) -> Result<Self, E> {
+        if on { self.visit_map(MapDeserializer::new(std::iter::empty::<((), ())>())) } else { Ok(self) }
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, map: A) -> Result<Self, A::Error> {
+        Ok(Self(Some(Deserialize::deserialize(MapAccessDeserializer::new(map))?)))
+    }
+}
+
+impl JsonSchema for Following {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Following".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "boolean" }, generator.subschema_for::<Follow>()], "default": false })
+    }
+}

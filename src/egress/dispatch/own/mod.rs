@@ -1,0 +1,40 @@
+//! The egress's own endpoints, under `/-/`, which no peer's name can start with.
+
+mod query;
+mod tasks;
+
+use http::{HeaderValue, Response, StatusCode, header, request::Parts};
+use serde::Serialize;
+
+use super::call::Call;
+use crate::{
+    proxy::body::{self, Body, Reply},
+    wire::{refusal::Refusal, text::printable},
+};
+
+pub(super) const PREFIX: &str = "/-/";
+
+pub(super) async fn answer(head: Parts, mut call: Box<Call>) -> Reply {
+    let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
+    let answer = match path.split_once('/').unwrap_or((path, "")) {
+        ("tasks", id) => {
+            call.leave_unrecorded();
+            tasks::answer(&head, id, &mut call).await
+        }
+        _ => {
+            let detail =
+                format!("There is no {PREFIX}{}; the egress itself answers only {PREFIX}tasks.", printable(path));
+            Err(Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND))
+        }
+    };
+    match answer {
+        Ok(value) => Ok(json(&value)),
+        Err(refusal) => call.refuse(refusal).await,
+    }
+}
+
+fn json(value: &impl Serialize) -> Response<Body> {
+    let mut response = body::respond(StatusCode::OK, "application/json", serde_json::to_vec(value).unwrap_or_default());
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}

@@ -1,0 +1,172 @@
+//! What the parts of following share, across reloads.
+
+use std::{
+    hash::BuildHasher,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use arc_swap::ArcSwap;
+use foldhash::{HashMap, fast::FixedState};
+use parking_lot::{Mutex, RwLock};
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::{Timeout, timeout},
+};
+use tracing::{error, info};
+
+use super::{
+    account::{Account, Place},
+    change::{Change, Queued},
+    secrets::Secrets,
+};
+use crate::{
+    egress::{peer::Peer, shared::Shared},
+    follow::{State, Task},
+    proxy::body::Quota,
+    store::tasks::Tasks,
+    telemetry::{clock, metrics::Gauges},
+    wire::{names::Org, refusal::Refusal, text::printable},
+};
+
+/// How long an agent is kept waiting for the store.
+const PATIENCE: Duration = Duration::from_millis(700);
+/// Changes that wait for the store, apart from acknowledgements, which `max_open_tasks` bounds.
+const MAX_QUEUED: usize = 65_536;
+const MAX_WAITERS: usize = 16_384;
+
+/// Ends when a change is durable.
+pub(super) type Receipt = oneshot::Receiver<()>;
+pub(super) type Patiently = Pin<Box<Timeout<Receipt>>>;
+
+pub(crate) struct Follower {
+    pub(super) shared: Arc<Shared>,
+    pub(super) store: Arc<Tasks>,
+    /// Those with a route that follows.
+    pub(super) peers: ArcSwap<HashMap<Org, Arc<Peer>>>,
+    pub(super) retention: AtomicU64,
+    pub(super) accounts: RwLock<HashMap<String, Arc<Account>>>,
+    pub(super) account_added: Notify,
+    pub(super) secrets: Secrets,
+    /// Acknowledgements that the store does not have yet.
+    pub(super) unstored: Mutex<HashMap<String, Arc<Task>>>,
+    /// How many of the agents' streams are open on each key.
+    pub(super) streams: Mutex<HashMap<String, usize>>,
+    pub(super) waiters: Arc<Quota>,
+    /// The writer takes it when it starts.
+    pub(super) inbox: Mutex<Option<mpsc::UnboundedReceiver<Queued>>>,
+    queue: mpsc::UnboundedSender<Queued>,
+    room: Arc<Quota>,
+    failing: AtomicBool,
+    /// By the hash of a dispatch id.
+    changed: [Notify; 256],
+}
+
+impl Follower {
+    pub(super) fn new(shared: &Arc<Shared>, store: Arc<Tasks>) -> Result<Self> {
+        let (queue, inbox) = mpsc::unbounded_channel();
+        Ok(Self {
+            shared: Arc::clone(shared),
+            store,
+            peers: ArcSwap::default(),
+            retention: AtomicU64::default(),
+            accounts: RwLock::default(),
+            account_added: Notify::new(),
+            secrets: Secrets::new()?,
+            unstored: Mutex::default(),
+            streams: Mutex::default(),
+            waiters: Quota::new(MAX_WAITERS, None),
+            inbox: Mutex::new(Some(inbox)),
+            queue,
+            room: Quota::new(MAX_QUEUED, None),
+            failing: AtomicBool::new(false),
+            changed: std::array::from_fn(|_| Notify::new()),
+        })
+    }
+
+    pub(crate) fn reserve(&self, peer: &Peer) -> Result<Place, Refusal> {
+        let (name, most) = (peer.name(), peer.settings().max_open_tasks);
+        self.account(name).reserve(most.get()).ok_or_else(|| {
+            let detail = format!(
+                "{name} has {most} open tasks (max_open_tasks), so nothing was sent; try again once some have ended."
+            );
+            Refusal::overloaded("too_many_tasks", detail)
+        })
+    }
+
+    /// Whether a look at one of this peer's tasks could tell anything.
+    pub(crate) fn has_tasks_at(&self, peer: &str) -> bool {
+        self.accounts.read().get(peer).is_some_and(|account| !account.is_idle())
+    }
+
+    pub(crate) fn fill(&self, gauges: &Gauges) {
+        for (name, account) in &*self.accounts.read() {
+            for (state, count) in [State::Open, State::Stalled].into_iter().zip(account.counts()) {
+                gauges.tasks.with_label_values(&[name, state.word()]).set(count as f64);
+            }
+        }
+    }
+
+    pub(super) fn account(&self, peer: &str) -> Arc<Account> {
+        let known = self.accounts.read().get(peer).cloned();
+        known.unwrap_or_else(|| {
+            let mut accounts = self.accounts.write();
+            self.account_added.notify_one();
+            let new = || Arc::new(Account::new(peer, &self.shared.telemetry.metrics));
+            Arc::clone(accounts.entry(peer.to_owned()).or_insert_with(new))
+        })
+    }
+
+    pub(super) fn peer(&self, name: &str) -> Option<Arc<Peer>> {
+        self.peers.load().get(name).cloned()
+    }
+
+    /// Brings a task's account of what changed at its peer up to date.
+    pub(super) fn add_news(&self, task: &mut Task) {
+        let account = self.account(&task.peer);
+        let mut news = account.news.lock();
+        news.mind(&task.capability);
+        self.peer(&task.peer).into_iter().for_each(|peer| news.catch_up(&peer, clock::unix_ms()));
+        task.meanwhile.update(news.since(task));
+    }
+
+    /// None if too much waits for the store already.
+    pub(super) fn submit(&self, change: Change, place: Option<Place>) -> Option<Receipt> {
+        let share = if place.is_some() { None } else { Some(self.room.take(1)?) };
+        if let Change::Acknowledged { task, .. } = &change {
+            self.unstored.lock().insert(task.dispatch_id.clone(), Arc::clone(task));
+        }
+        let (stored, receipt) = oneshot::channel();
+        self.queue.send(Queued { change, _stored: stored, _room: (place, share) }).ok()?;
+        Some(receipt)
+    }
+
+    /// None while the store is known to fail.
+    pub(super) fn patiently(&self, receipt: Receipt) -> Option<Patiently> {
+        (!self.failing.load(Relaxed)).then(|| Box::pin(timeout(PATIENCE, receipt)))
+    }
+
+    /// Waits, for a moment at most, until what has been submitted is stored.
+    pub(super) async fn settle(&self) {
+        if let Some(stored) = self.submit(Change::Barrier, None).and_then(|receipt| self.patiently(receipt)) {
+            stored.await.ok();
+        }
+    }
+
+    pub(super) fn changed(&self, dispatch_id: &str) -> &Notify {
+        &self.changed[FixedState::default().hash_one(dispatch_id) as usize % self.changed.len()]
+    }
+
+    pub(super) fn note_write(&self, result: &Result<()>) {
+        match (result, self.failing.swap(result.is_err(), Relaxed)) {
+            (Err(cause), false) => error!(error = printable(cause), "cannot store tasks; their records wait in memory"),
+            (Ok(()), true) => info!("tasks can be stored again"),
+            _ => {}
+        }
+    }
+}

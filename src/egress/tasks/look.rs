@@ -1,0 +1,137 @@
+//! Asking a peer about one task.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use http::{HeaderValue, StatusCode, Uri, header};
+use http_body_util::BodyExt;
+
+use super::{
+    account::Account,
+    follower::Follower,
+    secrets::{Secret, is_optional},
+};
+use crate::{
+    config::{Follow, Route},
+    egress::peer::Peer,
+    follow::{Binding, Handle, Look, Millis, Sight, Task},
+    gate::fence::Refused,
+    protocols::tasks::{Finding, Reader, look_request, retry_after},
+    proxy::{body::Answer, hop_headers},
+    telemetry::clock,
+    wire::{USER_AGENT, headers, text::printable},
+};
+
+const NO_CREDENTIAL: &str = "a look needs the agent's own credential or session, which is kept only in memory and is gone; \
+                             looks go on once the agent shows it again";
+
+/// All that a look takes.
+pub(super) struct Errand {
+    peer: Arc<Peer>,
+    route: Arc<Route>,
+    handle: Handle,
+    /// None if it is gone and the look goes without it.
+    secret: Option<Arc<Secret>>,
+}
+
+impl Errand {
+    /// An error says why no look can be sent.
+    pub(super) fn new(follower: &Follower, task: &Task) -> Result<Self, String> {
+        let handle = task.handle.clone().ok_or_else(|| task.course.note().unwrap_or_default().to_owned())?;
+        let unfollowed = || "the config no longer follows its route".to_owned();
+        let peer = follower.peer(&task.peer).ok_or_else(unfollowed)?;
+        let mut routes = peer.client.config.routes.iter();
+        let route =
+            routes.find(|route| route.path == task.route && route.follow.is_some()).cloned().ok_or_else(unfollowed)?;
+        let secret = task.credential.as_deref().map_or_else(|| Some(Arc::default()), |hash| follower.secrets.get(hash));
+        if secret.is_none() && !task.credential.as_deref().is_some_and(is_optional) {
+            return Err(NO_CREDENTIAL.to_owned());
+        }
+        Ok(Self { peer, route, handle, secret })
+    }
+
+    pub(super) async fn run(self, account: &Account) -> Look {
+        let (sent, patience, mut pause) = (clock::unix_ms(), self.peer.client.upstream.link().timeouts.fetch, None);
+        let result = tokio::time::timeout(patience, self.ask(account, &mut pause)).await.ok();
+        let result = result.with_context(|| format!("no complete answer within {patience:?}")).flatten();
+        let sight = result.unwrap_or_else(|cause| Sight::Failed(printable(cause)));
+        Look { sent, answered: clock::unix_ms(), by_agent: false, sight, pause }
+    }
+
+    async fn ask(&self, account: &Account, pause: &mut Option<Millis>) -> Result<Sight> {
+        let (mut answer, token) = self.send().await?;
+        let (code, received) = (answer.status(), hop_headers::clean(answer.headers_mut()));
+        if let Ok(Some(stamp)) = received.stamp() {
+            account.news.lock().saw(stamp.epoch.get(), clock::unix_ms());
+        }
+        *pause = retry_after(answer.headers(), clock::unix_ms());
+        if let Some(word) = received.refused.value().filter(|_| !code.is_success()) {
+            return Err(self.refused(word, token));
+        }
+        match self.read(answer, self.route.follow.as_deref().context("its route does not follow")?).await? {
+            Finding::Task(report) => {
+                *pause = report.pause.max(*pause);
+                Ok(Sight::Seen(report.seen))
+            }
+            Finding::Gone { expired } => {
+                ensure!(self.secret.is_some(), "it was not found without the agent's `_meta`, which is gone");
+                Ok(Sight::Gone { expired })
+            }
+            Finding::Error(Some(error)) if code == StatusCode::OK => bail!("it answered with the error {error}"),
+            Finding::Unreadable(flaw) => bail!("its answer cannot be read, since {flaw}"),
+            Finding::Answer { .. } => bail!("its answer is not a task"),
+            Finding::Error(_) => bail!("it answered {code}"),
+        }
+    }
+
+    async fn send(&self) -> Result<(Answer, Option<HeaderValue>)> {
+        let (client, secret) = (&self.peer.client, self.secret.clone().unwrap_or_default());
+        let mut request = look_request(&self.handle, secret.query.as_deref(), secret.meta.as_deref())?;
+        let target: Uri = client.upstream.target(request.uri(), 0).ok().context("its handle is too long")?;
+        *request.uri_mut() = target;
+        let token = client.token.as_ref().map(|token| token.header()).transpose()?;
+        let fields = request.headers_mut();
+        // The config may have ceased to forward them.
+        fields.extend(secret.headers.iter().filter(|(name, _)| client.upstream.takes_from_clients(name)).cloned());
+        fields.extend(token.clone().map(|token| (headers::CALLER, token)));
+        fields.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        Ok((client.upstream.open(request).await?, token))
+    }
+
+    fn refused(&self, word: &HeaderValue, token: Option<HeaderValue>) -> anyhow::Error {
+        let refused = Refused::ALL.into_iter().find(|refused| word == refused.word());
+        if let (Some(Refused::Unauthenticated), Some(tokens), Some(token)) = (refused, &self.peer.client.token, token) {
+            tokens.refused(&token);
+        }
+        let (peer, is_http) = (self.peer.name(), self.handle.binding == Binding::Http);
+        let fix = match refused {
+            Some(Refused::Unauthenticated | Refused::Unavailable) => "",
+            _ if is_http => {
+                r#"; its ingress needs a route for the status document with methods = ["GET"] and gated = false"#
+            }
+            _ => "",
+        };
+        anyhow::anyhow!("{peer}'s fence refused it as {}{fix}", refused.map_or("invalid", Refused::word))
+    }
+
+    /// The first finding that is about this task. An MCP server may send notifications before it.
+    async fn read(&self, answer: Answer, follow: &Follow) -> Result<Finding> {
+        let Handle { binding, id, .. } = &self.handle;
+        let mut reader = Reader::new(*binding, follow, answer.status(), answer.headers());
+        let mut body = answer.into_body();
+        loop {
+            match body.frame().await.transpose()? {
+                Some(frame) => frame.data_ref().into_iter().for_each(|chunk| reader.feed(chunk)),
+                None => reader.end(None),
+            }
+            let is_about_it = |finding: &Finding| match finding {
+                Finding::Task(report) => *binding == Binding::Http || report.id.as_ref() == Ok(id),
+                _ => true,
+            };
+            if let Some(finding) = reader.take().into_iter().find(is_about_it) {
+                return Ok(finding);
+            }
+            ensure!(!reader.has_ended(), "its answer is not about this task");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Starting and stopping the follower, and its chores.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use foldhash::{HashMap, HashSet};
+use tokio::task::JoinSet;
+use tracing::error;
+
+use super::{change::Change, follower::Follower, poller, writer};
+use crate::{
+    egress::{peer::Peer, shared::Shared},
+    telemetry::clock,
+    wire::names::Org,
+};
+
+/// The longest that a dead replica's tasks wait for another to take them over.
+const MAX_PRESENCE: Duration = Duration::from_secs(5);
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+/// None if no route follows and none ever has. Nothing runs until [`configure`].
+pub(crate) async fn open(shared: &Arc<Shared>, follows: bool) -> Result<Option<Arc<Follower>>> {
+    let Some(store) = shared.store.tasks(follows).await? else { return Ok(None) };
+    let follower = Arc::new(Follower::new(shared, store)?);
+    writer::recount(&follower).await.context("cannot read the tasks from the store")?;
+    Ok(Some(follower))
+}
+
+pub(crate) fn configure(follower: &Arc<Follower>, peers: &HashMap<Org, Arc<Peer>>, retention: Duration) {
+    let following = peers.iter().filter(|(_, peer)| peer.client.config.follows());
+    follower.peers.store(Arc::new(following.map(|(name, peer)| (name.clone(), Arc::clone(peer))).collect()));
+    follower.peers.load().keys().for_each(|name| drop(follower.account(name)));
+    follower.retention.store(retention.as_millis() as u64, Relaxed);
+    let Some(inbox) = follower.inbox.lock().take() else { return };
+    tokio::spawn(writer::run(Arc::clone(follower), inbox));
+    tokio::spawn(run_pollers(Arc::clone(follower)));
+    tokio::spawn(sweep(Arc::clone(follower)));
+    tokio::spawn(stay(Arc::clone(follower)));
+}
+
+/// Stores what still waits, and leaves this replica's tasks to the others.
+pub(crate) async fn stop(follower: &Follower) {
+    let stop = async {
+        follower.submit(Change::Barrier, None)?.await.ok();
+        follower.store.stay(follower.store.lease().and(Some(Duration::ZERO))?).await.ok()
+    };
+    tokio::time::timeout(STOP_PATIENCE, stop).await.ok();
+    for task in follower.unstored.lock().values() {
+        let (peer, dispatch_id, task_id) =
+            (&task.peer, &task.dispatch_id, task.handle.as_ref().map(|handle| &handle.id));
+        error!(peer, dispatch_id, task_id, "the store never took this acknowledged task, so it will not be followed");
+    }
+}
+
+async fn run_pollers(follower: Arc<Follower>) {
+    let (mut pollers, mut polled) = (JoinSet::new(), HashSet::default());
+    loop {
+        for account in follower.accounts.read().values().filter(|account| polled.insert(account.name.clone())) {
+            let (follower, account) = (Arc::clone(&follower), Arc::clone(account));
+            pollers.spawn(async move {
+                poller::run(follower, Arc::clone(&account)).await;
+                account
+            });
+        }
+        tokio::select! {
+            () = follower.account_added.notified() => {}
+            Some(Ok(account)) = pollers.join_next() => {
+                polled.remove(&account.name);
+                if account.is_idle() && follower.peer(&account.name).is_none() {
+                    follower.accounts.write().remove(&account.name);
+                    account.remove_series(&follower.shared.telemetry.metrics);
+                }
+            }
+        }
+    }
+}
+
+async fn sweep(follower: Arc<Follower>) {
+    let mut more = false;
+    loop {
+        let period = Duration::from_millis((follower.retention.load(Relaxed) / 4).clamp(1_000, 30_000));
+        tokio::time::sleep(if more { Duration::from_millis(50) } else { period }).await;
+        let before = clock::unix_ms().saturating_sub(follower.retention.load(Relaxed));
+        more = follower.shared.counted(follower.store.sweep(before).await).unwrap_or(false);
+    }
+}
+
+async fn stay(follower: Arc<Follower>) {
+    let Some(presence) = follower.store.lease().map(|lease| lease.min(MAX_PRESENCE)) else { return };
+    while !follower.shared.draining.is_cancelled() {
+        follower.shared.counted(follower.store.stay(presence).await).ok();
+        tokio::time::sleep(presence / 4).await;
+    }
+}

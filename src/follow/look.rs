@@ -1,0 +1,62 @@
+//! What one look at a task showed, in any protocol.
+
+use super::{Millis, Reason};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Look {
+    pub(crate) sent: Millis,
+    pub(crate) answered: Millis,
+    /// It was the agent's own poll or stream.
+    pub(crate) by_agent: bool,
+    pub(crate) sight: Sight,
+    /// How long the peer asks to be left alone.
+    pub(crate) pause: Option<Millis>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Sight {
+    Seen(Seen),
+    /// The peer denies knowing the task.
+    Gone {
+        expired: bool,
+    },
+    /// Nothing was learned, for this cause.
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Seen {
+    pub(crate) phase: Phase,
+    /// The peer's own word for it.
+    pub(crate) word: Option<String>,
+    /// How long after its creation the peer may forget the task.
+    pub(crate) ttl: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Queued,
+    Working,
+    /// For the agent's input.
+    Waiting,
+    Done,
+    Failed(Reason),
+}
+
+impl Phase {
+    pub(crate) fn is_final(self) -> bool {
+        matches!(self, Self::Done | Self::Failed(_))
+    }
+
+    /// The failure that a peer calls `word`.
+    pub(crate) fn failed(word: &str) -> Self {
+        let own = [Reason::Rejected, Reason::Canceled, Reason::Cancelled];
+        Self::Failed(own.into_iter().find(|reason| word.eq_ignore_ascii_case(reason.word())).unwrap_or(Reason::Failed))
+    }
+}
+
+impl From<Phase> for Seen {
+    fn from(phase: Phase) -> Self {
+        Self { phase, word: None, ttl: None }
+    }
+}

@@ -1,0 +1,232 @@
+//! Picks a few values out of a JSON document as its bytes go by, in constant memory.
+//!
+//! A parser from a library would keep each string whole, and an artifact is one string. What lies
+//! off the wanted paths is only checked for balance.
+
+use std::sync::Arc;
+
+/// Of a wanted value or a key, as it is written.
+const MAX_TOKEN_BYTES: usize = 4096;
+
+/// JSON pointers as a tree, each with a label `F` for its value.
+pub(super) struct Shape<F>(Vec<Node<F>>);
+
+struct Node<F> {
+    children: Vec<(Box<[u8]>, usize)>,
+    field: Option<F>,
+}
+
+impl<F> Shape<F> {
+    pub(super) fn new(pointers: impl IntoIterator<Item = (String, F)>) -> Arc<Self> {
+        let empty = || Node { children: Vec::new(), field: None };
+        let mut shape = Self(vec![empty()]);
+        for (pointer, field) in pointers {
+            let mut node = 0;
+            for key in pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")) {
+                node = shape.child(node, key.as_bytes()).unwrap_or_else(|| {
+                    let child = shape.0.len();
+                    shape.0[node].children.push((key.as_bytes().into(), child));
+                    shape.0.push(empty());
+                    child
+                });
+            }
+            shape.0[node].field = Some(field);
+        }
+        Arc::new(shape)
+    }
+
+    fn child(&self, node: usize, key: &[u8]) -> Option<usize> {
+        self.0[node].children.iter().find(|(name, _)| **name == *key).map(|(_, child)| *child)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Value {
+    Text(String),
+    /// A number, `true` or `false`.
+    Literal(String),
+    Container,
+    /// A string that is too long, or not Unicode.
+    Unusable,
+}
+
+pub(super) struct Scanner<F> {
+    shape: Arc<Shape<F>>,
+    at: At,
+    /// The open containers that lie on a wanted path, with the index in an array.
+    open: Vec<(usize, Option<usize>)>,
+    /// How many more are open inside those.
+    skipping: u64,
+    /// The node of the value that comes next, if it is on a wanted path.
+    node: Option<usize>,
+    token: Vec<u8>,
+    found: Vec<(usize, Value)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum At {
+    Start,
+    Value,
+    Key,
+    Colon,
+    String { is_key: bool, escaped: bool },
+    Literal,
+    Skipping,
+    AfterValue,
+    End,
+    Malformed,
+}
+
+impl<F: Copy + PartialEq> Scanner<F> {
+    pub(super) fn new(shape: Arc<Shape<F>>) -> Self {
+        let (open, token, found) = Default::default();
+        Self { shape, at: At::Start, open, skipping: 0, node: Some(0), token, found }
+    }
+
+    pub(super) fn reset(&mut self) {
+        *self = Self::new(Arc::clone(&self.shape));
+    }
+
+    pub(super) fn at(&self) -> At {
+        self.at
+    }
+
+    /// The values so far at the pointers with this label. A null counts as absent.
+    pub(super) fn values(&self, field: F) -> impl Iterator<Item = &Value> {
+        self.found.iter().filter(move |(node, _)| self.shape.0[*node].field == Some(field)).map(|(_, value)| value)
+    }
+
+    pub(super) fn feed(&mut self, mut bytes: &[u8]) {
+        while let Some((&byte, rest)) = bytes.split_first() {
+            match self.at {
+                At::Malformed => return,
+                At::String { is_key, escaped: false } => {
+                    let length = memchr::memchr2(b'"', b'\\', bytes).unwrap_or(bytes.len());
+                    let ends = bytes.get(length) == Some(&b'"');
+                    let (part, rest) = bytes.split_at(bytes.len().min(length + 1));
+                    self.keep(part, is_key);
+                    self.at = if ends {
+                        self.end_string(is_key)
+                    } else {
+                        At::String { is_key, escaped: length < bytes.len() }
+                    };
+                    bytes = rest;
+                    continue;
+                }
+                At::String { is_key, escaped: true } => {
+                    self.keep(&[byte], is_key);
+                    self.at = At::String { is_key, escaped: false };
+                }
+                At::Literal if is_literal(byte) => self.keep(&[byte], false),
+                At::Literal => {
+                    let text = self.is_wanted().then(|| String::from_utf8_lossy(&self.token).into_owned());
+                    self.note(text.filter(|text| text != "null").map(Value::Literal));
+                    self.at = At::AfterValue;
+                    continue;
+                }
+                _ if byte.is_ascii_whitespace() => {}
+                at => self.at = self.after(at, byte),
+            }
+            bytes = rest;
+        }
+    }
+
+    fn after(&mut self, at: At, byte: u8) -> At {
+        let in_array = matches!(self.open.last(), Some((_, Some(_))));
+        match (at, byte) {
+            (At::Skipping, b'"') => At::String { is_key: false, escaped: false },
+            (At::Skipping, b'{' | b'[') => self.skip(self.skipping + 1),
+            (At::Skipping, b'}' | b']') => self.skip(self.skipping - 1),
+            (At::Skipping, _) => At::Skipping,
+            // A byte-order mark.
+            (At::Start, 0xef | 0xbb | 0xbf) => At::Start,
+            (At::Start | At::Value, b'{' | b'[') => self.enter(byte == b'['),
+            (At::Value | At::Key, b'"') => {
+                self.token.clear();
+                self.keep(b"\"", at == At::Key);
+                At::String { is_key: at == At::Key, escaped: false }
+            }
+            (At::Value, _) if is_literal(byte) => {
+                self.token.clear();
+                self.keep(&[byte], false);
+                At::Literal
+            }
+            (At::Colon, b':') => At::Value,
+            (At::AfterValue, b',') => self.next_member(1),
+            (At::Value | At::AfterValue, b']') if in_array => self.leave(),
+            (At::Key | At::AfterValue, b'}') if !in_array => self.leave(),
+            _ => At::Malformed,
+        }
+    }
+
+    fn enter(&mut self, is_array: bool) -> At {
+        self.note(Some(Value::Container));
+        match self.node.take().filter(|node| !self.shape.0[*node].children.is_empty()) {
+            Some(node) => {
+                self.open.push((node, is_array.then_some(0)));
+                self.next_member(0)
+            }
+            None => self.skip(1),
+        }
+    }
+
+    fn next_member(&mut self, step: usize) -> At {
+        let Some((node, Some(index))) = self.open.last_mut() else { return At::Key };
+        *index += step;
+        self.node = self.shape.child(*node, index.to_string().as_bytes());
+        At::Value
+    }
+
+    fn skip(&mut self, depth: u64) -> At {
+        self.skipping = depth;
+        match depth {
+            0 if self.open.is_empty() => At::End,
+            0 => At::AfterValue,
+            _ => At::Skipping,
+        }
+    }
+
+    fn leave(&mut self) -> At {
+        self.open.pop();
+        self.skip(0)
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.node.is_some_and(|node| self.shape.0[node].field.is_some())
+    }
+
+    fn keep(&mut self, part: &[u8], is_key: bool) {
+        if is_key || self.is_wanted() {
+            self.token.extend_from_slice(&part[..part.len().min(MAX_TOKEN_BYTES - self.token.len())]);
+        }
+    }
+
+    /// A token that was cut short lacks its closing quote, so it is no JSON string.
+    fn end_string(&mut self, is_key: bool) -> At {
+        let decoded = |token| serde_json::from_slice::<String>(token).ok();
+        if is_key {
+            let child = |key: &[u8]| self.shape.child(self.open.last()?.0, key);
+            self.node = match &self.token[..] {
+                [b'"', key @ .., b'"'] if !key.contains(&b'\\') => child(key),
+                token => decoded(token).and_then(|key| child(key.as_bytes())),
+            };
+            return At::Colon;
+        }
+        if self.is_wanted() {
+            self.note(Some(decoded(&self.token).map_or(Value::Unusable, Value::Text)));
+        }
+        self.skip(self.skipping)
+    }
+
+    /// Of a repeated key the last counts, as in most clients.
+    fn note(&mut self, value: Option<Value>) {
+        if let Some(node) = self.node.filter(|_| self.is_wanted()) {
+            self.found.retain(|(other, _)| *other != node);
+            self.found.extend(value.map(|value| (node, value)));
+        }
+    }
+}
+
+fn is_literal(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.')
+}

@@ -1,0 +1,141 @@
+//! The connections that tasks use, apart from those for floors and leases, and the little SQL that differs.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::{Connection, types::ValueRef};
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio_postgres::types::{ToSql, Type};
+
+use crate::store::{connection::Connections, row::check_version};
+
+const VERSION: i64 = 1;
+/// "EpTk", in the file's header.
+const APPLICATION_ID: i64 = 0x4570_546b;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// `record` is the task as JSON, and the other columns find it. `due` is null once no more can happen to it.
+/// Each index starts with its selective column, so that a planner without statistics still picks it.
+pub(in crate::store) const SCHEMA: &str = "
+    CREATE TABLE epochgate_tasks (
+        org text NOT NULL, id text NOT NULL, peer text NOT NULL, capability text NOT NULL, agent text NOT NULL,
+        handle text, state text NOT NULL, since bigint NOT NULL, looked bigint NOT NULL, due bigint, urgent bigint,
+        holder text, revision bigint NOT NULL, record text NOT NULL,
+        PRIMARY KEY (id, org)
+    );
+    CREATE INDEX epochgate_tasks_by_handle ON epochgate_tasks (handle, org) WHERE handle IS NOT NULL;
+    CREATE INDEX epochgate_tasks_by_state ON epochgate_tasks (state, org, since, id);
+    CREATE INDEX epochgate_tasks_by_due ON epochgate_tasks (peer, org, due, state) WHERE due IS NOT NULL;
+    CREATE INDEX epochgate_tasks_by_urgent ON epochgate_tasks (peer, org, urgent) WHERE urgent IS NOT NULL;";
+
+pub(in crate::store) enum Database {
+    /// A connection for each [`Lane`].
+    Sqlite([Arc<Mutex<Connection>>; 2]),
+    Postgres {
+        connections: Arc<Connections>,
+        lease: Duration,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Main,
+    /// For reads that may be slow or many, and must not hold up an acknowledgement.
+    Side,
+}
+
+impl Database {
+    /// A file of its own: the floors' file stays as the last release wrote it, and small enough to verify at each start.
+    pub(in crate::store) fn sqlite(path: &Path) -> Result<Self> {
+        let connect = || {
+            let connection = Connection::open(path)?;
+            connection.busy_timeout(Duration::from_millis(500))?;
+            connection.set_prepared_statement_cache_capacity(32);
+            let read = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
+            let (version, is_new) = (read("user_version")?, read("schema_version")? == 0);
+            ensure!(is_new || read("application_id")? == APPLICATION_ID, "it is not an epochgate store of tasks");
+            check_version(version, VERSION)?;
+            connection
+                .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192;")?;
+            if is_new {
+                let header = format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};");
+                connection.execute_batch(&format!("BEGIN IMMEDIATE; {header} {SCHEMA} COMMIT;"))?;
+            }
+            Ok(Arc::new(Mutex::new(connection)))
+        };
+        let both = || anyhow::Ok(Self::Sqlite([connect()?, connect()?]));
+        both().with_context(|| format!("cannot open the store {}", path.display()))
+    }
+
+    pub(super) fn lease(&self) -> Option<Duration> {
+        match self {
+            Self::Sqlite(_) => None,
+            Self::Postgres { lease, .. } => Some(*lease),
+        }
+    }
+
+    /// A table with a `value` for each member of a JSON array.
+    pub(super) fn each(&self, array: &str) -> String {
+        match self {
+            Self::Sqlite(_) => format!("json_each({array})"),
+            Self::Postgres { .. } => format!("jsonb_array_elements(CAST({array} AS jsonb))"),
+        }
+    }
+
+    pub(super) fn is_in(&self, column: &str, select: &str) -> String {
+        match self {
+            Self::Sqlite(_) => format!("{column} IN ({select})"),
+            Self::Postgres { .. } => format!("{column} = ANY (ARRAY({select}))"),
+        }
+    }
+
+    pub(super) fn is_listed(&self, column: &str, list: &str) -> String {
+        self.is_in(column, &format!("SELECT value ->> 0 FROM {}", self.each(list)))
+    }
+
+    /// Values and cells are text or integers. Each row is an array.
+    pub(super) async fn query(&self, lane: Lane, sql: &str, values: Vec<Value>) -> Result<Vec<Value>> {
+        match self {
+            Self::Postgres { connections, .. } => query_postgres(connections, sql, &values).await,
+            Self::Sqlite(lanes) => {
+                let sql = sql.replace('$', "?");
+                let query = async {
+                    let connection = Arc::clone(&lanes[lane as usize]).lock_owned().await;
+                    tokio::task::spawn_blocking(move || query_sqlite(&connection, &sql, values)).await?
+                };
+                tokio::time::timeout(TIMEOUT, query).await.ok().context("the store does not answer")?
+            }
+        }
+    }
+}
+
+fn query_sqlite(connection: &Connection, sql: &str, values: Vec<Value>) -> Result<Vec<Value>> {
+    let bind = |value| match value {
+        Value::String(text) => text.into(),
+        other => rusqlite::types::Value::from(other.as_i64()),
+    };
+    let cell = |cell: ValueRef<'_>| cell.as_str().map_or_else(|_| cell.as_i64().ok().into(), Value::from);
+    let mut statement = connection.prepare_cached(sql)?;
+    let width = statement.column_count();
+    let rows = statement.query_map(rusqlite::params_from_iter(values.into_iter().map(bind)), |row| {
+        (0..width).map(|index| row.get_ref(index).map(cell)).collect()
+    })?;
+    Ok(rows.collect::<Result<_, _>>()?)
+}
+
+async fn query_postgres(connections: &Connections, sql: &str, values: &[Value]) -> Result<Vec<Value>> {
+    let numbers: Vec<_> = values.iter().map(Value::as_i64).collect();
+    let parameters: Vec<(&(dyn ToSql + Sync), Type)> = std::iter::zip(values, &numbers)
+        .map(|(value, number)| match value {
+            Value::String(text) => (text as _, Type::TEXT),
+            _ => (number as _, Type::INT8),
+        })
+        .collect();
+    let cell = |row: &tokio_postgres::Row, index: usize| match *row.columns()[index].type_() {
+        Type::INT8 => row.try_get::<_, Option<i64>>(index).map(Value::from),
+        _ => row.try_get::<_, Option<String>>(index).map(Value::from),
+    };
+    let rows = connections.query(sql, &parameters).await?;
+    Ok(rows.iter().map(|row| (0..row.len()).map(|index| cell(row, index)).collect()).collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,164 @@
+//! The records of followed tasks. Both stores run the same statements, each of which is atomic by itself.
+
+mod database;
+mod rows;
+#[cfg(test)]
+pub(super) mod tests;
+mod turns;
+
+use anyhow::Result;
+use database::Lane;
+pub(super) use database::{Database, SCHEMA};
+pub(crate) use rows::{Row, Write};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use turns::Turns;
+
+use crate::follow::{Millis, State, Task};
+
+/// What a statement changes at most, so that it never holds up acknowledgements for long.
+const CHUNK: usize = 2000;
+/// Of each state but `open`, the oldest records past this many are removed.
+const MAX_RECORDS: u64 = 250_000;
+/// The state of a row that leads from a later message to the task that it continued.
+const MESSAGE: &str = "message";
+
+pub(crate) struct Tasks {
+    database: Database,
+    org: String,
+    turns: Turns,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Filter {
+    pub(crate) peer: Option<String>,
+    pub(crate) state: Option<State>,
+    /// The `next` of the page before.
+    pub(crate) after: Option<String>,
+}
+
+/// One peer's tasks that have not ended.
+pub(crate) struct Tally {
+    pub(crate) peer: String,
+    pub(crate) open: u64,
+    pub(crate) stalled: u64,
+    pub(crate) due: Millis,
+}
+
+impl Tasks {
+    pub(super) fn new(database: Database, org: &str) -> Result<Self> {
+        Ok(Self { turns: Turns::new()?, database, org: org.to_owned() })
+    }
+
+    /// `$1` is the org, and `values` are numbered from `$2`.
+    async fn query<T: serde::de::DeserializeOwned>(&self, lane: Lane, sql: &str, values: Value) -> Result<Vec<T>> {
+        let values = std::iter::once(json!(self.org)).chain(serde_json::from_value::<Vec<Value>>(values)?);
+        let rows = self.database.query(lane, sql, values.collect()).await?;
+        Ok(rows.into_iter().map(serde_json::from_value).collect::<Result<_, _>>()?)
+    }
+
+    /// The task of a dispatch, or the one that it continued.
+    pub(crate) async fn get(&self, dispatch_id: &str) -> Result<Option<Task>> {
+        let id = format!(
+            "COALESCE((SELECT record FROM epochgate_tasks WHERE id = $2 AND org = $1 AND state = '{MESSAGE}'), $2)"
+        );
+        Ok(self.rows(Lane::Side, &format!("id = {id}"), json!([dispatch_id])).await?.pop().map(|row| row.task))
+    }
+
+    /// A page in the order of [`State`], and in each state oldest first, with the cursor of the next one.
+    /// With `agent`, only that one's tasks; the empty name is that of an agent that has none.
+    pub(crate) async fn list(
+        &self,
+        filter: &Filter,
+        agent: Option<&str>,
+        limit: usize,
+    ) -> Result<(Vec<Task>, Option<String>)> {
+        let after = filter.after.as_deref().map(parse_cursor).transpose()?;
+        let mut tasks = Vec::new();
+        for state in State::ALL.into_iter().filter(|state| filter.state.is_none_or(|wanted| wanted == *state)) {
+            let (since, id) = match after {
+                Some((first, ..)) if state < first => continue,
+                Some((first, since, id)) if state == first => (since, id),
+                _ => (0, ""),
+            };
+            let condition = "state = $2 AND (since, id) > ($3, $4) AND $5 IN ('*', peer) AND $6 IN ('*', agent)
+                             ORDER BY since, id LIMIT $7";
+            let (peer, room) = (filter.peer.as_deref().unwrap_or("*"), limit + 1 - tasks.len());
+            let values = json!([state, since, id, peer, agent.unwrap_or("*"), room]);
+            tasks.extend(self.rows(Lane::Side, condition, values).await?.into_iter().map(|row| row.task));
+        }
+        let more = tasks.drain(limit.min(tasks.len())..).count() > 0;
+        let cursor = |last: &Task| format!("{}.{}.{}", last.course.state.word(), last.course.since, last.dispatch_id);
+        let next = tasks.last().filter(|_| more).map(cursor);
+        Ok((tasks, next))
+    }
+
+    pub(crate) async fn tally(&self) -> Result<Vec<Tally>> {
+        let sql = "SELECT peer, count(*) FILTER (WHERE state = 'open'), count(*), min(due)
+                   FROM epochgate_tasks WHERE org || '' = $1 AND due IS NOT NULL GROUP BY peer";
+        let rows = self.query::<(String, u64, u64, Millis)>(Lane::Main, sql, json!([])).await?;
+        Ok(rows.into_iter().map(|(peer, open, live, due)| Tally { peer, open, stalled: live - open, due }).collect())
+    }
+
+    /// Makes due the open tasks of a peer, or of one pair, that have not been looked at since `changed`.
+    /// Returns whether there may be more.
+    pub(crate) async fn hasten(
+        &self,
+        peer: &str,
+        capability: Option<&str>,
+        changed: Millis,
+        now: Millis,
+    ) -> Result<bool> {
+        let ids = format!(
+            "SELECT id FROM epochgate_tasks WHERE peer = $2 AND org = $1 AND due > $3
+             AND state || '' = 'open' AND handle IS NOT NULL AND looked <= $4 AND $5 IN ('', capability) LIMIT {CHUNK}"
+        );
+        let sql = format!(
+            "UPDATE epochgate_tasks SET due = looked WHERE {} AND org = $1 RETURNING id",
+            self.database.is_in("id", &ids)
+        );
+        let values = json!([peer, now, changed.min(now), capability.unwrap_or_default()]);
+        Ok(self.query::<(String,)>(Lane::Main, &sql, values).await?.len() == CHUNK)
+    }
+
+    /// Removes records that have not been open since `before`, and the oldest of too many. Returns whether there may be more.
+    pub(crate) async fn sweep(&self, before: Millis) -> Result<bool> {
+        self.sweep_to(before, MAX_RECORDS).await
+    }
+
+    async fn sweep_to(&self, before: Millis, most: u64) -> Result<bool> {
+        let mut more = false;
+        for state in ["done", "failed", "lost", "stalled", MESSAGE] {
+            let sql =
+                "SELECT since FROM epochgate_tasks WHERE state = $2 AND org = $1 ORDER BY since DESC LIMIT 1 OFFSET $3";
+            let excess =
+                self.query::<(Millis,)>(Lane::Side, sql, json!([state, most])).await?.pop().unwrap_or_default().0;
+            let ids =
+                format!("SELECT id FROM epochgate_tasks WHERE state = $2 AND org = $1 AND since <= $3 LIMIT {CHUNK}");
+            let ids = self.database.is_in("id", &ids);
+            let sql = format!("DELETE FROM epochgate_tasks WHERE {ids} AND org = $1 AND state || '' = $2 RETURNING id");
+            more |= self.query::<(String,)>(Lane::Main, &sql, json!([state, before.max(excess)])).await?.len() == CHUNK;
+        }
+        Ok(more)
+    }
+}
+
+fn parse_cursor(cursor: &str) -> Result<(State, Millis, &str)> {
+    let parse = || {
+        let (state, rest) = cursor.split_once('.')?;
+        let (since, id) = rest.split_once('.').filter(|(_, id)| id.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+        Some((state.parse().ok()?, since.parse::<i64>().ok()?.try_into().ok()?, id))
+    };
+    parse().ok_or_else(|| anyhow::anyhow!("`after` is not the `next` of an earlier page"))
+}
+
+impl Filter {
+    pub(crate) fn check(&self) -> Result<()> {
+        self.peer
+            .iter()
+            .try_for_each(|peer| peer.parse::<crate::wire::names::Org>().map(drop))
+            .map_err(anyhow::Error::msg)?;
+        self.after.iter().try_for_each(|cursor| parse_cursor(cursor).map(drop))
+    }
+}
