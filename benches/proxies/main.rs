@@ -1,7 +1,7 @@
 //! epochgate beside nginx and HAProxy. It needs Linux, two cores, and `nginx`, `haproxy`, `wrk` and
 //! `taskset` on the path.
 //!
-//! Arguments name the parts to run (`speed`, `scale`, `memory`, `tasks`); the default is all. `ROUNDS` sets
+//! Arguments name the parts to run (`speed`, `scale`, `memory`, `tasks`, `chain`); the default is all. `ROUNDS` sets
 //! the number of rounds. `BASELINE` names another epochgate binary, which `speed` measures beside this one.
 
 #[allow(dead_code)]
@@ -9,6 +9,7 @@
 mod support;
 
 mod cases;
+mod chain;
 #[path = "../common/mod.rs"]
 mod common;
 mod load;
@@ -61,6 +62,9 @@ async fn main() {
     }
     if wanted("tasks") {
         tasks::report(&rig).await;
+    }
+    if wanted("chain") {
+        chain::report(&rig).await;
     }
 }
 

@@ -6,16 +6,16 @@ use crate::load::Sample;
 pub struct Results(Vec<(&'static str, Vec<Sample>)>);
 
 /// The median, the lowest and the highest.
-struct Spread([f64; 3]);
+pub struct Spread([f64; 3]);
 
 impl Spread {
-    fn of(values: impl Iterator<Item = f64>) -> Self {
+    pub fn of(values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<_> = values.collect();
         values.sort_by(f64::total_cmp);
         Self([values[values.len() / 2], values[0], values[values.len() - 1]])
     }
 
-    fn show(&self, decimals: usize) -> String {
+    pub fn show(&self, decimals: usize) -> String {
         let [median, low, high] = self.0;
         format!("{median:.decimals$} ({low:.decimals$} to {high:.decimals$})")
     }

@@ -47,7 +47,7 @@ impl Rig {
             "listen {upstream} backlog=4096; listen {tls_upstream} ssl; ssl_protocols TLSv1.3;
              ssl_certificate upstream.pem; ssl_certificate_key upstream.key;
              location ~ /\\.well-known/ {{ {FORWARD} }}
-             location /org-b/queue {{ {ECHO} add_header Location /org-b/jobs/$request_id; return 202; }}
+             location /org-b/queue {{ {ECHO} add_header Location /org-b/jobs/$request_id always; return 202; }}
              location /org-b/jobs {{ access_log looks.log times; return 200 '{{\"status\": \"running\"}}'; }}
              location / {{ {ECHO} return 200 '{RESULT}'; }}"
         );
@@ -96,7 +96,7 @@ impl Rig {
     }
 }
 
-const ECHO: &str = "add_header Federation-Epoch $http_federation_epoch; add_header Federation-Policy-Digest $http_federation_policy_digest;";
+const ECHO: &str = "add_header Federation-Epoch $http_federation_epoch always; add_header Federation-Policy-Digest $http_federation_policy_digest always;";
 const RESULT: &str = r#"{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"done"}],"isError":false}}"#;
 const FORWARD: &str = "proxy_pass http://next; proxy_http_version 1.1; proxy_set_header Connection '';";
 

@@ -267,3 +267,22 @@ tests:
       - { eval_time: 28m, alertname: EpochgateTaskLost, exp_alerts: [] }
       - { eval_time: 31m, alertname: EpochgateTaskLost, exp_alerts: *lost }
       - { eval_time: 45m, alertname: EpochgateTaskLost, exp_alerts: [] }
+
+  - name: a dependency that stays down on one replica fires, and a short pause does not
+    interval: 1m
+    input_series:
+      - series: 'epochgate_dependency_up{job="gate", instance="a", capability="summarize", peer="org-c"}'
+        values: 1 0 1 0 0 0 1
+      - series: 'epochgate_dependency_up{job="gate", instance="b", capability="summarize", peer="org-c"}'
+        values: 1x6
+    alert_rule_test:
+      - { eval_time: 4m, alertname: EpochgateDependencyDown, exp_alerts: [] }
+      - eval_time: 5m
+        alertname: EpochgateDependencyDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: gate, capability: summarize, peer: org-c }
+            exp_annotations:
+              summary: Our capability summarize turns work away, since it cannot use org-c.
+              command: epochgate status
+              runbook: docs/runbook.md#epochgatedependencydown
+      - { eval_time: 6m, alertname: EpochgateDependencyDown, exp_alerts: [] }

@@ -72,6 +72,15 @@ groups:
           command: "epochgate explain {{ $labels.peer }} {{ $labels.capability }}"
           runbook: "docs/runbook.md#epochgatependingtoolong"
 
+      - alert: EpochgateDependencyDown
+        expr: min by (job, capability, peer) (epochgate_dependency_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Our capability {{ $labels.capability }} turns work away, since it cannot use {{ $labels.peer }}."
+          command: "epochgate status"
+          runbook: "docs/runbook.md#epochgatedependencydown"
+
       # Fires at 3 minutes. Keep that above directory_refresh and below directory_max_age (5m by default).
       - alert: EpochgateDirectoryStale
         expr: epochgate_directory_age_seconds > 120

@@ -10,9 +10,9 @@ use tokio::sync::oneshot;
 
 use super::{Admin, Reload};
 use crate::{
-    egress::{Egress, report::PeerReport},
+    egress::{Egress, dependency::DependencyReport, report::PeerReport},
     gate::Epoch,
-    ingress::IngressReport,
+    ingress::{Ingress, IngressReport},
     wire::{names::Org, text::parse_json},
 };
 
@@ -23,6 +23,8 @@ pub(crate) struct Report {
     pub(crate) config_current: bool,
     pub(crate) ingress: Option<IngressReport>,
     pub(crate) peers: Vec<PeerReport>,
+    #[serde(default)]
+    pub(crate) dependencies: Vec<DependencyReport>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,6 +78,21 @@ impl Admin {
                     let Bump { to } = parse_json(arguments, "a bump")?;
                     to_value(self.bump(to).await?)?
                 }
+                (&Method::POST, "/pause") => {
+                    let (ingress, pause) = (self.ingress()?, parse_json(arguments, "a pause")?);
+                    // An emergency does not wait for a file to be mended.
+                    self.reload_if_changed().await?;
+                    to_value(Bumped { epoch: ingress.pause(pause).await? })?
+                }
+                (&Method::POST, "/resume") => {
+                    let (ingress, pause) = (self.ingress()?, parse_json(arguments, "a pause")?);
+                    if let Some(cause) = self.reload_if_changed().await? {
+                        bail!(
+                            "the pause stays, since the config does not load and the old policy would resume: {cause}"
+                        );
+                    }
+                    to_value(Bumped { epoch: ingress.resume(pause).await? })?
+                }
                 (&Method::POST, "/tasks") => {
                     to_value(self.egress()?.tasks(&parse_json(arguments, "a filter")?).await?)?
                 }
@@ -91,14 +108,12 @@ impl Admin {
 
     /// Reloads first, or an edit just made would leave the old policy signed under the new epoch.
     async fn bump(&self, to: Option<Epoch>) -> Result<Bumped> {
-        let ingress = self.ingress.as_ref().context("this process runs no ingress, so it has no epoch to raise")?;
+        let ingress = self.ingress()?;
         ensure!(
             to.is_none_or(Epoch::leaves_room),
             "that would leave under a trillion epochs, and an epoch never falls again; give a lower number"
         );
-        let (reply, reloaded) = oneshot::channel();
-        self.reloads.send(Reload::IfChanged(reply)).await.ok().context("the process is stopping")?;
-        let failure = reloaded.await?;
+        let failure = self.reload_if_changed().await?;
         let epoch = ingress.bump(to).await?;
         match failure {
             None => Ok(Bumped { epoch }),
@@ -106,6 +121,17 @@ impl Admin {
                 bail!("the epoch rose to {epoch}, but the config does not load, so the old policy stands: {cause}")
             }
         }
+    }
+
+    /// Returns why the files are not the running configuration, if they are not.
+    async fn reload_if_changed(&self) -> Result<Option<String>> {
+        let (reply, reloaded) = oneshot::channel();
+        self.reloads.send(Reload::IfChanged(reply)).await.ok().context("the process is stopping")?;
+        Ok(reloaded.await?)
+    }
+
+    fn ingress(&self) -> Result<&Ingress> {
+        self.ingress.as_deref().context("this process runs no ingress, so it has no epoch to raise")
     }
 
     fn egress(&self) -> Result<&Egress> {
@@ -118,6 +144,7 @@ impl Admin {
             config_current: self.reload_ok.load(Ordering::Relaxed),
             ingress: self.ingress.as_ref().map(|ingress| ingress.report()),
             peers: self.egress.as_ref().map(|egress| egress.report()).unwrap_or_default(),
+            dependencies: self.egress.as_ref().map(|egress| egress.report_dependencies()).unwrap_or_default(),
         }
     }
 }

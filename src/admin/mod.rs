@@ -101,7 +101,7 @@ impl Admin {
             Some(Err(error)) => failure(StatusCode::UNPROCESSABLE_ENTITY, &format!("{error:#}")),
             None => failure(
                 StatusCode::NOT_FOUND,
-                "the calls are GET /status, and POST /explain, /release, /bump, /tasks and /tasks/close",
+                "the calls are GET /status, and POST /explain, /release, /bump, /pause, /resume, /tasks and /tasks/close",
             ),
         }
     }
@@ -124,6 +124,8 @@ impl Admin {
             (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
         } else if self.ingress.as_ref().is_some_and(|ingress| !ingress.report().admitting) {
             (StatusCode::SERVICE_UNAVAILABLE, "the store cannot confirm the ingress's epoch\n")
+        } else if self.ingress.as_ref().is_some_and(|ingress| !ingress.has_started()) {
+            (StatusCode::SERVICE_UNAVAILABLE, "a dependency has not been tried yet\n")
         } else {
             (StatusCode::OK, "ready\n")
         };

@@ -78,11 +78,11 @@ impl App {
             draining,
             reload_ok: AtomicBool::new(true),
         };
-        if let Some(ingress) = &config.ingress {
-            admin.ingress = Some(
-                Ingress::start(
+        if let Some(egress) = &config.egress {
+            admin.egress = Some(
+                Egress::start(
                     &config,
-                    ingress,
+                    egress,
                     Arc::clone(&store),
                     Arc::clone(&admin.telemetry),
                     admin.draining.clone(),
@@ -90,11 +90,12 @@ impl App {
                 .await?,
             );
         }
-        if let Some(egress) = &config.egress {
-            admin.egress = Some(
-                Egress::start(
+        if let Some(ingress) = &config.ingress {
+            admin.ingress = Some(
+                Ingress::start(
                     &config,
-                    egress,
+                    ingress,
+                    admin.egress.clone(),
                     Arc::clone(&store),
                     Arc::clone(&admin.telemetry),
                     admin.draining.clone(),

@@ -29,7 +29,8 @@ pub(super) async fn run(config: &Path, Args { peer, capability, json, target }: 
     if json {
         return say_json(&explanation);
     }
-    let Explanation { peer, capability, rows, row, status, reason, last_reason, enforce, advice } = explanation;
+    let Explanation { peer, capability, rows, row, status, reason, last_reason, enforce, advice, dependency } =
+        explanation;
     let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     say(format_args!("{peer} {capability}: {status}{reason}, by row {row}\n"))?;
     let line = |line: Line| {
@@ -45,6 +46,9 @@ pub(super) async fn run(config: &Path, Args { peer, capability, json, target }: 
     say("")?;
     if let Some(last) = last_reason {
         say(format_args!("Last refusal or warning: {last}"))?;
+    }
+    if let Some(dependency) = dependency {
+        say(format_args!("As a dependency of {}, it is {}.", dependency.needed_by(), dependency.state))?;
     }
     if !enforce {
         say("enforce = false: dispatches go out as OBSERVED, whatever the table says.")?;

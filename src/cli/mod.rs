@@ -9,6 +9,7 @@ mod import;
 mod init;
 mod keygen;
 mod output;
+mod pause;
 mod release;
 mod run;
 mod status;
@@ -41,7 +42,7 @@ struct Cli {
 enum Command {
     /// Serve. SIGHUP reloads, SIGTERM drains
     Run,
-    /// Start two organisations on loopback, replay three incidents, and keep serving
+    /// Start three organisations on loopback, replay four incidents, and keep serving
     Demo(demo::Args),
     /// Write a starting configuration and a key
     Init(init::Args),
@@ -59,6 +60,10 @@ enum Command {
     Release(release::Args),
     /// Raise the ingress's epoch, and print it
     Bump(bump::Args),
+    /// Stop admitting some callers or capabilities, and print the new epoch
+    Pause(pause::Args),
+    /// Remove the pause with the same flags, and print the new epoch
+    Resume(pause::Scope),
     /// Print this organisation's public keys
     Jwks,
     /// Exit 0 if the running process is ready
@@ -109,6 +114,8 @@ async fn execute(Cli { config, command }: Cli) -> Result<()> {
         Command::Tasks(args) => tasks::run(&config, args).await,
         Command::Release(args) => release::run(&config, args).await,
         Command::Bump(args) => bump::run(&config, &args).await,
+        Command::Pause(args) => pause::run(&config, "/pause", args.scope, args.reason).await,
+        Command::Resume(scope) => pause::run(&config, "/resume", scope, String::new()).await,
         Command::Health(target) => health::run(&config, &target).await,
         Command::Store(StoreCommand::Import(args)) => import::run(&config, &args).await,
         Command::Schema => say(config::schema()?),

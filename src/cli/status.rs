@@ -8,7 +8,11 @@ use crate::{
         calls::Report,
         client::{Client, Target},
     },
-    egress::report::{PairReport, PeerReport},
+    egress::{
+        dependency::DependencyReport,
+        report::{PairReport, PeerReport},
+    },
+    gate::pause::Pause,
     wire::text::printable_line,
 };
 
@@ -34,6 +38,16 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
             (true, false) => "ADMITTING NOTHING: the store cannot confirm the epoch",
         };
         sections.push(format!("Ingress of {}: {}, {mode}", report.org, ingress.stamp));
+        if !ingress.pauses.is_empty() {
+            sections
+                .push(table(["PAUSED CALLER", "CAPABILITY", "STATE", "REASON"], ingress.pauses.iter().map(pause_row)));
+        }
+    }
+    if !report.dependencies.is_empty() {
+        sections.push(table(
+            ["DEPENDENCY", "NEEDED BY", "STATE", "REASON"],
+            report.dependencies.iter().map(dependency_row),
+        ));
     }
     if !report.peers.is_empty() {
         sections.push(table(
@@ -52,9 +66,20 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
         "The last reload failed, so the files are not what is running; `epochgate check` or the log says why."
             .to_owned()
     });
-    let notes: Vec<_> = stale.into_iter().chain(report.peers.iter().flat_map(errors)).collect();
+    let causes = report.dependencies.iter().filter_map(|dependency| dependency.detail.as_ref().map(printable_line));
+    let notes: Vec<_> = stale.into_iter().chain(causes).chain(report.peers.iter().flat_map(errors)).collect();
     sections.extend((!notes.is_empty()).then(|| notes.join("\n")));
     say(sections.join("\n\n"))
+}
+
+fn pause_row(Pause { caller, capability, deny, reason }: &Pause) -> [String; 4] {
+    let [caller, capability] = [caller, capability].map(|name| name.as_deref().unwrap_or("(all)"));
+    [caller, capability, if *deny { "DENIED" } else { "PENDING" }, reason].map(printable_line)
+}
+
+fn dependency_row(dependency: &DependencyReport) -> [String; 4] {
+    let DependencyReport { peer, capability, state, reason, .. } = dependency;
+    [format!("{peer}/{capability}"), dependency.needed_by(), state.clone(), cell(reason.as_ref())]
 }
 
 fn peer_row(peer: &PeerReport) -> [String; 7] {

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    HostName, Key, Keys, Link, Listener, Loader, Remote, Route, Secret,
+    Dependencies, HostName, Key, Keys, Link, Listener, Loader, Remote, Route, Secret,
     file::{self, OnAdvisory, OnRegression, Protocol, Trust},
     link, listener, routes,
 };
@@ -52,6 +52,8 @@ pub(crate) struct Peer {
     pub(crate) keys: Option<Keys>,
     pub(crate) directory: Option<DirectorySource>,
     pub(crate) routes: Vec<Arc<Route>>,
+    /// Its capabilities that ours depend on.
+    needed: Vec<Capability>,
 }
 
 pub(crate) enum DirectorySource {
@@ -60,7 +62,13 @@ pub(crate) enum DirectorySource {
 }
 
 impl Egress {
-    pub(super) fn check(egress: file::Egress, can_sign: bool, room: usize, loader: &mut Loader) -> Result<Self> {
+    pub(super) fn check(
+        egress: file::Egress,
+        can_sign: bool,
+        dependencies: &Dependencies,
+        room: usize,
+        loader: &mut Loader,
+    ) -> Result<Self> {
         let key = Key::default().at("egress");
         let open = egress.agents.is_empty() && !egress.listen.0.ip().is_loopback();
         let fix = "anyone who can reach this address could dispatch as this org; add [egress.agents.NAME], listen on 127.0.0.1, or set allow_anyone = true";
@@ -80,8 +88,11 @@ impl Egress {
             client_timeout: egress.client_timeout.0,
             max_connections: room.min(egress.max_connections.get() as usize),
         };
-        let peers =
-            egress.peers.into_iter().map(|(name, peer)| Peer::check(name, peer, can_sign, loader).map(Arc::new));
+        let peers = egress.peers.into_iter().map(|(name, peer)| {
+            let needed =
+                dependencies.keys().filter(|(of, _)| *of == name).map(|(_, capability)| capability.clone()).collect();
+            Ok(Arc::new(Peer { needed, ..Peer::check(name, peer, can_sign, loader)? }))
+        });
         Ok(Self {
             listener,
             hosts,
@@ -177,7 +188,7 @@ impl Peer {
         };
         let routes = routes::check(&peer.routes, &key.at("routes"), loader)?;
         let link = link.check(loader)?;
-        Ok(Self { name, settings: peer, rules, link, keys, directory, routes })
+        Ok(Self { name, settings: peer, rules, link, keys, directory, routes, needed: Vec::new() })
     }
 
     pub(crate) fn follows(&self) -> bool {
@@ -190,7 +201,7 @@ impl Peer {
             (Protocol::Mcp, Some(shared)) => vec![shared],
             _ => route.capabilities().collect(),
         });
-        routed.chain(self.settings.capability_limits.keys()).cloned().collect()
+        routed.chain(self.settings.capability_limits.keys()).chain(&self.needed).cloned().collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The configuration: [`file`] is its shape, and the rest is the checked form made from it.
 
+mod dependencies;
 mod descriptors;
 mod egress;
 pub(crate) mod file;
@@ -21,6 +22,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+pub(crate) use dependencies::Dependencies;
 use descriptors::Descriptors;
 pub(crate) use egress::{Agent, DirectorySource, Egress, Peer};
 pub(crate) use follow::{Follow, StatusDocument};
@@ -54,6 +56,7 @@ pub(crate) struct Config {
     pub(crate) admin_token: Option<Secret>,
     pub(crate) egress: Option<Egress>,
     pub(crate) ingress: Option<Ingress>,
+    pub(crate) dependencies: Dependencies,
 }
 
 impl Config {
@@ -83,6 +86,7 @@ impl Config {
                 loader.error(&root, "there is nothing to run; add an [egress] section, an [ingress] section, or both")
             );
         }
+        let dependencies = dependencies::check(&file, loader)?;
         let signer = file.signing_key.map(|path| {
             loader.read(&root.at("signing_key"), &path, |bytes| Signer::from_pem(&loader::pem(bytes)?).map(Arc::new))
         });
@@ -120,9 +124,13 @@ impl Config {
             postgres: file.store.map(|store| Postgres::check(&store, loader)).transpose()?,
             admin: Admin::new(&file.admin, &file.state_dir, loader),
             admin_token: admin_token.transpose()?,
-            egress: file.egress.map(|egress| Egress::check(egress, signer.is_some(), room, loader)).transpose()?,
+            egress: file
+                .egress
+                .map(|egress| Egress::check(egress, signer.is_some(), &dependencies, room, loader))
+                .transpose()?,
             ingress: file.ingress.map(|ingress| Ingress::check(ingress, signer.clone(), room, loader)).transpose()?,
             signer,
+            dependencies,
         })
     }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Egress,
-    dispatch::{refusal_text, view::View},
+    dependency::DependencyReport,
+    peer::{View, verdict_text},
 };
 use crate::{
     config::file::Trust,
@@ -47,6 +48,8 @@ pub(crate) struct Explanation {
     pub(crate) last_reason: Option<String>,
     pub(crate) enforce: bool,
     pub(crate) advice: String,
+    /// If our own capabilities need this pair.
+    pub(crate) dependency: Option<DependencyReport>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +65,8 @@ impl Egress {
     pub(crate) fn explain(&self, name: &str, capability: &str) -> Result<Explanation> {
         let peer = self.peer(name)?;
         let capability: Capability = capability.parse().map_err(|error| anyhow!("{error}"))?;
+        let pair = (peer.name().clone(), capability.clone());
+        let dependency = self.snapshot.load().dependencies.get(&pair).map(|(dependency, _)| dependency.report());
         let (state, now, rules) = (peer.knowledge.state.lock(), clock::now(), peer.client.config.rules);
         let slot = state.pairs.get(&capability);
         let mut pair = slot.map(|slot| slot.pair.clone()).unwrap_or_default();
@@ -82,13 +87,14 @@ impl Egress {
         let (status, reason) = match plan.step {
             Step::Send(clearance) => (clearance.status(), None),
             Step::Refuse(reason) => (reason.status(), Some(reason)),
+            Step::Ready => (Status::Delegated, None),
             Step::Wait(_) => (Status::NegotiationPending, Some(Reason::Negotiating)),
         };
         let advice = match reason {
             None if next_trial.is_some() => "The pair is on hold, and the next dispatch goes out as a trial; if the peer accepts it, the hold lifts.".to_owned(),
             None => format!("Nothing: the next dispatch goes out as {}.", status.word()),
             Some(Reason::Negotiating) => "Nothing: the next dispatch waits for a negotiation. To try one now, run `epochgate check --connect`.".to_owned(),
-            Some(reason) => refusal_text::of_gate(reason, name, &capability, &view, None),
+            Some(reason) => verdict_text::of(reason, name, &capability, &view, None),
         };
         let skipped = |row| match (peer.settings().trust, row) {
             (_, Row::Delegate) => false,
@@ -126,6 +132,7 @@ impl Egress {
             last_reason: slot.and_then(|slot| slot.handle.tally.last_reason()).map(str::to_owned),
             enforce: peer.settings().enforce,
             advice,
+            dependency,
             capability,
         })
     }

@@ -2,6 +2,7 @@
 
 mod agents;
 pub(crate) mod connect_check;
+pub(crate) mod dependency;
 mod dispatch;
 pub(crate) mod explain;
 mod peer;
@@ -16,11 +17,13 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use arc_swap::ArcSwap;
+use dependency::Dependency;
 pub(crate) use dispatch::stack;
 use foldhash::HashMap;
 use peer::Peer;
 use shared::Shared;
 use snapshot::Snapshot;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -28,7 +31,7 @@ use crate::{
     config::{self, Config},
     store::Store,
     telemetry::{Telemetry, peer_metrics::Tally},
-    wire::text::printable,
+    wire::{names::Capability, text::printable},
 };
 
 /// Behind the store's notifications, which can be lost.
@@ -55,6 +58,7 @@ impl Egress {
             peer_connections: Arc::default(),
             memory: Arc::default(),
             strays: Tally::default(),
+            dependencies_changed: Arc::default(),
         });
         let snapshot = Snapshot::new(config, egress, &shared, None).await?;
         snapshot.take_over(&HashMap::default());
@@ -73,10 +77,21 @@ impl Egress {
         let snapshot = Arc::new(snapshot);
         snapshot.take_over(&self.snapshot.load().peers);
         let previous = self.snapshot.swap(Arc::clone(&snapshot));
+        let dropped = previous.dependencies.iter().filter(|(pair, _)| !snapshot.dependencies.contains_key(*pair));
+        dropped.for_each(|(_, (dependency, _))| dependency.ended.cancel());
         for peer in previous.peers.values().filter(|peer| !snapshot.peers.contains_key(peer.name())) {
             peer.hand_over(None);
             snapshot.shared.telemetry.metrics.forget("egress", peer.name());
         }
+    }
+
+    /// What each of our own capabilities depends on, and what tells of a change in any of that.
+    pub(crate) fn dependencies(&self) -> (HashMap<Capability, Vec<Arc<Dependency>>>, Arc<Notify>) {
+        let (snapshot, mut needs) = (self.snapshot.load(), HashMap::<_, Vec<_>>::default());
+        for (dependency, needed_by) in snapshot.dependencies.values() {
+            needed_by.iter().for_each(|ours| needs.entry(ours.clone()).or_default().push(Arc::clone(dependency)));
+        }
+        (needs, Arc::clone(&snapshot.shared.dependencies_changed))
     }
 
     /// After the drain.

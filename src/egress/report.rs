@@ -1,16 +1,17 @@
 //! The state of every peer and pair, for `status` and for the gauges.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     Egress,
+    dependency::DependencyReport,
     peer::{Peer, State},
 };
 use crate::{
     config::file::Trust,
-    gate::{Epoch, Listing, PolicyEpoch, Stamp, State as Agreement},
+    gate::{Epoch, Listing, PolicyEpoch, Stamp, State as Agreement, dependency::Health},
     telemetry::{clock, metrics::Gauges},
     wire::names::{Capability, Org},
 };
@@ -48,9 +49,21 @@ impl Egress {
         self.snapshot.load().sorted_peers().into_iter().map(|peer| peer.report()).collect()
     }
 
+    pub(crate) fn report_dependencies(&self) -> Vec<DependencyReport> {
+        self.snapshot.load().dependencies.values().map(|(dependency, _)| dependency.report()).collect()
+    }
+
     pub(crate) fn fill(&self, gauges: &Gauges) {
         let snapshot = self.snapshot.load();
         snapshot.follower.iter().for_each(|follower| follower.fill(gauges));
+        let mut all_up = BTreeMap::new();
+        for ((peer, _), (dependency, needed_by)) in &snapshot.dependencies {
+            let is_up = dependency.health() == Health::Up;
+            needed_by.iter().for_each(|ours| *all_up.entry([&**ours, peer]).or_insert(true) &= is_up);
+        }
+        all_up
+            .into_iter()
+            .for_each(|(labels, is_up)| gauges.dependency_up.with_label_values(&labels).set(is_up.into()));
         for (name, peer) in &snapshot.peers {
             let state = peer.knowledge.state.lock();
             let record = state.standing.record();

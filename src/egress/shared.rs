@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -23,6 +24,7 @@ pub(crate) struct Shared {
     pub(super) memory: Arc<Quota>,
     /// Requests that name no known peer.
     pub(super) strays: Tally,
+    pub(super) dependencies_changed: Arc<Notify>,
 }
 
 impl Shared {

@@ -1,22 +1,30 @@
 //! The egress under one configuration.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::{
     agents::Agents,
+    dependency::Dependency,
     peer::{Knowledge, Peer, directory_reader},
     shared::Shared,
     tasks::{self, Follower},
 };
 use crate::{
     config::{self, Config, HostName},
-    wire::names::Org,
+    wire::names::{Capability, Org},
 };
 
 const MAX_REMOVED: usize = 1024;
+
+/// With our own capabilities that need it.
+type Needed = (Arc<Dependency>, BTreeSet<Capability>);
 
 /// A request sees only one.
 pub(crate) struct Snapshot {
@@ -30,6 +38,7 @@ pub(crate) struct Snapshot {
     task_retention: Duration,
     /// None until a route follows.
     pub(super) follower: Option<Arc<Follower>>,
+    pub(super) dependencies: BTreeMap<(Org, Capability), Needed>,
     pub(super) agents: Agents,
     pub(super) peers: HashMap<Org, Arc<Peer>>,
     /// Peers that a reload removed while they had a hold or a quarantine, in case one puts them back.
@@ -79,7 +88,13 @@ impl Snapshot {
         let room = MAX_REMOVED.saturating_sub(removed.len());
         let barred = gone.filter(|(_, peer)| peer.knowledge.state.lock().is_barred()).take(room);
         removed.extend(barred.map(|(name, peer)| (name.clone(), Arc::clone(&peer.knowledge))));
+        let dependencies = config.dependencies.iter().filter_map(|(pair, needed_by)| {
+            let known = current.and_then(|current| current.dependencies.get(pair)).map(|(known, _)| Arc::clone(known));
+            let dependency = known.or_else(|| Some(Dependency::new(peers.get(&pair.0)?, &pair.1)))?;
+            Some((pair.clone(), (dependency, needed_by.clone())))
+        });
         Ok(Self {
+            dependencies: dependencies.collect(),
             shared: Arc::clone(shared),
             listener: egress.listener.clone(),
             hosts: egress.hosts.clone(),
@@ -109,6 +124,7 @@ impl Snapshot {
                 None => drop(tokio::spawn(directory_reader::keep_fresh(Arc::clone(peer)))),
             }
         }
+        self.dependencies.values().for_each(|(dependency, needed_by)| dependency.serve(needed_by.clone()));
         self.follower.iter().for_each(|follower| tasks::configure(follower, &self.peers, self.task_retention));
     }
 

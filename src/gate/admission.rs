@@ -29,15 +29,37 @@ pub(crate) struct Arrival {
     floor: Option<Epoch>,
     negotiations: u64,
     deadline: Duration,
+    manner: Manner,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Manner {
+    /// It has asked to wait, so it sits out backoffs and holds that a dispatch is otherwise refused in at once.
+    pub(crate) patient: bool,
+    /// It only asks whether a dispatch would leave, and so takes no trial.
+    pub(crate) asks_only: bool,
 }
 
 impl Arrival {
     pub(crate) fn new(hint: Option<Stamp>, floor: Option<Epoch>, pair: &Pair, deadline: Duration) -> Self {
-        Self { hint, credential: None, floor, negotiations: pair.negotiations(), deadline }
+        Self { hint, credential: None, floor, negotiations: pair.negotiations(), deadline, manner: Manner::default() }
     }
 
     pub(crate) fn showing(self, credential: Option<Credential>) -> Self {
         Self { credential, ..self }
+    }
+
+    pub(crate) fn in_manner(self, manner: Manner) -> Self {
+        Self { manner, ..self }
+    }
+
+    /// Whether it would wait for a peer that is not ready.
+    pub(crate) fn has_patience(&self, now: Duration) -> bool {
+        self.manner.patient && now < self.deadline
+    }
+
+    pub(crate) fn stop_waiting(&mut self) {
+        self.deadline = Duration::ZERO;
     }
 
     /// Time spent on the way to the peer is not time spent waiting at the gates.
@@ -73,6 +95,8 @@ pub(crate) struct Plan {
 #[derive(Debug)]
 pub(crate) enum Step {
     Send(Clearance),
+    /// For one that only asks: a dispatch would be sent.
+    Ready,
     /// Keep the dispatch waiting until something changes or this time comes, and then ask again.
     Wait(Duration),
     Refuse(Reason),
@@ -87,8 +111,14 @@ impl<'a> Case<'a> {
         cached: Option<&'a Grant>,
         now: Duration,
     ) -> Self {
-        static ARRIVAL: Arrival =
-            Arrival { hint: None, credential: None, floor: None, negotiations: 0, deadline: Duration::ZERO };
+        static ARRIVAL: Arrival = Arrival {
+            hint: None,
+            credential: None,
+            floor: None,
+            negotiations: 0,
+            deadline: Duration::ZERO,
+            manner: Manner { patient: false, asks_only: false },
+        };
         Self { rules, standing, listing, reread: true, just_read: true, cached, arrival: &ARRIVAL, now }
     }
 
@@ -122,7 +152,24 @@ impl<'a> Case<'a> {
             Verdict::Delegate if self.rules.authoritative => self.send(pair, row, Status::Forwarded),
             Verdict::Delegate => self.send(pair, row, Status::Probed),
         };
+        match plan.step {
+            // No change at the peer is likely to make a wrong hint right.
+            Step::Refuse(Reason::StampUnconfirmed) => {}
+            Step::Refuse(reason)
+                if reason.status() == Status::NegotiationPending && self.arrival.has_patience(self.now) =>
+            {
+                plan.step = Step::Wait(self.next_change(pair));
+            }
+            _ => {}
+        }
         plan
+    }
+
+    fn next_change(&self, pair: &mut Pair) -> Duration {
+        let owner = pair.credentials.owner(self.arrival.credential);
+        let own_trial = pair.credentials.hold(owner).and_then(|hold| hold.next_trial());
+        let timers = pair.timers(self.cached).into_iter().chain(own_trial);
+        timers.filter(|time| *time > self.now).fold(self.arrival.deadline, Duration::min)
     }
 
     /// Whether the table would still give `clearance`, under the same stamp.
@@ -185,8 +232,9 @@ impl<'a> Case<'a> {
     }
 
     fn advisory(&self, facts: &Facts<'_>, pair: &mut Pair, plan: &mut Plan) -> Step {
-        plan.read_directory = true;
         plan.negotiate = pair.begin_negotiation(self.now);
+        // A long wait, or a poll, must not keep the directory's reader at its full pace.
+        plan.read_directory = self.arrival.manner == Manner::default() || plan.negotiate || !self.reread;
         if self.rules.probes {
             return match facts.decision {
                 Some(decision) if decision.terms_met => self.send(pair, plan.row, Status::Probed),
@@ -199,6 +247,9 @@ impl<'a> Case<'a> {
             (Row::PolicyEpochDiffers, _) if bundle_has_one => Reason::PolicyEpochMismatch,
             _ => Reason::NotConverged,
         };
+        if self.arrival.manner.asks_only && reason == Reason::NotConverged && !pair.is_negotiating() {
+            return Step::Refuse(reason);
+        }
         // A changed entry would end the backoff, so a read that can start now is worth waiting for.
         self.wait(pair, !self.reread && !self.just_read, reason)
     }
@@ -217,6 +268,9 @@ impl<'a> Case<'a> {
     }
 
     fn send(&self, pair: &mut Pair, row: Row, status: Status) -> Step {
+        if self.arrival.manner.asks_only {
+            return Step::Ready;
+        }
         let (ticket, generation) = (pair.hold.let_through(self.now), self.standing.generation());
         let credential = pair.credentials.owner(self.arrival.credential).map(|owner| {
             (owner, pair.credentials.hold(Some(owner)).map(|hold| hold.let_through(self.now)).unwrap_or_default())

@@ -23,6 +23,11 @@ impl Backoff {
         self.until = now + self.step.mul_f64(1.0 + delay.jitter.clamp(-1.0, 1.0) / 4.0);
     }
 
+    /// The next one still doubles.
+    pub(super) fn end(&mut self) {
+        self.until = Duration::ZERO;
+    }
+
     pub(crate) fn until(&self) -> Duration {
         self.until
     }

@@ -1,6 +1,6 @@
 //! The ingress's checks on a request from a known caller.
 
-use super::{Stamp, State, policy::Policy, status::Status};
+use super::{Stamp, State, policy::Edition, status::Status};
 
 /// What a dispatch says of itself, and what our own routes make of it.
 pub(crate) struct Claim<'a> {
@@ -10,12 +10,12 @@ pub(crate) struct Claim<'a> {
     pub(crate) routed: Option<&'a str>,
 }
 
-pub(crate) fn check(current: &Stamp, policy: &Policy, claim: &Claim<'_>) -> Result<(), Refused> {
-    if claim.stamp != Some(current) {
+pub(crate) fn check(edition: &Edition, claim: &Claim<'_>) -> Result<(), Refused> {
+    if claim.stamp != Some(&edition.stamp) {
         return Err(Refused::Stale);
     }
     let capability = claim.routed.filter(|_| claim.routed == claim.claimed).ok_or(Refused::Unrouted)?;
-    match policy.state(claim.caller, capability) {
+    match edition.state(claim.caller, capability) {
         State::Converged => Ok(()),
         State::Denied => Err(Refused::Denied),
         State::Other(_) => Err(Refused::Pending),
@@ -23,8 +23,14 @@ pub(crate) fn check(current: &Stamp, policy: &Policy, claim: &Claim<'_>) -> Resu
 }
 
 /// For a request that is not a dispatch. `offered` says which capabilities its route has, unless that is not gated.
-pub(crate) fn check_pass(policy: &Policy, caller: &str, offered: Option<impl Fn(&str) -> bool>) -> Result<(), Refused> {
-    let known = policy.callers.get(caller).is_some_and(|state| *state != State::Denied);
+pub(crate) fn check_pass(
+    edition: &Edition,
+    caller: &str,
+    offered: Option<impl Fn(&str) -> bool>,
+) -> Result<(), Refused> {
+    let (policy, shut_out) =
+        (&edition.policy, edition.pauses.iter().any(|pause| pause.deny && pause.covers(caller, None)));
+    let known = !shut_out && policy.callers.get(caller).is_some_and(|state| *state != State::Denied);
     // A capability's own state does not count: work that it has taken can still be read and cancelled.
     let listed = || {
         offered.is_none_or(|offered| {

@@ -33,6 +33,15 @@ impl Hold {
         self.backoff.map(|backoff| backoff.until().max(busy_until))
     }
 
+    pub(super) fn backoff_ends(&self) -> Duration {
+        self.backoff.unwrap_or_default().until()
+    }
+
+    /// Lets a trial go. The hold stays.
+    pub(super) fn end_backoff(&mut self) {
+        self.backoff.iter_mut().for_each(Backoff::end);
+    }
+
     pub(crate) fn blocks(&self, now: Duration) -> bool {
         self.next_trial().is_some_and(|next| now < next)
     }

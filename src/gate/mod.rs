@@ -16,6 +16,7 @@ pub(crate) mod answer;
 pub(crate) mod backoff;
 pub(crate) mod clearance;
 pub(crate) mod credentials;
+pub(crate) mod dependency;
 pub(crate) mod fence;
 pub(crate) mod floor;
 mod hints;
@@ -23,13 +24,16 @@ pub(crate) mod hold;
 #[cfg(test)]
 mod model;
 pub(crate) mod pair;
+pub(crate) mod pause;
 pub(crate) mod policy;
+pub(crate) mod shown;
 mod stamp;
 pub(crate) mod status;
 pub(crate) mod terms;
 #[cfg(test)]
 mod tests;
 mod verdict;
+pub(crate) mod watch;
 
 pub use stamp::{Digest, Epoch, InvalidValue, PolicyEpoch, Stamp};
 pub use verdict::{Decision, Facts, Listing, Row, State, Verdict, judge};

@@ -11,6 +11,7 @@ use super::{
     floor::{Accepted, Standing},
     hints::Hints,
     hold::Hold,
+    shown::Shown,
     status::{Reason, Status},
 };
 
@@ -25,6 +26,8 @@ pub(crate) struct Pair {
     decision: Option<u64>,
     negotiations: u64,
     negotiating: bool,
+    /// The directory has changed since the running negotiation began.
+    doubted: bool,
     paced_until: Duration,
     backoff: Backoff,
     failure: Option<Reason>,
@@ -100,7 +103,7 @@ impl Pair {
     }
 
     pub(crate) fn end_negotiation(&mut self, ending: Ending, now: Duration, delay: Delay) {
-        self.negotiating = false;
+        (self.negotiating, self.doubted) = (false, false);
         self.failure = match ending {
             Ending::Failed(reason) => Some(reason),
             _ => None,
@@ -116,6 +119,39 @@ impl Pair {
     /// What the backoff was waiting for has changed: the directory's entry, or an operator's word.
     pub(crate) fn reset_backoff(&mut self) {
         self.backoff = Backoff::default();
+    }
+
+    /// The directory shows another stamp or entry than it did. `decision` is the cached one.
+    pub(crate) fn hear(&mut self, shown: Shown<'_>, decision: Option<&Decision>) {
+        self.reset_backoff();
+        self.doubted = self.negotiating;
+        if decision.is_some_and(|decision| shown.contradicts(decision)) {
+            self.discard();
+        }
+        if shown.granted && !shown.pending {
+            self.hold.end_backoff();
+        }
+    }
+
+    /// Discards a decision just installed if news that came during its negotiation speaks against it.
+    pub(crate) fn is_overtaken(&mut self, shown: Shown<'_>, decision: &Decision) -> bool {
+        let is_overtaken = self.doubted && shown.contradicts(decision);
+        if is_overtaken {
+            self.discard();
+        }
+        is_overtaken
+    }
+
+    /// When time alone may next change what the table or the pacing says of it.
+    pub(crate) fn timers(&self, cached: Option<&Grant>) -> [Duration; 5] {
+        let (renew_at, expires) = cached.map(|grant| (grant.renew_at, grant.decision.expires)).unwrap_or_default();
+        [
+            self.next_negotiation(),
+            self.hold.backoff_ends(),
+            self.hold.next_trial().unwrap_or_default(),
+            renew_at,
+            expires,
+        ]
     }
 
     /// Applies the peer's answer to a dispatch. Returns whether the pair was rejected.

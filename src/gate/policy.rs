@@ -1,10 +1,15 @@
 //! An ingress's policy, and when its epoch rises.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Epoch, InvalidValue, Stamp, State, terms::Terms};
+use super::{Digest, Epoch, InvalidValue, Stamp, State, pause::Pause, terms::Terms};
+
+static PENDING: LazyLock<State> = LazyLock::new(|| State::Other("PENDING".to_owned()));
 
 /// Who may do what. Its canonical JSON is what the digest covers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,7 +27,7 @@ pub(crate) struct Capability {
 
 impl Policy {
     /// `DENIED` on either side wins; then any state that is not `CONVERGED`.
-    pub(crate) fn state(&self, caller: &str, capability: &str) -> &State {
+    fn state(&self, caller: &str, capability: &str) -> &State {
         let entry = self.capabilities.get(capability).filter(|entry| entry.callers.contains(caller));
         match (self.callers.get(caller), entry.map(|entry| &entry.state)) {
             (None | Some(State::Denied), _) | (_, None | Some(State::Denied)) => &State::Denied,
@@ -47,9 +52,22 @@ pub(crate) struct Edition {
     pub(crate) policy: Policy,
     pub(crate) policy_epochs: BTreeMap<String, Epoch>,
     pub(crate) inputs: String,
+    /// No part of the digest, and kept whatever the files say.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) pauses: Vec<Pause>,
 }
 
 impl Edition {
+    /// A pause can only take away.
+    pub(crate) fn state(&self, caller: &str, capability: &str) -> &State {
+        let covering = self.pauses.iter().filter(|pause| pause.covers(caller, Some(capability)));
+        match (self.policy.state(caller, capability), covering.map(|pause| pause.deny).max()) {
+            (_, Some(true)) => &State::Denied,
+            (State::Converged, Some(false)) => &PENDING,
+            (state, _) => state,
+        }
+    }
+
     /// The edition after `previous` that holds `draft`: `previous` itself if nothing changed.
     pub(crate) fn publish(previous: Option<Self>, draft: &Draft, unix_ms: u64) -> Result<Self, InvalidValue> {
         let previous = match previous {
@@ -71,6 +89,7 @@ impl Edition {
                 .collect(),
             policy: draft.policy.clone(),
             inputs: draft.inputs.clone(),
+            pauses: previous.map(|previous| previous.pauses).unwrap_or_default(),
         })
     }
 

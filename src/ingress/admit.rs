@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{call::Call, callers::Caller, epochs::Epochs};
+use super::{call::Call, callers::Caller, epochs::Epochs, shared::Shared};
 use crate::{
     config::Route,
     gate::{
@@ -11,7 +11,10 @@ use crate::{
     },
     protocols::Kind,
     proxy::forward,
-    wire::text::{or_none, printable},
+    wire::{
+        names::Capability,
+        text::{or_none, printable},
+    },
 };
 
 /// Permission to forward one request. Dropped unsettled, as when the caller hangs up, it counts the request.
@@ -23,10 +26,10 @@ pub(super) struct Permit<'a> {
 }
 
 /// The part of a [`Permit`] that travels with the request. It is empty if the fence only observes.
-pub(crate) struct Warrant(Option<(Arc<Epochs>, Grounds)>);
+pub(crate) struct Warrant(Option<(Arc<Shared>, Grounds)>);
 
 enum Grounds {
-    Dispatch(Epoch),
+    Dispatch(Epoch, Option<Capability>),
     Pass(Arc<Caller>, Arc<Route>),
 }
 
@@ -44,13 +47,13 @@ impl Permit<'_> {
     }
 
     pub(super) fn warrant(&self) -> Warrant {
-        let Call { snapshot, judged, caller, route, .. } = &*self.call;
+        let Call { snapshot, judged, caller, route, routed, .. } = &*self.call;
         let grounds = match judged {
             _ if !snapshot.enforce => None,
-            Some(judged) => Some(Grounds::Dispatch(judged.edition.stamp.epoch)),
+            Some(judged) => Some(Grounds::Dispatch(judged.edition.stamp.epoch, routed.clone())),
             None => caller.clone().zip(route.clone()).map(|(caller, route)| Grounds::Pass(caller, route)),
         };
-        Warrant(grounds.map(|grounds| (Arc::clone(&snapshot.shared.epochs), grounds)))
+        Warrant(grounds.map(|grounds| (Arc::clone(&snapshot.shared), grounds)))
     }
 
     /// Counts a request that the application has answered, and returns the verdict on it.
@@ -78,8 +81,12 @@ impl forward::Warrant for Warrant {
     fn still_stands(&self) -> bool {
         match &self.0 {
             None => true,
-            Some((epochs, Grounds::Dispatch(epoch))) => epochs.admits() && epochs.epoch() == *epoch,
-            Some((epochs, Grounds::Pass(caller, route))) => judge_pass(epochs, caller, route).is_ok(),
+            Some((shared, Grounds::Dispatch(epoch, capability))) => {
+                let is_supplied =
+                    capability.iter().all(|capability| shared.needs.load().health(capability).check().is_ok());
+                is_supplied && shared.epochs.admits() && shared.epochs.epoch() == *epoch
+            }
+            Some((shared, Grounds::Pass(caller, route))) => judge_pass(&shared.epochs, caller, route).is_ok(),
         }
     }
 }
@@ -108,13 +115,14 @@ pub(super) async fn judge(call: &mut Call) -> Result<(), Refused> {
         claimed: received.capability.text().ok().flatten(),
         routed: call.routed.as_deref(),
     };
-    fence::check(&edition.stamp, &edition.policy, &claim)
+    fence::check(edition, &claim)?;
+    claim.routed.into_iter().try_for_each(|capability| call.snapshot.shared.needs.load().admit(capability))
 }
 
 /// A lapsed lease does not stop these, so that a caller can still cancel while the store is away.
 fn judge_pass(epochs: &Epochs, caller: &Caller, route: &Route) -> Result<(), Refused> {
     let offered = route.gated.then_some(|capability: &str| route.offers(capability));
-    fence::check_pass(&epochs.current().edition.policy, &caller.name, offered)?;
+    fence::check_pass(&epochs.current().edition, &caller.name, offered)?;
     // Our own files have changed, perhaps to deny this caller, and the change is not yet in force.
     if epochs.unpublished.has_passed() { Err(Refused::Unavailable) } else { Ok(()) }
 }
@@ -143,6 +151,10 @@ pub(super) fn explain(call: &Call, refused: Refused) -> String {
         }
         Refused::Pending => {
             format!("The policy for {claimed} is not CONVERGED; wait until negotiation says that it is.")
+        }
+        // What it depends on is not the caller's to know.
+        Refused::Unavailable if call.judged.is_some() && call.snapshot.shared.epochs.admits() => {
+            format!("{claimed} cannot take work at this moment; try again shortly.")
         }
         Refused::Unavailable => "The store cannot confirm the current epoch; try again shortly.".to_owned(),
     }

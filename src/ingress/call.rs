@@ -99,7 +99,7 @@ impl Call {
         let may_have_run = refusal.status == Status::OutcomeUnknown;
         // Only an egress translates: a fence refusal keeps its status in every protocol.
         let mut response =
-            Notice { refusal, peer: None, capability: self.routed.as_deref(), dispatch_id, may_have_run }
+            Notice { refusal, peer: None, capability: self.routed.as_deref(), dispatch_id, may_have_run, ready: None }
                 .render(&Dialect::Problem);
         response.headers_mut().remove(headers::STATUS);
         response.headers_mut().remove(headers::REASON);

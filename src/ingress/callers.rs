@@ -30,6 +30,8 @@ use crate::{
 };
 
 const CACHED_TOKENS: u64 = 8192;
+/// One for each replica of a caller's egress.
+const MAX_HELD_READS: usize = 64;
 
 pub(super) struct Callers {
     by_name: HashMap<Org, Arc<Caller>>,
@@ -56,6 +58,7 @@ pub(super) struct Account {
     pub(super) memory: Arc<Quota>,
     /// Its share, so that one caller leaves the others room.
     pub(super) requests: Arc<Quota>,
+    pub(super) held_reads: Arc<Quota>,
     pub(super) cuts: Arc<Cuts>,
     results: Vec<(&'static str, Counter)>,
 }
@@ -138,6 +141,7 @@ impl Account {
         Arc::new(Self {
             requests,
             memory: Quota::new(0, Some(&shared.memory)),
+            held_reads: Quota::new(MAX_HELD_READS, None),
             cuts: Cuts::new(metrics, "ingress", name),
             results: results.map(|result| (result, metrics.fence.with_label_values(&[name, result]))).collect(),
         })

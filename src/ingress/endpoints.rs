@@ -1,4 +1,4 @@
-//! The well-known endpoints: keys, directory and negotiation.
+//! The well-known endpoints: keys and negotiation.
 
 use std::sync::Arc;
 
@@ -11,10 +11,7 @@ use crate::{
     proxy::body::{self, Reply},
     wire::{
         bundle::{Bundle, MAX_OFFER_BYTES, Offer},
-        directory::{Document, Entry},
-        headers::visible,
         refusal::Refusal,
-        sha256,
         text::printable,
     },
 };
@@ -24,27 +21,6 @@ pub(super) async fn keys(head: Parts, call: Box<Call>) -> Reply {
         Ok(()) => Ok(body::respond(StatusCode::OK, "application/jwk-set+json", call.snapshot.jwks.clone())),
         Err(refusal) => call.refuse(refusal).await,
     }
-}
-
-/// Lists what this caller may use, pending or not.
-pub(super) async fn directory(head: Parts, call: Box<Call>, caller: Arc<Caller>) -> Reply {
-    if let Err(refusal) = require_method(&head, Method::GET) {
-        return call.refuse(refusal).await;
-    }
-    let current = call.snapshot.shared.epochs.current();
-    let (policy, epochs) = (&current.edition.policy, &current.edition.policy_epochs);
-    let allowed = epochs.iter().filter(|(name, _)| *policy.state(&caller.name, name) != State::Denied);
-    let capabilities =
-        allowed.filter_map(|(name, epoch)| Some(Entry::granted(name.parse().ok()?, Some((*epoch).into())))).collect();
-    let json = serde_json::to_vec(&Document { capabilities }).unwrap_or_default();
-    let tag = visible(&format!("\"{}\"", hex::encode(&sha256(&json)[..16])));
-    let mut response = match head.headers.get(header::IF_NONE_MATCH) {
-        Some(known) if known == tag => body::respond(StatusCode::NOT_MODIFIED, "application/json", ""),
-        _ => body::respond(StatusCode::OK, "application/json", json),
-    };
-    response.headers_mut().insert(header::ETAG, tag);
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
-    Ok(response)
 }
 
 pub(super) async fn negotiate(head: Parts, mut call: Box<Call>, caller: Arc<Caller>) -> Reply {
@@ -76,7 +52,7 @@ async fn sign(snapshot: &Snapshot, caller: &Caller, offer: Offer) -> Result<Stri
     anyhow::ensure!(epochs.admits(), "the epoch is in doubt");
     let current = epochs.current();
     let edition = &current.edition;
-    let state = edition.policy.state(&caller.name, &offer.capability).clone();
+    let state = snapshot.shared.needs.load().state(edition, &caller.name, &offer.capability);
     // A caller that is denied learns nothing of the capability, not even that it exists.
     let entry = edition.policy.capabilities.get(&*offer.capability).filter(|_| state != State::Denied);
     let bundle = Bundle {
@@ -94,7 +70,7 @@ async fn sign(snapshot: &Snapshot, caller: &Caller, offer: Offer) -> Result<Stri
     bundle.sign(&snapshot.signer)
 }
 
-fn require_method(head: &Parts, method: Method) -> Result<(), Refusal> {
+pub(super) fn require_method(head: &Parts, method: Method) -> Result<(), Refusal> {
     let given = &head.method;
     if *given == method || (method == Method::GET && given == Method::HEAD) {
         return Ok(());

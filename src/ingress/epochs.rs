@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use arc_swap::{ArcSwap, Guard};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tracing::info;
 
 use crate::{
@@ -27,6 +27,8 @@ pub(super) struct Epochs {
     pub(super) store: Arc<dyn Store>,
     telemetry: Arc<Telemetry>,
     current: ArcSwap<Current>,
+    /// Wakes directory reads that wait.
+    pub(super) changed: Notify,
     /// A replica admits work only while it holds a lease.
     pub(super) lease: Deadline,
     /// Set while a change of our own files is waiting to be stored.
@@ -74,6 +76,7 @@ impl Epochs {
             store,
             telemetry,
             current: ArcSwap::new(Current::new(edition)),
+            changed: Notify::new(),
             lease: Deadline(Deadline::NEVER.into()),
             unpublished: Deadline(Deadline::NEVER.into()),
             reading: Mutex::default(),
@@ -103,6 +106,18 @@ impl Epochs {
         self.change("operator", move |edition| Ok(edition.bump(at_least.max(clock::unix_ms()))?))
             .await
             .context("cannot raise the epoch")
+    }
+
+    /// Changes the stored edition under a new epoch. An error of `revise` is the operator's, and not the store's.
+    pub(super) async fn revise(
+        &self,
+        cause: &str,
+        revise: impl Fn(&mut Edition) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Epoch> {
+        self.refresh().await.context("cannot read the store")?;
+        revise(&mut self.current().edition.clone())?;
+        self.change(cause, move |mut edition| revise(&mut edition).and_then(|()| Ok(edition.bump(clock::unix_ms())?)))
+            .await
     }
 
     /// Makes sure of a read of the store that began after this call. Callers that wait together share one.
@@ -161,6 +176,7 @@ impl Epochs {
     fn adopt(&self, edition: Edition) {
         let new = Current::new(edition);
         self.current.rcu(|old| Arc::clone(if new.edition.stamp.epoch > old.edition.stamp.epoch { &new } else { old }));
+        self.changed.notify_waiters();
     }
 
     pub(super) fn counted<T>(&self, result: Result<T>) -> Result<T> {

@@ -83,6 +83,10 @@ impl Fleet for Database {
         Ok(())
     }
 
+    async fn without_pauses(&self) -> Result<usize> {
+        unreachable!("nothing is paused")
+    }
+
     async fn behind(&self, _: Epoch) -> Result<u64> {
         Ok((clock::now() < *self.straggler.lock()).into())
     }

@@ -3,20 +3,27 @@
 mod admit;
 mod call;
 mod callers;
+mod directory;
 mod endpoints;
 mod epochs;
 mod fence;
 mod forwarded;
 mod lease;
+mod needs;
+mod pauses;
 mod publisher;
 mod shared;
 mod snapshot;
 pub(crate) mod stack;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
+use needs::Needs;
 use publisher::{Own, Publisher};
 use serde::{Deserialize, Serialize};
 use shared::Shared;
@@ -25,7 +32,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     config::{self, Config},
-    gate::{Epoch, Stamp},
+    egress::Egress,
+    gate::{Epoch, Stamp, pause::Pause},
     store::Store,
     telemetry::{
         Telemetry,
@@ -37,6 +45,8 @@ use crate::{
 pub(crate) struct Ingress {
     snapshot: ArcSwap<Snapshot>,
     publisher: Arc<Publisher>,
+    egress: Option<Arc<Egress>>,
+    has_started: AtomicBool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,12 +55,15 @@ pub(crate) struct IngressReport {
     pub(crate) enforce: bool,
     /// False while the store cannot vouch for the epoch.
     pub(crate) admitting: bool,
+    #[serde(default)]
+    pub(crate) pauses: Vec<Pause>,
 }
 
 impl Ingress {
     pub(crate) async fn start(
         config: &Config,
         ingress: &config::Ingress,
+        egress: Option<Arc<Egress>>,
         store: Arc<dyn Store>,
         telemetry: Arc<Telemetry>,
         draining: CancellationToken,
@@ -60,6 +73,7 @@ impl Ingress {
         lease::start(&epochs).await?;
         let shared = Arc::new(Shared {
             epochs,
+            needs: Needs::new(egress.as_deref()).into(),
             telemetry,
             draining,
             memory: Arc::default(),
@@ -67,17 +81,30 @@ impl Ingress {
             warnings: Throttle::default(),
             bad_tokens: Throttle::default(),
         });
-        Ok(Arc::new(Self { snapshot: ArcSwap::from_pointee(Snapshot::new(config, ingress, &shared, None)), publisher }))
+        Ok(Arc::new(Self {
+            snapshot: ArcSwap::from_pointee(Snapshot::new(config, ingress, &shared, None)),
+            publisher,
+            egress,
+            has_started: false.into(),
+        }))
     }
 
     /// If the new policy cannot be stored, the fence admits nothing until it can.
     pub(crate) async fn reload(&self, config: &Config, ingress: &config::Ingress) {
         let previous = self.snapshot.load_full();
+        previous.shared.needs.store(Needs::new(self.egress.as_deref()));
         self.snapshot.store(Arc::new(Snapshot::new(config, ingress, &previous.shared, Some(&previous))));
+        previous.shared.epochs.changed.notify_waiters();
         self.publisher.change(Own::new(ingress)).await;
         for name in previous.callers.names().filter(|name| !ingress.callers.contains_key(*name)) {
             previous.shared.telemetry.metrics.forget("ingress", name);
         }
+    }
+
+    /// False at start-up, until each dependency has been tried once.
+    pub(crate) fn has_started(&self) -> bool {
+        let were_tried = self.snapshot.load().shared.needs.load().were_tried();
+        self.has_started.fetch_or(were_tried, Relaxed) || were_tried
     }
 
     pub(crate) fn listener(&self) -> config::Listener {
@@ -102,6 +129,7 @@ impl Ingress {
             stamp: epochs.current().edition.stamp.clone(),
             enforce: self.snapshot.load().enforce,
             admitting: epochs.admits(),
+            pauses: epochs.current().edition.pauses.clone(),
         }
     }
 

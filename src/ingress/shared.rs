@@ -1,10 +1,11 @@
-//! What every part of the ingress uses, and no reload changes.
+//! What every part of the ingress uses, across reloads.
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 
-use super::epochs::Epochs;
+use super::{epochs::Epochs, needs::Needs};
 use crate::{
     proxy::body::Quota,
     telemetry::{Telemetry, clock::Throttle},
@@ -12,6 +13,8 @@ use crate::{
 
 pub(super) struct Shared {
     pub(super) epochs: Arc<Epochs>,
+    /// Here, so that a request that began under an older config is judged by the current ones.
+    pub(super) needs: ArcSwap<Needs>,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) draining: CancellationToken,
     pub(super) memory: Arc<Quota>,

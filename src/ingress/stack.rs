@@ -7,7 +7,7 @@ use http::{Request, Response, StatusCode};
 use tower::ServiceBuilder;
 use tracing::{debug, warn};
 
-use super::{Ingress, admit::Warrant, call::Call, endpoints, fence::fence};
+use super::{Ingress, admit::Warrant, call::Call, directory, endpoints, fence::fence};
 use crate::{
     config::file::Protocol,
     gate::fence::Refused,
@@ -72,7 +72,7 @@ async fn authenticate(request: Calling, mut next: impl Next<Calling, Response<Bo
         return Box::pin(call.refuse(refusal)).await;
     }
     match call.caller.as_ref().filter(|_| is_endpoint).cloned() {
-        Some(caller) if head.uri.path() == DIRECTORY_PATH => Box::pin(endpoints::directory(head, call, caller)).await,
+        Some(caller) if head.uri.path() == DIRECTORY_PATH => Box::pin(directory::answer(head, call, caller)).await,
         Some(caller) => Box::pin(endpoints::negotiate(head, call, caller)).await,
         None => next.call(Request::from_parts(head, call)).await,
     }

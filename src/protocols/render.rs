@@ -45,6 +45,8 @@ pub(crate) struct Notice<'a> {
     pub(crate) capability: Option<&'a str>,
     pub(crate) dispatch_id: Option<&'a str>,
     pub(crate) may_have_run: bool,
+    /// Where to wait until the pair is ready.
+    pub(crate) ready: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +65,8 @@ struct Problem<'a> {
     dispatch_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     peer_status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ready: Option<&'a str>,
 }
 
 impl Notice<'_> {
@@ -118,6 +122,7 @@ impl Notice<'_> {
             dispatched: self.dispatched(),
             dispatch_id: self.dispatch_id,
             peer_status: refusal.peer_status.map(|code| code.as_u16()),
+            ready: self.ready,
         };
         let mut body = Vec::with_capacity(512);
         serde_json::to_writer(&mut body, &problem).ok();
@@ -143,6 +148,7 @@ impl Notice<'_> {
             ("dispatched", Some(self.dispatched())),
             ("dispatch_id", self.dispatch_id),
             ("peer_status", self.refusal.peer_status.as_ref().map(StatusCode::as_str)),
+            ("ready", self.ready),
         ];
         let metadata: BTreeMap<_, _> = members.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
         json!({ "@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": self.refusal.status.word(), "domain": "epochgate", "metadata": metadata })

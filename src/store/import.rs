@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Store;
-use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
+use crate::gate::{Epoch, floor::PeerRecord, pause::Pause, policy::Edition};
 
 /// What the target holds afterwards.
 pub(crate) struct Imported {
@@ -12,7 +12,7 @@ pub(crate) struct Imported {
     pub(crate) tasks: usize,
 }
 
-/// Lowers no floor and no epoch, lifts no quarantine and replaces no task. It is safe to repeat.
+/// Lowers no floor and no epoch, lifts no quarantine or pause, and replaces no task. It is safe to repeat.
 pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64) -> Result<Imported> {
     let mut imported = Imported { records: Vec::new(), epoch: None, tasks: 0 };
     for (peer, theirs) in source.records(None).await? {
@@ -30,11 +30,16 @@ pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64)
         imported.records.push((peer, record));
     }
     if let Some(theirs) = source.edition(None).await?.into_edition() {
-        let merge = move |ours: Option<Edition>| match ours {
-            None => Ok(theirs.clone()),
-            Some(ours) if ours.stamp.epoch > theirs.stamp.epoch || ours == theirs => Ok(ours),
+        let merge = move |ours: Option<Edition>| {
+            let Some(mut ours) = ours else { return Ok(theirs.clone()) };
+            let is_new = |pause: &&Pause| !ours.pauses.iter().any(|own| own.is_same(pause));
+            let pauses: Vec<_> = theirs.pauses.iter().filter(is_new).cloned().collect();
+            if pauses.is_empty() && (ours.stamp.epoch > theirs.stamp.epoch || ours == theirs) {
+                return Ok(ours);
+            }
+            ours.pauses.extend(pauses);
             // Replicas may be serving this policy, so it stays, above every epoch that callers have seen.
-            Some(ours) => Ok(ours.bump(unix_ms.max(theirs.stamp.epoch.get() + 1))?),
+            Ok(ours.bump(unix_ms.max(theirs.stamp.epoch.get() + 1))?)
         };
         imported.epoch = Some(target.change_edition(Box::new(merge)).await?.stamp.epoch);
     }

@@ -99,6 +99,9 @@ pub(crate) trait Fleet: Send + Sync {
     /// Says that this replica admits nothing any more.
     async fn leave(&self) -> Result<()>;
 
+    /// How many replicas that know no pauses hold a lease.
+    async fn without_pauses(&self) -> Result<usize>;
+
     /// How many replicas hold a lease under an epoch below this one.
     async fn behind(&self, epoch: Epoch) -> Result<u64>;
 }

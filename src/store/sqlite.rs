@@ -58,7 +58,8 @@ impl Sqlite {
         let mut connection = connect(path)
             .map_err(|error| anyhow!("the store {} is corrupt or unreadable: {error:#}; {advice}", path.display()))?;
         let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        row::check_version(version, VERSION).with_context(|| format!("cannot open the store {}", path.display()))?;
+        row::check_version(version, row::VERSION_WITH_PAUSES)
+            .with_context(|| format!("cannot open the store {}", path.display()))?;
         verify(&connection, org)
             .map_err(|error| anyhow!("the store {} is corrupt: {error:#}; {advice}", path.display()))?;
         let (jobs, mut queue) = mpsc::channel(QUEUE);
@@ -116,8 +117,15 @@ impl Store for Sqlite {
     async fn change_edition(&self, change: EditionChange) -> Result<Edition> {
         self.call(true, move |connection, org| {
             let edition = change(edition(connection, org, None)?.into_edition())?;
-            let values = params![org, row::number(edition.stamp.epoch), serde_json::to_string(&edition)?];
+            let values = params![org, row::number(edition.stamp.epoch), row::edition_to(&edition)?];
             connection.prepare_cached("INSERT OR REPLACE INTO editions VALUES (?1, ?2, ?3)")?.execute(values)?;
+            let any_paused = "SELECT EXISTS (SELECT 1 FROM editions WHERE instr(edition, ?1) = 1)";
+            let is_paused = connection.query_row(any_paused, [row::WITH_PAUSES], |row| row.get(0))?;
+            connection.pragma_update(
+                None,
+                "user_version",
+                if is_paused { row::VERSION_WITH_PAUSES } else { VERSION },
+            )?;
             Ok(edition)
         })
         .await

@@ -45,6 +45,7 @@ pub(crate) struct Entry<'a> {
     pub(crate) dispatched: Option<&'static str>,
     pub(crate) floor: Option<u64>,
     pub(crate) traceparent: Option<&'a str>,
+    pub(crate) needed_by: Option<&'a str>,
     pub(crate) task_id: Option<&'a str>,
     pub(crate) epoch: Option<u64>,
     pub(crate) epoch_now: Option<u64>,

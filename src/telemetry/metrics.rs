@@ -41,6 +41,7 @@ pub(crate) struct Gauges {
     pub(crate) pairs_on_hold: GaugeVec,
     pub(crate) directory_age: GaugeVec,
     pub(crate) tasks: GaugeVec,
+    pub(crate) dependency_up: GaugeVec,
     pub(crate) ingress_epoch: GaugeVec,
     pub(crate) ingress_enforced: GaugeVec,
     pub(crate) reload_ok: GaugeVec,
@@ -116,6 +117,11 @@ impl Metrics {
                     &["peer"],
                 )?,
                 tasks: gauge("tasks", "Followed tasks that have not ended.", &["peer", "state"])?,
+                dependency_up: gauge(
+                    "dependency_up",
+                    "1 while all that our capability needs of the peer would be delegated.",
+                    &["capability", "peer"],
+                )?,
                 ingress_epoch: gauge("ingress_epoch", "The epoch that the fence admits.", &[])?,
                 ingress_enforced: gauge("ingress_enforced", "0 while the fence only observes.", &[])?,
                 reload_ok: gauge(
@@ -136,7 +142,15 @@ impl Metrics {
     pub(crate) fn render(&self, fill: impl FnOnce(&Gauges)) -> Result<String> {
         let Gauges { peer_epoch, peer_quarantined, peer_enforced, pairs_on_hold, directory_age, tasks, .. } =
             &self.gauges;
-        for gauge in [peer_epoch, peer_quarantined, peer_enforced, pairs_on_hold, directory_age, tasks] {
+        for gauge in [
+            peer_epoch,
+            peer_quarantined,
+            peer_enforced,
+            pairs_on_hold,
+            directory_age,
+            tasks,
+            &self.gauges.dependency_up,
+        ] {
             gauge.reset();
         }
         fill(&self.gauges);

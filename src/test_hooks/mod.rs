@@ -20,7 +20,7 @@ use crate::{
     protocols::{Kind, Subject},
 };
 
-/// Negotiates between the demo's two organisations, and returns a function that takes a new
+/// Negotiates between two of the demo's organisations, and returns a function that takes a new
 /// dispatch through the egress's own look-up and verdict, and tells whether it is delegated.
 #[cfg(feature = "test-hooks")]
 pub async fn cache_hit() -> anyhow::Result<impl FnMut() -> bool> {

@@ -4,12 +4,13 @@ use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use super::{
     names::Capability,
     text::{self, Object},
 };
-use crate::gate::PolicyEpoch;
+use crate::gate::{PolicyEpoch, Stamp, State, shown::Shown};
 
 pub(crate) const MAX_DIRECTORY_BYTES: usize = 4 << 20;
 pub(crate) const MAX_ENTRIES: usize = 10_000;
@@ -29,6 +30,10 @@ pub(crate) enum DirectoryFormat {
 #[derive(Debug, Default)]
 pub(crate) struct Directory {
     granted: HashMap<Capability, Option<PolicyEpoch>>,
+    /// Those whose entry has a state other than `CONVERGED`.
+    pending: HashSet<Capability>,
+    /// From the response's headers.
+    pub(crate) stamp: Option<Stamp>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,11 +47,18 @@ pub(crate) struct Entry {
     name: Capability,
     status: String,
     policy_epoch: Option<PolicyEpoch>,
+    /// Any value, since a directory may have had a member of this name before it meant anything.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    state: Value,
 }
 
 impl Entry {
     pub(crate) fn granted(name: Capability, policy_epoch: Option<PolicyEpoch>) -> Self {
-        Self { name, status: GRANTED.to_owned(), policy_epoch }
+        Self { name, status: GRANTED.to_owned(), policy_epoch, state: Value::Null }
+    }
+
+    pub(crate) fn in_state(self, state: State) -> Self {
+        Self { state: if state == State::Converged { Value::Null } else { String::from(state).into() }, ..self }
     }
 }
 
@@ -65,13 +77,20 @@ impl Directory {
         for entry in &entries {
             ensure!(seen.insert(&entry.name), "it lists {} twice", entry.name);
         }
+        let pending = entries.iter().filter(|entry| entry.state.as_str().is_some_and(|state| state != "CONVERGED"));
+        let pending = pending.map(|entry| entry.name.clone()).collect();
         let granted = entries.into_iter().filter(|entry| entry.status == GRANTED);
-        Ok(Self { granted: granted.map(|entry| (entry.name, entry.policy_epoch)).collect() })
+        Ok(Self { granted: granted.map(|entry| (entry.name, entry.policy_epoch)).collect(), pending, stamp: None })
     }
 
     /// The policy epoch, if any, of a capability that is granted.
     pub(crate) fn grant(&self, capability: &str) -> Option<&Option<PolicyEpoch>> {
         self.granted.get(capability)
+    }
+
+    pub(crate) fn shown(&self, capability: &str) -> Shown<'_> {
+        let (granted, pending) = (self.granted.contains_key(capability), self.pending.contains(capability));
+        Shown { stamp: self.stamp.as_ref(), granted, pending }
     }
 
     pub(crate) fn capabilities(&self) -> impl Iterator<Item = &Capability> {

@@ -20,6 +20,10 @@ pub(crate) const WOULD_REASON: HeaderName = HeaderName::from_static("federation-
 pub(crate) const TASK: HeaderName = HeaderName::from_static("federation-task");
 pub(crate) const ORG: HeaderName = HeaderName::from_static("federation-org");
 
+/// RFC 7240.
+pub(crate) const PREFER: HeaderName = HeaderName::from_static("prefer");
+pub(crate) const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
+
 /// The `Federation-*` headers that a hop received and took off the message.
 #[derive(Debug, Default)]
 pub(crate) struct Received {
@@ -31,6 +35,7 @@ pub(crate) struct Received {
     pub(crate) refused: Field,
     pub(crate) outcome: Field,
     pub(crate) peer: Field,
+    pub(crate) wait: Field,
 }
 
 /// A header that may be given once.
@@ -53,6 +58,7 @@ impl Received {
             Some("refused") => &mut self.refused,
             Some("outcome") => &mut self.outcome,
             Some("peer") => &mut self.peer,
+            Some("wait") => &mut self.wait,
             _ => return,
         };
         *field = if matches!(field, Field::Absent) { Field::One(value) } else { Field::Repeated };
@@ -115,6 +121,14 @@ impl StampHeaders {
 /// A header value from text that its type has already limited to visible ASCII.
 pub(crate) fn visible(text: &str) -> HeaderValue {
     HeaderValue::from_str(text).unwrap_or(HeaderValue::from_static("invalid"))
+}
+
+/// The seconds in the `wait` preference of `Prefer` or `Preference-Applied`.
+pub(crate) fn preferred_wait(headers: &HeaderMap, name: HeaderName) -> Option<u64> {
+    let preferences =
+        headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
+    let mut pairs = preferences.filter_map(|preference| preference.split(';').next()?.split_once('='));
+    pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("wait"))?.1.trim().trim_matches('"').parse().ok()
 }
 
 /// The token in an `Authorization` or `Proxy-Authorization` value.

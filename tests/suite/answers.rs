@@ -107,6 +107,7 @@ async fn a_refusal_is_a_problem_document_on_a_connection_that_stays_open() {
             "type": "urn:epochgate:negotiation-pending", "title": "NEGOTIATION_PENDING", "status": 428,
             "reason": "policy_epoch_mismatch", "peer": "org-b", "capability": "summarize",
             "dispatched": "no", "dispatch_id": reply.header("federation-dispatch-id"),
+            "ready": format!("http://{}/-/ready/org-b/summarize", egress.address("egress")),
         });
         assert_eq!(problem, expected);
         assert_eq!(reply.header("federation-epoch"), "41");

@@ -33,6 +33,7 @@ async fn the_demo_plays_each_incident_and_its_guarantees_hold() {
     assert_eq!(figures("retries that reached org-b"), ["11000", "0"]);
     assert_eq!(figures("acknowledged, then dropped"), ["7", "7"]);
     assert_eq!(figures("named as stalled"), ["0", "7"]);
+    assert_eq!(figures("accepted, and then impossible"), ["10", "0"]);
     assert!(output.stdout.contains("has not started it in 2s. Its epoch rose to "), "{}", output.stdout);
 }
 

@@ -6,6 +6,7 @@ mod a2a;
 mod answers;
 mod audit;
 mod bad_input;
+mod chains;
 mod commands;
 mod config;
 mod drain;

@@ -37,7 +37,9 @@ async fn dispatch_until(orgs: &Orgs, outcome: &str) {
 }
 
 async fn orgs_after_traffic() -> Orgs {
-    let orgs = Orgs::start(Server::ok().await, Extra::default()).await;
+    let peer = "[ingress]\nlisten = '127.0.0.1:0'\nupstream = 'http://127.0.0.1:1'\n\
+                capabilities.ours = { callers = [], depends_on = ['org-b/translate'] }";
+    let orgs = Orgs::start(Server::ok().await, Extra { peer, ..Extra::default() }).await;
     orgs.egress.edit_config("capability = \"translate\"", "capability = \"translate\"\nfollow = true").await;
     dispatch_until(&orgs, DELEGATED).await;
     orgs

@@ -1,8 +1,8 @@
-//! org-a's agent.
+//! An agent that hands work over: org-a's, or org-b's when it needs org-c.
 
 use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Request, Response};
@@ -15,6 +15,7 @@ const AT_ONCE: usize = 16;
 pub(super) struct Delegator {
     next_hop: Arc<Upstream>,
     pub(super) gated: bool,
+    peer: &'static str,
 }
 
 impl Delegator {
@@ -29,8 +30,12 @@ impl Delegator {
         Self::new(stage.egress, true)
     }
 
+    pub(super) fn of_org_b(stage: &Stage) -> Result<Self> {
+        Ok(Self { peer: "org-c", ..Self::new(stage.org_b.egress_address.context("org-b has no egress")?, true)? })
+    }
+
     fn new(address: SocketAddr, gated: bool) -> Result<Self> {
-        Ok(Self { next_hop: Upstream::new(Link::local(address, Duration::from_secs(30))?, None), gated })
+        Ok(Self { next_hop: Upstream::new(Link::local(address, Duration::from_secs(30))?, None), gated, peer: "org-b" })
     }
 
     pub(super) async fn send(&self, path: &str, count: usize) -> Result<Statuses> {
@@ -48,7 +53,7 @@ impl Delegator {
 
     pub(super) async fn post(&self, path: &str) -> Result<Response<Bytes>> {
         let request = if self.gated {
-            Request::post(format!("/org-b{path}"))
+            Request::post(format!("/{}{path}", self.peer))
         } else {
             Request::post(path).header(headers::EPOCH, Self::CACHED_EPOCH)
         };

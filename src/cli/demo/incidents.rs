@@ -1,8 +1,14 @@
 //! The incidents. Every figure is counted, by org-a's agent or by org-b's.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 
-use super::{delegator::Delegator, sample_agent::Ledger, stage::Stage};
+use super::{
+    delegator::{Delegator, Statuses},
+    sample_agent::Ledger,
+    stage::Stage,
+};
 use crate::{
     cli::output::{say, table},
     follow::{Record, State},
@@ -115,6 +121,44 @@ pub(super) async fn late_drop(stage: &Stage) -> Result<bool> {
     let Some((.., all_named, Some(example))) = results.pop() else { return Ok(false) };
     say(format_args!("\n   \"{example}\""))?;
     Ok(all_named)
+}
+
+/// Returns whether org-c's revocation reached org-a before any work was lost, and its recovery too.
+pub(super) async fn revocation(stage: &Stage) -> Result<bool> {
+    const READY: &str = "/-/ready/org-b/extract.text";
+    say(format_args!(
+        "\n4. The revocation down the chain\n   org-b needs org-c for a part of each task, and org-c revokes it. Then org-a has {TASKS} tasks to send.\n"
+    ))?;
+    let (agent, supplied) = (Delegator::gated(stage)?, Delegator::of_org_b(stage)?);
+    let is_ready = async |query: &str| anyhow::Ok(agent.get(&format!("{READY}{query}")).await?.status().is_success());
+    *stage.ledger.lock() = Ledger::default();
+    let was_ready = is_ready("?wait=20s").await?;
+    stage.revoke("/pause").await?;
+    let revoked_at = clock::now();
+    while is_ready("").await? && clock::now() < revoked_at + Duration::from_secs(20) {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    let (heard_after, mut results) = (clock::now() - revoked_at, Vec::new());
+    for path in ["/extract-undeclared", "/extract"] {
+        let statuses = agent.send(path, TASKS).await?;
+        let acknowledged = statuses.count("202");
+        let lost = acknowledged - supplied.send("/ocr", acknowledged).await?.count("202");
+        results.push((statuses, lost));
+    }
+    stage.revoke("/resume").await?;
+    let has_recovered = is_ready("?wait=20s").await?;
+    show(
+        ["", "gates alone", "with depends_on"],
+        &results,
+        [
+            ("accepted, and then impossible", &|(_, lost)| lost.to_string()),
+            ("the agent got", &|(statuses, _)| statuses.to_string()),
+        ],
+    )?;
+    say(format_args!("\n   org-a knew {} ms after the revocation, with no dispatch sent.", heard_after.as_millis()))?;
+    let refused =
+        |(statuses, lost): &(Statuses, usize)| statuses.count("428 NEGOTIATION_PENDING") == TASKS && *lost == 0;
+    Ok(was_ready && has_recovered && results.last().is_some_and(refused))
 }
 
 type Figure<'a, T> = (&'a str, &'a dyn Fn(&T) -> String);

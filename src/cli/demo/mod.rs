@@ -1,4 +1,4 @@
-//! `epochgate demo`: two organisations on loopback, and each incident with and without epochgate.
+//! `epochgate demo`: three organisations on loopback, and each incident with and without epochgate.
 
 mod delegator;
 mod incidents;
@@ -21,21 +21,22 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> Result<()> {
     let stage = Stage::set_up().await?;
     say(format_args!(
-        "org-a's agent -> egress {} -> ingress {} -> org-b's agent {}",
+        "org-a's agent -> egress {} -> ingress {} -> org-b's agent {} -> org-c",
         stage.egress, stage.ingress, stage.agent_address
     ))?;
     let held = [
         incidents::silent_drop(&stage).await?,
         incidents::retry_storm(&stage).await?,
         incidents::late_drop(&stage).await?,
+        incidents::revocation(&stage).await?,
     ];
-    ensure!(held == [true; 3], "a guarantee failed: see the figures above");
+    ensure!(held == [true; 4], "a guarantee failed: see the figures above");
     say("\nEvery guarantee held.")?;
     if args.once {
         return Ok(());
     }
 
-    let signals = (Signals::listen()?, Signals::listen()?);
+    let signals = (Signals::listen()?, Signals::listen()?, Signals::listen()?);
     let (program, folder, egress) = (std::env::current_exe()?, stage.folder.path().display(), stage.egress);
     let program = program.display();
     say(format_args!(
@@ -43,6 +44,8 @@ pub(super) async fn run(args: Args) -> Result<()> {
   curl -i http://{egress}/org-b/summarize -d 'a document'
   curl -i http://{egress}/org-b/analyze -d 'some records'
   {program} bump --config {folder}/org-b.toml
+  {program} pause --caller org-b --reason drill --config {folder}/org-c.toml
+  curl http://{egress}/-/ready/org-b/extract.text
   {program} status --config {folder}/org-a.toml
   {program} tasks --config {folder}/org-a.toml
   {program} explain org-b analyze.records --config {folder}/org-a.toml
@@ -51,6 +54,6 @@ To let analyze.records through, set its state to \"CONVERGED\" in {folder}/org-b
         stage.org_a.admin_address
     ))?;
     logs::init(Log::default());
-    tokio::join!(stage.org_a.serve(signals.0), stage.org_b.serve(signals.1));
+    tokio::join!(stage.org_a.serve(signals.0), stage.org_b.serve(signals.1), stage.org_c.serve(signals.2));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! org-b's own agent. It has every fault, and behaves the same with and without gates before it.
+//! The agent of org-b, and of org-c. It has every fault, and behaves the same with and without gates before it.
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 

@@ -1,6 +1,6 @@
-//! A real egress and a real ingress, from real files in a temporary folder.
+//! Three organisations, from real files in a temporary folder.
 
-use std::{fs, net::SocketAddr, path::Path, sync::Arc};
+use std::{fs, net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -15,6 +15,7 @@ use crate::{
     app::App,
     cli::keygen,
     config::Config,
+    gate::pause::Pause,
 };
 
 pub(crate) struct Stage {
@@ -24,18 +25,26 @@ pub(crate) struct Stage {
     pub(super) ingress: SocketAddr,
     pub(crate) org_a: App,
     pub(super) org_b: App,
+    pub(super) org_c: App,
     pub(super) folder: TempDir,
 }
 
 impl Stage {
     pub(crate) async fn set_up() -> Result<Self> {
         let folder = TempDir::with_prefix("epochgate-demo-")?;
-        keygen::write(&folder.path().join("org-a"))?;
-        keygen::write(&folder.path().join("org-b"))?;
+        ["org-a", "org-b", "org-c"].iter().try_for_each(|org| keygen::write(&folder.path().join(org)).map(drop))?;
         let (agent_address, ledger) = sample_agent::start()?;
-        let org_b = start(&folder.path().join("org-b.toml"), include_str!("org-b.toml"), agent_address).await?;
+        let start = async |file: &str, template: &str, next_hop: Option<SocketAddr>| {
+            let path = folder.path().join(file);
+            let text = template.replace("{agent}", &agent_address.to_string());
+            fs::write(&path, text.replace("{next_hop}", &next_hop.unwrap_or(agent_address).to_string()))?;
+            let (config, sources) = Config::load_with_sources(&path);
+            App::start(&path, config?, sources).await
+        };
+        let org_c = start("org-c.toml", include_str!("org-c.toml"), None).await?;
+        let org_b = start("org-b.toml", include_str!("org-b.toml"), org_c.ingress_address).await?;
         let ingress = org_b.ingress_address.context("the demo has no ingress")?;
-        let org_a = start(&folder.path().join("org-a.toml"), include_str!("org-a.toml"), ingress).await?;
+        let org_a = start("org-a.toml", include_str!("org-a.toml"), Some(ingress)).await?;
         Ok(Self {
             ledger,
             agent_address,
@@ -43,6 +52,7 @@ impl Stage {
             ingress,
             org_a,
             org_b,
+            org_c,
             folder,
         })
     }
@@ -52,10 +62,12 @@ impl Stage {
         let client = Client::connect(&self.folder.path().join("org-b.toml"), &Target::default()).await?;
         Ok(client.post::<Bumped>("/bump", &Bump { to: None }).await?.epoch.get())
     }
-}
 
-async fn start(path: &Path, template: &str, next_hop: SocketAddr) -> Result<App> {
-    fs::write(path, template.replace("{next_hop}", &next_hop.to_string()))?;
-    let (config, sources) = Config::load_with_sources(path);
-    App::start(path, config?, sources).await
+    /// What `epochgate pause` or `resume` does at org-c, with `--caller org-b --deny`.
+    pub(super) async fn revoke(&self, call: &str) -> Result<()> {
+        let pause =
+            Pause { caller: Some("org-b".to_owned()), capability: None, deny: true, reason: "the demo".to_owned() };
+        let client = Client::connect(&self.folder.path().join("org-c.toml"), &Target::default()).await?;
+        client.post::<Bumped>(call, &pause).await.map(drop)
+    }
 }

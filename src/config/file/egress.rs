@@ -102,6 +102,9 @@ pub(crate) struct Peer {
     /// How long a dispatch may wait at the gates. "0s" refuses at once and negotiates behind the refusal.
     #[serde(default = "SpanOrZero::seconds::<2>")]
     pub(crate) wait: SpanOrZero,
+    /// The longest that an agent may ask to wait, by Federation-Wait or at /-/ready.
+    #[serde(default = "SpanOrZero::seconds::<60>")]
+    pub(crate) max_wait: SpanOrZero,
     /// The longest life of a decision.
     #[serde(default = "Span::seconds::<300>")]
     pub(crate) decision_ttl: Span,

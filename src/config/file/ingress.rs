@@ -111,6 +111,9 @@ pub(crate) struct Capability {
     /// What is promised to them. Each bundle carries these.
     #[serde(default)]
     pub(crate) terms: Terms,
+    /// What it needs of negotiated peers, each as "PEER/CAPABILITY". It is admitted only while they would be delegated.
+    #[serde(default)]
+    pub(crate) depends_on: Vec<String>,
     #[serde(default)]
     pub(crate) state: State,
     #[serde(default)]

@@ -2,17 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, StatusCode, header};
+use http::{HeaderValue, Request, StatusCode, Version, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::view::View;
 use crate::{
     config::{Agent, Route},
-    egress::{peer::Peer, snapshot::Snapshot},
+    egress::{
+        peer::{Peer, View},
+        snapshot::Snapshot,
+    },
     gate::{Stamp, status::Status},
     protocols::{Kind, render::Notice},
     proxy::{
         body::Reply,
-        server::{Inbound, Incoming},
+        server::{Inbound, Incoming, host_of},
     },
     telemetry::{
         audit::{self, Entry, Weight},
@@ -48,6 +51,8 @@ pub(super) struct Call {
     /// The peer acknowledged it, though the agent is refused.
     pub(super) opened_task: bool,
     traceparent: Option<HeaderValue>,
+    /// The host that the agent asked for, if our own address does not tell.
+    host: Option<Vec<u8>>,
     arrived: Duration,
     recorded: bool,
 }
@@ -55,10 +60,14 @@ pub(super) struct Call {
 impl Call {
     pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Request<Box<Self>> {
         let traceparent = snapshot.shared.telemetry.audit.trace_of(incoming.headers());
+        let is_unnamed = snapshot.listener.public_url.is_none() && snapshot.listener.address.ip().is_unspecified();
+        let host =
+            is_unnamed.then(|| host_of(incoming.uri(), incoming.headers().get(header::HOST)).map(<[u8]>::to_vec));
         incoming.map(|inbound| {
             Box::new(Self {
                 inbound,
                 traceparent,
+                host: host.flatten(),
                 snapshot,
                 id: DispatchId::new(),
                 agent: None,
@@ -80,9 +89,24 @@ impl Call {
         }
     }
 
+    /// An HTTP/1 request keeps its whole connection busy, which counts against the peer's share.
+    pub(super) fn take_place(&mut self, peer: &Peer, version: Version) -> Result<(), Refusal> {
+        if self.snapshot.peers.len() > 1 && version != Version::HTTP_2 {
+            let detail =
+                || format!("Requests to {} take up its share of the connections; try again shortly.", peer.name());
+            let place = peer.knowledge.agent_connections.take(1);
+            self.inbound.place = Some(place.ok_or_else(|| Refusal::overloaded("too_many_connections", detail()))?);
+        }
+        Ok(())
+    }
+
     pub(super) async fn refuse(mut self: Box<Self>, refusal: Refusal) -> Reply {
-        self.record(refusal.status, refusal.reason, false);
+        if !self.recorded {
+            self.record(refusal.status, refusal.reason, false);
+        }
+        let ready = (refusal.status == Status::NegotiationPending).then(|| self.ready_url()).flatten();
         let mut response = self.inbound.render(&Notice {
+            ready: ready.as_deref(),
             refusal: &refusal,
             peer: self.peer.as_ref().map(|peer| &**peer.name()),
             capability: self.capability().map(|capability| &**capability),
@@ -103,7 +127,14 @@ impl Call {
         Ok(self.inbound.refuse(response, limit).await)
     }
 
-    /// For a question to the egress itself, which is no outcome unless it is refused.
+    fn ready_url(&self) -> Option<String> {
+        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+        let (peer, capability) = (self.peer.as_ref()?.name(), utf8_percent_encode(self.capability()?, RESERVED));
+        let own = self.snapshot.listener.public_url.clone().or_else(|| self.inbound.own_url(self.host.as_deref()))?;
+        Some(format!("{own}/-/ready/{peer}/{capability}"))
+    }
+
+    /// For a question to the egress itself, which is no dispatch and has no outcome.
     pub(super) fn leave_unrecorded(&mut self) {
         self.recorded = true;
     }

@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Uri, header, re
 
 use super::{admit::Applicant, call::Call, refusal_text::Exchange};
 use crate::{
-    config::Route,
+    config::{Route, parse_wait},
     egress::{peer::Peer, tasks::Place},
     follow::Millis,
     gate::{credentials::Credential, status::Reason},
@@ -93,7 +93,11 @@ fn applicant(call: &Call, headers: &HeaderMap, peer: &Peer) -> Result<Option<App
         Kind::Pass => Ok(None),
         Kind::Dispatch(capability) => {
             let credential = own_credential(call, headers, peer);
-            Ok(Some(Applicant::new(capability.clone(), credential, call.presented.clone(), call.view.floor)))
+            let applicant = Applicant::new(capability.clone(), credential, call.presented.clone(), call.view.floor);
+            let wait = call.inbound.received.wait.text().map_err(|error| error.to_string());
+            let wait = wait.and_then(|wait| wait.map(parse_wait).transpose());
+            let invalid = |cause| Refusal::bad_request("bad_wait", format!("Federation-Wait is not valid: {cause}."));
+            Ok(Some(applicant.waiting(wait.map_err(invalid)?)))
         }
         Kind::Unlisted(tool) => {
             Err(Refusal::gate(Reason::NotGranted, format!("The route's `tools` do not list {tool}; add it there.")))
@@ -106,7 +110,7 @@ fn applicant(call: &Call, headers: &HeaderMap, peer: &Peer) -> Result<Option<App
 }
 
 /// None if the peer cannot tell this agent from another.
-fn own_credential(call: &Call, headers: &HeaderMap, peer: &Peer) -> Option<Credential> {
+pub(super) fn own_credential(call: &Call, headers: &HeaderMap, peer: &Peer) -> Option<Credential> {
     static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
     let (forwarded, ours) = (peer.settings().forward_authorization, peer.client.config.link.credential.is_some());
     let authorization = headers.get(header::AUTHORIZATION).filter(|_| forwarded && !ours);

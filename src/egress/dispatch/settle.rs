@@ -1,6 +1,10 @@
 //! The last of a dispatch's three steps: it updates the pair, and resends only what provably did not run.
 
-use super::{admit::Permit, hear, progress::Progress};
+use super::{
+    admit::{Applicant, Permit},
+    hear,
+    progress::Progress,
+};
 use crate::{
     config::file::OnUnconfirmed,
     gate::{
@@ -87,6 +91,7 @@ fn act_on(
     progress: &mut Progress<'_>,
 ) -> Next {
     let (exchange, can_resend) = (progress.exchange(sent.as_ref()), || progress.call.inbound.upload.can_resend());
+    let is_patient = progress.applicant.as_ref().is_some_and(Applicant::has_patience);
     let marked = |status, reason| Marking { status, reason, would: None };
     let marking = match (reading, would) {
         (Reading::Unreachable, _) => return Next::Refuse(exchange.not_sent()),
@@ -110,6 +115,10 @@ fn act_on(
                 Ok(answer) => Next::Withhold(answer, Box::new(refusal)),
                 Err(_) => Next::Refuse(refusal),
             };
+        }
+        // A fence's word that nothing ran. The hold that has just begun paces the next try.
+        (Reading::Refuse(Reason::PeerRejected), _) if is_patient && !progress.call.may_have_run && can_resend() => {
+            return Next::Resend;
         }
         (Reading::Refuse(reason), _) => return Next::Refuse(exchange.refusal(reason)),
         (Reading::Stale, _) if can_resend() => {

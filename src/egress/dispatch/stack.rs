@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response, StatusCode, Version, request::Parts};
+use http::{Request, Response, StatusCode, request::Parts};
 use tower::ServiceBuilder;
 
 use super::{
@@ -89,12 +89,7 @@ fn find_route(head: &Parts, call: &mut Call) -> Result<(Arc<Peer>, Arc<Route>, u
     let (peer, start) = find_peer(&call.snapshot, head.uri.path(), &call.inbound)?;
     call.peer = Some(Arc::clone(&peer));
     let route = Arc::clone(peer.routes.find(&head.method, path_from(&head.uri, start))?);
-    // An HTTP/1 request keeps its whole connection busy.
-    if call.snapshot.peers.len() > 1 && head.version != Version::HTTP_2 {
-        let detail = || format!("Requests to {} take up its share of the connections; try again shortly.", peer.name());
-        let place = peer.knowledge.agent_connections.take(1);
-        call.inbound.place = Some(place.ok_or_else(|| Refusal::overloaded("too_many_connections", detail()))?);
-    }
+    call.take_place(&peer, head.version)?;
     call.presented = call.inbound.received.stamp().map_err(|error| {
         Refusal::bad_request("bad_hint", format!("The stamp in the request is not valid: {error}."))
     })?;

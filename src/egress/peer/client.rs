@@ -1,6 +1,6 @@
 //! Asking a peer for its directory and for bundles. Nothing here keeps or judges an answer.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use http::{HeaderValue, Method, Request, StatusCode, header};
@@ -10,6 +10,7 @@ use crate::{
     proxy::{
         body::Quota,
         credentials::{CallerToken, Document, KeyRing, Upstream},
+        hop_headers,
     },
     telemetry::peer_metrics::Reads,
     wire::{
@@ -89,7 +90,7 @@ impl PeerClient {
                     let request = known
                         .iter()
                         .fold(Request::builder(), |request, tag| request.header(header::IF_NONE_MATCH, tag));
-                    let response = document
+                    let mut response = document
                         .fetch(request.header(header::ACCEPT, "application/json"), Vec::new(), MAX_DIRECTORY_BYTES)
                         .await?;
                     if response.status() == StatusCode::NOT_MODIFIED && known.is_some() {
@@ -100,10 +101,20 @@ impl PeerClient {
                         .headers()
                         .get(header::ETAG)
                         .and_then(|tag| HeaderValue::from_bytes(tag.as_bytes()).ok());
-                    Ok(Some((Directory::parse(response.body(), format)?, tag)))
+                    let mut directory = Directory::parse(response.body(), format)?;
+                    directory.stamp = hop_headers::clean(response.headers_mut()).stamp().ok().flatten();
+                    Ok(Some((directory, tag)))
                 };
                 read.await.with_context(|| document.url.to_string())
             }
+        }
+    }
+
+    /// The directory, over connections of its own that allow `longer` for an answer. None if it is not a URL.
+    pub(super) fn directory_apart(&self, longer: Duration) -> Option<Document> {
+        match self.directory.as_ref()? {
+            Source::Url(document) => Some(document.apart(longer)),
+            Source::File(_) => None,
         }
     }
 

@@ -61,12 +61,23 @@ fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Du
     copy.read_at = Some(begun);
     if copy.error.take().is_some() {
         info!(peer = %peer.name(), "the directory can be read again");
+        state
+            .pairs
+            .values_mut()
+            .filter(|slot| slot.pair.failure().is_some())
+            .for_each(|slot| slot.pair.reset_backoff());
     }
     let Some((directory, tag)) = fresh else { return };
     for (name, slot) in &mut state.pairs {
-        if slot.entry.as_ref() != directory.grant(name) {
-            slot.entry = directory.grant(name).cloned();
-            slot.pair.reset_backoff();
+        let (shown, before) = (directory.shown(name), copy.directory.as_ref().map(|before| before.shown(name)));
+        let is_other_entry = std::mem::replace(&mut slot.entry, directory.grant(name).cloned()) != slot.entry;
+        match before {
+            Some(before) if is_other_entry || (before.stamp, before.pending) != (shown.stamp, shown.pending) => {
+                slot.pair.hear(shown, slot.decision.peek().as_ref().map(|cached| &cached.grant.decision));
+            }
+            // A first copy is no news of a change, so a hold that has outlived a reload keeps its backoff.
+            None if is_other_entry => slot.pair.reset_backoff(),
+            _ => {}
         }
     }
     (copy.directory, copy.tag) = (Some(directory), tag);

@@ -66,7 +66,14 @@ pub(crate) struct State {
     pub(crate) pairs: HashMap<Capability, Slot>,
     /// The epoch of the last verified bundle, accepted or not.
     pub(crate) last_signed: Option<Epoch>,
+    pub(super) watch: Watch,
     headers: Option<Arc<StampHeaders>>,
+}
+
+#[derive(Default)]
+pub(super) struct Watch {
+    pub(super) needed_until: Duration,
+    pub(super) is_running: bool,
 }
 
 pub(crate) struct Slot {

@@ -7,6 +7,9 @@ pub(super) mod directory_reader;
 pub(super) mod floors;
 mod knowledge;
 pub(super) mod negotiator;
+pub(super) mod verdict_text;
+mod view;
+pub(super) mod watcher;
 
 use std::{
     collections::BTreeSet,
@@ -21,6 +24,7 @@ pub(super) use self::{
     decisions::Cached,
     directory::DirectoryCopy,
     knowledge::{Handle, Knowledge, State},
+    view::View,
 };
 use crate::{
     config::{self, Config, Route, file},
@@ -125,6 +129,16 @@ impl Peer {
     /// Whether a reload has replaced or removed it. It cannot change while the knowledge is locked.
     pub(crate) fn is_superseded(&self) -> bool {
         self.successor.get().is_some()
+    }
+
+    async fn superseded(&self) {
+        loop {
+            let changed = std::pin::pin!(self.knowledge.changed.notified());
+            if self.is_superseded() {
+                return;
+            }
+            changed.await;
+        }
     }
 
     /// Moves `peer` on to its current configuration, and calls `work` under the lock that keeps it

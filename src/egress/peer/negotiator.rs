@@ -166,6 +166,10 @@ impl Signed<'_> {
         };
         let cached = Arc::new(Cached { grant: slot.pair.install(accepted, decision, self.sent), key: self.key, unmet });
         peer.knowledge.decisions.insert(&mut slot.decision, Arc::clone(&cached));
+        let shown = state.directory.directory.as_ref().map(|directory| directory.shown(capability));
+        if shown.is_some_and(|shown| slot.pair.is_overtaken(shown, &cached.grant.decision)) {
+            return None;
+        }
 
         let facts = peer.case(state, capability, Some(&cached), clock::now()).facts(&state.pairs.get(capability)?.pair);
         let ending = if judge(&facts) == Row::Delegate { Ending::Delegates } else { Ending::Unsettled };

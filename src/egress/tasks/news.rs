@@ -54,7 +54,8 @@ impl News {
             }
             self.saw(latest.epoch.get(), now);
         }
-        state.standing.record().floor.into_iter().for_each(|floor| self.saw(floor.get(), now));
+        let shown = state.directory.directory.as_ref().and_then(|directory| Some(directory.stamp.as_ref()?.epoch));
+        [state.standing.record().floor, shown].into_iter().flatten().for_each(|epoch| self.saw(epoch.get(), now));
         for (capability, known) in &mut self.verdicts {
             if let Some(verdict) = verdict(peer, &state, capability).filter(|verdict| verdict != known) {
                 *known = verdict;

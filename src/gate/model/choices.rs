@@ -18,6 +18,9 @@ pub(super) struct Budget {
     pub(super) listings: u8,
     pub(super) stale_directories: u8,
     pub(super) expiries: u8,
+    pub(super) pauses: u8,
+    /// Whether a capability of our own depends on the pair, which is then tended and its directory watched.
+    pub(super) is_needed: bool,
     /// Whether `on_advisory = "probe"`.
     pub(super) probes: bool,
     /// Whether anything can happen between a permit and the first byte.
@@ -37,6 +40,10 @@ pub(super) enum Fault {
     PendingIsConverged,
     RejectedProbeIsAnError,
     PermitNeverLapses,
+    PauseIgnored,
+    UnknownAdmits,
+    RotationIsDown,
+    NewsIgnored,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +65,10 @@ pub(super) enum Action {
         pending: bool,
     },
     Converge,
+    Pause,
+    Resume,
+    /// The dependency's keeper wakes.
+    Tend,
     /// The peer's directory moves on to the next policy or withdraws the grant, whatever it signs.
     List {
         granted: bool,

@@ -1,4 +1,4 @@
-//! A model check of the six invariants. The rules are the real ones; the network, the disk, the
+//! A model check of the invariants. The rules are the real ones; the network, the disk, the
 //! peer and the order of everything are the checker's to choose.
 
 mod choices;
@@ -9,7 +9,7 @@ use choices::{Action, Budget, Fault};
 use stateright::{Checker, Model, Property};
 use world::World;
 
-use super::Row;
+use super::{Row, dependency::Health};
 
 #[derive(Clone, Copy)]
 struct Scenario {
@@ -45,12 +45,29 @@ fn lapses() -> Budget {
     Budget { slow_connections: true, expiries: 1, bumps: 1, rejections: 1, ..one_pair(2, 2) }
 }
 
+/// A capability of ours depends on the pair, while the peer pauses us and resumes.
+fn chain() -> Budget {
+    Budget { is_needed: true, pauses: 1, losses: 1, expiries: 1, ..one_pair(0, 3) }
+}
+
+fn rotations() -> Budget {
+    Budget { is_needed: true, bumps: 2, ..one_pair(0, 3) }
+}
+
+/// With dispatches, which a pause or the application turns away.
+fn chain_with_work() -> Budget {
+    Budget { is_needed: true, pauses: 1, rejections: 1, ..one_pair(1, 3) }
+}
+
 const DELEGATES_ONLY_LIVE: &str = "1: only a live, agreed decision under the latest stamp delegates";
-const NOTHING_STALE: &str = "2: nothing runs under an old epoch";
+const NOTHING_STALE: &str = "2: nothing runs under an old epoch, or while it is paused";
 const NOTHING_TWICE: &str = "3: nothing runs twice, or after dispatched: no";
 const FLOOR_HOLDS: &str = "4: no floor falls and no quarantine lifts, but by a release";
 const HONEST_IS_FREE: &str = "5: an honest peer is neither quarantined nor locked out";
 const PACED: &str = "6: nothing is sent during a hold's backoff";
+const SUPPLIED: &str = "7: our fence admits only what our gates would delegate, but for a rotation's wait";
+const ROTATION_IS_NOT_DOWN: &str = "8: a dependency is down only if the peer has refused";
+const RECOVERS: &str = "9: a dependency comes up with no traffic";
 
 impl Model for Scenario {
     type State = World;
@@ -80,6 +97,9 @@ impl Model for Scenario {
                 world.honest_peer_is_served(scenario.fault)
             }),
             Property::always(PACED, |_, world: &World| !world.record.sent_on_hold),
+            Property::always(SUPPLIED, |_, world: &World| !world.record.admitted_in_vain),
+            Property::always(ROTATION_IS_NOT_DOWN, |_, world: &World| !world.record.down_without_cause),
+            Property::always(RECOVERS, |scenario: &Self, world: &World| world.dependency_recovers(scenario.fault)),
             // These show that the search gets to the states that matter.
             Property::sometimes("a dispatch runs", |_, world: &World| world.has_run(1)),
             Property::sometimes("a resend runs", |_, world: &World| world.has_run(2)),
@@ -88,6 +108,9 @@ impl Model for Scenario {
             Property::sometimes("a pair is on hold", |_, world: &World| world.has_hold()),
             Property::sometimes("a probe leaves", |_, world: &World| world.record.probed),
             Property::sometimes("a permit lapses", |_, world: &World| world.record.permit_lapsed),
+            Property::sometimes("up", |_, world: &World| world.health() == Health::Up),
+            Property::sometimes("down", |_, world: &World| world.health().is_down()),
+            Property::sometimes("on trial", |_, world: &World| world.health() == Health::OnTrial),
             Property::sometimes("row 3", |_, world: &World| world.rows().contains(&Row::NoDirectory)),
             Property::sometimes("row 4", |_, world: &World| world.rows().contains(&Row::NotGranted)),
             Property::sometimes("row 9", |_, world: &World| world.rows().contains(&Row::PolicyEpochDiffers)),
@@ -101,7 +124,17 @@ impl Model for Scenario {
 fn verify(budget: Budget, reaches: &[&'static str]) {
     let checker = Scenario { budget, fault: None }.checker().spawn_bfs().join();
     println!("{} states", checker.unique_state_count());
-    for invariant in [DELEGATES_ONLY_LIVE, NOTHING_STALE, NOTHING_TWICE, FLOOR_HOLDS, HONEST_IS_FREE, PACED] {
+    for invariant in [
+        DELEGATES_ONLY_LIVE,
+        NOTHING_STALE,
+        NOTHING_TWICE,
+        FLOOR_HOLDS,
+        HONEST_IS_FREE,
+        PACED,
+        SUPPLIED,
+        ROTATION_IS_NOT_DOWN,
+        RECOVERS,
+    ] {
         checker.assert_no_discovery(invariant);
     }
     reaches.iter().for_each(|state| drop(checker.assert_any_discovery(state)));
@@ -146,6 +179,21 @@ fn the_invariants_hold_with_probes() {
 #[test]
 fn the_invariants_hold_when_permits_lapse() {
     verify(lapses(), &["a permit lapses", "a dispatch runs"]);
+}
+
+#[test]
+fn the_invariants_hold_for_a_dependency_through_a_pause() {
+    verify(chain(), &["up", "down", "a bundle is dropped"]);
+    verify(rotations(), &["up", "a bundle is dropped"]);
+    verify(chain_with_work(), &["a dispatch runs", "down", "on trial"]);
+}
+
+#[test]
+fn without_any_rule_of_a_dependency_or_a_pause_the_chain_breaks() {
+    finds(Fault::PauseIgnored, chain_with_work(), NOTHING_STALE);
+    finds(Fault::UnknownAdmits, chain(), SUPPLIED);
+    finds(Fault::NewsIgnored, chain(), SUPPLIED);
+    finds(Fault::RotationIsDown, rotations(), ROTATION_IS_NOT_DOWN);
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! The peer: what it would sign, what its directory lists, and its fence.
 
+use super::choices::Fault;
 use crate::gate::{
     PolicyEpoch, Stamp, State,
     fence::{self, Claim, Refused},
-    policy::{Capability, Policy},
+    pause::Pause,
+    policy::{Capability, Edition, Policy},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,6 +13,7 @@ pub(super) struct Peer {
     pub(super) signs: Signed,
     /// The policy epoch in its directory, which is published apart from the policy. None if it grants nothing.
     pub(super) listed: Option<u8>,
+    pub(super) paused: bool,
 }
 
 /// The contents of a bundle.
@@ -22,21 +25,39 @@ pub(super) struct Signed {
 }
 
 impl Peer {
-    pub(super) const NEW: Self = Self { signs: Signed { epoch: 1, policy_epoch: 1, pending: false }, listed: Some(1) };
+    pub(super) const NEW: Self =
+        Self { signs: Signed { epoch: 1, policy_epoch: 1, pending: false }, listed: Some(1), paused: false };
 
     pub(super) fn is_settled(&self) -> bool {
-        !self.signs.pending && self.listed == Some(self.signs.policy_epoch)
+        !self.signs.pending && !self.paused && self.listed == Some(self.signs.policy_epoch)
     }
 
-    pub(super) fn fence(&self, sent: u64) -> Result<(), Refused> {
+    pub(super) fn fence(&self, sent: u64, fault: Option<Fault>) -> Result<(), Refused> {
+        let claim = Claim { caller: "a", stamp: Some(&stamp(sent)), claimed: Some("c"), routed: Some("c") };
+        fence::check(&self.edition(fault), &claim)
+    }
+
+    /// What it signs now, and shows in its directory.
+    pub(super) fn bundle(&self, fault: Option<Fault>) -> Signed {
+        Signed { pending: *self.edition(fault).state("a", "c") != State::Converged, ..self.signs }
+    }
+
+    fn edition(&self, fault: Option<Fault>) -> Edition {
         let capability =
             Capability { callers: ["a".to_owned()].into(), state: self.signs.state(), ..Capability::default() };
         let policy = Policy {
             callers: [("a".to_owned(), State::Converged)].into(),
             capabilities: [("c".to_owned(), capability)].into(),
         };
-        let claim = Claim { caller: "a", stamp: Some(&stamp(sent)), claimed: Some("c"), routed: Some("c") };
-        fence::check(&stamp(self.signs.epoch), &policy, &claim)
+        let pause = Pause { caller: Some("a".to_owned()), ..Pause::default() };
+        let pauses = (self.paused && fault != Some(Fault::PauseIgnored)).then_some(pause).into_iter().collect();
+        Edition {
+            stamp: stamp(self.signs.epoch),
+            policy,
+            policy_epochs: Default::default(),
+            inputs: String::new(),
+            pauses,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! One egress, one peer and what is in flight between them. Each step is one that the real egress
 //! takes under its lock, or one message or write that arrives.
 
+mod chain;
 mod dispatches;
 mod invariants;
 mod negotiations;
@@ -8,6 +9,7 @@ mod negotiations;
 use std::time::Duration;
 
 use self::{
+    chain::Chain,
     dispatches::{Dispatch, Phase},
     invariants::Record,
     negotiations::Progress,
@@ -39,6 +41,7 @@ pub(super) struct World {
     /// What our copy of the directory lists, and whether it is young enough.
     listed: Option<u8>,
     directory_is_fresh: bool,
+    chain: Chain,
     slots: Vec<Slot>,
     dispatches: Vec<Dispatch>,
     pub(super) record: Record,
@@ -65,6 +68,7 @@ impl World {
             standing: Standing::default(),
             listed: Peer::NEW.listed,
             directory_is_fresh: true,
+            chain: Chain::default(),
             slots: vec![Slot::default(); budget.pairs],
             dispatches: Vec::new(),
             record: Record::default(),
@@ -103,7 +107,10 @@ impl World {
         allow(budget.bumps > 0, Action::Bump);
         allow(budget.rollbacks > 0 && self.peer.signs.epoch > 1, Action::RollBack);
         allow(self.peer.signs.pending, Action::Converge);
-        allow(self.listed != self.peer.listed || !self.directory_is_fresh, Action::ReadDirectory);
+        allow(budget.pauses > 0 && !self.peer.paused, Action::Pause);
+        allow(self.peer.paused, Action::Resume);
+        allow(budget.is_needed, Action::Tend);
+        allow(self.listed != self.peer.listed || !self.directory_is_fresh || budget.is_needed, Action::ReadDirectory);
         allow(budget.stale_directories > 0, Action::AgeDirectory);
         allow(budget.restarts > 0, Action::Restart);
         allow(self.last_timer() > self.now, Action::Wait);
@@ -140,6 +147,11 @@ impl World {
                 *signs = Signed { epoch: signs.epoch + 1, policy_epoch: signs.policy_epoch + 1, pending };
             }
             Action::Converge => (signs.pending, signs.epoch) = (false, signs.epoch + 1),
+            Action::Pause => {
+                (budget.pauses, self.peer.paused, signs.epoch) = (budget.pauses - 1, true, signs.epoch + 1)
+            }
+            Action::Resume => (self.peer.paused, signs.epoch) = (false, signs.epoch + 1),
+            Action::Tend => self.tend(fault),
             Action::List { granted } => {
                 budget.listings -= 1;
                 self.peer.listed = granted.then(|| self.peer.listed.map_or(signs.policy_epoch, |listed| listed + 1));
@@ -149,6 +161,7 @@ impl World {
                     self.slots.iter_mut().for_each(|slot| slot.pair.reset_backoff());
                 }
                 self.directory_is_fresh = true;
+                self.hear_directory(fault);
             }
             Action::AgeDirectory => {
                 (budget.stale_directories, self.directory_is_fresh) = (budget.stale_directories - 1, false)
@@ -163,6 +176,7 @@ impl World {
             Action::Wait => self.now = self.last_timer(),
             Action::Expire => (budget.expiries, self.now) = (budget.expiries - 1, self.now + TTL),
         }
+        self.witness_fence(fault);
     }
 
     fn last_timer(&self) -> Duration {
@@ -170,7 +184,7 @@ impl World {
             .slots
             .iter()
             .flat_map(|slot| [slot.pair.next_negotiation(), slot.pair.hold.next_trial().unwrap_or_default()]);
-        timers.max().unwrap_or_default().max(self.now)
+        timers.chain(self.chain.timers()).max().unwrap_or_default().max(self.now)
     }
 
     fn restart(&mut self) {

@@ -3,6 +3,7 @@
 use super::*;
 use crate::gate::{
     fence::{Claim, Refused, check, check_pass},
+    pause::Pause,
     policy::{Capability, Draft, Edition, Policy},
 };
 
@@ -15,12 +16,44 @@ fn policy(caller: &str, capability: &str) -> Policy {
     }
 }
 
+fn draft(policy: Policy) -> Draft {
+    Draft { policy, digest: stamp(41).digest, inputs: String::new() }
+}
+
+fn edition(caller: &str, capability: &str) -> Edition {
+    Edition::publish(None, &draft(policy(caller, capability)), 41).unwrap()
+}
+
+#[test]
+fn a_pause_takes_away_only_from_its_triples_and_outlives_a_new_policy() {
+    let pause = |caller: Option<&str>, capability: Option<&str>, deny| Pause {
+        caller: caller.map(Into::into),
+        capability: capability.map(Into::into),
+        deny,
+        reason: String::new(),
+    };
+    let cases = [
+        ("CONVERGED", vec![pause(Some("a"), Some("c"), false)], "PENDING", true),
+        ("CONVERGED", vec![pause(Some("b"), None, true), pause(None, Some("d"), true)], "CONVERGED", true),
+        ("CONVERGED", vec![pause(None, Some("c"), true), pause(None, None, false)], "DENIED", true),
+        ("CONVERGED", vec![pause(Some("a"), None, true)], "DENIED", false),
+        ("DENIED", vec![pause(None, None, false)], "DENIED", true),
+    ];
+    for (state, pauses, wanted, passes) in cases {
+        let paused = Edition { pauses, ..edition("CONVERGED", "PENDING") };
+        let changed = Draft { inputs: "new".into(), ..draft(policy("CONVERGED", state)) };
+        let paused = Edition::publish(Some(paused), &changed, 0).unwrap();
+        assert_eq!(paused.state("a", "c").to_string(), wanted, "{:?}", paused.pauses);
+        assert_eq!(check_pass(&paused, "a", Some(|_: &str| true)).is_ok(), passes, "{:?}", paused.pauses);
+    }
+}
+
 #[test]
 fn the_stamp_is_checked_first_then_the_route_then_the_state() {
-    let (current, old, denied) = (stamp(41), stamp(40), policy("DENIED", "CONVERGED"));
+    let (current, old, denied) = (stamp(41), stamp(40), edition("DENIED", "CONVERGED"));
     let claim = |stamp, claimed| Claim { caller: "a", stamp, claimed, routed: Some("c") };
-    assert_eq!(check(&current, &denied, &claim(Some(&old), None)), Err(Refused::Stale));
-    assert_eq!(check(&current, &denied, &claim(Some(&current), Some("d"))), Err(Refused::Unrouted));
+    assert_eq!(check(&denied, &claim(Some(&old), None)), Err(Refused::Stale));
+    assert_eq!(check(&denied, &claim(Some(&current), Some("d"))), Err(Refused::Unrouted));
     let cases = [
         ("CONVERGED", "CONVERGED", Ok(())),
         ("PENDING", "CONVERGED", Err(Refused::Pending)),
@@ -29,7 +62,7 @@ fn the_stamp_is_checked_first_then_the_route_then_the_state() {
         ("DENIED", "PENDING", Err(Refused::Denied)),
     ];
     for (caller, capability, expected) in cases {
-        assert_eq!(check(&current, &policy(caller, capability), &claim(Some(&current), Some("c"))), expected);
+        assert_eq!(check(&edition(caller, capability), &claim(Some(&current), Some("c"))), expected);
     }
 }
 
@@ -45,7 +78,7 @@ fn a_pass_needs_a_caller_that_the_route_serves() {
     ];
     for (state, caller, offered, passes) in cases {
         let offers = offered.map(|offered| move |name: &str| name == offered);
-        assert_eq!(check_pass(&policy(state, "DENIED"), caller, offers).is_ok(), passes, "{state} {caller}");
+        assert_eq!(check_pass(&edition(state, "DENIED"), caller, offers).is_ok(), passes, "{state} {caller}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! The rules, one at a time, on a clock that the test moves.
 
 mod answers;
+mod dependencies;
 mod fence;
 mod floors;
 mod hints;
@@ -8,6 +9,7 @@ mod holds;
 mod negotiation;
 mod table;
 mod values;
+mod waiting;
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! A federation endpoint on another server: a directory, a JWKS or negotiation.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
@@ -29,6 +29,11 @@ impl Document {
             Some(link) => Self { url, upstream: Upstream::new(link.clone(), None), token: None },
             None => Self { url, upstream: Arc::clone(own), token: token.cloned() },
         }
+    }
+
+    /// The same, over connections of its own that allow `longer` for an answer.
+    pub(crate) fn apart(&self, longer: Duration) -> Self {
+        Self { url: self.url.clone(), upstream: self.upstream.apart(longer), token: self.token.clone() }
     }
 
     /// Completes and sends `request`. Anything but 200 and 304 is an error.

@@ -1,6 +1,6 @@
 //! A server that we send requests to, with the credential that only it may see.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -21,6 +21,7 @@ pub(crate) struct Upstream {
     credential: Option<Credential>,
 }
 
+#[derive(Clone)]
 enum Credential {
     Header(HeaderName, HeaderValue),
     OAuth(Arc<Tokens>),
@@ -40,6 +41,13 @@ impl Upstream {
             }
         });
         Arc::new(Self { client: Client::new(link, share), credential })
+    }
+
+    pub(super) fn apart(&self, longer: Duration) -> Arc<Self> {
+        let mut link = self.link().clone();
+        link.timeouts.fetch += longer;
+        link.timeouts.response = link.timeouts.fetch;
+        Arc::new(Self { client: Client::new(link, None), credential: self.credential.clone() })
     }
 
     pub(crate) fn link(&self) -> &Link {

@@ -29,6 +29,8 @@ use crate::{
 
 /// Each lost race means that another replica has made progress, so few are needed.
 const TRIES: usize = 32;
+/// Starts the name of a replica. The names of those that know no pauses have no colon.
+const KNOWS_PAUSES: &str = "2:";
 const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Postgres {
@@ -49,7 +51,7 @@ impl Postgres {
             let connections = Connections::start(settings, org);
             anyhow::Ok(Self {
                 org: org.to_owned(),
-                replica: random_text()?,
+                replica: format!("{KNOWS_PAUSES}{}", random_text()?),
                 lease: settings.lease,
                 connections,
                 task_connections: OnceLock::new(),
@@ -122,16 +124,13 @@ impl Store for Postgres {
     }
 
     async fn change_edition(&self, change: EditionChange) -> Result<Edition> {
-        let swap = format!(
-            "INSERT INTO epochgate_editions AS stored (org, epoch, edition) VALUES ($1, $2, $3)
-             ON CONFLICT (org) DO UPDATE SET epoch = $2, edition = $3 WHERE stored.epoch = $4
-             RETURNING pg_notify('{CHANNEL}', $1)::text"
-        );
         for _ in 0..TRIES {
             let stored = self.edition(None).await?.into_edition();
             let old = stored.as_ref().map(|stored| row::number(stored.stamp.epoch));
+            let was_paused = stored.as_ref().is_some_and(|stored| !stored.pauses.is_empty());
             let edition = change(stored)?;
-            let (epoch, json) = (row::number(edition.stamp.epoch), serde_json::to_string(&edition)?);
+            let swap = swap_edition(was_paused, !edition.pauses.is_empty());
+            let (epoch, json) = (row::number(edition.stamp.epoch), row::edition_to(&edition)?);
             let values: [connection::Parameter<'_>; 4] =
                 [(&self.org, Type::TEXT), (&epoch, Type::INT8), (&json, Type::TEXT), (&old, Type::INT8)];
             if !self.connections.query(&swap, &values).await?.is_empty() {
@@ -160,6 +159,22 @@ impl Store for Postgres {
     fn fleet(&self) -> Option<&dyn Fleet> {
         Some(self)
     }
+}
+
+/// Stores `$3` under the epoch `$2` if the epoch is still `$4`, and keeps the schema's version in step with the pauses.
+fn swap_edition(was_paused: bool, is_paused: bool) -> String {
+    let (marked, prefix) = (row::VERSION_WITH_PAUSES, row::WITH_PAUSES);
+    let mark = format!(
+        ", marked AS (UPDATE epochgate_schema SET version = CASE
+             WHEN {is_paused} OR EXISTS (SELECT FROM epochgate_editions WHERE org <> $1 AND starts_with(edition, '{prefix}'))
+             THEN {marked} ELSE 1 END WHERE version <= {marked} AND EXISTS (SELECT FROM swapped))"
+    );
+    format!(
+        "WITH swapped AS (INSERT INTO epochgate_editions AS stored (org, epoch, edition) VALUES ($1, $2, $3)
+             ON CONFLICT (org) DO UPDATE SET epoch = $2, edition = $3 WHERE stored.epoch = $4 RETURNING org){}
+         SELECT pg_notify('{CHANNEL}', org)::text FROM swapped",
+        if was_paused || is_paused { &mark } else { "" }
+    )
 }
 
 #[async_trait]
@@ -198,6 +213,12 @@ impl Fleet for Postgres {
         *self.left.lock().await = true;
         let leave = "DELETE FROM epochgate_leases WHERE org = $1 AND replica = $2";
         self.connections.query(leave, &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT)]).await.map(drop)
+    }
+
+    async fn without_pauses(&self) -> Result<usize> {
+        let older =
+            "SELECT replica FROM epochgate_leases WHERE org = $1 AND expires > now() AND NOT starts_with(replica, $2)";
+        Ok(self.connections.query(older, &[(&self.org, Type::TEXT), (&KNOWS_PAUSES, Type::TEXT)]).await?.len())
     }
 
     async fn behind(&self, epoch: Epoch) -> Result<u64> {

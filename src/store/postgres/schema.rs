@@ -13,10 +13,13 @@ pub(super) struct Schema {
     name: &'static str,
     /// Each step takes the schema from the version that is its index to the next.
     steps: &'static [&'static [&'static str]],
+    /// Above the last step's, if a version marks what the tables hold and not their shape.
+    highest: i64,
 }
 
 pub(super) const CORE: Schema = Schema {
     name: "epochgate_schema",
+    highest: row::VERSION_WITH_PAUSES,
     steps: &[&[
         "CREATE TABLE epochgate_peers (
             org text, peer text,
@@ -31,6 +34,7 @@ pub(super) const CORE: Schema = Schema {
 /// With a version of its own, so that a binary that knows no tasks still starts.
 pub(super) const TASKS: Schema = Schema {
     name: "epochgate_task_schema",
+    highest: 1,
     steps: &[&[
         tasks::SCHEMA,
         "CREATE TABLE epochgate_task_holders (org text, replica text, expires timestamptz NOT NULL, PRIMARY KEY (org, replica))",
@@ -43,8 +47,8 @@ const LOCK: i64 = 0x4570_4774;
 
 impl Schema {
     pub(super) async fn migrate(&self, connection: &Connection) -> Result<()> {
-        let Self { name, steps } = self;
-        if self.version(connection).await? == steps.len() {
+        let Self { name, steps, .. } = self;
+        if self.version(connection).await? >= steps.len() {
             return Ok(());
         }
         let run = async |statements: String| connection.client.batch_execute(&statements).await.map_err(describe);
@@ -54,6 +58,9 @@ impl Schema {
         ))
         .await?;
         let version = self.version(connection).await?;
+        if version >= steps.len() {
+            return run("COMMIT".to_owned()).await;
+        }
         if version == 0 {
             run(format!("CREATE TABLE {name} (version bigint NOT NULL); INSERT INTO {name} VALUES (0)")).await?;
         }
@@ -73,7 +80,7 @@ impl Schema {
         }
         let row = client.query_typed_one(&format!("SELECT max(version) FROM {name}"), &[]).await.map_err(describe)?;
         let found = row.try_get(0)?;
-        row::check_version(found, self.steps.len().try_into()?)?;
+        row::check_version(found, self.highest)?;
         Ok(found.try_into()?)
     }
 }

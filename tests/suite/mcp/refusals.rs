@@ -21,9 +21,10 @@ async fn a_refusal_is_a_json_rpc_error_with_the_exact_id() {
         assert!(
             message.starts_with("NEGOTIATION_PENDING") && message.contains(reason) && message.contains(dispatch_id)
         );
+        let ready = format!("http://{}/-/ready/org-b/summarize", front.gate.address("egress"));
         let info = json!({
             "@type": "type.googleapis.com/google.rpc.ErrorInfo", "domain": "epochgate", "reason": "NEGOTIATION_PENDING",
-            "metadata": { "reason": reason, "peer": "org-b", "capability": "summarize", "dispatched": "no", "dispatch_id": dispatch_id },
+            "metadata": { "reason": reason, "peer": "org-b", "capability": "summarize", "dispatched": "no", "dispatch_id": dispatch_id, "ready": ready },
         });
         let error = json!({ "code": -31428, "message": message, "data": [info] });
         assert_eq!(answer, json!({ "jsonrpc": "2.0", "id": answer["id"], "error": error }));

@@ -5,13 +5,10 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use http::StatusCode;
 
 use crate::{
-    egress::{
-        dispatch::{refusal_text, view::View},
-        peer::{Cached, Peer, State, negotiator},
-    },
+    egress::peer::{Cached, Peer, State, View, negotiator, verdict_text, watcher},
     gate::{
         Epoch, Row, Stamp,
-        admission::{Arrival, Case, Step},
+        admission::{Arrival, Case, Manner, Step},
         clearance::Clearance,
         credentials::Credential,
         pair::Pair,
@@ -30,6 +27,9 @@ pub(crate) struct Applicant {
     credential: Option<Credential>,
     hint: Option<Stamp>,
     floor_on_arrival: Option<Epoch>,
+    /// The wait that the agent has asked for, in place of the peer's.
+    wait: Option<Duration>,
+    asks_only: bool,
     /// With the number of directory reads that had begun by then.
     arrival: Option<(Arrival, u64)>,
     last_pass: Duration,
@@ -48,10 +48,21 @@ impl Applicant {
             credential,
             hint,
             floor_on_arrival,
+            wait: None,
+            asks_only: false,
             arrival: None,
             last_pass: Duration::ZERO,
             waited: Duration::ZERO,
         }
+    }
+
+    pub(crate) fn waiting(self, wait: Option<Duration>) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Whether it has asked to wait for a peer that is not ready, and still may.
+    pub(crate) fn has_patience(&self) -> bool {
+        self.arrival.as_ref().is_some_and(|(arrival, _)| arrival.has_patience(clock::now()))
     }
 
     pub(crate) fn waited(&self) -> Duration {
@@ -66,12 +77,25 @@ impl Applicant {
 
     /// No wait, outage or overload ends in a clearance: only the table gives one.
     pub(super) async fn clear(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Clearance, Refusal> {
+        let unasked = || Refusal::gate(Reason::Negotiating, "Only a dispatch is cleared.");
+        self.decide(peer, view).await?.ok_or_else(unasked)
+    }
+
+    /// Whether a dispatch would be cleared. It negotiates as one would, and takes no trial.
+    pub(crate) async fn inquire(mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<(), Refusal> {
+        self.asks_only = true;
+        self.decide(peer, view).await.map(drop)
+    }
+
+    /// None for one that only asks.
+    async fn decide(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Option<Clearance>, Refusal> {
         let step = match self.pass(peer, view)? {
             Step::Wait(_) => Box::pin(self.wait(peer, view)).await?,
             step => step,
         };
         let reason = match step {
-            Step::Send(clearance) => return Ok(clearance),
+            Step::Send(clearance) => return Ok(Some(clearance)),
+            Step::Ready => return Ok(None),
             Step::Refuse(reason) => reason,
             Step::Wait(_) => Reason::Negotiating,
         };
@@ -83,10 +107,7 @@ impl Applicant {
                 hint,
             );
         }
-        Err(Refusal::gate(
-            reason,
-            refusal_text::of_gate(reason, peer.name(), &self.capability, view, self.hint.as_ref()),
-        ))
+        Err(Refusal::gate(reason, verdict_text::of(reason, peer.name(), &self.capability, view, self.hint.as_ref())))
     }
 
     async fn wait(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
@@ -109,7 +130,12 @@ impl Applicant {
                 step => return Ok(step),
             };
             let since = clock::now();
-            tokio::time::timeout_at(clock::instant(until), changed).await.ok();
+            let rest = tokio::time::timeout_at(clock::instant(until), changed);
+            if self.wait.is_none() {
+                rest.await.ok();
+            } else if knowledge.shared.draining.run_until_cancelled(rest).await.is_none() {
+                self.arrival.iter_mut().for_each(|(arrival, _)| arrival.stop_waiting());
+            }
             self.waited += clock::now() - since;
         }
     }
@@ -126,7 +152,7 @@ impl Applicant {
         let (now, knowledge, capability) = (clock::now(), &peer.knowledge, &self.capability);
         self.last_pass = now;
         let latest = state.latest();
-        let State { standing, directory, pairs, .. } = state;
+        let State { standing, directory, pairs, .. } = &mut *state;
         let mut slot = match pairs.get_mut(capability) {
             Some(slot) => Some(slot),
             None => knowledge.add_pair((&peer.named, peer.settings().trust), pairs, directory, capability)?,
@@ -144,9 +170,14 @@ impl Applicant {
 
         let first = self.arrival.is_none();
         let (arrival, reads_begun) = self.arrival.get_or_insert_with(|| {
-            let wait = if peer.settings().enforce { peer.settings().wait.0 } else { Duration::ZERO };
+            let (settings, manner) =
+                (peer.settings(), Manner { patient: self.wait.is_some(), asks_only: self.asks_only });
+            let wait = self.wait.map_or(settings.wait.0, |asked| asked.min(settings.max_wait.0));
+            let wait = if settings.enforce { wait } else { Duration::ZERO };
             (
-                Arrival::new(self.hint.clone(), self.floor_on_arrival, pair, now + wait).showing(self.credential),
+                Arrival::new(self.hint.clone(), self.floor_on_arrival, pair, now + wait)
+                    .showing(self.credential)
+                    .in_manner(manner),
                 directory.reads_begun,
             )
         });
@@ -164,7 +195,7 @@ impl Applicant {
         }
         .plan(pair);
 
-        if first && rules.negotiates && plan.row >= Row::NoDecision {
+        if first && !self.asks_only && rules.negotiates && plan.row >= Row::NoDecision {
             knowledge.metrics.count_lookup(lookup(
                 plan.row,
                 cached.as_deref(),
@@ -179,8 +210,13 @@ impl Applicant {
             knowledge.directory_wanted.notify_one();
         }
         *view = View { handle, latest, ..View::new(plan.row, standing, directory, listing, cached, error.flatten()) };
-        if matches!(plan.step, Step::Refuse(Reason::NotGranted)) {
-            directory.count_denial(now);
+        match plan.step {
+            Step::Refuse(Reason::NotGranted) => directory.count_denial(now),
+            Step::Wait(until) if self.wait.is_some() => watcher::need(peer, state, until),
+            _ => {}
+        }
+        if self.asks_only {
+            watcher::need(peer, state, now);
         }
         Ok(plan.step)
     }

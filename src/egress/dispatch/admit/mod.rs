@@ -9,8 +9,11 @@ pub(super) use applicant::Applicant;
 pub(super) use permit::Permit;
 pub(crate) use permit::Warrant;
 
-use super::view::View;
-use crate::{egress::peer::Peer, gate::status::Status, wire::refusal::Refusal};
+use crate::{
+    egress::peer::{Peer, View},
+    gate::status::Status,
+    wire::refusal::Refusal,
+};
 
 /// The only source of permits. Without an applicant, the request is not a dispatch.
 pub(super) async fn admit(

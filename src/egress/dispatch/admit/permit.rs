@@ -81,8 +81,11 @@ impl Permit {
         if discard {
             slot.pair.discard();
         }
+        let was_on_hold = slot.pair.hold.is_on();
         if slot.pair.settle(&clearance, effect, peer.settings().hold_after.get(), || (clock::now(), peer.delay())) {
             knowledge.directory_wanted.notify_one();
+            knowledge.changed.notify_waiters();
+        } else if was_on_hold {
             knowledge.changed.notify_waiters();
         }
     }

@@ -1,6 +1,7 @@
 //! The egress's own endpoints, under `/-/`, which no peer's name can start with.
 
 mod query;
+mod ready;
 mod tasks;
 
 use http::{HeaderValue, Response, StatusCode, header, request::Parts};
@@ -16,14 +17,15 @@ pub(super) const PREFIX: &str = "/-/";
 
 pub(super) async fn answer(head: Parts, mut call: Box<Call>) -> Reply {
     let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
+    call.leave_unrecorded();
     let answer = match path.split_once('/').unwrap_or((path, "")) {
-        ("tasks", id) => {
-            call.leave_unrecorded();
-            tasks::answer(&head, id, &mut call).await
-        }
+        ("tasks", id) => tasks::answer(&head, id, &mut call).await,
+        ("ready", pair) => ready::answer(&head, pair, &mut call).await,
         _ => {
-            let detail =
-                format!("There is no {PREFIX}{}; the egress itself answers only {PREFIX}tasks.", printable(path));
+            let detail = format!(
+                "There is no {PREFIX}{}; the egress itself answers only {PREFIX}tasks and {PREFIX}ready.",
+                printable(path)
+            );
             Err(Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND))
         }
     };

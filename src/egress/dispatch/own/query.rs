@@ -21,10 +21,9 @@ pub(super) fn read<const N: usize>(uri: &Uri, names: [&str; N]) -> Result<[Optio
     Ok(values)
 }
 
-pub(super) fn wait(text: Option<String>) -> Result<Duration, Refusal> {
-    text.map_or(Ok(Duration::ZERO), |text| {
-        parse_wait(&text).map_err(|cause| Refusal::bad_request("bad_wait", format!("`wait` is not valid: {cause}.")))
-    })
+pub(super) fn wait(text: Option<String>) -> Result<Option<Duration>, Refusal> {
+    let invalid = |cause| Refusal::bad_request("bad_wait", format!("`wait` is not valid: {cause}."));
+    text.as_deref().map(parse_wait).transpose().map_err(invalid)
 }
 
 pub(super) fn invalid(name: impl Display, cause: impl Display) -> Refusal {

@@ -63,7 +63,7 @@ async fn list(head: &Parts, follower: Option<&Follower>, viewer: Viewer<'_>) -> 
 
 async fn get(head: &Parts, id: &str, follower: &Follower, viewer: Viewer<'_>) -> Result<Record, Refusal> {
     let [wait] = query::read(&head.uri, ["wait"])?;
-    let wait = query::wait(wait)?.min(MAX_WAIT);
+    let wait = query::wait(wait)?.unwrap_or_default().min(MAX_WAIT);
     let record = follower.record(id, viewer).await.map_err(store_failed)?.ok_or_else(unknown)?;
     if record.state != State::Open || wait.is_zero() {
         return Ok(record);

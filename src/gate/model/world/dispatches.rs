@@ -108,7 +108,7 @@ impl World {
                 if self.budget.slow_connections { Phase::Connecting(attempt) } else { self.send(index, attempt, fault) }
             }
             Step::Wait(_) => Phase::Waiting(arrival),
-            Step::Refuse(_) => Phase::Ended { may_have_run: false },
+            Step::Ready | Step::Refuse(_) => Phase::Ended { may_have_run: false },
         }
     }
 
@@ -131,11 +131,11 @@ impl World {
             Ordering::Equal => Echo::Same,
             Ordering::Greater => Echo::Other,
         };
-        match self.peer.fence(sent) {
+        match self.peer.fence(sent, fault) {
             Err(refused) if fault != Some(Fault::NoFence) => Heard::Fence(refused, echo),
             _ => {
                 self.dispatches[index].runs += 1;
-                self.record.ran_stale |= sent != self.peer.signs.epoch || self.peer.signs.pending;
+                self.record.ran_stale |= sent != self.peer.signs.epoch || self.peer.signs.pending || self.peer.paused;
                 Heard::Response { code: 200, echo, policy_mismatch: false, outcome_unknown: false }
             }
         }

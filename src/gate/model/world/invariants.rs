@@ -23,6 +23,8 @@ pub(crate) struct Record {
     pub(crate) delegated_wrongly: bool,
     pub(crate) ran_stale: bool,
     pub(crate) sent_on_hold: bool,
+    pub(crate) admitted_in_vain: bool,
+    pub(crate) down_without_cause: bool,
 }
 
 impl World {

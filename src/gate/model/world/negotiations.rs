@@ -37,7 +37,7 @@ impl World {
             _ => {}
         }
         let next = match progress {
-            Progress::Offered => Progress::Signed(self.peer.signs),
+            Progress::Offered => Progress::Signed(self.peer.bundle(fault)),
             Progress::Signed(bundle) => match self.standing.judge(&offer, &stamp(bundle.epoch), false) {
                 Judgement::Drop => return self.end_negotiation(pair, Ending::Dropped),
                 Judgement::Regression(record) => Progress::Writing(None, record),
@@ -82,6 +82,9 @@ impl World {
         };
         let slot = &mut self.slots[pair];
         (slot.cached, slot.bundle) = (Some(slot.pair.install(accepted, decision, sent)), Some(bundle));
+        if self.is_overtaken_by_news(fault) {
+            return Ending::Dropped;
+        }
         let row = self.with_case(pair, fault, |case, pair| judge(&case.facts(pair)));
         if row == Row::Delegate { Ending::Delegates } else { Ending::Unsettled }
     }

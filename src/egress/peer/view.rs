@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::{decisions::Cached, directory::DirectoryCopy, knowledge::Handle};
 use crate::{
-    egress::peer::{Cached, DirectoryCopy, Handle},
     gate::{
         Epoch, Listing, PolicyEpoch, Row,
         floor::{PeerRecord, Standing},

@@ -1,0 +1,48 @@
+//! `pause` and `resume`.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::say;
+use crate::{
+    admin::{
+        calls::Bumped,
+        client::{Client, Target},
+    },
+    gate::pause::Pause,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Why, for `status` and the audit log
+    #[arg(long, value_name = "TEXT")]
+    pub(super) reason: String,
+    #[command(flatten)]
+    pub(super) scope: Scope,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Scope {
+    /// Only this caller's work
+    #[arg(long, value_name = "ORG")]
+    caller: Option<String>,
+    /// Only work of this capability
+    #[arg(long, value_name = "NAME")]
+    capability: Option<String>,
+    /// DENIED in place of PENDING
+    #[arg(long)]
+    deny: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(super) async fn run(
+    config: &Path,
+    call: &str,
+    Scope { caller, capability, deny, target }: Scope,
+    reason: String,
+) -> Result<()> {
+    let pause = Pause { caller, capability, deny, reason };
+    say(Client::connect(config, &target).await?.post::<Bumped>(call, &pause).await?.epoch)
+}

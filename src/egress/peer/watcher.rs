@@ -1,0 +1,90 @@
+//! Keeping a read of a peer's directory waiting while someone needs to hear of a change at once.
+//!
+//! Its answer only ever starts an ordinary read, so it holds up nothing that a dispatch waits for.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use http::{HeaderValue, Request, StatusCode, header};
+
+use super::{Peer, knowledge::State};
+use crate::{
+    gate::watch::{Pace, Watched},
+    proxy::{credentials::Document, hop_headers},
+    telemetry::clock,
+    wire::{directory::MAX_DIRECTORY_BYTES, headers},
+};
+
+/// Under the 30 s after which many balancers give up.
+const HOLD: Duration = Duration::from_secs(25);
+/// So that an agent that polls is watched for too.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// Has the peer watched until a little after `until`. `state` is its own.
+pub(crate) fn need(peer: &Arc<Peer>, state: &mut State, until: Duration) {
+    state.watch.needed_until = state.watch.needed_until.max(until + LINGER);
+    if !std::mem::replace(&mut state.watch.is_running, true) {
+        tokio::spawn(run(Arc::clone(peer)));
+    }
+}
+
+async fn run(mut peer: Arc<Peer>) {
+    let (knowledge, mut pace) = (Arc::clone(&peer.knowledge), Pace::default());
+    let mut document = peer.client.directory_apart(HOLD);
+    loop {
+        let before = Arc::clone(&peer);
+        let known = Peer::with_current(&mut peer, |_, state| {
+            state.watch.is_running = clock::now() < state.watch.needed_until;
+            let copy = &state.directory;
+            state.watch.is_running.then(|| (copy.directory.is_some() && copy.error.is_none()).then(|| copy.tag.clone()))
+        });
+        let Some(Some(known)) = known else { return };
+        if !Arc::ptr_eq(&before, &peer) {
+            document = peer.client.directory_apart(HOLD);
+        }
+        let begun = clock::now();
+        let (watched, has_news) = match (&document, known) {
+            (Some(document), Some(Some(tag))) => tokio::select! {
+                answer = ask(document, tag) => answer,
+                () = peer.superseded() => continue,
+            },
+            (Some(_), None) => (Watched::Failed, true),
+            (None, _) | (_, Some(None)) => (Watched::Unsupported, false),
+        };
+        let next = clock::now() + pace.after(watched, clock::now() - begun);
+        if has_news {
+            read(&peer).await;
+        }
+        tokio::time::timeout_at(clock::instant(next), peer.superseded()).await.ok();
+        if knowledge.shared.draining.is_cancelled() {
+            return;
+        }
+    }
+}
+
+/// Also tells whether the directory is worth reading.
+async fn ask(document: &Document, tag: HeaderValue) -> (Watched, bool) {
+    let request = Request::builder().header(header::IF_NONE_MATCH, tag).header(header::ACCEPT, "application/json");
+    let request = request.header(headers::PREFER, format!("wait={}", HOLD.as_secs()));
+    let Ok(mut response) = document.fetch(request, Vec::new(), MAX_DIRECTORY_BYTES).await else {
+        return (Watched::Failed, true);
+    };
+    let stamp = hop_headers::clean(response.headers_mut()).stamp().ok().flatten();
+    let watched = match headers::preferred_wait(response.headers(), headers::PREFERENCE_APPLIED) {
+        Some(_) => Watched::Answered(stamp.map(|stamp| stamp.epoch)),
+        None => Watched::Unsupported,
+    };
+    (watched, response.status() != StatusCode::NOT_MODIFIED)
+}
+
+/// Returns once a read has begun and ended.
+async fn read(peer: &Peer) {
+    let (knowledge, begun) = (&peer.knowledge, peer.knowledge.state.lock().directory.reads_begun);
+    knowledge.directory_wanted.notify_one();
+    loop {
+        let changed = pin!(knowledge.changed.notified());
+        if knowledge.state.lock().directory.reads_ended > begun || peer.is_superseded() {
+            return;
+        }
+        changed.await;
+    }
+}

@@ -1,0 +1,45 @@
+//! The pace of waiting reads of a peer's directory.
+
+use std::time::Duration;
+
+use super::Epoch;
+
+/// A read that took this long was held.
+const HELD: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(125);
+/// While epochs rise the changes are real, and a peer that is down is worth hearing from again soon.
+const LONGEST_WHILE_RISING: Duration = Duration::from_millis(250);
+const LONGEST_WHILE_FAILING: Duration = Duration::from_secs(2);
+const LONGEST: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Watched {
+    /// With `Preference-Applied`, and the epoch that it showed.
+    Answered(Option<Epoch>),
+    /// The peer does not hold reads.
+    Unsupported,
+    Failed,
+}
+
+#[derive(Default)]
+pub(crate) struct Pace {
+    pause: Duration,
+    highest: Option<Epoch>,
+}
+
+impl Pace {
+    /// How long to leave until the next one.
+    pub(crate) fn after(&mut self, watched: Watched, took: Duration) -> Duration {
+        let longest = match watched {
+            Watched::Unsupported => return LONGEST,
+            Watched::Failed => LONGEST_WHILE_FAILING,
+            Watched::Answered(epoch) if epoch > self.highest => {
+                self.highest = epoch;
+                LONGEST_WHILE_RISING
+            }
+            Watched::Answered(_) => LONGEST,
+        };
+        self.pause = if took >= HELD { Duration::ZERO } else { (self.pause * 2).clamp(FIRST_PAUSE, longest) };
+        self.pause
+    }
+}

@@ -1,0 +1,86 @@
+//! An operator's `pause` and `resume`.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Ingress, lease};
+use crate::{
+    gate::{Epoch, pause::Pause, policy::Edition},
+    telemetry::audit::Entry,
+    wire::text::printable,
+};
+
+const MAX_PAUSES: usize = 1024;
+
+impl Ingress {
+    /// Returns once no replica admits such work.
+    pub(crate) async fn pause(&self, pause: Pause) -> Result<Epoch> {
+        ensure!(!pause.reason.trim().is_empty(), "give a reason for the pause; `status` and the audit log show it");
+        if let Some(fleet) = self.publisher.epochs.store.fleet() {
+            let older = fleet.without_pauses().await.context("cannot read the store")?;
+            ensure!(
+                older == 0,
+                "replicas of an older epochgate, which knows no pauses, hold a lease ({older} of them); upgrade them first"
+            );
+        }
+        let pause = Pause { reason: printable(pause.reason.trim()), ..pause };
+        self.change_pauses("pause", pause, |edition, pause| {
+            check_names(edition, pause)?;
+            edition.pauses.retain(|other| !other.is_same(pause));
+            ensure!(edition.pauses.len() < MAX_PAUSES, "there are {MAX_PAUSES} pauses already; resume some first");
+            edition.pauses.push(pause.clone());
+            Ok(())
+        })
+        .await
+    }
+
+    /// A pause can be removed even if the policy has since lost its names.
+    pub(crate) async fn resume(&self, pause: Pause) -> Result<Epoch> {
+        self.change_pauses("resume", Pause { reason: printable(pause.reason.trim()), ..pause }, |edition, pause| {
+            if edition.pauses.extract_if(.., |other| other.is_same(pause)).count() > 0 {
+                return Ok(());
+            }
+            check_names(edition, pause)?;
+            bail!("there is no such pause as `pause{pause}`; `epochgate status` lists them, and the flags must be the same")
+        })
+        .await
+    }
+
+    async fn change_pauses(
+        &self,
+        event: &'static str,
+        pause: Pause,
+        change: fn(&mut Edition, &Pause) -> Result<()>,
+    ) -> Result<Epoch> {
+        let (epochs, own) = (&self.publisher.epochs, pause.clone());
+        let epoch = epochs.revise(event, move |edition| change(edition, &own)).await?;
+        self.snapshot.load().shared.telemetry.audit.write(&Entry {
+            event,
+            role: "ingress",
+            peer: pause.caller.as_deref(),
+            capability: pause.capability.as_deref(),
+            verdict: Some(if pause.deny { "DENIED" } else { "PENDING" }),
+            reason: Some(&*pause.reason).filter(|reason| !reason.is_empty()),
+            epoch: Some(epoch.get()),
+            ..Entry::default()
+        });
+        lease::await_replicas(epochs, epoch).await?;
+        Ok(epoch)
+    }
+}
+
+fn check_names(Edition { policy, .. }: &Edition, pause: &Pause) -> Result<()> {
+    check_name("caller", pause.caller.as_ref(), policy.callers.keys())?;
+    check_name("capability", pause.capability.as_ref(), policy.capabilities.keys())
+}
+
+fn check_name<'a>(kind: &str, name: Option<&String>, known: impl Iterator<Item = &'a String>) -> Result<()> {
+    let Some(name) = name else { return Ok(()) };
+    let known: Vec<_> = known.map(String::as_str).collect();
+    ensure!(
+        known.contains(&&**name),
+        "the policy has no {kind} \"{}\"; it has: {}",
+        printable(name),
+        printable(known.join(", "))
+    );
+    Ok(())
+}
