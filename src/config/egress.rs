@@ -53,7 +53,7 @@ pub(crate) struct Peer {
     pub(crate) directory: Option<DirectorySource>,
     pub(crate) routes: Vec<Arc<Route>>,
     /// Its capabilities that ours depend on.
-    needed: Vec<Capability>,
+    pub(super) needed: Vec<Capability>,
 }
 
 pub(crate) enum DirectorySource {

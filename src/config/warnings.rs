@@ -9,8 +9,10 @@ impl Config {
         let mut warnings = Vec::new();
         for peer in self.egress.iter().flat_map(|egress| &egress.peers) {
             let name = &peer.name;
-            warnings
-                .extend(peer.routes.is_empty().then(|| format!("{name} has no routes, so nothing is forwarded to it")));
+            warnings.extend(
+                (peer.routes.is_empty() && peer.needed.is_empty())
+                    .then(|| format!("{name} has no routes, so nothing is forwarded to it")),
+            );
             warnings.extend(
                 (!peer.settings.enforce).then(|| format!("{name} has enforce = false, so its gates refuse nothing")),
             );

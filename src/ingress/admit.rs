@@ -29,6 +29,7 @@ pub(super) struct Permit<'a> {
 pub(crate) struct Warrant(Option<(Arc<Shared>, Grounds)>);
 
 enum Grounds {
+    /// With its capability, if that depends on a peer.
     Dispatch(Epoch, Option<Capability>),
     Pass(Arc<Caller>, Arc<Route>),
 }
@@ -47,10 +48,12 @@ impl Permit<'_> {
     }
 
     pub(super) fn warrant(&self) -> Warrant {
-        let Call { snapshot, judged, caller, route, routed, .. } = &*self.call;
+        let Call { snapshot, judged, caller, route, routed, has_needs, .. } = &*self.call;
         let grounds = match judged {
             _ if !snapshot.enforce => None,
-            Some(judged) => Some(Grounds::Dispatch(judged.edition.stamp.epoch, routed.clone())),
+            Some(judged) => {
+                Some(Grounds::Dispatch(judged.edition.stamp.epoch, routed.as_ref().filter(|_| *has_needs).cloned()))
+            }
             None => caller.clone().zip(route.clone()).map(|(caller, route)| Grounds::Pass(caller, route)),
         };
         Warrant(grounds.map(|grounds| (Arc::clone(&snapshot.shared), grounds)))
@@ -116,7 +119,9 @@ pub(super) async fn judge(call: &mut Call) -> Result<(), Refused> {
         routed: call.routed.as_deref(),
     };
     fence::check(edition, &claim)?;
-    claim.routed.into_iter().try_for_each(|capability| call.snapshot.shared.needs.load().admit(capability))
+    let needs = call.snapshot.shared.needs.load();
+    call.has_needs = claim.routed.is_some_and(|capability| needs.has_any(capability));
+    claim.routed.filter(|_| call.has_needs).into_iter().try_for_each(|capability| needs.admit(capability))
 }
 
 /// A lapsed lease does not stop these, so that a caller can still cancel while the store is away.

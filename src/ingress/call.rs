@@ -23,7 +23,7 @@ use crate::{
 
 /// The body of a request in the stack.
 pub(super) struct Call {
-    pub(super) inbound: Inbound,
+    pub(super) inbound: Box<Inbound>,
     pub(super) snapshot: Arc<Snapshot>,
     /// None without a valid token.
     pub(super) caller: Option<Arc<Caller>>,
@@ -32,6 +32,8 @@ pub(super) struct Call {
     pub(super) routed: Option<Capability>,
     /// The edition that the fence judged it under.
     pub(super) judged: Option<Arc<Current>>,
+    /// Whether that capability depends on a peer.
+    pub(super) has_needs: bool,
     traceparent: Option<HeaderValue>,
 }
 
@@ -39,7 +41,16 @@ impl Call {
     pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Request<Box<Self>> {
         let traceparent = snapshot.shared.telemetry.audit.trace_of(incoming.headers());
         incoming.map(|inbound| {
-            Box::new(Self { inbound, snapshot, caller: None, route: None, routed: None, judged: None, traceparent })
+            Box::new(Self {
+                inbound,
+                snapshot,
+                caller: None,
+                route: None,
+                routed: None,
+                judged: None,
+                has_needs: false,
+                traceparent,
+            })
         })
     }
 

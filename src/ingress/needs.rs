@@ -23,6 +23,10 @@ impl Needs {
         Arc::new(Self { by_capability, changed })
     }
 
+    pub(super) fn has_any(&self, capability: &str) -> bool {
+        self.by_capability.contains_key(capability)
+    }
+
     pub(super) fn health(&self, capability: &str) -> Health {
         Health::worst(self.of(capability).map(|dependency| dependency.health()))
     }

@@ -3,13 +3,13 @@
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version, header, request::Parts};
 
 use crate::wire::{
-    headers::{PREFIX, Received, StampHeaders},
+    headers::{PREFIX, Received},
     refusal::Refusal,
 };
 
 /// Refuses what a proxy that gates single requests cannot carry, and cleans the rest. `Host` stays
 /// until the client replaces it.
-pub(crate) fn clean_request(head: &mut Parts) -> Result<Received, Refusal> {
+pub(crate) fn clean_request(head: &mut Parts, received: &mut Received) -> Result<(), Refusal> {
     if head.method == Method::CONNECT {
         let detail = "A tunnel would pass no gate; use this address as the base URL, not as a forward proxy.";
         return Err(Refusal::bad_request("connect_unsupported", detail).with_code(StatusCode::METHOD_NOT_ALLOWED));
@@ -21,9 +21,10 @@ pub(crate) fn clean_request(head: &mut Parts) -> Result<Received, Refusal> {
     if head.version == Version::HTTP_2 {
         join_cookies(&mut head.headers);
     }
-    // Most requests have nothing to remove, and one pass over the names is cheaper than a look-up of each.
-    if !head.headers.keys().any(|name| is_hop_by_hop(name) || is_ours(name)) {
-        return Ok(Received::default());
+    // Most requests have none of these, and one pass over the names is cheaper than a look-up of each.
+    if !head.headers.keys().map(HeaderName::as_str).any(is_hop_by_hop) {
+        clean_into(&mut head.headers, received, |_, _| false);
+        return Ok(());
     }
     let any_but =
         |name, allowed: &str| tokens(&head.headers, name).any(|token| !token.eq_ignore_ascii_case(allowed.as_bytes()));
@@ -41,45 +42,45 @@ pub(crate) fn clean_request(head: &mut Parts) -> Result<Received, Refusal> {
         ));
     }
     let wants_trailers = tokens(&head.headers, header::TE).any(|token| token.eq_ignore_ascii_case(b"trailers"));
-    let received = clean(&mut head.headers);
+    clean_into(&mut head.headers, received, |_, _| false);
     if wants_trailers {
         head.headers.insert(header::TE, HeaderValue::from_static("trailers"));
     }
-    Ok(received)
+    Ok(())
 }
 
 /// Removes hop-by-hop headers, then every `Federation-*` header, which it returns.
 pub(crate) fn clean(headers: &mut HeaderMap) -> Received {
-    clean_answer(headers, None)
+    let mut received = Received::default();
+    clean_into(headers, &mut received, |_, _| false);
+    received
 }
 
-/// As [`clean`], but an echo of `stamp` stays: it would only be written again.
-pub(crate) fn clean_answer(headers: &mut HeaderMap, stamp: Option<&StampHeaders>) -> Received {
-    let mut nominated = Vec::new();
+/// As [`clean`], but leaves the `Federation-*` headers that `stays` picks: they would only be written again.
+pub(crate) fn clean_into(headers: &mut HeaderMap, received: &mut Received, stays: impl Fn(&str, &HeaderValue) -> bool) {
+    let (mut doomed, mut nominated) = (Vec::new(), Vec::new());
     for (name, value) in &*headers {
-        if name == header::TRANSFER_ENCODING {
-            nominated.push(header::CONTENT_LENGTH);
-        } else if name == header::CONNECTION && value != "keep-alive" {
-            nominated.extend(split(value).flat_map(HeaderName::from_bytes));
-        }
-    }
-    nominated.into_iter().for_each(|name| drop(headers.remove(name)));
-
-    let (mut received, mut doomed) = (Received::default(), Vec::new());
-    for (name, value) in &*headers {
-        if is_ours(name) {
-            received.note(name, value.clone());
-            if stamp.is_some_and(|stamp| stamp.includes(name, value)) {
+        let text = name.as_str();
+        if is_ours(text) {
+            received.note(text, value);
+            if stays(text, value) {
                 continue;
             }
-        } else if !is_hop_by_hop(name) {
+        } else if !is_hop_by_hop(text) {
             continue;
+        } else if name == header::TRANSFER_ENCODING {
+            doomed.push(header::CONTENT_LENGTH);
+        } else if name == header::CONNECTION && value != "keep-alive" {
+            nominated.extend(split(value).flat_map(HeaderName::from_bytes));
         }
         doomed.push(name.clone());
     }
     // From the back, since removing an entry moves the last one into its place.
     doomed.iter().rev().for_each(|name| drop(headers.remove(name)));
-    received
+    for name in nominated {
+        received.forget(name.as_str());
+        headers.remove(name);
+    }
 }
 
 /// For a request that was let through because of its method, which some servers would take from these.
@@ -95,13 +96,13 @@ pub(crate) fn remove_all(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> boo
 }
 
 /// CGI-style servers read an underscore as a hyphen.
-fn is_ours(name: &HeaderName) -> bool {
-    name.as_str().starts_with(PREFIX) || name.as_str().starts_with("federation_")
+fn is_ours(name: &str) -> bool {
+    name.starts_with(PREFIX) || name.starts_with("federation_")
 }
 
-fn is_hop_by_hop(name: &HeaderName) -> bool {
+fn is_hop_by_hop(name: &str) -> bool {
     matches!(
-        name.as_str(),
+        name,
         "connection"
             | "expect"
             | "keep-alive"

@@ -47,7 +47,7 @@ pub fn check(input: &[u8]) {
         }
         let (mut head, ()) = Request::new(()).into_parts();
         (head.version, head.headers) = (version, sent.clone());
-        let accepted = hop_headers::clean_request(&mut head).is_ok();
+        let accepted = hop_headers::clean_request(&mut head, &mut Default::default()).is_ok();
         assert_eq!(accepted, only("upgrade", "h2c") && only("transfer-encoding", "chunked"));
         if accepted {
             assert_eq!(head.headers, expected);

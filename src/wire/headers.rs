@@ -48,20 +48,30 @@ pub(crate) enum Field {
 }
 
 impl Received {
-    pub(crate) fn note(&mut self, name: &HeaderName, value: HeaderValue) {
-        let field = match name.as_str().strip_prefix(PREFIX) {
-            Some("epoch") => &mut self.epoch,
-            Some("policy-digest") => &mut self.digest,
-            Some("capability") => &mut self.capability,
-            Some("dispatch-id") => &mut self.dispatch_id,
-            Some("caller") => &mut self.caller,
-            Some("refused") => &mut self.refused,
-            Some("outcome") => &mut self.outcome,
-            Some("peer") => &mut self.peer,
-            Some("wait") => &mut self.wait,
-            _ => return,
-        };
-        *field = if matches!(field, Field::Absent) { Field::One(value) } else { Field::Repeated };
+    pub(crate) fn note(&mut self, name: &str, value: &HeaderValue) {
+        if let Some(field) = self.field(name) {
+            *field = if matches!(field, Field::Absent) { Field::One(value.clone()) } else { Field::Repeated };
+        }
+    }
+
+    /// For a header that `Connection` names, which was never meant for us.
+    pub(crate) fn forget(&mut self, name: &str) {
+        self.field(name).into_iter().for_each(|field| *field = Field::Absent);
+    }
+
+    fn field(&mut self, name: &str) -> Option<&mut Field> {
+        Some(match name.strip_prefix(PREFIX)? {
+            "epoch" => &mut self.epoch,
+            "policy-digest" => &mut self.digest,
+            "capability" => &mut self.capability,
+            "dispatch-id" => &mut self.dispatch_id,
+            "caller" => &mut self.caller,
+            "refused" => &mut self.refused,
+            "outcome" => &mut self.outcome,
+            "peer" => &mut self.peer,
+            "wait" => &mut self.wait,
+            _ => return None,
+        })
     }
 
     pub(crate) fn stamp(&self) -> Result<Option<Stamp>, InvalidValue> {
@@ -108,8 +118,9 @@ impl StampHeaders {
         Self { epoch: stamp.epoch.get().into(), digest: visible(stamp.digest.as_str()), stamp }
     }
 
-    pub(crate) fn includes(&self, name: &HeaderName, value: &HeaderValue) -> bool {
-        (*value == self.epoch && name == EPOCH) || (*value == self.digest && name == DIGEST)
+    pub(crate) fn includes(&self, name: &str, value: &HeaderValue) -> bool {
+        (name == "federation-epoch" && *value == self.epoch)
+            || (name == "federation-policy-digest" && *value == self.digest)
     }
 
     pub(crate) fn write(&self, headers: &mut HeaderMap) {

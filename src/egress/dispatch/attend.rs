@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, StatusCode};
+use http::{Method, Response, StatusCode};
 
 use super::progress::Progress;
 use crate::{
@@ -85,10 +85,10 @@ pub(super) fn interest(answer: &Answer, progress: &mut Progress<'_>) -> Option<I
 
 impl Interest {
     /// Takes the request's headers from `progress`.
-    pub(super) fn watch(self, head: &http::response::Parts, progress: &mut Progress<'_>) -> Option<Box<Watch>> {
+    pub(super) fn watch<B>(self, response: &Response<B>, progress: &mut Progress<'_>) -> Option<Box<Watch>> {
         let (Self { route, topic, located }, call) = (self, &*progress.call);
         let applicant =
-            progress.applicant.as_ref().filter(|_| topic.intent == Intent::Start && head.status.is_success());
+            progress.applicant.as_ref().filter(|_| topic.intent == Intent::Start && response.status().is_success());
         let dispatch = applicant.map(|applicant| Dispatch {
             id: call.id.as_str().to_owned(),
             capability: applicant.capability.clone(),
@@ -107,7 +107,8 @@ impl Interest {
             headers: progress.head.take_headers(),
             sent: progress.sent,
         };
-        Watch::new(call.snapshot.follower.clone()?, asked, dispatch, (head.status, &head.headers)).map(Box::new)
+        Watch::new(call.snapshot.follower.clone()?, asked, dispatch, (response.status(), response.headers()))
+            .map(Box::new)
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) struct Routed {
 
 /// The body of a request in the stack.
 pub(super) struct Call {
-    pub(super) inbound: Inbound,
+    pub(super) inbound: Box<Inbound>,
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) id: DispatchId,
     pub(super) agent: Option<Arc<Agent>>,

@@ -55,10 +55,9 @@ async fn pass(progress: &mut Progress<'_>, mut next: impl Forward<Warrant>) -> R
     }
 }
 
-async fn withhold(answer: Answer, progress: &mut Progress<'_>) {
-    let (interest, (head, mut body)) = (attend::interest(&answer, progress), answer.into_parts());
-    if let Some(watch) = interest.and_then(|interest| interest.watch(&head, progress)) {
-        progress.call.opened_task = attend::read(watch, &mut body, true).await;
+async fn withhold(mut answer: Answer, progress: &mut Progress<'_>) {
+    if let Some(watch) = attend::interest(&answer, progress).and_then(|interest| interest.watch(&answer, progress)) {
+        progress.call.opened_task = attend::read(watch, answer.body_mut(), true).await;
     }
 }
 
@@ -78,14 +77,14 @@ async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) ->
             neighbours: Some(Neighbours { port: inbound.connection.local.port(), named: &named }),
         }
     };
-    let (mut parts, mut body) = call.inbound.pass_on(answer, outward, &snapshot.shared.draining).await?.into_parts();
-    if let (Some(watch), Body::Right(relay)) =
-        (interest.and_then(|interest| interest.watch(&parts, progress)), &mut body)
+    let mut response = call.inbound.pass_on(answer, outward, &snapshot.shared.draining).await?;
+    if let Some(watch) = interest.and_then(|interest| interest.watch(&response, progress))
+        && let Body::Right(relay) = response.body_mut()
         && Box::pin(attend::read(watch, relay, false)).await
     {
-        parts.headers.insert(headers::TASK, HeaderValue::from_static("open"));
+        response.headers_mut().insert(headers::TASK, HeaderValue::from_static("open"));
     }
-    let fields = &mut parts.headers;
+    let fields = response.headers_mut();
     fields.insert(headers::STATUS, HeaderValue::from_static(status.word()));
     fields.insert(headers::DISPATCH_ID, progress.call.id.for_agent());
     if let Some(would) = would {
@@ -96,5 +95,5 @@ async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) ->
         fields.insert(name, HeaderValue::from_static(reason));
     }
     progress.call.record(status, reason, reason.is_empty());
-    Ok(Response::from_parts(parts, body))
+    Ok(response)
 }

@@ -24,10 +24,13 @@ const MISMATCH_WINDOW: usize = 4096;
 /// How long the start of a 403's body is waited for.
 const MISMATCH_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Leaves the answer with the stamp that was sent, and no other `Federation-*` header.
+/// Leaves the answer with the stamp that was sent, and of the other `Federation-*` headers only the id, to be replaced.
 pub(super) async fn answer(answer: &mut Answer, progress: &mut Progress<'_>) -> Heard {
     progress.call.inbound.upload.reached_upstream();
-    let (code, received) = (answer.status(), hop_headers::clean_answer(answer.headers_mut(), progress.stamp()));
+    let (code, mut received) = (answer.status(), Received::default());
+    hop_headers::clean_into(answer.headers_mut(), &mut received, |name, value| {
+        name == "federation-dispatch-id" || progress.stamp().is_some_and(|stamp| stamp.includes(name, value))
+    });
     let echo = if progress.stamp().is_some_and(|sent| received.is_spelled_as(sent)) {
         Echo::Same
     } else {

@@ -30,7 +30,7 @@ pub(crate) fn build(egress: Arc<Egress>) -> impl Next<Incoming, Response<Body>> 
         .map_request(move |incoming| Call::new(incoming, egress.snapshot.load_full()))
         // Before cleaning, which removes Proxy-Authorization.
         .layer(check(authenticate))
-        .layer(check(answer_own))
+        // Also answers at the egress's own endpoints.
         .layer(check(route))
         .layer(step::<_, _, Request<Routed>>(classify))
         // Admit, send and settle.
@@ -55,16 +55,11 @@ fn authenticate(request: Request<Box<Call>>) -> Checked<Box<Call>> {
     Ok(Request::from_parts(head, call))
 }
 
-fn answer_own(request: Request<Box<Call>>) -> Checked<Box<Call>> {
-    if !request.uri().path().starts_with(own::PREFIX) {
-        return Ok(request);
-    }
-    let (head, call) = request.into_parts();
-    Err(Box::pin(own::answer(head, call)))
-}
-
 fn route(request: Request<Box<Call>>) -> Checked<Routed> {
     let (mut head, mut call) = request.into_parts();
+    if head.uri.path().starts_with(own::PREFIX) {
+        return Err(Box::pin(own::answer(head, call)));
+    }
     match call.inbound.clean_headers(&mut head).and_then(|()| find_route(&head, &mut call)) {
         Ok((peer, route, start)) => Ok(Request::from_parts(head, Routed { call, peer, route, start })),
         Err(refusal) => Err(Box::pin(call.refuse(refusal))),

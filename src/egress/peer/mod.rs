@@ -22,8 +22,7 @@ use foldhash::HashMap;
 pub(super) use self::{
     client::PeerClient,
     decisions::Cached,
-    directory::DirectoryCopy,
-    knowledge::{Handle, Knowledge, State},
+    knowledge::{Knowledge, State},
     view::View,
 };
 use crate::{

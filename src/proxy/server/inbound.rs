@@ -19,7 +19,7 @@ use crate::{
     wire::{headers::Received, refusal::Refusal, url::Url},
 };
 
-pub(crate) type Incoming = Request<Inbound>;
+pub(crate) type Incoming = Request<Box<Inbound>>;
 
 /// A request's body, with what has been learned of the request so far.
 pub(crate) struct Inbound {
@@ -36,14 +36,14 @@ pub(crate) struct Inbound {
 impl Inbound {
     pub(super) fn wrap(request: Request<hyper::body::Incoming>, connection: Arc<Connection>) -> Incoming {
         let (head, body) = request.into_parts();
-        let inbound = Self {
+        let inbound = Box::new(Self {
             upload: Upload::new(&head, body, connection.client_timeout),
             class: Class::default(),
             received: Received::default(),
             grpc: is_grpc(head.headers.get(header::CONTENT_TYPE)),
             place: None,
             connection,
-        };
+        });
         Request::from_parts(head, inbound)
     }
 
@@ -52,8 +52,7 @@ impl Inbound {
     }
 
     pub(crate) fn clean_headers(&mut self, head: &mut Parts) -> Result<(), Refusal> {
-        self.received = hop_headers::clean_request(head)?;
-        Ok(())
+        hop_headers::clean_request(head, &mut self.received)
     }
 
     /// Reads as much of the request as it takes to tell what it is.

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use http::{StatusCode, header, request::Parts};
+use http::{StatusCode, request::Parts};
 
 use super::inbound::host_of;
 use crate::{
@@ -24,17 +24,29 @@ pub(crate) fn check_origin(head: &Parts, names: &[HostName], key: &str, any_host
         );
         Err(Refusal::bad_request("foreign_origin", detail).with_code(StatusCode::FORBIDDEN))
     };
+    let (mut host, mut origin, mut cross_site) = (None, None, false);
+    for (name, value) in &head.headers {
+        match name.as_str() {
+            "host" => host = host.or(Some(value)),
+            "origin" => origin = origin.or(Some(value)),
+            "sec-fetch-site" => cross_site |= value == "cross-site",
+            _ => {}
+        }
+    }
+    // No name is all digits, so the common case needs no parsing.
+    let is_numeric = |asked: &[u8]| {
+        asked.first().is_some_and(u8::is_ascii_digit) && asked.iter().all(|byte| matches!(byte, b'0'..=b':' | b'.'))
+    };
     // A page can point its own name at us, but not make a browser call that an address.
-    if let Some(asked) = host_of(&head.uri, head.headers.get(header::HOST)).filter(|_| !any_host) {
+    if let Some(asked) = host_of(&head.uri, host).filter(|asked| !any_host && !is_numeric(asked)) {
         let asked = String::from_utf8_lossy(asked);
         let host = without_port(&asked);
         if host.parse::<IpAddr>().is_err() && !is_named(host) {
             return refuse("Host", &asked);
         }
     }
-    let Some(origin) = head.headers.get(header::ORIGIN) else {
+    let Some(origin) = origin else {
         // A browser sends no Origin for an image or a link.
-        let cross_site = head.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site");
         return if cross_site { refuse("Sec-Fetch-Site", "cross-site") } else { Ok(()) };
     };
     let origin = String::from_utf8_lossy(origin.as_bytes());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     egress::peer::Peer,
-    gate::{answer::Effect, clearance::Clearance, status::Status},
+    gate::{admission::Case, answer::Effect, clearance::Clearance, status::Status},
     proxy::forward,
     telemetry::clock,
     wire::{names::Capability, refusal::Refusal},
@@ -106,6 +106,8 @@ impl forward::Warrant for Warrant {
         let state = peer.knowledge.state.lock();
         let Some(slot) = state.pairs.get(capability).filter(|_| !peer.is_superseded()) else { return false };
         let cached = peer.trusted(slot.decision.peek());
-        peer.case(&state, capability, cached.as_deref(), clock::now()).upholds(clearance, &slot.pair)
+        let (now, grant) = (clock::now(), cached.as_ref().map(|cached| &cached.grant));
+        let listing = state.directory.vouch(peer.settings(), slot.entry.as_ref(), now);
+        Case::at_once(peer.client.config.rules, &state.standing, listing, grant, now).upholds(clearance, &slot.pair)
     }
 }
