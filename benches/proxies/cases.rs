@@ -17,6 +17,8 @@ use crate::{
 };
 
 const BODY_BYTES: usize = 1024;
+/// In a header, it stands for each request's own number.
+pub const NUMBER: &str = "################";
 
 pub enum Proxy {
     Other(Daemon),
@@ -47,9 +49,17 @@ impl Case {
         }
     }
 
+    pub fn with_new_ids(mut self) -> Self {
+        self.headers.retain(|(name, _)| *name != "federation-dispatch-id");
+        self.headers.push(("federation-dispatch-id", format!("{NUMBER}.1")));
+        self
+    }
+
     /// With a new caller token, since one would not outlast many rounds.
     pub fn headers(&self) -> Vec<(&'static str, String)> {
-        let mut headers = self.headers.clone();
+        let run = format!("{:016x}{NUMBER}", fastrand::u64(..));
+        let mut headers: Vec<_> =
+            self.headers.iter().map(|(name, value)| (*name, value.replace(NUMBER, &run))).collect();
         if let Proxy::Ingress(_, key) = &self.proxy {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
             let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": now, "exp": now + 300 });
@@ -111,7 +121,7 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
             "DELEGATED",
         )
         .await,
-        ingress(rig, BINARY, "ingress", &plain).await,
+        ingress(rig, BINARY, "ingress", "", "").await,
         // Without the wait, so that it measures refusing and not waiting.
         egress(
             "egress, refusals",
@@ -136,7 +146,7 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
             5,
             egress_of(&binary, "baseline egress, mcp", "old-mcp", &plain, "", "protocol = \"mcp\"", "DELEGATED").await,
         );
-        cases.insert(9, ingress(rig, &binary, "baseline ingress", &plain).await);
+        cases.insert(9, ingress(rig, &binary, "baseline ingress", "", "").await);
     }
     // A bump needs a real fence. It runs on the load's core, and the egress is what is measured.
     let fence = Rc::new(Gate::start(&rig.folder, "fence", &ingress_config(&plain, &Extra::default())).await);
@@ -150,14 +160,9 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
     cases
 }
 
-async fn ingress(rig: &Rig, binary: &str, name: &'static str, upstream: &str) -> Case {
-    let gate = rig
-        .gate_of(
-            binary,
-            name,
-            &ingress_config(upstream, &Extra::default()).replace("org-a.jwks.json", "peer.jwks.json"),
-        )
-        .await;
+pub async fn ingress(rig: &Rig, binary: &str, name: &'static str, top: &str, ingress: &str) -> Case {
+    let config = ingress_config(&format!("http://{}", rig.upstream), &Extra { top, ingress, ..Extra::default() });
+    let gate = rig.gate_of(binary, name, &config.replace("org-a.jwks.json", "peer.jwks.json")).await;
     let stamp = gate.status().await["ingress"]["stamp"].take();
     let mut case = Case::new(name, Proxy::Ingress(gate, rig.key.clone()), "/summarize");
     case.headers.extend([

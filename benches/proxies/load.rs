@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::{process::Command, time};
 
 use crate::{
-    cases::{Case, Proxy, body},
+    cases::{Case, NUMBER, Proxy, body},
     common::resident_mebibytes,
     rig::cpu_seconds,
     support::{
@@ -89,6 +89,13 @@ pub async fn wrk(case: &Case) -> [f64; 4] {
             folder.path("paths").display()
         );
     }
+    if headers.contains(NUMBER) {
+        script += &format!(
+            "local number, before, after = 0
+             function init() before, after = wrk.format():match('^(.*){NUMBER}(.*)$') end
+             function request() number = number + 1 return before .. string.format('%016x', number) .. after end\n"
+        );
+    }
     script += "function done(run) local e = run.errors print(run.requests, run.duration, e.status, e.connect + e.read + e.write + e.timeout) end";
     folder.write("load.lua", script);
     let mut wrk = Command::new("wrk");
@@ -115,7 +122,9 @@ async fn fixed_rate(case: &Case, expected: u16) -> Vec<Duration> {
         let mut latencies = Vec::new();
         for turn in (number..FIXED_REQUESTS).step_by(CONNECTIONS as usize) {
             let call = client::post(address, &case.paths[turn as usize % case.paths.len()]).body(body.clone());
-            let call = headers.iter().fold(call, |call, (name, value)| call.header(name, value));
+            let call = headers
+                .iter()
+                .fold(call, |call, (name, value)| call.header(name, value.replace(NUMBER, &format!("{turn:016x}"))));
             time::sleep_until(start + gap * turn).await;
             let sent = Instant::now();
             let reply = connection.send(call).await;

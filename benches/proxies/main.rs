@@ -1,7 +1,7 @@
 //! epochgate beside nginx and HAProxy. It needs Linux, two cores, and `nginx`, `haproxy`, `wrk` and
 //! `taskset` on the path.
 //!
-//! Arguments name the parts to run (`speed`, `scale`, `memory`, `tasks`, `chain`); the default is all. `ROUNDS` sets
+//! Arguments name the parts to run (`speed`, `scale`, `memory`, `tasks`, `chain`, `network`); the default is all. `ROUNDS` sets
 //! the number of rounds. `BASELINE` names another epochgate binary, which `speed` measures beside this one.
 
 #[allow(dead_code)]
@@ -14,6 +14,7 @@ mod chain;
 mod common;
 mod load;
 mod memory;
+mod network;
 mod report;
 mod rig;
 mod tasks;
@@ -65,6 +66,9 @@ async fn main() {
     }
     if wanted("chain") {
         chain::report(&rig).await;
+    }
+    if wanted("network") {
+        network::report(&rig).await;
     }
 }
 

@@ -14,7 +14,7 @@ use std::{
 use arc_swap::ArcSwap;
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use serde_json::json;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tower::{ServiceBuilder, service_fn};
 use tower_http::set_header::SetResponseHeaderLayer;
@@ -48,6 +48,8 @@ pub(crate) struct Admin {
     pub(crate) reloads: mpsc::Sender<Reload>,
     pub(crate) draining: CancellationToken,
     pub(crate) reload_ok: AtomicBool,
+    /// One scrape at a time.
+    pub(crate) scraping: Arc<Mutex<()>>,
 }
 
 /// A request to read the configuration again.
@@ -74,7 +76,7 @@ impl Admin {
         }
         let reads = matches!(head.method, Method::GET | Method::HEAD);
         match head.uri.path() {
-            "/metrics" if reads => return self.metrics(),
+            "/metrics" if reads => return self.scrape().await,
             "/healthz" if reads => return body::respond(StatusCode::OK, TEXT, "ok\n"),
             "/readyz" if reads => return self.readiness(),
             _ => {}
@@ -104,6 +106,13 @@ impl Admin {
                 "the calls are GET /status, and POST /explain, /release, /bump, /pause, /resume, /tasks and /tasks/close",
             ),
         }
+    }
+
+    /// On a thread of its own, since with many peers it takes long, and this one also accepts and renews leases.
+    async fn scrape(self: Arc<Self>) -> Response<Body> {
+        let turn = Arc::clone(&self.scraping).lock_owned().await;
+        let rendered = tokio::task::spawn_blocking(move || (self.metrics(), turn).0).await;
+        rendered.unwrap_or_else(|error| failure(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()))
     }
 
     fn metrics(&self) -> Response<Body> {

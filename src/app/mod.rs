@@ -76,6 +76,7 @@ impl App {
             on_loopback: config.admin.listen.ip().is_loopback(),
             reloads,
             draining,
+            scraping: Arc::default(),
             reload_ok: AtomicBool::new(true),
         };
         if let Some(egress) = &config.egress {

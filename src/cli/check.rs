@@ -65,7 +65,7 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
 async fn check_ingress(ingress: &config::Ingress, metrics: &Metrics) -> Vec<Finding> {
     let upstream = Upstream::new(ingress.link.clone(), None);
     let reached =
-        upstream.try_out().await.map_err(|failure| format!("{failure}; check `upstream`, and that the service is up"));
+        upstream.try_out().await.map_err(|failure| format!("{failure}; {}", failure.advice(&ingress.link, "upstream")));
     let mut findings = vec![reached.map(|()| format!("connected to {}", upstream.url()))];
     for (name, caller) in &ingress.callers {
         let failure = KeyRing::new(&caller.keys, (&upstream, None), Reads::of_keys(metrics, "ingress", name), None)

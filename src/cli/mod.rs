@@ -24,6 +24,7 @@ use output::{say, warn};
 use crate::{
     admin::client::Target,
     config::{self, Config},
+    telemetry::logs,
     wire::text::printable_line,
 };
 
@@ -89,6 +90,7 @@ pub fn main() -> ExitCode {
     let result =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
             let result = runtime.block_on(execute(cli));
+            runtime.block_on(logs::close());
             // A DNS look-up that hangs must not hold up the exit.
             runtime.shutdown_background();
             result

@@ -14,7 +14,7 @@ pub(super) async fn run(path: &Path) -> Result<()> {
     rlimit::increase_nofile_limit(u64::MAX).ok();
     let (config, sources) = Config::load_with_sources(path);
     let config = config?;
-    logs::init(config.log);
+    logs::init(config.log)?;
     App::start(path, config, sources).await?.serve(signals).await;
     Ok(())
 }

@@ -1,21 +1,16 @@
 //! How to reach another server: its URL, TLS, timeouts and credentials.
 
-use std::{
-    net::SocketAddr,
-    path::Path,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow, ensure};
-use http::{HeaderName, HeaderValue, header};
-use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
-use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use anyhow::Result;
+use http::{HeaderName, HeaderValue, header, uri::Authority};
+use rustls::ClientConfig;
 
 use super::{
     Key, Loader, Secret,
     file::{self, HttpVersion},
-    loader::pem,
+    tls::{client, key_mismatch, parse_chain, parse_key, roots},
+    way::{ProxyKeys, Way},
 };
 use crate::wire::{headers::PREFIX, keys::KeySet, url::Url};
 
@@ -23,6 +18,9 @@ use crate::wire::{headers::PREFIX, keys::KeySet, url::Url};
 pub(crate) struct Link {
     pub(crate) url: Url,
     pub(crate) tls: Option<Arc<ClientConfig>>,
+    /// Stands for the content of the files that `tls` was made from.
+    pub(super) tls_files: Vec<Option<u64>>,
+    pub(crate) way: Way,
     pub(crate) http_version: HttpVersion,
     pub(crate) timeouts: Timeouts,
     pub(crate) max_connections: usize,
@@ -30,13 +28,14 @@ pub(crate) struct Link {
     pub(crate) forward_authorization: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Timeouts {
     pub(crate) connect: Duration,
     pub(crate) response: Duration,
     pub(crate) stream_idle: Duration,
     pub(crate) pool_idle: Duration,
     pub(crate) fetch: Duration,
+    pub(crate) ping: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -74,6 +73,8 @@ pub(super) struct Settings<'a> {
     pub(super) url: (&'static str, &'a Url),
     pub(super) reach: Reach<'a>,
     pub(super) client_cert: (Option<&'a Path>, Option<&'a Path>),
+    /// `connect_to`, `server_name` and `host_header`.
+    pub(super) names: [Option<&'a str>; 3],
     pub(super) http_version: HttpVersion,
     pub(super) max_connections: usize,
     pub(super) credentials: Option<&'a file::Credentials>,
@@ -96,9 +97,17 @@ macro_rules! settings {
                     stream_idle: $section.stream_idle_timeout.0,
                     pool_idle: $section.pool_idle_timeout.0,
                     fetch: $section.fetch_timeout.0,
+                    ping: Some($section.ping_interval.0).filter(|interval| !interval.is_zero()),
+                },
+                proxy: super::way::ProxyKeys {
+                    section: $key,
+                    proxy: $section.proxy.as_deref(),
+                    user: $section.proxy_user.as_deref(),
+                    password_file: $section.proxy_password_file.as_deref(),
                 },
             },
             client_cert: ($section.client_cert_file.as_deref(), $section.client_key_file.as_deref()),
+            names: [&$section.connect_to, &$section.server_name, &$section.host_header].map(Option::as_deref),
             http_version: $section.http_version,
             max_connections: $section.max_connections.get() as usize,
             credentials: $section.credentials.as_ref(),
@@ -113,6 +122,11 @@ impl Settings<'_> {
     pub(super) fn check(&self, loader: &mut Loader) -> Result<Link> {
         let (name, url) = self.url;
         loader.require(!url.target.contains('?'), &self.key.at(name), "a base URL has no query; remove it")?;
+        // The loopback that allows plaintext is the address that is connected to.
+        let is_near = |address: &str| {
+            format!("http://{}", address.trim()).parse().is_ok_and(|address: Url| address.is_loopback())
+        };
+        let is_safe = url.secure || self.reach.allow_plaintext || self.names[0].is_none_or(is_near);
         let mut link = self.reach.link(url, self.key, name, loader)?;
         match (self.client_cert, &link.tls) {
             ((None, None), _) => {}
@@ -123,6 +137,7 @@ impl Settings<'_> {
                     client(roots)?.with_client_auth_cert(chain, parse_key(bytes)?).map_err(key_mismatch)
                 })?;
                 link.tls = Some(Arc::new(config));
+                link.tls_files.extend([cert, private].map(|path| loader.fingerprint(path)));
             }
             ((cert, _), _) => {
                 return Err(loader.error(
@@ -131,6 +146,11 @@ impl Settings<'_> {
                 ));
             }
         }
+        let fix = "only an https:// URL has a certificate; remove it";
+        loader.require(url.secure || self.names[1].is_none(), &self.key.at("server_name"), fix)?;
+        link.way = link.way.with_names(self.names, self.key, loader)?;
+        let fix = "http:// is only for loopback; use https://, or set allow_plaintext = true";
+        loader.require(is_safe, &self.key.at("connect_to"), fix)?;
         Ok(Link {
             http_version: self.http_version,
             max_connections: self.max_connections,
@@ -189,6 +209,7 @@ pub(super) struct Reach<'a> {
     pub(super) ca_file: Option<&'a Path>,
     pub(super) allow_plaintext: bool,
     pub(super) timeouts: Timeouts,
+    pub(super) proxy: ProxyKeys<'a>,
 }
 
 impl Reach<'_> {
@@ -229,7 +250,9 @@ impl Reach<'_> {
         } else {
             None
         };
-        Ok(Link { tls, ..Link::plain(url.clone(), self.timeouts) })
+        let way = Way { proxy: self.proxy.for_url(url, loader)?, ..Way::default() };
+        let tls_files = vec![self.ca_file.and_then(|path| loader.fingerprint(path))];
+        Ok(Link { tls, tls_files, way, ..Link::plain(url.clone(), self.timeouts) })
     }
 }
 
@@ -238,6 +261,8 @@ impl Link {
         Self {
             url,
             tls: None,
+            tls_files: Vec::new(),
+            way: Way::default(),
             http_version: HttpVersion::Auto,
             timeouts,
             max_connections: 64,
@@ -246,68 +271,45 @@ impl Link {
         }
     }
 
+    /// Where its connections end, with the port.
+    pub(crate) fn target(&self) -> Authority {
+        let of_url = || format!("{}:{}", self.url.authority.host(), self.url.port()).parse().ok();
+        self.way.connect_to.clone().or_else(of_url).unwrap_or_else(|| self.url.authority.clone())
+    }
+
+    /// What is connected to, for a message.
+    pub(crate) fn first_hop(&self) -> String {
+        self.way
+            .proxy
+            .as_ref()
+            .map_or_else(|| self.target().to_string(), |proxy| format!("the proxy {}", proxy.address))
+    }
+
+    pub(crate) fn host(&self) -> &Authority {
+        self.way.host_header.as_ref().unwrap_or(&self.url.authority)
+    }
+
+    /// Whether a connection that was made for one would do for the other.
+    pub(crate) fn connects_like(&self, other: &Self) -> bool {
+        self.url.same_origin(&other.url)
+            && (&self.tls_files, &self.way, self.http_version, self.timeouts)
+                == (&other.tls_files, &other.way, other.http_version, other.timeouts)
+    }
+
     /// To a listener of our own, for the commands.
     pub(crate) fn local(address: SocketAddr, timeout: Duration) -> Result<Self> {
         let url = format!("http://{address}").parse().map_err(anyhow::Error::msg)?;
         let connect = Duration::from_secs(5);
         Ok(Self::plain(
             url,
-            Timeouts { connect, response: timeout, stream_idle: timeout, pool_idle: connect, fetch: timeout },
+            Timeouts {
+                connect,
+                response: timeout,
+                stream_idle: timeout,
+                pool_idle: connect,
+                fetch: timeout,
+                ping: None,
+            },
         ))
     }
-}
-
-/// The roots in `section`'s `ca_file`, or else the system's.
-pub(super) fn roots(ca_file: Option<&Path>, section: &Key, loader: &mut Loader) -> Result<Arc<RootCertStore>> {
-    if let Some(path) = ca_file {
-        return loader.read(&section.at("ca_file"), path, parse_roots);
-    }
-    let roots = loader.system_roots.get_or_insert_with(|| {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        Arc::new(roots)
-    });
-    let roots = Arc::clone(roots);
-    loader.require(
-        !roots.is_empty(),
-        section,
-        "this system has no root certificates; install ca-certificates, or set `ca_file`",
-    )?;
-    Ok(roots)
-}
-
-pub(super) fn client(
-    roots: Arc<RootCertStore>,
-) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>> {
-    Ok(ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots))
-}
-
-pub(super) fn provider() -> Arc<CryptoProvider> {
-    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-        LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    Arc::clone(&PROVIDER)
-}
-
-pub(super) fn parse_roots(bytes: &[u8]) -> Result<Arc<RootCertStore>> {
-    let mut roots = RootCertStore::empty();
-    parse_chain(bytes)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
-    Ok(Arc::new(roots))
-}
-
-pub(super) fn parse_chain(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let chain: Vec<_> =
-        CertificateDer::pem_slice_iter(pem(bytes)?.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
-    ensure!(!chain.is_empty(), "it holds no readable certificate; use PEM (BEGIN CERTIFICATE)");
-    Ok(chain)
-}
-
-pub(super) fn parse_key(bytes: &[u8]) -> Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_slice(pem(bytes)?.as_bytes())
-        .map_err(|_| anyhow!("it holds no readable private key; use unencrypted PEM"))
-}
-
-pub(super) fn key_mismatch(error: rustls::Error) -> anyhow::Error {
-    anyhow!("the key does not go with the certificate ({error}); use the key that the certificate was made for")
 }

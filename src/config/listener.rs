@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::Result;
 use rustls::{ServerConfig, server::WebPkiClientVerifier};
 
-use super::{Key, Loader, file, link};
+use super::{Key, Loader, file, tls};
 use crate::wire::url::Url;
 
 #[derive(Clone)]
@@ -35,18 +35,18 @@ pub(super) fn tls(tls: Option<&file::Tls>, key: &Key, loader: &mut Loader) -> Re
         }
         (None, _) => WebPkiClientVerifier::no_client_auth(),
         (Some(path), required) => {
-            let roots = loader.read(&key.at("client_ca_file"), path, link::parse_roots)?;
-            let builder = WebPkiClientVerifier::builder_with_provider(roots, link::provider());
+            let roots = loader.read(&key.at("client_ca_file"), path, tls::parse_roots)?;
+            let builder = WebPkiClientVerifier::builder_with_provider(roots, tls::provider());
             if required == Some(false) { builder.allow_unauthenticated() } else { builder }.build()?
         }
     };
-    let chain = loader.read(&key.at("cert_file"), &tls.cert_file, link::parse_chain)?;
+    let chain = loader.read(&key.at("cert_file"), &tls.cert_file, tls::parse_chain)?;
     let mut config = loader.read(&key.at("key_file"), &tls.key_file, |bytes| {
-        let builder = ServerConfig::builder_with_provider(link::provider()).with_safe_default_protocol_versions()?;
+        let builder = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
         builder
             .with_client_cert_verifier(verifier)
-            .with_single_cert(chain, link::parse_key(bytes)?)
-            .map_err(link::key_mismatch)
+            .with_single_cert(chain, tls::parse_key(bytes)?)
+            .map_err(tls::key_mismatch)
     })?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Some(Arc::new(config)))

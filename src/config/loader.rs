@@ -147,6 +147,11 @@ impl Loader {
         }
     }
 
+    /// Of a file that has been read.
+    pub(super) fn fingerprint(&self, path: &Path) -> Option<u64> {
+        *self.sources.0.get(&self.resolve(path))?
+    }
+
     /// Reads a secret from exactly one of two settings: a file, or an environment variable.
     pub(super) fn secret(
         &mut self,

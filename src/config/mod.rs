@@ -11,8 +11,10 @@ mod listener;
 mod loader;
 mod routes;
 mod store;
+mod tls;
 mod values;
 mod warnings;
+mod way;
 
 use std::{
     net::SocketAddr,
@@ -27,13 +29,14 @@ use descriptors::Descriptors;
 pub(crate) use egress::{Agent, DirectorySource, Egress, Peer};
 pub(crate) use follow::{Follow, StatusDocument};
 pub(crate) use ingress::Ingress;
-pub(crate) use link::{Credential, Keys, Link, OAuth, Remote};
+pub(crate) use link::{Credential, Keys, Link, OAuth, Remote, Timeouts};
 pub(crate) use listener::Listener;
 use loader::{Key, Loader};
 pub(crate) use loader::{MAX_FILE_BYTES, Sources, read_file};
 pub(crate) use routes::Route;
 pub(crate) use store::Postgres;
 pub(crate) use values::{HostName, Secret, parse_wait};
+pub(crate) use way::ForwardProxy;
 
 use crate::wire::{keys::KeySet, names::Org, signer::Signer, text};
 

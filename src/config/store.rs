@@ -1,12 +1,13 @@
 //! The connection to PostgreSQL, checked.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 use tokio_postgres::config::{Host, SslMode};
 
-use super::{Key, Loader, Secret, file, link};
+use super::{Key, Loader, Secret, file, tls};
 
 #[derive(Clone)]
 pub(crate) struct Postgres {
@@ -30,6 +31,9 @@ impl Postgres {
         }
         // The driver knows no verify modes. With our TLS settings, `require` verifies chain and name.
         let url = url.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
+        let url = url.replace("target_session_attrs=primary", "target_session_attrs=read-write");
+        let (url, roots) = take_option(&url, "sslrootcert");
+        let ca_file = store.ca_file.clone().or(roots.as_ref().filter(|path| *path != "system").map(PathBuf::from));
         // The driver's own message can quote a part of the password.
         let mut connection: tokio_postgres::Config =
             url.parse().map_err(|_| invalid(loader, "its port, an escape or an option is not valid"))?;
@@ -43,15 +47,19 @@ impl Postgres {
         }
         // `prefer`, the driver's default, would let anyone on the path turn TLS off.
         if connection.get_ssl_mode() == SslMode::Prefer {
-            let local = connection.get_hosts().iter().all(is_local) && store.ca_file.is_none();
+            let local = connection.get_hosts().iter().all(is_local) && ca_file.is_none() && roots.is_none();
             connection.ssl_mode(if local { SslMode::Disable } else { SslMode::Require });
+        }
+        if connection.get_connect_timeout().is_none() && connection.get_hosts().len() > 1 {
+            // For each, so that one that is gone leaves time for the next.
+            connection.connect_timeout(Duration::from_secs(2));
         }
         if let Some(path) = &store.password_file {
             connection.password(loader.read(&key.at("password_file"), path, Secret::parse)?.expose());
         }
         let tls = match connection.get_ssl_mode() {
             SslMode::Disable => None,
-            _ => Some(link::client(link::roots(store.ca_file.as_deref(), &key, loader)?)?.with_no_client_auth()),
+            _ => Some(tls::client(tls::roots(ca_file.as_deref(), &key, loader)?)?.with_no_client_auth()),
         };
         loader.require(store.lease.0 >= Duration::from_secs(1), &key.at("lease"), r#"write "1s" or more"#)?;
         Ok(Self { connection, tls, lease: store.lease.0 })
@@ -61,7 +69,7 @@ impl Postgres {
     pub(crate) fn describe(&self) -> String {
         let connection = &self.connection;
         let hosts = connection.get_hosts().iter().enumerate().map(|(index, host)| {
-            let port = connection.get_ports().get(index).unwrap_or(&5432);
+            let port = connection.get_ports().get(index).or(connection.get_ports().first()).unwrap_or(&5432);
             match host {
                 Host::Tcp(name) => format!("{name}:{port}"),
                 Host::Unix(path) => format!("{}:{port}", path.display()),
@@ -70,6 +78,19 @@ impl Postgres {
         let (user, database) = (connection.get_user().unwrap_or_default(), connection.get_dbname().unwrap_or_default());
         format!("postgres://{user}@{}/{database}", hosts.collect::<Vec<_>>().join(","))
     }
+}
+
+/// Takes an option that the driver does not know out of the URL.
+fn take_option(url: &str, name: &str) -> (String, Option<String>) {
+    let Some((base, query)) = url.rsplit_once('?') else { return (url.to_owned(), None) };
+    let value_of = |option: &str| {
+        Some(percent_decode_str(option.strip_prefix(name)?.strip_prefix('=')?).decode_utf8_lossy().into_owned())
+    };
+    let others: Vec<_> = query.split('&').filter(|option| value_of(option).is_none()).collect();
+    (
+        format!("{base}{}{}", if others.is_empty() { "" } else { "?" }, others.join("&")),
+        query.split('&').find_map(value_of),
+    )
 }
 
 fn is_local(host: &Host) -> bool {

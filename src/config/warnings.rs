@@ -16,6 +16,10 @@ impl Config {
             warnings.extend(
                 (!peer.settings.enforce).then(|| format!("{name} has enforce = false, so its gates refuse nothing")),
             );
+            let settings = &peer.settings;
+            warnings.extend((settings.directory_refresh.0 >= settings.directory_max_age.0).then(|| {
+                format!("{name}'s directory_refresh is not below its directory_max_age, so dispatches will wait for the directory to be read")
+            }));
             warnings.extend(without_endpoints(name, &peer.routes));
         }
         if let Some(ingress) = &self.ingress {

@@ -23,12 +23,7 @@ pub(crate) type Finding = Result<String, String>;
 pub(crate) async fn check_peer(config: &Config, peer: &Arc<config::Peer>, metrics: &Metrics) -> Vec<Finding> {
     let client = PeerClient::new(config, peer, Reads::of_keys(metrics, "egress", &peer.name), None, None);
     if let Err(failure) = client.upstream.try_out().await {
-        let advice = match failure.reason {
-            "tls_failed" => "check that `url` has the certificate's name, and give a private CA as `ca_file`",
-            "credentials_unavailable" => "check the `oauth` settings",
-            _ => "check `url`, and that the peer is up and reachable from here",
-        };
-        return vec![Err(format!("{failure}; {advice}"))];
+        return vec![Err(format!("{failure}; {}", failure.advice(&peer.link, "url")))];
     }
     let mut findings = vec![Ok(format!("connected to {}", peer.link.url))];
     if peer.settings.trust == Trust::Pinned {

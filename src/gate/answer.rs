@@ -51,6 +51,8 @@ pub(crate) enum Reading {
     Refuse(Reason),
     Unreachable,
     Unknown,
+    /// A gateway's own error, after which the work may go on behind it.
+    GatewayError,
 }
 
 /// What the answer means for the pair.
@@ -93,6 +95,7 @@ pub(crate) fn read(sent: Status, heard: Heard, spare: Spare) -> (Reading, Effect
         Heard::Response { code, echo, policy_mismatch, outcome_unknown } => match (code, echo) {
             (403 | 408 | 409 | 412 | 421 | 428 | 429 | 500..=599, _) if probe => rejected(pending),
             _ if outcome_unknown => (Reading::Unknown, Effect::None),
+            (502..=504, Echo::Missing) => (Reading::GatewayError, Effect::None),
             (403, _) if policy_mismatch && dispatch => rejected(pending),
             (401 | 403, _) => (Reading::Relay, Effect::Forbidden),
             (200..=299, Echo::Missing) => (Reading::Unconfirmed(Reason::StampMissing), Effect::Accepted),

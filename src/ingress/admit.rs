@@ -1,6 +1,6 @@
 //! The fence's judgement of a request, on one snapshot of the state. It sends nothing.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{call::Call, callers::Caller, epochs::Epochs, shared::Shared};
 use crate::{
@@ -81,7 +81,7 @@ impl Drop for Permit<'_> {
 }
 
 impl forward::Warrant for Warrant {
-    fn still_stands(&self) -> bool {
+    fn still_stands(&self, _: Duration) -> bool {
         match &self.0 {
             None => true,
             Some((shared, Grounds::Dispatch(epoch, capability))) => {

@@ -17,9 +17,20 @@ use crate::{
         body::{Body, Reply},
         server::{Inbound, Incoming},
     },
-    telemetry::audit::{self, Entry, Weight},
-    wire::{headers, names::Capability, refusal::Refusal},
+    store::IdAction,
+    telemetry::{
+        audit::{self, Entry, Weight},
+        clock,
+    },
+    wire::{headers, names::Capability, refusal::Refusal, sha256},
 };
+
+/// Whether a dispatch id has been admitted before.
+#[derive(Clone, Copy)]
+pub(super) enum Repeated {
+    Yes,
+    Maybe,
+}
 
 /// The body of a request in the stack.
 pub(super) struct Call {
@@ -34,6 +45,8 @@ pub(super) struct Call {
     pub(super) judged: Option<Arc<Current>>,
     /// Whether that capability depends on a peer.
     pub(super) has_needs: bool,
+    /// Whether it is this request that has made its dispatch id known.
+    has_claimed: bool,
     traceparent: Option<HeaderValue>,
 }
 
@@ -49,6 +62,7 @@ impl Call {
                 routed: None,
                 judged: None,
                 has_needs: false,
+                has_claimed: false,
                 traceparent,
             })
         })
@@ -88,11 +102,58 @@ impl Call {
     }
 
     /// A fence refusal: the promise that nothing ran.
-    pub(super) async fn fence_off(self: Box<Self>, refused: Refused, detail: String) -> Reply {
+    pub(super) async fn fence_off(mut self: Box<Self>, refused: Refused, detail: String) -> Reply {
+        if self.has_claimed {
+            self.ask_about_id(IdAction::Release).await.ok();
+        } else if let Err(repeated) = self.ask_about_id(IdAction::Check).await {
+            return self.turn_away(repeated).await;
+        }
         let code = StatusCode::from_u16(refused.code()).unwrap_or(StatusCode::FORBIDDEN);
         self.record(refused.word());
         let mut response = self.respond(&Refusal::new(refused.status(), code, refused.word(), detail)).await;
         response.headers_mut().insert(headers::REFUSED, HeaderValue::from_static(refused.word()));
+        Ok(response)
+    }
+
+    /// For a dispatch that the fence has admitted.
+    pub(super) async fn claim_id(&mut self) -> Result<(), Repeated> {
+        self.ask_about_id(IdAction::Claim).await?;
+        self.has_claimed = true;
+        Ok(())
+    }
+
+    async fn ask_about_id(&mut self, action: IdAction) -> Result<(), Repeated> {
+        let is_dispatch = action != IdAction::Check || self.inbound.received.capability.value().is_some();
+        let (true, Some(caller), Some(id)) =
+            (self.snapshot.deduplicate && is_dispatch, &self.caller, self.dispatch_id())
+        else {
+            return Ok(());
+        };
+        let (id, epochs) = (without_attempt(id.as_bytes()), &self.snapshot.shared.epochs);
+        let was_known = match epochs.store.fleet() {
+            None => caller.account.admitted.lock().ask(action, id, clock::now()),
+            Some(fleet) => {
+                let hash = sha256(&[self.snapshot.org.as_bytes(), caller.name.as_bytes(), id].join(&b' '));
+                let asked = fleet.dispatch_id(action, u64::from_be_bytes(std::array::from_fn(|index| hash[index])));
+                epochs.counted(asked.await).map_err(|_| Repeated::Maybe)?
+            }
+        };
+        if was_known { Err(Repeated::Yes) } else { Ok(()) }
+    }
+
+    /// Neither admitted nor refused, since an earlier copy may have run.
+    pub(super) async fn turn_away(self: Box<Self>, repeated: Repeated) -> Reply {
+        let (result, reason, detail) = match repeated {
+            Repeated::Yes => ("duplicate", "duplicate", "This dispatch id has been admitted before; it may have run."),
+            Repeated::Maybe => (
+                "outcome_unknown",
+                "store_unavailable",
+                "The store cannot tell whether this dispatch id has been admitted before.",
+            ),
+        };
+        self.record(result);
+        let mut response = self.respond(&Refusal::unknown(reason, detail)).await;
+        response.headers_mut().insert(headers::OUTCOME, HeaderValue::from_static("unknown"));
         Ok(response)
     }
 
@@ -141,7 +202,7 @@ impl Call {
                 presented_stamp: self.inbound.received.stamp().ok().flatten().as_ref(),
                 directory_policy_epoch: policy_epoch.map(|epoch| (*epoch).into()).as_ref(),
                 verdict: Some(match self.snapshot.enforce {
-                    _ if result == "outcome_unknown" => "OUTCOME_UNKNOWN",
+                    _ if matches!(result, "outcome_unknown" | "duplicate") => "OUTCOME_UNKNOWN",
                     false => "OBSERVED",
                     true => verdict,
                 }),
@@ -150,5 +211,13 @@ impl Call {
                 ..Entry::default()
             });
         }
+    }
+}
+
+/// An egress's attempts count as one. A late copy of the first could otherwise run beside the second.
+fn without_attempt(id: &[u8]) -> &[u8] {
+    match id.split_at_checked(32) {
+        Some((own, [b'.', attempt @ ..])) if attempt.iter().all(u8::is_ascii_digit) => own,
+        _ => id,
     }
 }

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, fast::RandomState};
 use http::HeaderValue;
 use moka::{policy::EvictionPolicy, sync::Cache};
+use parking_lot::Mutex;
 
-use super::shared::Shared;
+use super::{admitted::Admitted, shared::Shared};
 use crate::{
     config,
     gate::fence::Refused,
@@ -59,6 +60,7 @@ pub(super) struct Account {
     /// Its share, so that one caller leaves the others room.
     pub(super) requests: Arc<Quota>,
     pub(super) held_reads: Arc<Quota>,
+    pub(super) admitted: Mutex<Admitted>,
     pub(super) cuts: Arc<Cuts>,
     results: Vec<(&'static str, Counter)>,
 }
@@ -134,14 +136,16 @@ impl Callers {
 impl Account {
     fn new(name: &str, shared: &Shared) -> Arc<Self> {
         let metrics = &shared.telemetry.metrics;
-        let results =
-            ["admitted", "passed", "bad_request", "outcome_unknown"].into_iter().chain(Refused::ALL.map(Refused::word));
+        let results = ["admitted", "passed", "bad_request", "outcome_unknown", "duplicate"]
+            .into_iter()
+            .chain(Refused::ALL.map(Refused::word));
         let requests = Quota::new(usize::MAX, Some(&shared.requests));
         requests.set_modest(true);
         Arc::new(Self {
             requests,
             memory: Quota::new(0, Some(&shared.memory)),
             held_reads: Quota::new(MAX_HELD_READS, None),
+            admitted: Mutex::default(),
             cuts: Cuts::new(metrics, "ingress", name),
             results: results.map(|result| (result, metrics.fence.with_label_values(&[name, result]))).collect(),
         })

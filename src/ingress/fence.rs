@@ -6,10 +6,11 @@ use http::{HeaderValue, Request, Response, StatusCode, Uri, header, request::Par
 
 use super::{
     admit::{self, Permit, Warrant, admit},
-    call::Call,
+    call::{Call, Repeated},
     forwarded,
 };
 use crate::{
+    config::file::HttpVersion,
     gate::{fence::Refused, status::Status},
     protocols::Kind,
     proxy::{
@@ -22,22 +23,31 @@ use crate::{
     wire::{headers, refusal::Refusal},
 };
 
+const MAX_REPLAY: usize = 64 << 10;
+
 enum Next {
     /// With what the fence made of the request.
     Relay(Answer, Result<(), Refused>),
     FenceOff(Refused),
     Refuse(Refusal),
     Fail(Failure),
+    TurnAway(Repeated),
 }
 
 pub(super) async fn fence(request: Request<Box<Call>>, next: impl Forward<Warrant>) -> Reply {
     let (head, mut call) = request.into_parts();
     let (uri, host) = (head.uri.clone(), head.headers.get(header::HOST).cloned());
     let next = match admit(&mut call).await {
-        Ok(mut permit) => {
-            let sent = send(&mut permit, head, next).await;
-            settle(permit, sent)
-        }
+        Ok(mut permit) => match claim_id(permit.call()).await {
+            Ok(()) => {
+                let sent = send(&mut permit, head, next).await;
+                settle(permit, sent)
+            }
+            Err(repeated) => {
+                permit.void();
+                Next::TurnAway(repeated)
+            }
+        },
         Err(refused) => Next::FenceOff(refused),
     };
     match next {
@@ -45,7 +55,12 @@ pub(super) async fn fence(request: Request<Box<Call>>, next: impl Forward<Warran
         Next::FenceOff(refused) => Box::pin(fence_off(call, refused)).await,
         Next::Refuse(refusal) => Box::pin(call.refuse(refusal)).await,
         Next::Fail(failure) => Box::pin(fail(call, failure)).await,
+        Next::TurnAway(repeated) => Box::pin(call.turn_away(repeated)).await,
     }
+}
+
+async fn claim_id(call: &mut Call) -> Result<(), Repeated> {
+    if call.snapshot.deduplicate && call.inbound.class.kind != Kind::Pass { call.claim_id().await } else { Ok(()) }
 }
 
 /// An error means that no request could be made. `next` checks the permit again before the first byte.
@@ -70,7 +85,10 @@ fn request(warrant: Warrant, mut head: Parts, call: &mut Call) -> Result<Outgoin
     let (memory, cuts) = (Arc::clone(&call.account().memory), Arc::clone(&call.account().cuts));
     head.uri = upstream.target(&head.uri, 0)?;
     head.extensions.clear();
-    call.inbound.upload.prepare(0, &memory, upstream.link().timeouts.stream_idle)?;
+    // Only an HTTP/2 server can say that it has not taken a request.
+    let replay =
+        if upstream.url().secure || upstream.link().http_version == HttpVersion::Http2 { MAX_REPLAY } else { 0 };
+    call.inbound.upload.prepare(replay, &memory, upstream.link().timeouts.stream_idle)?;
     let body = call.inbound.upload.for_attempt();
     let body = body.ok_or_else(|| Refusal::bad_request("body_incomplete", "The request's body broke off."))?;
     let (caller, is_dispatch) = (call.caller.as_ref(), call.inbound.class.kind != Kind::Pass);

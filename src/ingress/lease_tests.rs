@@ -12,7 +12,7 @@ use crate::{
         floor::PeerRecord,
         policy::{Draft, Edition, Policy},
     },
-    store::{EditionChange, RecordChange, Store, Stored, tasks::Tasks},
+    store::{EditionChange, IdAction, RecordChange, Store, Stored, tasks::Tasks},
     telemetry::Telemetry,
 };
 
@@ -81,6 +81,10 @@ impl Fleet for Database {
 
     async fn leave(&self) -> Result<()> {
         Ok(())
+    }
+
+    async fn dispatch_id(&self, _: IdAction, _: u64) -> Result<bool> {
+        unreachable!("nothing is dispatched")
     }
 
     async fn without_pauses(&self) -> Result<usize> {

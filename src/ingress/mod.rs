@@ -1,6 +1,7 @@
 //! The fence in front of this organisation's own service.
 
 mod admit;
+mod admitted;
 mod call;
 mod callers;
 mod directory;
@@ -21,7 +22,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 use needs::Needs;
 use publisher::{Own, Publisher};
@@ -34,7 +35,7 @@ use crate::{
     config::{self, Config},
     egress::Egress,
     gate::{Epoch, Stamp, pause::Pause},
-    store::Store,
+    store::{IdAction, Store},
     telemetry::{
         Telemetry,
         clock::Throttle,
@@ -71,6 +72,9 @@ impl Ingress {
         let publisher = Publisher::start(Own::new(ingress), store, Arc::clone(&telemetry)).await?;
         let epochs = Arc::clone(&publisher.epochs);
         lease::start(&epochs).await?;
+        if let Some(fleet) = epochs.store.fleet().filter(|_| ingress.deduplicate) {
+            fleet.dispatch_id(IdAction::Check, 0).await.context("cannot keep dispatch ids in the store")?;
+        }
         let shared = Arc::new(Shared {
             epochs,
             needs: Needs::new(egress.as_deref()).into(),

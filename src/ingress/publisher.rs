@@ -1,6 +1,12 @@
 //! Puts this replica's own policy in the store: at start, and when its own files change.
 
-use std::{fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use tokio::sync::Mutex;
@@ -41,16 +47,14 @@ impl Own {
     }
 
     /// Covers content and not paths, which may differ between replicas. A file that is gone has changed.
-    async fn inputs(&self) -> Result<String> {
+    async fn inputs(&self, seen: &mut Seen) -> Result<String> {
         let (watch, mut hashes) = (self.watch.clone(), vec![self.key]);
         if !watch.is_empty() {
-            // Of a file that has become too large or unreadable, any sign of a change must do.
-            let stand_in =
-                |path| format!("{:?}", fs::metadata(path).map(|file| (file.len(), file.modified().ok())).ok());
-            let hash = move |path: PathBuf| {
-                sha256(&read_file(&path, MAX_FILE_BYTES).unwrap_or_else(|_| stand_in(path).into()))
-            };
-            hashes.extend(tokio::task::spawn_blocking(move || watch.into_iter().map(hash).collect::<Vec<_>>()).await?);
+            let before = seen.clone();
+            let look = move || watch.into_iter().map(|path| (look_at(&path, &before), path)).collect::<Vec<_>>();
+            let now = tokio::task::spawn_blocking(look).await?;
+            hashes.extend(now.iter().map(|((_, hash), _)| hash));
+            *seen = now.into_iter().map(|(sight, path)| (path, sight)).collect();
         }
         Ok(hex::encode(sha256(hashes.as_flattened())))
     }
@@ -60,6 +64,18 @@ impl Own {
     }
 }
 
+/// Each watched file's size and time, and its hash.
+type Seen = BTreeMap<PathBuf, (String, Hash)>;
+
+/// A file that cannot be read, as when descriptors have run out, goes by its size and time.
+fn look_at(path: &Path, before: &Seen) -> (String, Hash) {
+    let outside = format!("{:?}", fs::metadata(path).map(|file| (file.len(), file.modified().ok())).ok());
+    let unchanged = before.get(path).filter(|(known, _)| *known == outside).map(|(_, hash)| *hash);
+    let hash = read_file(path, MAX_FILE_BYTES).ok().map(|bytes| sha256(&bytes)).or(unchanged);
+    let hash = hash.unwrap_or_else(|| sha256(outside.as_bytes()));
+    (outside, hash)
+}
+
 pub(super) struct Publisher {
     pub(super) epochs: Arc<Epochs>,
     state: Mutex<State>,
@@ -67,6 +83,7 @@ pub(super) struct Publisher {
 
 struct State {
     own: Own,
+    seen: Seen,
     /// What this replica last stored, which need not be what the store holds now: replicas that
     /// compared themselves with the store would fight over it. None after a write that failed.
     published: Option<(Digest, String)>,
@@ -74,10 +91,11 @@ struct State {
 
 impl Publisher {
     pub(super) async fn start(own: Own, store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Result<Arc<Self>> {
-        let inputs = own.inputs().await?;
+        let mut seen = Seen::new();
+        let inputs = own.inputs(&mut seen).await?;
         let epochs = Epochs::start(own.draft(&inputs), store, telemetry).await?;
         let published = Some((own.digest.clone(), inputs));
-        let publisher = Arc::new(Self { epochs, state: Mutex::new(State { own, published }) });
+        let publisher = Arc::new(Self { epochs, state: Mutex::new(State { own, seen, published }) });
         let watcher = Arc::clone(&publisher);
         tokio::spawn(async move {
             loop {
@@ -95,7 +113,7 @@ impl Publisher {
     }
 
     async fn sync(&self, state: &mut State) {
-        let Ok(inputs) = state.own.inputs().await else { return };
+        let Ok(inputs) = state.own.inputs(&mut state.seen).await else { return };
         let cause = match &state.published {
             Some((digest, _)) if *digest != state.own.digest => "policy",
             Some((_, published)) if *published == inputs => return,

@@ -1,6 +1,6 @@
 //! The last steps of both stacks: limit, credentials, forward.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use http::Request;
@@ -21,7 +21,7 @@ use crate::telemetry::peer_metrics::Cuts;
 /// `admit` can make, so its stack takes no request that was not admitted.
 pub(crate) trait Warrant: Send + Sync + 'static {
     /// Asked just before the first byte leaves.
-    fn still_stands(&self) -> bool;
+    fn still_stands(&self, now: Duration) -> bool;
 }
 
 /// The body of one try at sending a request, with where it goes and what allows it.
@@ -68,7 +68,7 @@ async fn forward<W: Warrant>(request: Outgoing<W>) -> Sent {
     let Attempt { warrant, body, upstream, vouched_for, cuts, .. } = *attempt;
     upstream.remove_clients_credentials(&mut head.headers);
     let token = if vouched_for { upstream.authorize(&mut head.headers).await? } else { None };
-    let mut answer = upstream.client.send(Request::from_parts(head, body), || warrant.still_stands()).await?;
+    let mut answer = upstream.client.send(Request::from_parts(head, body), |now| warrant.still_stands(now)).await?;
     upstream.answered(token, &answer);
     answer.body_mut().count_cuts_in(cuts);
     Ok(answer)

@@ -22,6 +22,7 @@ pub(super) const CHANNEL: &str = "epochgate";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that takes longer is taken for dead. The callers' polls are its heartbeat.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
+const STATEMENT_TIMEOUT: Duration = Duration::from_millis(2500);
 const RECONNECT_PACE: Duration = Duration::from_millis(250);
 /// Queries on the wire, and those that may wait for a turn.
 const IN_FLIGHT: usize = 32;
@@ -129,6 +130,9 @@ pub(super) async fn connect(settings: &config::Postgres, listen: Listen) -> Resu
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';"
                 .to_owned();
         setup += "SET default_transaction_isolation = 'read committed';";
+        // The server must give up too, or each of our timeouts would leave a backend waiting.
+        let limit = STATEMENT_TIMEOUT.as_millis();
+        setup += &format!("SET statement_timeout = {};", if listen.is_some() { limit } else { 10 * limit });
         setup.extend(listen.as_ref().map(|_| format!("LISTEN {CHANNEL};")));
         let connection = match &settings.tls {
             Some(tls) => drive(settings.connection.connect(MakeRustlsConnect::new(tls.clone())).await?, listen),
@@ -136,11 +140,14 @@ pub(super) async fn connect(settings: &config::Postgres, listen: Listen) -> Resu
         };
         connection.client.batch_execute(&setup).await.map(|()| connection)
     };
-    timeout(CONNECT_TIMEOUT, open)
-        .await
-        .ok()
-        .with_context(|| format!("no connection within {CONNECT_TIMEOUT:?}"))?
-        .map_err(describe)
+    let patience = CONNECT_TIMEOUT * settings.connection.get_hosts().len() as u32;
+    let opened = timeout(patience, open).await.ok().with_context(|| format!("no connection within {patience:?}"))?;
+    opened.map_err(describe).map_err(|error| match format!("{error:#}") {
+        text if text.contains("certificate") => {
+            anyhow!("{text}; every sslmode but `disable` verifies the certificate and its name, so give its CA as store.ca_file or sslrootcert")
+        }
+        _ => error,
+    })
 }
 
 /// Simply spawning the driver's connection would discard its notifications.

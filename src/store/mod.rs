@@ -84,6 +84,18 @@ impl Stored {
     }
 }
 
+/// How long an admitted dispatch id is remembered.
+pub(crate) const REMEMBER_IDS: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum IdAction {
+    /// Remembers it.
+    Claim,
+    Check,
+    /// Forgets a claim whose dispatch was not sent after all.
+    Release,
+}
+
 #[async_trait]
 pub(crate) trait Fleet: Send + Sync {
     /// Changes when another replica may have written something.
@@ -98,6 +110,9 @@ pub(crate) trait Fleet: Send + Sync {
 
     /// Says that this replica admits nothing any more.
     async fn leave(&self) -> Result<()>;
+
+    /// Returns whether the id, a hash that covers the org and the caller, was known.
+    async fn dispatch_id(&self, action: IdAction, id: u64) -> Result<bool>;
 
     /// How many replicas that know no pauses hold a lease.
     async fn without_pauses(&self) -> Result<usize>;

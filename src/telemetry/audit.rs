@@ -1,29 +1,21 @@
-//! The audit log: JSON Lines, written by a thread of its own so that a slow disk blocks nothing.
+//! The audit log: JSON Lines.
 
-use std::{
-    fs::{File, OpenOptions},
-    io::Write,
-    os::unix::fs::FileTypeExt,
-    path::{Path, PathBuf},
-    sync::{Arc, mpsc},
-    thread,
-    time::Duration,
-};
+use std::{io::Write, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwapOption;
 use http::{HeaderMap, HeaderValue};
 use serde::Serialize;
-use tokio::sync::watch;
 
-use super::{clock, metrics::Counter};
+use super::{
+    clock,
+    lines::{self, Lines},
+    metrics::Counter,
+};
 use crate::{
     config::file,
     gate::{PolicyEpoch, Stamp},
 };
-
-const QUEUE_LINES: usize = 8192;
-const BATCH_LINES: usize = 256;
 
 /// One line. Members that do not apply are left out.
 #[derive(Default, Serialize)]
@@ -69,9 +61,7 @@ pub(crate) struct Audit {
 /// An open destination.
 pub(crate) struct Output {
     settings: file::Audit,
-    lines: mpsc::SyncSender<Vec<u8>>,
-    /// Closes when the thread has written its last line.
-    finished: watch::Receiver<()>,
+    lines: Lines,
 }
 
 impl Audit {
@@ -82,21 +72,10 @@ impl Audit {
     /// Opens a destination for [`Audit::switch`]. Opening a file afresh is what lets it be rotated.
     pub(crate) fn open(&self, settings: Option<&file::Audit>) -> Result<Option<Arc<Output>>> {
         let Some(settings) = settings else { return Ok(None) };
-        let mut writer =
-            writer(&settings.path).with_context(|| format!("cannot open the audit log {}", settings.path.display()))?;
-        let (lines, queue) = mpsc::sync_channel::<Vec<u8>>(QUEUE_LINES);
-        let (running, finished) = watch::channel(());
-        let dropped = self.dropped.clone();
-        thread::Builder::new().name("audit".to_owned()).spawn(move || {
-            let _running = running;
-            while let Ok(first) = queue.recv() {
-                let batch: Vec<_> = std::iter::once(first).chain(queue.try_iter().take(BATCH_LINES)).collect();
-                if writer.write_all(&batch.concat()).and_then(|()| writer.flush()).is_err() {
-                    dropped.inc_by(batch.len() as u64);
-                }
-            }
-        })?;
-        Ok(Some(Arc::new(Output { settings: settings.clone(), lines, finished })))
+        let opened =
+            lines::Output::open(&settings.path).and_then(|output| Lines::start("audit", output, self.dropped.clone()));
+        let lines = opened.with_context(|| format!("cannot open the audit log {}", settings.path.display()))?;
+        Ok(Some(Arc::new(Output { settings: settings.clone(), lines })))
     }
 
     pub(crate) fn switch(&self, output: Option<Arc<Output>>) {
@@ -118,45 +97,16 @@ impl Audit {
     }
 
     pub(crate) fn write(&self, entry: &Entry<'_>) {
-        if let Some(output) = &*self.output.load()
-            && line(entry).is_none_or(|line| output.lines.try_send(line).is_err())
-        {
-            self.dropped.inc();
+        if let Some(output) = &*self.output.load() {
+            line(entry).map_or_else(|| self.dropped.inc(), |line| output.lines.push(line));
         }
     }
 
     /// Writes what is queued, unless the output is stuck.
     pub(crate) async fn close(&self) {
-        if let Some(mut finished) = self.output.swap(None).map(|output| output.finished.clone()) {
-            tokio::time::timeout(Duration::from_secs(5), finished.changed()).await.ok();
+        if let Some(finished) = self.output.swap(None).map(|output| output.lines.finished(Duration::from_secs(5))) {
+            finished.await;
         }
-    }
-}
-
-fn writer(path: &Path) -> std::io::Result<Box<dyn Write + Send>> {
-    if path == Path::new("-") {
-        return Ok(Box::new(std::io::stdout()));
-    }
-    if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
-        return Ok(Box::new(Fifo { path: path.to_owned(), file: None }));
-    }
-    Ok(Box::new(OpenOptions::new().create(true).append(true).open(path)?))
-}
-
-/// Opening a FIFO waits for a reader, so that is left to the writing thread's first line.
-struct Fifo {
-    path: PathBuf,
-    file: Option<File>,
-}
-
-impl Write for Fifo {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        let file = self.file.take().map_or_else(|| OpenOptions::new().append(true).open(&self.path), Ok)?;
-        self.file.insert(file).write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
     }
 }
 

@@ -1,5 +1,7 @@
 //! Every Prometheus metric.
 
+use std::sync::OnceLock;
+
 use anyhow::Result;
 use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
@@ -59,6 +61,7 @@ impl Metrics {
         };
         let build = IntGaugeVec::new(Opts::new("build_info", "The running version."), &["version"])?;
         register(&registry, build)?.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        register(&registry, log_dropped()?)?;
         let reloads = counter("config_reloads_total", "Reloads of the configuration.", &["result"])?;
         // The library hashes label values with no separator, so a fixed word stands between two names.
         Ok(Self {
@@ -176,6 +179,13 @@ impl Metrics {
             histograms.remove_label_values(&[name]).ok();
         }
     }
+}
+
+/// One for the process, like the log.
+pub(super) fn log_dropped() -> Result<Counter> {
+    static COUNTER: OnceLock<Counter> = OnceLock::new();
+    let new = Counter::new("log_dropped_total", "Log lines lost because nobody read standard error.")?;
+    Ok(COUNTER.get_or_init(|| new).clone())
 }
 
 fn register<T: Collector + Clone + 'static>(registry: &Registry, metric: T) -> prometheus::Result<T> {

@@ -2,6 +2,7 @@
 
 pub(crate) mod audit;
 pub(crate) mod clock;
+mod lines;
 pub(crate) mod logs;
 pub(crate) mod metrics;
 pub(crate) mod peer_metrics;

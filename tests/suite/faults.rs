@@ -1,6 +1,6 @@
 //! A seeded run of faults against two egresses and two ingresses on one PostgreSQL, with a ledger of every task.
 //!
-//! `FAULT_SECONDS` sets its length and `FAULT_SEED` its faults. The seed fixes their order and
+//! `FAULT_SECONDS` sets its length, `FAULT_AGENTS` its load and `FAULT_SEED` its faults. The seed fixes their order and
 //! lengths, not how they interleave with the traffic. `--nocapture` shows the figures.
 
 mod cluster;
@@ -15,20 +15,18 @@ use std::{
 
 use cluster::Cluster;
 use fastrand::Rng;
-use ledger::{CAPABILITIES, Ledger};
+use ledger::{AGENTS, CAPABILITIES, Ledger};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::support::{PATIENCE, client::Connection, eventually};
-
-const AGENTS: usize = 12;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs PostgreSQL and nginx"]
 async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recovers() {
     let (seed, seconds) = (setting("FAULT_SEED", 1), setting("FAULT_SECONDS", 25));
     println!("FAULT_SEED={seed} FAULT_SECONDS={seconds}");
@@ -37,7 +35,7 @@ async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recov
     let cluster = Cluster::start(&service.url()).await;
 
     let (stop, mut agents) = (CancellationToken::new(), JoinSet::new());
-    for _ in 0..AGENTS {
+    for _ in 0..*AGENTS {
         agents.spawn(Arc::clone(&ledger).agent(cluster.egresses.wire.address, rng.fork(), stop.clone()));
     }
     let begun = Instant::now();
@@ -62,6 +60,7 @@ async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recov
     row("acknowledged and followed", &followed.values().sum::<usize>());
     followed.iter().for_each(|(state, count)| row(&format!("  {state}"), count));
     row("runs", &ledger.runs());
+    row("false unknowns", &ledger.false_unknowns());
     row("resends", &resends);
     row("faults", &faults.values().sum::<usize>());
     faults.iter().for_each(|(fault, count)| row(&format!("  {fault:?}"), count));

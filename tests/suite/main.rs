@@ -23,6 +23,7 @@ mod interop_tasks;
 mod layout;
 mod mcp;
 mod monitoring;
+mod network;
 mod perimeter;
 mod postgres;
 mod races;

@@ -71,7 +71,7 @@ async fn check_connect_says_what_is_wrong_and_sends_no_dispatch() {
     let down_url = format!("http://{}", down.local_addr().unwrap());
     let good = egress_config(&url, &Extra::default());
     let cases = [
-        (&*url, &*down_url, "the peer is up and reachable"),
+        (&*url, &*down_url, "it is up and reachable"),
         ("org-a.key", "other.key", "give it the output of `epochgate jwks`"),
         ("org-b.jwks.json", "other.jwks.json", "not in the configured `keys`"),
         ("peers.org-b", "peers.org-c", "the peer's name"),

@@ -53,7 +53,7 @@ pub(super) async fn run(args: Args) -> Result<()> {
 To let analyze.records through, set its state to \"CONVERGED\" in {folder}/org-b.toml.\n",
         stage.org_a.admin_address
     ))?;
-    logs::init(Log::default());
+    logs::init(Log::default())?;
     tokio::join!(stage.org_a.serve(signals.0), stage.org_b.serve(signals.1), stage.org_c.serve(signals.2));
     Ok(())
 }

@@ -139,6 +139,19 @@ pub(crate) struct Peer {
     /// For one negotiation, or one read of the directory, the keys or a token.
     #[serde(default = "Span::seconds::<10>")]
     pub(crate) fetch_timeout: Span,
+    /// How long an HTTP/2 connection may be silent before it is pinged. "0s" is off.
+    #[serde(default = "SpanOrZero::seconds::<15>")]
+    pub(crate) ping_interval: SpanOrZero,
+    /// A forward proxy, as "http://host:3128", or "env" for HTTPS_PROXY and NO_PROXY.
+    pub(crate) proxy: Option<String>,
+    pub(crate) proxy_user: Option<String>,
+    pub(crate) proxy_password_file: Option<PathBuf>,
+    /// Where to connect in place of the URL's host, as "10.0.0.5:8443".
+    pub(crate) connect_to: Option<String>,
+    /// The name that the certificate must have, in place of the URL's host.
+    pub(crate) server_name: Option<String>,
+    /// The Host header, in place of the URL's host.
+    pub(crate) host_header: Option<String>,
     /// Open connections to this peer.
     #[serde(default = "count::<16384>")]
     pub(crate) max_connections: NonZeroU32,

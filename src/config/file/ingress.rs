@@ -34,6 +34,9 @@ pub(crate) struct Ingress {
     /// False only observes: the fence refuses nothing.
     #[serde(default = "yes")]
     pub(crate) enforce: bool,
+    /// Admits each dispatch id once, for a balancer in front that may retry.
+    #[serde(default)]
+    pub(crate) deduplicate: bool,
     /// How long a client may stay idle, or stall in a request's head or in a body of known length.
     #[serde(default = "Span::seconds::<30>")]
     pub(crate) client_timeout: Span,
@@ -58,6 +61,19 @@ pub(crate) struct Ingress {
     /// For one read of a caller's keys, or of a token.
     #[serde(default = "Span::seconds::<10>")]
     pub(crate) fetch_timeout: Span,
+    /// How long an HTTP/2 connection may be silent before it is pinged. "0s" is off.
+    #[serde(default = "SpanOrZero::seconds::<15>")]
+    pub(crate) ping_interval: SpanOrZero,
+    /// A forward proxy, as "http://host:3128", or "env" for HTTPS_PROXY and NO_PROXY.
+    pub(crate) proxy: Option<String>,
+    pub(crate) proxy_user: Option<String>,
+    pub(crate) proxy_password_file: Option<PathBuf>,
+    /// Where to connect in place of the URL's host, as "10.0.0.5:8443".
+    pub(crate) connect_to: Option<String>,
+    /// The name that the certificate must have, in place of the URL's host.
+    pub(crate) server_name: Option<String>,
+    /// The Host header, in place of the URL's host.
+    pub(crate) host_header: Option<String>,
     #[serde(default)]
     pub(crate) http_version: HttpVersion,
     /// Accept an http:// upstream beyond loopback.

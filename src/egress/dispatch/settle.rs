@@ -18,6 +18,7 @@ use crate::{
 
 const MAX_RESENDS: u32 = 3;
 const MAX_LAPSES: u32 = 3;
+const GATEWAY_ERROR: &str = "gateway_error";
 
 pub(super) enum Next {
     Relay(Answer, Marking),
@@ -96,6 +97,10 @@ fn act_on(
     let marking = match (reading, would) {
         (Reading::Unreachable, _) => return Next::Refuse(exchange.not_sent()),
         (Reading::Unknown, _) => return Next::Refuse(exchange.unknown()),
+        (Reading::GatewayError, None) => return Next::Refuse(Refusal { reason: GATEWAY_ERROR, ..exchange.unknown() }),
+        (Reading::GatewayError, Some((_, ""))) => {
+            Marking { status, reason: GATEWAY_ERROR, would: Some(Status::OutcomeUnknown) }
+        }
         (Reading::NewToken, _) if can_resend() => {
             progress.may_renew_token = false;
             return Next::Resend;

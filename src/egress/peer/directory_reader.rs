@@ -40,7 +40,8 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
         knowledge.decisions.tidy();
         knowledge.changed.notify_waiters();
         tokio::time::sleep_until(clock::instant(begun + PACE)).await;
-        let due = clock::instant(begun + peer.settings().directory_refresh.0);
+        // With jitter, so that peers that start together do not stay in step.
+        let due = clock::instant(begun + peer.settings().directory_refresh.0.mul_f64(1.0 - fastrand::f64() / 4.0));
         tokio::time::timeout_at(due, knowledge.directory_wanted.notified()).await.ok();
     }
 }

@@ -15,6 +15,10 @@ impl IdleTimer {
         Self { limit, timer: None, waiting: false }
     }
 
+    pub(super) fn limit(&self) -> Duration {
+        self.limit
+    }
+
     pub(crate) fn progressed(&mut self) {
         self.waiting = false;
     }

@@ -6,6 +6,8 @@ mod quota;
 mod relay;
 mod replay;
 mod response;
+mod spare;
+mod unread;
 mod upload;
 
 pub(super) use idle_timer::IdleTimer;
@@ -13,5 +15,7 @@ pub(crate) use quota::{Quota, Share};
 pub(crate) use relay::{Answer, Relay, Tap};
 pub(super) use response::Guarded;
 pub(crate) use response::{Body, Reply, respond, whole};
+pub(super) use spare::Spare;
+pub(super) use unread::StreamExecutor;
 pub(super) use upload::outbound;
 pub(crate) use upload::{Outbound, Upload};

@@ -16,7 +16,12 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use super::{cut::Cut, idle_timer::IdleTimer, quota::Share};
+use super::{
+    cut::Cut,
+    idle_timer::IdleTimer,
+    quota::Share,
+    unread::{self, Step},
+};
 use crate::{proxy::hop_headers, telemetry::peer_metrics::Cuts};
 
 type Item = Result<Frame<Bytes>, Cut>;
@@ -137,6 +142,36 @@ impl Relay {
         }
     }
 
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        if let Some(tap) = &mut self.0.tap {
+            ready!(tap.poll_ready(cx));
+        }
+        let item = match self.0.ahead.pop_front() {
+            // hyper drops what it has buffered when a body fails. Yielding first lets the head
+            // out, without which the client would see a closed connection and might retry.
+            Some(Err(cut)) if !std::mem::replace(&mut self.0.has_yielded, true) => {
+                self.0.ahead.push_front(Err(cut));
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            Some(item) => return Poll::Ready(Some(item)),
+            None => ready!(self.poll_source(cx)),
+        };
+        let Flow { tap, source, ahead, .. } = &mut *self.0;
+        if let Some(tap) = tap {
+            show(&mut **tap, item.as_ref(), source.is_end_stream());
+            if tap.poll_ready(cx).is_pending() {
+                ahead.extend(item);
+                return Poll::Pending;
+            }
+        }
+        if let Some(Err(cut)) = item {
+            ahead.push_back(Err(cut));
+            return self.poll_next(cx);
+        }
+        Poll::Ready(item)
+    }
+
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
         let cut = match Pin::new(&mut self.0.source).poll_frame(cx) {
             Poll::Ready(None) => return Poll::Ready(None),
@@ -175,33 +210,11 @@ impl Body for Relay {
     type Error = Cut;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        if let Some(tap) = &mut self.0.tap {
-            ready!(tap.poll_ready(cx));
-        }
-        let item = match self.0.ahead.pop_front() {
-            // hyper drops what it has buffered when a body fails. Yielding first lets the head
-            // out, without which the client would see a closed connection and might retry.
-            Some(Err(cut)) if !std::mem::replace(&mut self.0.has_yielded, true) => {
-                self.0.ahead.push_front(Err(cut));
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            Some(item) => return Poll::Ready(Some(item)),
-            None => ready!(self.poll_source(cx)),
-        };
-        let Flow { tap, source, ahead, .. } = &mut *self.0;
-        if let Some(tap) = tap {
-            show(&mut **tap, item.as_ref(), source.is_end_stream());
-            if tap.poll_ready(cx).is_pending() {
-                ahead.extend(item);
-                return Poll::Pending;
-            }
-        }
-        if let Some(Err(cut)) = item {
-            ahead.push_back(Err(cut));
-            return self.poll_frame(cx);
-        }
-        Poll::Ready(item)
+        let polled = self.poll_next(cx);
+        unread::note(|| {
+            if polled.is_ready() { Step::Gave(self.0.idle.limit(), self.0.cuts.clone()) } else { Step::Waits }
+        });
+        polled
     }
 
     fn is_end_stream(&self) -> bool {

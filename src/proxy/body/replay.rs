@@ -108,11 +108,20 @@ impl Replay {
         self.recording = self.recording.take().and_then(|mut recording| {
             let length = recording.bytes.len() + data.len();
             (length <= self.limit && recording.share.grow_to(length)).then(|| {
-                recording.bytes.extend_from_slice(data);
+                append(&mut recording.bytes, data, self.length.map_or(self.limit, |length| length as usize));
                 recording
             })
         });
     }
+}
+
+/// Grows in long steps, up to `most`. Pages cost nothing until they are written, while each move leaves used ones behind.
+pub(super) fn append(bytes: &mut Vec<u8>, data: &[u8], most: usize) {
+    let length = bytes.len() + data.len();
+    if length > bytes.capacity() {
+        bytes.reserve_exact(length.saturating_mul(64).min(most).max(length) - bytes.len());
+    }
+    bytes.extend_from_slice(data);
 }
 
 /// Plays the recording, and then goes on with the source.
@@ -136,6 +145,10 @@ impl Reader {
             length: replay.length,
             finished: false,
         })
+    }
+
+    pub(super) fn replay(&self) -> Arc<Mutex<Replay>> {
+        Arc::clone(&self.replay)
     }
 }
 

@@ -18,7 +18,7 @@ use tower_http::timeout::{DeadlineBody, TimeoutBody, TimeoutError};
 use super::{
     cut::Cut,
     quota::{Quota, Share},
-    replay::{Reader, Replay},
+    replay::{Reader, Replay, append},
 };
 use crate::{protocols::is_grpc, wire::refusal::Refusal};
 
@@ -211,6 +211,7 @@ async fn read_rest(
     share: &mut Share,
     timeout: Duration,
 ) -> Result<Bytes, Refusal> {
+    let most = source.size_hint().exact().map_or(limit, |rest| bytes.len() + rest as usize);
     let mut source = pin!(DeadlineBody::new(timeout * WHOLE_TIMEOUTS, TimeoutBody::new(timeout, source)));
     while let Some(frame) = source.frame().await {
         let frame =
@@ -222,7 +223,7 @@ async fn read_rest(
         if !share.grow_to(bytes.len() + data.len()) {
             return Err(no_room());
         }
-        bytes.extend_from_slice(data);
+        append(&mut bytes, data, most);
     }
     Ok(bytes.into())
 }

@@ -1,104 +1,115 @@
 //! Sending one request. It ends as not sent, as maybe sent, or with a response.
 
-use std::sync::Arc;
+use std::{error::Error, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use futures_util::future::Either;
 use http::{HeaderValue, Request, Response, Uri, Version, header, uri::Scheme};
 
 use super::{
-    connect::connect,
+    connection::{Sender, Want},
     failure::{Failure, Fate},
-    pool::{Checkout, Pool, Sender},
+    opener::Opener,
 };
 use crate::{
     config::{Link, file::HttpVersion},
     protocols::is_grpc,
-    proxy::body::{Answer, Outbound, Quota, Relay, outbound},
+    proxy::body::{Answer, Outbound, Quota, Relay, Spare, outbound},
+    telemetry::clock,
     wire::headers::visible,
 };
 
-/// How many connections may hand a request back unwritten before we give up.
-const HAND_BACKS: usize = 3;
+/// How many connections may turn a request away untouched before we give up. The later ones are new and
+/// its own, for a server that takes only a few requests on each.
+const TRIES: usize = 6;
+const SHARED_TRIES: usize = 3;
 
 pub(in crate::proxy) struct Client {
     pub(in crate::proxy) link: Link,
     host: HeaderValue,
-    pool: Arc<Pool>,
+    opener: Arc<Opener>,
     open: Arc<Quota>,
 }
 
 impl Client {
-    pub(in crate::proxy) fn new(link: Link, share: Option<&Arc<Quota>>) -> Self {
-        Self {
-            host: visible(link.url.authority.as_str()),
-            pool: Pool::new(link.timeouts.pool_idle),
-            open: Quota::new(link.max_connections, share),
-            link,
-        }
+    /// It goes on with the connections of `previous` if they would be made alike, and in any case counts them.
+    pub(in crate::proxy) fn new(link: Link, share: Option<&Arc<Quota>>, previous: Option<&Self>) -> Self {
+        let alike = previous.filter(|previous| previous.link.connects_like(&link));
+        let open = previous.map_or_else(|| Quota::new(0, share), |previous| Arc::clone(&previous.open));
+        open.set_limit(link.max_connections);
+        let opener = alike.map_or_else(|| Opener::new(&link), |alike| Arc::clone(&alike.opener));
+        Self { host: visible(link.host().as_str()), opener, open, link }
     }
 
-    /// Sends a request whose URI is only a path and a query. `permitted` is asked once a connection is ready.
+    /// Sends a request whose URI is only a path and a query. `permitted` is asked, with the time, each time that a connection is ready.
     pub(in crate::proxy) async fn send(
         &self,
         mut request: Request<Outbound>,
-        permitted: impl Fn() -> bool,
+        permitted: impl Fn(Duration) -> bool,
     ) -> Result<Answer, Failure> {
-        let version = match self.link.http_version {
-            HttpVersion::Auto if self.link.tls.is_none() && is_grpc(request.headers().get(header::CONTENT_TYPE)) => {
-                HttpVersion::Http2
-            }
-            HttpVersion::Auto if self.link.tls.is_none() => HttpVersion::Http1,
-            version => version,
-        };
-        let timeouts = &self.link.timeouts;
-        for _ in 0..HAND_BACKS {
-            let mut checkout = match self.pool.check_out(version) {
+        let (want, pool, timeouts) = (self.want(&request), &self.opener.pool, &self.link.timeouts);
+        for number in 0..TRIES {
+            let (shared, mut now) = (number < SHARED_TRIES, clock::now());
+            let mut checkout = match shared.then(|| pool.check_out(want, now)).flatten() {
                 Some(checkout) => checkout,
-                None => Box::pin(self.connect(version)).await?,
+                None => {
+                    let checkout = Box::pin(self.opener.open(&self.link, &self.open, want, shared)).await?;
+                    now = clock::now();
+                    checkout
+                }
             };
-            if !permitted() {
+            if !permitted(now) {
                 return Err(Failure::new(Fate::Lapsed, "permit_lapsed", "its permit lapsed before it could leave"));
             }
-            let answer = match &mut checkout.sender {
-                Some(Sender::Http1(sender)) => Either::Left(sender.try_send_request(self.as_http1(request))),
-                Some(Sender::Http2(sender, _)) => Either::Right(sender.try_send_request(self.as_http2(request))),
+            let deadline = clock::instant(now + timeouts.response);
+            let (answer, spare) = match &mut checkout.sender {
+                Some(Sender::Http1(connection)) => {
+                    self.address_http1(&mut request);
+                    connection.timer.as_mut().reset(deadline);
+                    let answer = tokio::select! {
+                        biased;
+                        answer = connection.sender.try_send_request(request) => answer,
+                        () = &mut connection.timer => return Err(self.timed_out()),
+                    };
+                    match &answer {
+                        Ok(response) if connection.idle_since.is_none() => pool.reuse.hear(response.headers()),
+                        Ok(_) => {}
+                        Err(_) => pool.reuse.was_closed(connection.idle(now)),
+                    }
+                    (answer, None)
+                }
+                Some(Sender::Http2(sender, _)) => {
+                    self.address_http2(&mut request);
+                    let spare = Box::new(Spare::of(&request));
+                    let answer = Box::pin(tokio::time::timeout_at(deadline, sender.try_send_request(request))).await;
+                    (answer.map_err(|_| self.timed_out())?, Some(spare))
+                }
                 None => break,
             };
-            let Ok(answer) = tokio::time::timeout(timeouts.response, answer).await else {
-                return Err(Failure::new(
-                    Fate::TimedOut,
-                    "response_timeout",
-                    format!("no answer within {:?}", timeouts.response),
-                ));
-            };
-            match answer {
+            let mut error = match answer {
                 Ok(response) => return Ok(response.map(|body| Relay::new(body, checkout, timeouts.stream_idle))),
-                // hyper hands a request back only if it wrote no byte of it.
-                Err(mut error) => match error.take_message() {
-                    Some(unsent) => request = unsent,
-                    None => {
-                        return Err(Failure::new(
-                            Fate::Broken,
-                            "connection_lost",
-                            anyhow::Error::new(error.into_error()),
-                        ));
-                    }
-                },
-            }
+                Err(error) => error,
+            };
+            checkout.retire();
+            // hyper hands a request back only if it wrote no byte of it.
+            let unsent = match error.take_message() {
+                None if was_not_taken(error.error()) => spare.and_then(|spare| spare.into_request()),
+                None => {
+                    return Err(Failure::new(Fate::Broken, "connection_lost", anyhow::Error::new(error.into_error())));
+                }
+                unsent => unsent,
+            };
+            let Some(unsent) = unsent else { break };
+            request = unsent;
         }
-        Err(Failure::new(
-            Fate::Unreachable,
-            "connect_failed",
-            format!("{} closes each connection before a request can be written", self.link.url.authority),
-        ))
+        let cause = format!("{} closed connections without taking the request", self.link.target());
+        Err(Failure::new(Fate::Unreachable, "connect_failed", cause))
     }
 
     /// Sends a request of our own and reads the whole answer, within `fetch_timeout`.
     pub(in crate::proxy) async fn fetch(&self, request: Request<Bytes>, limit: usize) -> Result<Response<Bytes>> {
         let exchange = async {
-            let (head, body) = self.send(request.map(outbound), || true).await?.into_parts();
+            let (head, body) = self.send(request.map(outbound), |_| true).await?.into_parts();
             Ok(Response::from_parts(head, body.read_whole(limit).await?))
         };
         let patience = self.link.timeouts.fetch;
@@ -110,21 +121,27 @@ impl Client {
 
     /// Opens a connection, and sends nothing.
     pub(in crate::proxy) async fn try_out(&self) -> Result<(), Failure> {
-        self.connect(self.link.http_version).await.map(drop)
+        self.opener
+            .open(&self.link, &self.open, Want { version: self.link.http_version, grpc: false }, true)
+            .await
+            .map(drop)
     }
 
-    async fn connect(&self, version: HttpVersion) -> Result<Checkout, Failure> {
-        let full = || {
-            Failure::new(
-                Fate::Overloaded,
-                "too_many_connections",
-                format!("max_connections to {}, or its share of the descriptors, is reached", self.link.url.authority),
-            )
+    fn want(&self, request: &Request<Outbound>) -> Want {
+        let grpc = is_grpc(request.headers().get(header::CONTENT_TYPE));
+        let version = match self.link.http_version {
+            HttpVersion::Auto if self.link.tls.is_none() && grpc => HttpVersion::Http2,
+            HttpVersion::Auto if self.link.tls.is_none() => HttpVersion::Http1,
+            version => version,
         };
-        Ok(self.pool.adopt(connect(&self.link, version, self.open.take(1).ok_or_else(full)?).await?))
+        Want { version, grpc }
     }
 
-    fn as_http1(&self, mut request: Request<Outbound>) -> Request<Outbound> {
+    fn timed_out(&self) -> Failure {
+        Failure::new(Fate::TimedOut, "response_timeout", format!("no answer within {:?}", self.link.timeouts.response))
+    }
+
+    fn address_http1(&self, request: &mut Request<Outbound>) {
         if let Some(target) = request.uri().authority().and(request.uri().path_and_query()).cloned() {
             *request.uri_mut() = target.into();
         }
@@ -139,16 +156,20 @@ impl Client {
         if headers.contains_key(header::TE) {
             headers.insert(header::CONNECTION, HeaderValue::from_static("te"));
         }
-        request
     }
 
-    fn as_http2(&self, mut request: Request<Outbound>) -> Request<Outbound> {
+    fn address_http2(&self, request: &mut Request<Outbound>) {
         let mut uri = std::mem::take(request.uri_mut()).into_parts();
         uri.scheme = Some(if self.link.url.secure { Scheme::HTTPS } else { Scheme::HTTP });
-        uri.authority = Some(self.link.url.authority.clone());
+        uri.authority = Some(self.link.host().clone());
         *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
         *request.version_mut() = Version::HTTP_2;
         request.headers_mut().remove(header::HOST);
-        request
     }
+}
+
+/// RFC 9113, 8.7. h2 fails a stream with the server's `GOAWAY` only if it is above the last one that the server took.
+fn was_not_taken(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).filter(|cause| cause.is_remote());
+    cause.is_some_and(|cause| cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::wire::text::printable;
+use crate::{config::Link, wire::text::printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
@@ -12,7 +12,7 @@ pub(crate) enum Fate {
     NoCredential,
     /// Not sent: its permit lapsed on the way.
     Lapsed,
-    /// Not sent: no connection.
+    /// Not sent: no connection, or the server has said that it did not take the request.
     Unreachable,
     /// Maybe sent: the connection failed.
     Broken,
@@ -20,7 +20,7 @@ pub(crate) enum Fate {
     TimedOut,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub(crate) fate: Fate,
     pub(crate) reason: &'static str,
@@ -30,6 +30,33 @@ pub(crate) struct Failure {
 impl Failure {
     pub(in crate::proxy) fn new(fate: Fate, reason: &'static str, cause: impl fmt::Display) -> Self {
         Self { fate, reason, cause: printable(cause) }
+    }
+
+    /// Which keys to look at. `url_key` is the one that holds the link's URL.
+    pub(crate) fn advice(&self, link: &Link, url_key: &str) -> String {
+        let way = &link.way;
+        match self.reason {
+            "tls_failed" => {
+                let name = if way.server_name.is_some() { "server_name" } else { url_key };
+                let other = if way.server_name.is_some() { "" } else { " (or give that as `server_name`)" };
+                format!("check that `{name}` has the certificate's name{other}, and give a private CA as `ca_file`")
+            }
+            "credentials_unavailable" => "check the `oauth` settings".to_owned(),
+            "proxy_refused" => {
+                "check `proxy_user` and `proxy_password_file`, and that the `proxy` allows CONNECT to that port"
+                    .to_owned()
+            }
+            _ => {
+                let key = if way.proxy.is_some() {
+                    "proxy"
+                } else if way.connect_to.is_some() {
+                    "connect_to"
+                } else {
+                    url_key
+                };
+                format!("check `{key}`, and that it is up and reachable from here")
+            }
+        }
     }
 
     pub(crate) fn may_have_left(&self) -> bool {

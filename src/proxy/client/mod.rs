@@ -1,12 +1,16 @@
 //! Reaching a server: connecting, pools, HTTP/2 and limits.
 
 mod connect;
+mod connection;
+mod dial;
 mod exchange;
 mod failure;
 pub(crate) mod limit;
+mod opener;
 mod pool;
+mod reuse;
 
-pub(super) use connect::tune;
+pub(super) use dial::tune;
 pub(super) use exchange::Client;
 pub(crate) use failure::{Failure, Fate};
 pub(super) use pool::{CORES, WORKER};

@@ -7,13 +7,18 @@ use std::{
     time::Duration,
 };
 
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http2;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{config::file::HttpVersion, proxy::body::Outbound, telemetry::clock};
-
-/// What HTTP/2 servers are advised to allow. Past it we open another connection.
-const STREAMS_PER_CONNECTION: usize = 100;
+use super::{
+    connection::{Http1, Sender, Streams, Want},
+    reuse::Reuse,
+};
+use crate::{
+    config::{Timeouts, file::HttpVersion},
+    proxy::body::Outbound,
+    telemetry::clock,
+};
 
 pub(crate) static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, Into::into));
 
@@ -22,46 +27,40 @@ thread_local! {
     pub(crate) static WORKER: Cell<usize> = const { Cell::new(0) };
 }
 
-pub(super) enum Sender {
-    Http1(http1::SendRequest<Outbound>),
-    Http2(http2::SendRequest<Outbound>, Arc<Streams>),
+/// One `T` for each worker, on a cache line of its own.
+pub(super) struct PerWorker<T>(Box<[Aligned<T>]>);
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Aligned<T>(T);
+
+impl<T: Default> Default for PerWorker<T> {
+    fn default() -> Self {
+        Self((0..=*CORES).map(|_| Aligned::default()).collect())
+    }
 }
 
-/// Its clones count an HTTP/2 connection's streams, and it tells how many the server allows now.
-pub(super) struct Streams(pub(super) Box<dyn Fn() -> usize + Send + Sync>);
-
-impl Streams {
-    /// Past the server's limit a request would queue inside the connection, after its permit was checked.
-    fn has_room(self: &Arc<Self>) -> bool {
-        let open = Arc::strong_count(self) - 1;
-        open == 0 || open < STREAMS_PER_CONNECTION.min(self.0())
+impl<T> PerWorker<T> {
+    pub(super) fn own(&self) -> &T {
+        &self.0[WORKER.get() % self.0.len()].0
     }
 }
 
 pub(super) struct Pool {
-    shards: Box<[Shard]>,
+    shards: PerWorker<Mutex<Kept>>,
     idle_timeout: Duration,
+    ping: Option<Duration>,
+    pub(super) reuse: Reuse,
 }
 
-/// On a cache line of its own.
-#[derive(Default)]
-#[repr(align(64))]
-struct Shard(Mutex<Kept>);
-
-/// Each connection with the time at which it was last used.
 #[derive(Default)]
 struct Kept {
-    http1: Vec<(http1::SendRequest<Outbound>, Duration)>,
+    /// The newest last.
+    #[expect(clippy::vec_box, reason = "each moves in and out for every request")]
+    http1: Vec<Box<Http1>>,
+    /// Each with the time at which it was last used.
     http2: Vec<(http2::SendRequest<Outbound>, Arc<Streams>, Duration)>,
     reaping: bool,
-}
-
-impl Kept {
-    fn drop_spent_http2(&mut self, now: Duration, idle_timeout: Duration) {
-        self.http2.retain(|(sender, streams, used)| {
-            !sender.is_closed() && (Arc::strong_count(streams) > 1 || now < *used + idle_timeout)
-        });
-    }
 }
 
 /// A connection in use. It goes back to the pool when this is dropped.
@@ -71,76 +70,127 @@ pub(super) struct Checkout {
 }
 
 impl Pool {
-    pub(super) fn new(idle_timeout: Duration) -> Arc<Self> {
-        Arc::new(Self { shards: (0..=*CORES).map(|_| Shard::default()).collect(), idle_timeout })
+    pub(super) fn new(timeouts: &Timeouts) -> Arc<Self> {
+        let Timeouts { pool_idle: idle_timeout, ping, .. } = *timeouts;
+        Arc::new(Self { shards: PerWorker::default(), idle_timeout, ping, reuse: Reuse::new(idle_timeout) })
     }
 
-    pub(super) fn check_out(self: &Arc<Self>, version: HttpVersion) -> Option<Checkout> {
-        let (now, mut kept) = (clock::now(), self.shard());
-        if version != HttpVersion::Http1 {
-            kept.drop_spent_http2(now, self.idle_timeout);
-            if let Some((sender, streams, _)) = kept.http2.iter().find(|(_, streams, _)| streams.has_room()) {
+    pub(super) fn check_out(self: &Arc<Self>, want: Want, now: Duration) -> Option<Checkout> {
+        let mut kept = self.shard();
+        if want.version != HttpVersion::Http1 {
+            self.drop_spent_http2(&mut kept, now);
+            // One that has been silent for so long has a ping unanswered, or due.
+            let is_sound = |streams: &Streams| self.ping.is_none_or(|ping| streams.heard.silence(now) < ping);
+            let fits = |streams: &Arc<Streams>| {
+                streams.grpc == want.grpc && is_sound(streams) && streams.open() < streams.capacity()
+            };
+            if let Some((sender, streams, _)) = kept.http2.iter().find(|(_, streams, _)| fits(streams)) {
                 return Some(self.checkout(Sender::Http2(sender.clone(), Arc::clone(streams))));
             }
         }
         // The newest first: it is the least likely to be closing.
-        while version != HttpVersion::Http2
-            && let Some((sender, used)) = kept.http1.pop()
+        while want.version != HttpVersion::Http2
+            && let Some(connection) = kept.http1.pop()
         {
-            if sender.is_ready() && now < used + self.idle_timeout {
-                return Some(self.checkout(Sender::Http1(sender)));
+            let idle = connection.idle(now);
+            if connection.sender.is_ready() && idle < self.idle_timeout && self.reuse.allows(idle) {
+                return Some(self.checkout(Sender::Http1(connection)));
+            }
+            if self.learn_from(&connection, now) {
+                // It stays, to show how long the server keeps it.
+                kept.http1.push(connection);
+                break;
             }
         }
         None
     }
 
-    pub(super) fn adopt(self: &Arc<Self>, sender: Sender) -> Checkout {
-        if let Sender::Http2(sender, streams) = &sender {
+    /// Unless it is `shared`, an HTTP/2 connection carries only this request.
+    pub(super) fn adopt(self: &Arc<Self>, sender: Sender, shared: bool) -> Checkout {
+        if let (Sender::Http2(sender, streams), true) = (&sender, shared) {
             self.keep(|kept| kept.http2.push((sender.clone(), Arc::clone(streams), clock::now())));
         }
         self.checkout(sender)
+    }
+
+    /// Closes an idle connection of any worker, if there is one, to make room for a new one.
+    pub(super) fn close_one(&self) -> bool {
+        self.shards.0.iter().any(|Aligned(shard)| {
+            let Kept { http1, http2, .. } = &mut *shard.lock();
+            http1.drain(..http1.len().min(1)).count() > 0
+                || http2.extract_if(.., |(_, streams, _)| streams.open() == 0).next().is_some()
+        })
+    }
+
+    /// Returns whether it is worth keeping.
+    fn learn_from(&self, connection: &Http1, now: Duration) -> bool {
+        let (idle, is_open) = (connection.idle(now), connection.sender.is_ready());
+        if is_open {
+            self.reuse.survived(idle)
+        } else {
+            self.reuse.was_closed(idle)
+        }
+        is_open && idle < self.idle_timeout
+    }
+
+    fn drop_spent_http2(&self, kept: &mut Kept, now: Duration) {
+        kept.http2.retain(|(sender, streams, used)| {
+            !sender.is_closed() && (streams.open() > 0 || now < *used + self.idle_timeout)
+        });
     }
 
     fn checkout(self: &Arc<Self>, sender: Sender) -> Checkout {
         Checkout { sender: Some(sender), pool: Arc::clone(self) }
     }
 
-    /// An HTTP/2 connection is idle from the end of its last stream.
-    fn mark_used(&self, streams: &Arc<Streams>) {
-        if let Some((.., used)) = self.shard().http2.iter_mut().find(|(_, kept, _)| Arc::ptr_eq(kept, streams)) {
-            *used = clock::now();
-        }
-    }
-
     fn shard(&self) -> MutexGuard<'_, Kept> {
-        self.shards[WORKER.get() % self.shards.len()].0.lock()
+        self.shards.own().lock()
     }
 
     fn keep(self: &Arc<Self>, add: impl FnOnce(&mut Kept)) {
         let mut kept = self.shard();
         add(&mut kept);
         if !std::mem::replace(&mut kept.reaping, true) {
-            spawn(reap(Arc::downgrade(self), self.idle_timeout.max(Duration::from_millis(50))));
+            spawn(reap(Arc::downgrade(self), (self.idle_timeout / 4).max(Duration::from_millis(50))));
+        }
+    }
+
+    fn keep_http1(self: &Arc<Self>, mut connection: Box<Http1>) {
+        connection.idle_since = Some(clock::now());
+        self.keep(|kept| kept.http1.push(connection));
+    }
+}
+
+impl Checkout {
+    /// No further request goes to this HTTP/2 connection.
+    pub(super) fn retire(&self) {
+        if let Some(Sender::Http2(_, streams)) = &self.sender {
+            self.pool.shard().http2.retain(|(_, kept, _)| !Arc::ptr_eq(kept, streams));
         }
     }
 }
 
 impl Drop for Checkout {
     fn drop(&mut self) {
-        let mut sender = match self.sender.take() {
-            Some(Sender::Http1(sender)) => sender,
-            Some(Sender::Http2(_, streams)) => return self.pool.mark_used(&streams),
-            None => return,
-        };
-        if sender.is_ready() {
-            self.pool.keep(|kept| kept.http1.push((sender, clock::now())));
-        } else if !sender.is_closed() {
-            let pool = Arc::clone(&self.pool);
-            spawn(async move {
-                if sender.ready().await.is_ok() {
-                    pool.keep(|kept| kept.http1.push((sender, clock::now())));
+        match self.sender.take() {
+            Some(Sender::Http1(connection)) if connection.sender.is_ready() => self.pool.keep_http1(connection),
+            Some(Sender::Http1(mut connection)) if !connection.sender.is_closed() => {
+                let pool = Arc::clone(&self.pool);
+                spawn(async move {
+                    if connection.sender.ready().await.is_ok() {
+                        pool.keep_http1(connection);
+                    }
+                });
+            }
+            // It is idle from the end of its last stream.
+            Some(Sender::Http2(_, streams)) => {
+                if let Some((.., used)) =
+                    self.pool.shard().http2.iter_mut().find(|(_, kept, _)| Arc::ptr_eq(kept, &streams))
+                {
+                    *used = clock::now();
                 }
-            });
+            }
+            Some(Sender::Http1(_)) | None => {}
         }
     }
 }
@@ -151,8 +201,8 @@ async fn reap(pool: Weak<Pool>, period: Duration) {
         tokio::time::sleep(period).await;
         let Some(pool) = pool.upgrade() else { return };
         let (now, mut kept) = (clock::now(), pool.shard());
-        kept.http1.retain(|(sender, used)| !sender.is_closed() && now < *used + pool.idle_timeout);
-        kept.drop_spent_http2(now, pool.idle_timeout);
+        kept.http1.retain(|connection| pool.learn_from(connection, now));
+        pool.drop_spent_http2(&mut kept, now);
         if kept.http1.is_empty() && kept.http2.is_empty() {
             *kept = Kept::default();
             return;

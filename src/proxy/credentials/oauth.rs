@@ -41,7 +41,7 @@ impl Tokens {
             .filter(|previous| identity(&previous.settings) == identity(&settings))
             .and_then(|previous| previous.token.load_full());
         Arc::new(Self {
-            client: Client::new(settings.link.clone(), None),
+            client: Client::new(settings.link.clone(), None, previous.map(|previous| &previous.client)),
             settings,
             token: token.into(),
             fetching: Arc::default(),

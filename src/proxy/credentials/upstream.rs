@@ -40,14 +40,14 @@ impl Upstream {
                 Credential::OAuth(Tokens::new(*settings, previous.and_then(Self::tokens)))
             }
         });
-        Arc::new(Self { client: Client::new(link, share), credential })
+        Arc::new(Self { client: Client::new(link, share, previous.map(|previous| &previous.client)), credential })
     }
 
     pub(super) fn apart(&self, longer: Duration) -> Arc<Self> {
         let mut link = self.link().clone();
         link.timeouts.fetch += longer;
         link.timeouts.response = link.timeouts.fetch;
-        Arc::new(Self { client: Client::new(link, None), credential: self.credential.clone() })
+        Arc::new(Self { client: Client::new(link, None, None), credential: self.credential.clone() })
     }
 
     pub(crate) fn link(&self) -> &Link {
@@ -84,7 +84,7 @@ impl Upstream {
     /// The same, with the answer's body still to be read.
     pub(crate) async fn open(&self, mut request: Request<Bytes>) -> Result<Answer, Failure> {
         let token = self.authorize(request.headers_mut()).await?;
-        let answer = self.client.send(request.map(outbound), || true).await?;
+        let answer = self.client.send(request.map(outbound), |_| true).await?;
         self.answered(token, &answer);
         Ok(answer)
     }

@@ -23,6 +23,8 @@ pub(crate) struct Connection {
     pub(super) certificate_names: OnceLock<Vec<String>>,
     /// Asks it to close: for a drain, or to make room.
     pub(super) closing: CancellationToken,
+    /// The same, without the token's lock.
+    pub(super) is_closing: AtomicBool,
     evicted: AtomicBool,
     /// Stands for the agent or caller that used it last. 0 until one has.
     owner: AtomicUsize,
@@ -44,6 +46,7 @@ impl Connection {
             client_timeout: settings.client_timeout,
             certificate_names: OnceLock::new(),
             closing,
+            is_closing: false.into(),
             evicted: false.into(),
             owner: 0.into(),
             in_flight: 0.into(),
@@ -105,6 +108,10 @@ impl InFlight {
     pub(super) fn on(connection: &Arc<Connection>) -> Self {
         connection.in_flight.fetch_add(1, Relaxed);
         Self(Arc::clone(connection))
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.0.is_closing.load(Relaxed)
     }
 }
 

@@ -1,10 +1,11 @@
 //! Accepting connections.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use http::Response;
-use tokio::net::{TcpListener, TcpSocket};
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
@@ -40,6 +41,16 @@ impl Listener {
         Ok(Self { address: socket.local_addr()?, socket })
     }
 
+    /// In a drain it still takes what the kernel has accepted, since closing would reset those with their requests sent.
+    async fn accept(&self, draining: &CancellationToken) -> Option<io::Result<(TcpStream, SocketAddr)>> {
+        if let Some(accepted) = draining.run_until_cancelled(self.socket.accept()).await {
+            return Some(accepted);
+        }
+        let (socket, remote) = SockRef::from(&self.socket).accept().ok()?;
+        socket.set_nonblocking(true).ok()?;
+        Some(Ok((TcpStream::from_std(socket.into()).ok()?, remote.as_socket()?)))
+    }
+
     /// Serves on `workers`, or else on this runtime. `settings` is asked for each new connection.
     pub(crate) fn serve<S: Next<Incoming, Response<Body>>>(
         self,
@@ -52,7 +63,7 @@ impl Listener {
         shutdown.tasks.spawn(async move {
             let (mut crowd, throttle, here) =
                 (Crowd::default(), Throttle::default(), tokio::runtime::Handle::current());
-            while let Some(accepted) = draining.run_until_cancelled(self.socket.accept()).await {
+            while let Some(accepted) = self.accept(&draining).await {
                 let (local, remote, stream) = match accepted.and_then(|(stream, remote)| Ok((stream.local_addr()?, remote, stream.into_std()?))) {
                     Ok(accepted) => accepted,
                     Err(error) => {

@@ -1,12 +1,19 @@
 //! Serving one client connection.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use futures_util::TryFutureExt;
-use http::Response;
+use http::{HeaderValue, Response, Version, header};
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    rt::{TokioIo, TokioTimer},
     server::conn::auto,
 };
 use tokio::{net::TcpStream, time};
@@ -23,7 +30,7 @@ use super::{
 use crate::{
     config::Listener,
     proxy::{
-        body::{Body, Guarded, Share},
+        body::{Body, Guarded, Share, StreamExecutor},
         client::tune,
         step::Next,
     },
@@ -33,6 +40,11 @@ use crate::{
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// How long a connection that has been asked to close gets, once nothing is in flight on it.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
+/// How long an idle HTTP/1.1 connection stays open in a drain. A request that met its close would be an unknown outcome.
+const GRACE: Duration = Duration::from_secs(2);
+const STREAM_WINDOW: u32 = 512 << 10;
+/// So many uploads must stall on one connection to hold up the others. h2 sizes its allowance of small frames by it too.
+const CONNECTION_WINDOW: u32 = 128 * STREAM_WINDOW;
 
 pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     stream: std::net::TcpStream,
@@ -41,16 +53,25 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     settings: Listener,
     service: S,
 ) {
-    let stream = match connection.closing.run_until_cancelled(Box::pin(open(stream, &connection, settings))).await {
-        Some(Ok(opened)) => opened,
-        Some(Err(error)) => return debug!(error = printable(error), "a connection failed to open"),
-        None => return,
+    let stream = tokio::select! {
+        opened = Box::pin(open(stream, &connection, settings)) => match opened {
+            Ok(opened) => opened,
+            Err(error) => return debug!(error = printable(error), "a connection failed to open"),
+        },
+        () = Box::pin(must_close(&connection)) => return,
     };
+    let is_http2 = AtomicBool::new(false);
     connection.mark_activity();
-    let service = hyper::service::service_fn(|request| {
-        let guard = InFlight::on(&connection);
+    let service = hyper::service::service_fn(|request: http::Request<_>| {
+        let (guard, is_http1) = (InFlight::on(&connection), request.version() != Version::HTTP_2);
+        is_http2.store(!is_http1, Relaxed);
         let response = service.clone().oneshot(Inbound::wrap(request, Arc::clone(&connection)));
-        response.map_ok(|response| response.map(|body| Guarded { body, _guard: guard }))
+        response.map_ok(move |mut response| {
+            if is_http1 && guard.is_closing() {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            response.map(|body| Guarded { body, _guard: guard })
+        })
     });
     let builder = builder();
     let mut serving = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
@@ -65,6 +86,16 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     if connection.is_evicted() && connection.expendable().is_some() {
         return;
     }
+    if connection.closing.is_cancelled() {
+        connection.is_closing.store(true, Relaxed);
+        // HTTP/2 says which requests it has taken, and needs no grace.
+        if !is_http2.load(Relaxed) {
+            tokio::select! {
+                _ = &mut serving => return,
+                () = Box::pin(must_close(&connection)) => {}
+            }
+        }
+    }
     serving.as_mut().graceful_shutdown();
     connection.mark_activity();
     tokio::select! {
@@ -73,11 +104,20 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     }
 }
 
-fn builder() -> auto::Builder<TokioExecutor> {
-    let mut builder = auto::Builder::new(TokioExecutor::new());
+async fn must_close(connection: &Connection) {
+    connection.closing.cancelled().await;
+    if !connection.is_evicted() {
+        connection.mark_activity();
+        connection.idle_for(GRACE).await;
+    }
+}
+
+fn builder() -> auto::Builder<StreamExecutor> {
+    let mut builder = auto::Builder::new(StreamExecutor);
     // Copying a small response into one buffer is cheaper than a vectored write.
     builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES).writev(false);
     builder.http2().timer(TokioTimer::new()).max_header_list_size(MAX_HEAD_BYTES as u32);
+    builder.http2().initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
     builder
 }
 

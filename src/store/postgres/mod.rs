@@ -3,6 +3,7 @@
 //! Every change is one compare-and-set statement. A replica that is cut off half way therefore
 //! holds no lock that the others would wait for.
 
+mod dispatch_ids;
 mod schema;
 
 use std::{
@@ -12,11 +13,12 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
+use dispatch_ids::DispatchIds;
 use tokio::sync::{Mutex, watch};
 use tokio_postgres::{Row, types::Type};
 
 use super::{
-    EditionChange, Fleet, RecordChange, Store, Stored,
+    EditionChange, Fleet, IdAction, RecordChange, Store, Stored,
     connection::{self, CHANNEL, Connections},
     row,
     tasks::{Database, Tasks},
@@ -40,6 +42,7 @@ pub(crate) struct Postgres {
     connections: Arc<Connections>,
     /// Apart, so that a slow query cannot cost a lease.
     task_connections: OnceLock<Arc<Connections>>,
+    dispatch_ids: OnceLock<DispatchIds>,
     /// Whether this replica has given up its lease. The lock puts that after any renewal in flight.
     left: Mutex<bool>,
 }
@@ -55,6 +58,7 @@ impl Postgres {
                 lease: settings.lease,
                 connections,
                 task_connections: OnceLock::new(),
+                dispatch_ids: OnceLock::new(),
                 left: Mutex::new(false),
             })
         };
@@ -67,6 +71,7 @@ impl Postgres {
         let check = async {
             let connection = connection::connect(settings, None).await?;
             schema::CORE.version(&connection).await?;
+            schema::DISPATCH_IDS.version(&connection).await?;
             schema::TASKS.version(&connection).await.map(drop)
         };
         check.await.with_context(|| format!("cannot use the store {}", settings.describe()))
@@ -186,6 +191,7 @@ impl Fleet for Postgres {
     fn reconfigure(&self, settings: &config::Postgres) {
         self.connections.reconfigure(settings);
         self.task_connections.get().into_iter().for_each(|connections| connections.reconfigure(settings));
+        self.dispatch_ids.get().into_iter().for_each(|ids| ids.connections.reconfigure(settings));
     }
 
     fn lease(&self) -> Duration {
@@ -213,6 +219,11 @@ impl Fleet for Postgres {
         *self.left.lock().await = true;
         let leave = "DELETE FROM epochgate_leases WHERE org = $1 AND replica = $2";
         self.connections.query(leave, &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT)]).await.map(drop)
+    }
+
+    async fn dispatch_id(&self, action: IdAction, id: u64) -> Result<bool> {
+        let start = || DispatchIds::start(Connections::start(&self.connections.settings(), &self.org));
+        self.dispatch_ids.get_or_init(start).ask(action, id).await
     }
 
     async fn without_pauses(&self) -> Result<usize> {

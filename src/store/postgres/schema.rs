@@ -42,6 +42,15 @@ pub(super) const TASKS: Schema = Schema {
     ]],
 };
 
+pub(super) const DISPATCH_IDS: Schema = Schema {
+    name: "epochgate_dispatch_id_schema",
+    highest: 1,
+    steps: &[&[
+        "CREATE TABLE epochgate_dispatch_ids (id bigint PRIMARY KEY, expires timestamptz NOT NULL)",
+        "CREATE INDEX ON epochgate_dispatch_ids (expires)",
+    ]],
+};
+
 /// "EpGt". Replicas that start together take turns under this advisory lock.
 const LOCK: i64 = 0x4570_4774;
 

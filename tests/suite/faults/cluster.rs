@@ -11,6 +11,7 @@ use std::{
 use tokio::{sync::RwLock, task::spawn_blocking};
 
 use crate::support::{
+    balancer::{Balancer, Program},
     orgs::{Extra, egress_config, ingress_config},
     postgres::{Database, PASSWORD},
     process::{Folder, Gate},
@@ -23,12 +24,17 @@ wait = "500ms"
 response_timeout = "1s"
 fetch_timeout = "1s"
 backoff_max = "500ms"
-poll_rate = 400"#;
+poll_rate = 400
+ping_interval = "500ms"
+ca_file = "ca.pem""#;
 const FOLLOW: &str = "capability = \"summarize\"\nfollow = { start_within = '2s', poll = '1s' }";
 const STATUS_ROUTE: &str = "[[ingress.routes]]\npath = '/jobs'\nmethods = ['GET']\ngated = false";
 
 pub struct Cluster {
     pub egresses: Tier,
+    /// To nginx, which ends TLS and HTTP/2, and sends again whatever fails.
+    pub outside: Wire,
+    pub balancer: Program,
     pub ingresses: Tier,
     pub database: Arc<Database>,
 }
@@ -52,14 +58,24 @@ impl Cluster {
     pub async fn start(service: &str) -> Self {
         let database = Arc::new(spawn_blocking(Database::start).await.unwrap());
         let folder = Folder::with_keys().await;
-        let ingress = |top: &str| ingress_config(service, &Extra { top, ..Extra::default() }) + STATUS_ROUTE;
+        let ingress = |top: &str| {
+            ingress_config(service, &Extra { top, ingress: "deduplicate = true", ..Extra::default() }) + STATUS_ROUTE
+        };
         let ingresses = Tier::start("ingress", &folder, &database, ingress).await;
-        let url = format!("http://{}", ingresses.wire.address);
+        let balancer = Balancer::Nginx.start(&folder, [ingresses.wire.address; 2], &[Balancer::Nginx.retrying()]).await;
+        let outside = Wire::to(&[balancer.address]).await;
+        let url = format!("https://{}", outside.address);
         let egress = |top: &str| {
             egress_config(&url, &Extra { top, peer: PEER, ..Extra::default() })
                 .replace("capability = \"summarize\"", FOLLOW)
         };
-        Self { egresses: Tier::start("egress", &folder, &database, egress).await, ingresses, database }
+        Self {
+            egresses: Tier::start("egress", &folder, &database, egress).await,
+            outside,
+            balancer,
+            ingresses,
+            database,
+        }
     }
 
     /// Kills every replica, so that nothing more can run, and returns the number of resends.
@@ -90,6 +106,14 @@ impl Tier {
     pub fn enlist(&self, gate: &Gate) {
         let address = gate.address(self.role);
         self.wire.change(|wire| wire.targets.push(address));
+    }
+
+    /// As a deployment does it: out of the balancer, and then a drain.
+    pub async fn drain(&self, gate: &mut Gate) {
+        let address = gate.address(self.role);
+        self.wire.change(|wire| wire.targets.retain(|target| *target != address));
+        gate.signal("TERM");
+        assert!(gate.exits_cleanly().await);
     }
 
     pub async fn kill(&self, gate: &mut Gate) {

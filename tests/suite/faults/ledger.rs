@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     net::SocketAddr,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
     time::Duration,
@@ -29,6 +29,9 @@ const PACE: Duration = Duration::from_millis(15);
 const WORK: Duration = Duration::from_millis(15);
 const SUCCESS: &str = "DELEGATED";
 
+/// With more agents the share of tasks that are followed shrinks, so that the looks keep up.
+pub static AGENTS: LazyLock<u64> = LazyLock::new(|| super::setting("FAULT_AGENTS", 12));
+
 /// What the service does with a task of `summarize`, by its number.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fate {
@@ -41,7 +44,7 @@ enum Fate {
 
 impl Fate {
     fn of(number: u64) -> Self {
-        match number % 32 {
+        match number % (32 * (*AGENTS / 12).max(1)) {
             0 => Self::LeftQueued,
             1 => Self::Forgotten,
             2..8 => Self::Finished,
@@ -205,6 +208,12 @@ impl Ledger {
 
     pub fn runs(&self) -> usize {
         self.tasks.lock().iter().map(|task| task.runs.len()).sum()
+    }
+
+    /// The agent was told "maybe", and nothing ran.
+    pub fn false_unknowns(&self) -> usize {
+        let is_unknown = |task: &&Task| task.told.as_ref().is_some_and(|told| told.outcome.contains("OUTCOME_UNKNOWN"));
+        self.tasks.lock().iter().filter(is_unknown).filter(|task| task.runs.is_empty()).count()
     }
 
     pub fn outcomes(&self) -> BTreeMap<String, usize> {

@@ -28,6 +28,11 @@ pub enum Fault {
     OtherTerms,
     Kill(Role),
     KillAndWipe(Role),
+    /// Each ingress in turn drains and starts again.
+    RollingRestart,
+    ReloadBalancer,
+    /// The connections to the balancer die without a word.
+    Silence,
     CrashDatabase,
     /// One ingress gets all the traffic and loses the database, while the other bumps.
     Isolate,
@@ -45,6 +50,7 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Link {
     To(Role),
+    ToBalancer,
     /// From one replica to the database.
     StoreOf(Role),
 }
@@ -52,12 +58,12 @@ pub enum Link {
 fn lanes() -> [Vec<Fault>; 3] {
     let roles = [Role::Egress, Role::Ingress];
     let kills = roles.into_iter().flat_map(|role| [Fault::Kill(role), Fault::KillAndWipe(role)]);
-    let links = roles.into_iter().flat_map(|role| [Link::To(role), Link::StoreOf(role)]);
+    let links = roles.into_iter().flat_map(|role| [Link::To(role), Link::StoreOf(role)]).chain([Link::ToBalancer]);
     let network = links.flat_map(|link| [Fault::Delay(link), Fault::Freeze(link), Fault::Cut(link)]);
     [
-        vec![Fault::Bump],
-        kills.chain([Fault::Pending, Fault::OtherTerms]).collect(),
-        network.chain([Fault::CrashDatabase, Fault::Isolate]).collect(),
+        vec![Fault::Bump, Fault::Bump, Fault::Bump, Fault::ReloadBalancer],
+        kills.chain([Fault::Pending, Fault::OtherTerms, Fault::RollingRestart]).collect(),
+        network.chain([Fault::CrashDatabase, Fault::Isolate, Fault::Silence]).collect(),
     ]
 }
 
@@ -126,6 +132,17 @@ impl Schedule<'_> {
                 gate.restart().await;
                 tier.enlist(&gate);
             }
+            Fault::RollingRestart => {
+                for replica in &self.cluster.ingresses.replicas {
+                    let mut gate = replica.gate.write().await;
+                    self.cluster.ingresses.drain(&mut gate).await;
+                    let _store = self.store.lock().await;
+                    gate.restart().await;
+                    self.cluster.ingresses.enlist(&gate);
+                }
+            }
+            Fault::ReloadBalancer => self.cluster.balancer.reload(),
+            Fault::Silence => self.cluster.outside.change(|wire| wire.silences += 1),
             Fault::CrashDatabase => {
                 let _store = self.store.lock().await;
                 self.database(Database::crash).await;
@@ -219,6 +236,7 @@ impl Schedule<'_> {
     async fn wire(&self, link: Link, replica: usize) -> (&Wire, Option<MutexGuard<'_, ()>>) {
         match link {
             Link::To(role) => (&self.tier(role).wire, None),
+            Link::ToBalancer => (&self.cluster.outside, None),
             Link::StoreOf(role) => (&self.tier(role).replicas[replica].store, Some(self.store.lock().await)),
         }
     }

@@ -1,5 +1,7 @@
 //! The harness: real processes, a client, mock servers and a peer that shares no code with the ingress.
 
+pub mod balanced;
+pub mod balancer;
 pub mod chain;
 pub mod client;
 pub mod front;

@@ -119,6 +119,17 @@ impl Gate {
         *self = Self::run(&self.folder, &self.name).await;
     }
 
+    /// A drain, and a new process on the same files and with `role` on the same port.
+    pub async fn restart_gracefully(&mut self, role: &str) {
+        let (file, address) = (format!("{}.toml", self.name), self.address(role));
+        self.signal("TERM");
+        assert!(self.exits_cleanly().await);
+        let listen = format!("[{role}]\nlisten = \"");
+        let config = self.folder.read(&file).replace(&format!("{listen}127.0.0.1:0"), &format!("{listen}{address}"));
+        self.folder.write(&file, config);
+        *self = Self::run(&self.folder, &self.name).await;
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

@@ -23,6 +23,10 @@ pub struct Conditions {
     pub frozen: bool,
     /// Raising it closes every open connection.
     pub cuts: u64,
+    /// Raising it silences every open connection for good. New ones work.
+    pub silences: u64,
+    /// How many connections it has taken.
+    pub accepted: usize,
 }
 
 pub struct Wire {
@@ -36,15 +40,21 @@ impl Wire {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let (conditions, current) = watch::channel(Conditions { targets: targets.to_vec(), ..Conditions::default() });
+        let counted = conditions.clone();
         let task = tokio::spawn(async move {
             let (mut connections, mut turn) = (JoinSet::new(), 0);
             while let Ok((client, _)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
                 connections.spawn(relay(client, turn, current.clone()));
                 turn += 1;
+                counted.send_modify(|now| now.accepted = turn);
             }
         });
         Self { address, conditions, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn accepted(&self) -> usize {
+        self.conditions.borrow().accepted
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Conditions)) {
@@ -53,7 +63,7 @@ impl Wire {
 }
 
 async fn relay(mut client: TcpStream, turn: usize, mut conditions: watch::Receiver<Conditions>) -> std::io::Result<()> {
-    let Conditions { mut targets, cuts, .. } = conditions.borrow().clone();
+    let Conditions { mut targets, cuts, silences, .. } = conditions.borrow().clone();
     let first = turn % targets.len().max(1);
     targets.rotate_left(first);
     let mut server = TcpStream::connect(targets.as_slice()).await?;
@@ -63,9 +73,10 @@ async fn relay(mut client: TcpStream, turn: usize, mut conditions: watch::Receiv
     let (up, down) =
         (pump(from_client, to_server, conditions.clone()), pump(from_server, to_client, conditions.clone()));
     tokio::select! {
-        result = async { tokio::try_join!(up, down) } => result.map(drop),
-        _ = conditions.wait_for(|now| now.cuts != cuts) => Ok(()),
+        result = async { tokio::try_join!(up, down) } => return result.map(drop),
+        _ = conditions.wait_for(|now| (now.cuts, now.silences) != (cuts, silences)) => {}
     }
+    conditions.wait_for(|now| now.cuts != cuts).await.map(drop).map_err(std::io::Error::other)
 }
 
 async fn pump(

@@ -1,6 +1,6 @@
 //! Permission to send one request once.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     egress::peer::Peer,
@@ -101,12 +101,12 @@ impl Drop for Permit {
 }
 
 impl forward::Warrant for Warrant {
-    fn still_stands(&self) -> bool {
+    fn still_stands(&self, now: Duration) -> bool {
         let Some((peer, Grounds { capability, clearance })) = &self.0 else { return true };
         let state = peer.knowledge.state.lock();
         let Some(slot) = state.pairs.get(capability).filter(|_| !peer.is_superseded()) else { return false };
         let cached = peer.trusted(slot.decision.peek());
-        let (now, grant) = (clock::now(), cached.as_ref().map(|cached| &cached.grant));
+        let grant = cached.as_ref().map(|cached| &cached.grant);
         let listing = state.directory.vouch(peer.settings(), slot.entry.as_ref(), now);
         Case::at_once(peer.client.config.rules, &state.standing, listing, grant, now).upholds(clearance, &slot.pair)
     }

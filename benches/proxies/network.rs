@@ -1,0 +1,171 @@
+//! Real networks: restarts behind nginx, the cost of `deduplicate`, a long round trip, and full buffers.
+
+use std::{cell::Cell, net::SocketAddr, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, future::join_all, stream};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream, tcp},
+    sync::{Semaphore, mpsc},
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{
+    cases::{self, EGRESS},
+    common::resident_mebibytes,
+    measure,
+    report::Spread,
+    rig::Rig,
+    support::{
+        balanced::{Balanced, load},
+        balancer::Balancer,
+        client,
+        postgres::Database,
+        process::BINARY,
+        server::{Server, answer},
+    },
+};
+
+const DISPATCHES: usize = 100_000;
+const ONE_WAY: Duration = Duration::from_millis(20);
+/// Linux's largest send buffer, which bounds one TCP connection in the same way.
+const IN_FLIGHT: usize = 4 << 20;
+const CHUNK: usize = 64 << 10;
+const DOWNLOAD_MIB: usize = 128;
+const BUFFERED_MIB: usize = 256;
+
+pub async fn report(rig: &Rig) {
+    deduplicate(rig).await;
+    downloads(rig).await;
+    for (protocol, route) in [("mcp", "protocol = 'mcp'"), ("http", "capability = 'task-0'")] {
+        full_buffers(rig, protocol, route).await;
+    }
+    restarts().await;
+}
+
+async fn deduplicate(rig: &Rig) {
+    let database = Database::start();
+    let store = format!("store.url = '{}'", database.url());
+    let mut all = Vec::new();
+    for (name, top, keys) in [
+        ("one replica", "", ""),
+        ("one replica, deduplicate", "", "deduplicate = true"),
+        ("PostgreSQL, deduplicate", store.as_str(), "deduplicate = true"),
+    ] {
+        all.push(cases::ingress(rig, BINARY, name, top, keys).await.with_new_ids());
+    }
+    let results = measure(all).await;
+    results.print();
+    results.print_cpu_ratio("one replica, deduplicate", "one replica");
+    results.print_throughput_ratio("PostgreSQL, deduplicate", "one replica");
+}
+
+async fn restarts() {
+    let service = Server::streaming(async |_| answer(200, &[], "")).await;
+    let mut stage = Balanced::start(Balancer::Nginx, &service, &[], false).await;
+    let (address, mut rounds, sent) = (stage.egress.address("egress"), 0, Cell::new(0));
+    let (outcomes, ()) = tokio::join!(load(address, 64, |count| sent.replace(count) < DISPATCHES), async {
+        while sent.get() < DISPATCHES {
+            stage.balancer.reload();
+            stage.ingresses[rounds % 2].restart_gracefully("ingress").await;
+            sleep(Duration::from_millis(500)).await;
+            rounds += 1;
+        }
+    });
+    println!("Behind nginx, with {rounds} reloads and as many restarts of an ingress: {outcomes:?}");
+}
+
+async fn downloads(rig: &Rig) {
+    let service = Server::streaming(async |_| {
+        let chunks = stream::repeat(Bytes::from(vec![7; CHUNK])).take((DOWNLOAD_MIB << 20) / CHUNK);
+        Ok(http::Response::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync()))
+    });
+    let service = service.await;
+    let peer = |url: &str, keys: &str| {
+        format!(
+            "[egress.peers.org-b]\nurl = '{url}'\ntrust = 'pinned'\n{keys}\nroutes = [{{ path = '/', capability = 'get' }}]"
+        )
+    };
+    let tls = "tls = { cert_file = 'upstream.pem', key_file = 'upstream.key' }";
+    let far = rig.gate("far", &format!("{EGRESS}{tls}\n{}", peer(&service.url(), ""))).await;
+    let url = format!("https://{}/org-b", far_away(far.address("egress")).await);
+    let mut gates = Vec::new();
+    for version in ["1.1", "2"] {
+        let keys = format!("ca_file = 'ca.pem'\nhttp_version = '{version}'");
+        gates.push(rig.gate(&format!("near-{version}"), &format!("{EGRESS}{}", peer(&url, &keys))).await);
+    }
+    let mut rates = Vec::new();
+    for gate in gates.iter().cycle().take(10) {
+        let begun = Instant::now();
+        assert_eq!(client::get(gate.address("egress"), "/org-b/file").send().await.body.len(), DOWNLOAD_MIB << 20);
+        rates.push(DOWNLOAD_MIB as f64 / begun.elapsed().as_secs_f64());
+    }
+    println!(
+        "A download over 40 ms of round trip: {} MiB/s with HTTP/2, {} of HTTP/1.1's",
+        Spread::of(rates.chunks(2).map(|pair| pair[1])).show(0),
+        Spread::of(rates.chunks(2).map(|pair| pair[1] / pair[0])).show(2)
+    );
+}
+
+/// A relay that delivers each byte `ONE_WAY` late.
+async fn far_away(target: SocketAddr) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move {
+        while let Ok((near, _)) = listener.accept().await {
+            let far = TcpStream::connect(target).await.unwrap();
+            [&near, &far].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
+            let ((from_near, to_near), (from_far, to_far)) = (near.into_split(), far.into_split());
+            tokio::spawn(delay(from_near, to_far));
+            tokio::spawn(delay(from_far, to_near));
+        }
+    });
+    address
+}
+
+async fn delay(mut from: tcp::OwnedReadHalf, mut to: tcp::OwnedWriteHalf) {
+    let (window, (queue, mut queued)) = (std::sync::Arc::new(Semaphore::new(IN_FLIGHT)), mpsc::unbounded_channel());
+    let read = async move {
+        let mut buffer = vec![0; CHUNK];
+        while let Ok(length @ 1..) = from.read(&mut buffer).await {
+            let room = window.clone().acquire_many_owned(length as u32).await.unwrap();
+            queue.send((Instant::now() + ONE_WAY, buffer[..length].to_vec())).ok();
+            tokio::spawn(async move {
+                sleep(2 * ONE_WAY).await;
+                drop(room)
+            });
+        }
+    };
+    let write = async move {
+        while let Some((due, bytes)) = queued.recv().await {
+            sleep_until(due).await;
+            to.write_all(&bytes).await.ok();
+        }
+    };
+    tokio::join!(read, write);
+}
+
+/// Bodies of 1 MiB that stop one byte short, twice as many as there is room for.
+async fn full_buffers(rig: &Rig, protocol: &str, route: &str) {
+    let sink = Server::start(async |_| std::future::pending().await).await;
+    let config = format!(
+        "{EGRESS}[egress.peers.org-b]\nurl = '{}'\ntrust = 'pinned'\nmax_buffered = '{BUFFERED_MIB}MiB'\nroutes = [{{ path = '/', {route} }}]",
+        sink.url()
+    );
+    let gate = rig.gate(&format!("full-{protocol}"), &config).await;
+    let (idle, body) = (resident_mebibytes(gate.pid(), "VmRSS"), vec![b' '; (1 << 20) - 1]);
+    let head = "POST /org-b/work HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: 1048576\r\n\r\n";
+    let upload = async |_| {
+        let mut stream = TcpStream::connect(gate.address("egress")).await.unwrap();
+        stream.write_all(head.as_bytes()).await.ok();
+        stream.write_all(&body).await.ok();
+        stream
+    };
+    let _open = join_all((0..2 * BUFFERED_MIB).map(upload)).await;
+    sleep(Duration::from_secs(2)).await;
+    let added = resident_mebibytes(gate.pid(), "VmHWM") - idle;
+    println!("Filling max_buffered on an {protocol} route adds {:.2} times it", added / BUFFERED_MIB as f64);
+}

@@ -1,0 +1,67 @@
+//! Roots, certificates and keys.
+
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+};
+
+use anyhow::{Result, anyhow, ensure};
+use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+
+use super::{Key, Loader, loader::pem};
+
+/// The roots in `section`'s `ca_file`, or else the system's.
+pub(super) fn roots(ca_file: Option<&Path>, section: &Key, loader: &mut Loader) -> Result<Arc<RootCertStore>> {
+    if let Some(path) = ca_file {
+        return loader.read(&section.at("ca_file"), path, parse_roots);
+    }
+    let roots = loader.system_roots.get_or_insert_with(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        Arc::new(roots)
+    });
+    let roots = Arc::clone(roots);
+    loader.require(
+        !roots.is_empty(),
+        section,
+        "this system has no root certificates; install ca-certificates, or set `ca_file`",
+    )?;
+    Ok(roots)
+}
+
+pub(super) fn client(
+    roots: Arc<RootCertStore>,
+) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>> {
+    Ok(ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots))
+}
+
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+        LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    Arc::clone(&PROVIDER)
+}
+
+pub(super) fn parse_roots(bytes: &[u8]) -> Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    parse_chain(bytes)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+    Ok(Arc::new(roots))
+}
+
+pub(super) fn parse_chain(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
+    let chain: Vec<_> =
+        CertificateDer::pem_slice_iter(pem(bytes)?.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
+    ensure!(!chain.is_empty(), "it holds no readable certificate; use PEM (BEGIN CERTIFICATE)");
+    Ok(chain)
+}
+
+pub(super) fn parse_key(bytes: &[u8]) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(pem(bytes)?.as_bytes())
+        .map_err(|_| anyhow!("it holds no readable private key; use unencrypted PEM"))
+}
+
+pub(super) fn key_mismatch(error: rustls::Error) -> anyhow::Error {
+    anyhow!("the key does not go with the certificate ({error}); use the key that the certificate was made for")
+}

@@ -1,0 +1,126 @@
+//! The way to a server, where that is not simply its URL: a forward proxy, another address, other names.
+
+use std::path::Path;
+
+use anyhow::Result;
+use base64::prelude::*;
+use http::{HeaderValue, Uri, uri::Authority};
+use hyper_util::client::proxy::matcher::Matcher;
+use rustls_pki_types::ServerName;
+
+use super::{Key, Loader, Secret};
+use crate::wire::url::Url;
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Way {
+    pub(crate) proxy: Option<ForwardProxy>,
+    pub(crate) connect_to: Option<Authority>,
+    pub(crate) server_name: Option<String>,
+    pub(super) host_header: Option<Authority>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct ForwardProxy {
+    /// With its port.
+    pub(crate) address: Authority,
+    pub(crate) authorization: Option<HeaderValue>,
+}
+
+/// The keys as they are written. They hold for every URL of their section.
+#[derive(Clone, Copy)]
+pub(super) struct ProxyKeys<'a> {
+    pub(super) section: &'a Key,
+    pub(super) proxy: Option<&'a str>,
+    pub(super) user: Option<&'a str>,
+    pub(super) password_file: Option<&'a Path>,
+}
+
+impl ProxyKeys<'_> {
+    /// No message quotes the proxy's URL, which may hold a password.
+    pub(super) fn for_url(&self, url: &Url, loader: &mut Loader) -> Result<Option<ForwardProxy>> {
+        let (key, authorization) = (self.section.at("proxy"), self.authorization(loader)?);
+        let (uri, own) = match self.proxy.map(str::trim) {
+            None => return Ok(None),
+            Some("env") => match Matcher::from_env().intercept(&url.to_string().parse()?) {
+                Some(found) => (Some(found.uri().clone()), found.basic_auth().cloned()),
+                None => return Ok(None),
+            },
+            Some(written) => {
+                loader.require(
+                    !written.contains('@'),
+                    &key,
+                    "a URL may not hold a user or password; use `proxy_user` and `proxy_password_file`",
+                )?;
+                (written.parse::<Uri>().ok(), None)
+            }
+        };
+        let uri = uri.filter(|uri| uri.scheme_str() == Some("http") && uri.path() == "/");
+        let with_port = |authority: &Authority| match authority.as_str() == authority.host() {
+            true => host_and_port(&format!("{authority}:80")),
+            false => host_and_port(authority.as_str()),
+        };
+        let fix = r#"write the proxy as "http://host:3128", or "env" with such a URL in HTTPS_PROXY"#;
+        let address = uri.and_then(|uri| with_port(uri.authority()?)).ok_or_else(|| loader.error(&key, fix))?;
+        Ok(Some(ForwardProxy { address, authorization: authorization.or(own) }))
+    }
+
+    fn authorization(&self, loader: &mut Loader) -> Result<Option<HeaderValue>> {
+        let (user, path) = match (self.proxy, self.user, self.password_file) {
+            (_, None, None) => return Ok(None),
+            (Some(_), Some(user), Some(path)) if !user.contains(':') => (user.trim(), path),
+            _ => {
+                let key = self.section.at(if self.user.is_some() { "proxy_user" } else { "proxy_password_file" });
+                return Err(loader
+                    .error(&key, "give `proxy`, a `proxy_user` without a colon, and `proxy_password_file` together"));
+            }
+        };
+        let password = loader.read(&self.section.at("proxy_password_file"), path, Secret::parse)?;
+        let mut value = HeaderValue::try_from(format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(format!("{user}:{}", password.expose()))
+        ))?;
+        value.set_sensitive(true);
+        Ok(Some(value))
+    }
+}
+
+impl Way {
+    /// From `connect_to`, `server_name` and `host_header`, which hold for the section's own URL alone.
+    pub(super) fn with_names(
+        self,
+        [connect_to, server_name, host_header]: [Option<&str>; 3],
+        key: &Key,
+        loader: &Loader,
+    ) -> Result<Self> {
+        fn read<T>(
+            written: Option<&str>,
+            parse: impl Fn(&str) -> Option<T>,
+            error: impl Fn() -> anyhow::Error,
+        ) -> Result<Option<T>> {
+            written.map(|written| parse(written.trim()).ok_or_else(error)).transpose()
+        }
+        let error = |name: &'static str, fix: &'static str| move || loader.error(&key.at(name), fix);
+        let is_name = |name: &str| ServerName::try_from(name).is_ok().then(|| name.to_owned());
+        let is_host = |host: &str| host.parse().ok().filter(|_| !host.contains('@'));
+        Ok(Self {
+            connect_to: read(
+                connect_to,
+                host_and_port,
+                error("connect_to", r#"it is not an address; write a host and a port, as "10.0.0.5:8443""#),
+            )?,
+            server_name: read(
+                server_name,
+                is_name,
+                error("server_name", r#"write the certificate's name, as "agents.example.com""#),
+            )?,
+            host_header: read(host_header, is_host, error("host_header", r#"write a host, as "agents.example.com""#))?,
+            ..self
+        })
+    }
+}
+
+fn host_and_port(text: &str) -> Option<Authority> {
+    text.parse()
+        .ok()
+        .filter(|address: &Authority| address.port().is_some() && !address.host().is_empty() && !text.contains('@'))
+}

@@ -1,0 +1,114 @@
+//! A TCP connection to a server: directly, or through a forward proxy.
+
+use std::{fmt::Display, io, net::SocketAddr, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use http::{Uri, uri::Authority};
+use hyper_util::{client::legacy::connect::proxy::Tunnel, rt::TokioIo};
+use parking_lot::Mutex;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpStream, lookup_host};
+use tower::{Service, service_fn};
+
+use super::failure::{Failure, Fate};
+use crate::config::{ForwardProxy, Link};
+
+/// RFC 8305's head start for each address.
+const STAGGER: Duration = Duration::from_millis(250);
+
+pub(super) async fn dial(link: &Link) -> Result<TcpStream, Failure> {
+    let (target, hop) =
+        (link.target(), link.way.proxy.as_ref().map_or_else(|| link.target(), |proxy| proxy.address.clone()));
+    let failed = |error: &dyn Display| {
+        Failure::new(Fate::Unreachable, "connect_failed", format!("cannot connect to {}: {error}", link.first_hop()))
+    };
+    let addresses = lookup_host(hop.as_str()).await.map_err(|error| failed(&error))?;
+    let stream = race(addresses.collect()).await.map_err(|error| failed(&error))?;
+    tune(&stream, link.timeouts.stream_idle).map_err(|error| failed(&error))?;
+    let Some(proxy) = &link.way.proxy else { return Ok(stream) };
+    tunnel(stream, proxy, &target).await.map_err(|error| {
+        Failure::new(
+            Fate::Unreachable,
+            "proxy_refused",
+            format!("{} refused to connect to {target}: {error}", link.first_hop()),
+        )
+    })
+}
+
+async fn tunnel(stream: TcpStream, proxy: &ForwardProxy, target: &Authority) -> anyhow::Result<TcpStream> {
+    let stream = Mutex::new(Some(TokioIo::new(stream)));
+    let connected = service_fn(move |_: Uri| {
+        std::future::ready(stream.lock().take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
+    });
+    let mut tunnel = Tunnel::new(Uri::default(), connected);
+    if let Some(authorization) = &proxy.authorization {
+        tunnel = tunnel.with_auth(authorization.clone());
+    }
+    let opening = tunnel.call(format!("https://{target}").parse()?);
+    Ok(opening.await?.into_inner())
+}
+
+/// hyper-util races the two families, but tries the addresses of one in turn.
+async fn race(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let mut untried = alternate_families(addresses).into_iter();
+    let (mut attempts, mut last) = (FuturesUnordered::new(), io::Error::other("the name has no address"));
+    loop {
+        attempts.extend(untried.next().map(TcpStream::connect));
+        match tokio::time::timeout(STAGGER, attempts.next()).await {
+            Ok(Some(Ok(stream))) => return Ok(stream),
+            Ok(Some(Err(error))) => last = error,
+            Ok(None) => return Err(last),
+            Err(_) => {}
+        }
+    }
+}
+
+fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
+    let (preferred, mut counts) = (addresses.first().map(SocketAddr::is_ipv6), [0, 0]);
+    let mut ranked: Vec<_> = addresses
+        .into_iter()
+        .map(|address| {
+            let family = usize::from(Some(address.is_ipv6()) != preferred);
+            counts[family] += 1;
+            ((counts[family], family), address)
+        })
+        .collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, address)| address).collect()
+}
+
+/// `patience` is how long the other end may leave what we write unread.
+pub(crate) fn tune(stream: &TcpStream, patience: Duration) -> io::Result<()> {
+    let socket = SockRef::from(stream);
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(patience.min(Duration::from_secs(86_400))))?;
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(patience.clamp(Duration::from_secs(10), Duration::from_secs(60))),
+    )?;
+    stream.set_nodelay(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_address_that_drops_packets_gets_only_a_head_start() {
+        // Linux drops what comes to a listener whose queue is full.
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let (silent, live) = (socket.listen(0).unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let addresses = [&silent, &live].map(|listener| listener.local_addr().unwrap());
+        let _filler = TcpStream::connect(addresses[0]).await.unwrap();
+        let stream = tokio::time::timeout(Duration::from_secs(20), race(addresses.into())).await.unwrap().unwrap();
+        assert_eq!(stream.peer_addr().unwrap(), addresses[1]);
+    }
+
+    #[test]
+    fn the_families_take_turns() {
+        let [a, b, c, d] = ["[::1]:1", "[::1]:2", "127.0.0.1:3", "127.0.0.1:4"].map(|address| address.parse().unwrap());
+        assert_eq!(alternate_families(vec![a, b, c, d]), [a, c, b, d]);
+    }
+}

@@ -1,0 +1,142 @@
+//! Opening as many connections as the waiting requests need, which over HTTP/2 is far fewer than one each.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    connect::connect,
+    connection::{MAX_STREAMS, Sender, Want},
+    failure::{Failure, Fate},
+    pool::{Checkout, PerWorker, Pool},
+};
+use crate::{
+    config::{Link, file::HttpVersion},
+    proxy::body::{Quota, Share},
+    telemetry::clock,
+};
+
+pub(super) struct Opener {
+    pub(super) pool: Arc<Pool>,
+    queues: PerWorker<Queue>,
+    /// How many requests the last connection could carry at once, and how long it took to open.
+    last: Mutex<(usize, Duration)>,
+}
+
+#[derive(Default)]
+struct Queue {
+    opening: AtomicUsize,
+    waiting: AtomicUsize,
+    ended: Notify,
+    failure: Mutex<Option<(Duration, Failure)>>,
+}
+
+/// Counts a request, and wakes those that wait once it no longer opens a connection.
+struct Counted<'a>(&'a AtomicUsize, Option<&'a Notify>);
+
+impl Opener {
+    pub(super) fn new(link: &Link) -> Arc<Self> {
+        Arc::new(Self {
+            pool: Pool::new(&link.timeouts),
+            queues: PerWorker::default(),
+            last: Mutex::new((MAX_STREAMS, Duration::ZERO)),
+        })
+    }
+
+    /// Within `connect_timeout`. Unless it is `shared`, the connection is a new one, for this request alone.
+    pub(super) async fn open(
+        &self,
+        link: &Link,
+        open: &Arc<Quota>,
+        want: Want,
+        shared: bool,
+    ) -> Result<Checkout, Failure> {
+        let limit = link.timeouts.connect;
+        let opened = async {
+            if shared && want.version != HttpVersion::Http1 {
+                self.share(link, open, want).await
+            } else {
+                self.connect(link, open, want, shared).await
+            }
+        };
+        tokio::time::timeout(limit, opened).await.unwrap_or_else(|_| {
+            Err(Failure::new(
+                Fate::Unreachable,
+                "connect_timeout",
+                format!("no connection to {} within {limit:?}", link.first_hop()),
+            ))
+        })
+    }
+
+    async fn share(&self, link: &Link, open: &Arc<Quota>, want: Want) -> Result<Checkout, Failure> {
+        let (queue, arrived) = (self.queues.own(), clock::now());
+        loop {
+            let (ended, opening) = (pin!(queue.ended.notified()), queue.opening.load(Relaxed));
+            if let Some(checkout) = self.pool.check_out(want, clock::now()) {
+                return Ok(checkout);
+            }
+            if let Some((_, failure)) =
+                queue.failure.lock().as_ref().filter(|(time, _)| *time > arrived && opening == 0)
+            {
+                return Err(failure.clone());
+            }
+            if queue.waiting.load(Relaxed) + opening >= opening * self.last.lock().0 {
+                let _opening = Counted::new(&queue.opening, Some(&queue.ended));
+                let opened = self.connect(link, open, want, true).await;
+                *queue.failure.lock() = opened.as_ref().err().map(|failure| (clock::now(), failure.clone()));
+                return opened;
+            }
+            let _waiting = Counted::new(&queue.waiting, None);
+            ended.await;
+        }
+    }
+
+    async fn connect(&self, link: &Link, open: &Arc<Quota>, want: Want, shared: bool) -> Result<Checkout, Failure> {
+        let place = self.make_room(open).await.ok_or_else(|| {
+            let cause =
+                format!("max_connections to {}, or its share of the descriptors, is reached", link.url.authority);
+            Failure::new(Fate::Overloaded, "too_many_connections", cause)
+        })?;
+        let (begun, last_took) = (clock::now(), self.last.lock().1);
+        let sender = connect(link, want, place, last_took).await?;
+        let capacity = if let Sender::Http2(_, streams) = &sender { streams.capacity() } else { 1 };
+        *self.last.lock() = (capacity, clock::now() - begun);
+        Ok(self.pool.adopt(sender, shared))
+    }
+
+    /// Another worker's idle connections must not keep this one from having any.
+    async fn make_room(&self, open: &Arc<Quota>) -> Option<Share> {
+        let mut place = open.take(1);
+        let tries = if place.is_none() && self.pool.close_one() { 50 } else { 0 };
+        for _ in 0..tries {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            place = open.take(1);
+            if place.is_some() {
+                break;
+            }
+        }
+        place
+    }
+}
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicUsize, wakes: Option<&'a Notify>) -> Self {
+        count.fetch_add(1, Relaxed);
+        Self(count, wakes)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+        self.1.into_iter().for_each(Notify::notify_waiters);
+    }
+}
