@@ -42,6 +42,10 @@ async fn strict_server() -> (SocketAddr, (Arc<Counts>, AbortOnDropHandle<()>)) {
                 respond.send_reset(Reason::from(number("reason") as u32));
                 continue;
             }
+            if let Some(reason) = request.headers().get("go-away") {
+                connection.abrupt_shutdown(Reason::from(reason.to_str().unwrap().parse::<u32>().unwrap()));
+                continue;
+            }
             let (together, counts) = (number("together"), Arc::clone(&counts));
             tokio::spawn(async move {
                 let mut body = request.into_body();
@@ -90,6 +94,17 @@ async fn a_refused_stream_is_sent_again_a_few_times_and_any_other_reset_never() 
             assert_eq!((ran(&reply).as_str(), counts.tries.load(SeqCst)), (wanted, tries), "{reason:?}: {reply:?}");
         }
         assert_eq!(counts.runs.load(SeqCst), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_a_goaway_includes_may_have_run_and_is_not_sent_again() {
+    for (front, (counts, _server)) in before_a_strict_server().await {
+        for reason in [Reason::NO_ERROR, Reason::REFUSED_STREAM, Reason::INTERNAL_ERROR] {
+            counts.tries.store(0, SeqCst);
+            let reply = work(&front).header("go-away", u32::from(reason)).send().await;
+            assert_eq!((ran(&reply).as_str(), counts.tries.load(SeqCst)), ("maybe", 1), "{reason:?}: {reply:?}");
+        }
     }
 }
 
