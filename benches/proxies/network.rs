@@ -41,7 +41,8 @@ pub async fn report(rig: &Rig) {
     deduplicate(rig).await;
     downloads(rig).await;
     for (protocol, route) in [("mcp", "protocol = 'mcp'"), ("http", "capability = 'task-0'")] {
-        full_buffers(rig, protocol, route).await;
+        full_buffers(rig, protocol, route, BUFFERED_MIB).await;
+        full_buffers(rig, protocol, route, 2 * BUFFERED_MIB).await;
     }
     restarts().await;
 }
@@ -148,14 +149,14 @@ async fn delay(mut from: tcp::OwnedReadHalf, mut to: tcp::OwnedWriteHalf) {
     tokio::join!(read, write);
 }
 
-/// Bodies of 1 MiB that stop one byte short, twice as many as there is room for.
-async fn full_buffers(rig: &Rig, protocol: &str, route: &str) {
+/// Bodies of 1 MiB that stop one byte short.
+async fn full_buffers(rig: &Rig, protocol: &str, route: &str, uploads: usize) {
     let sink = Server::start(async |_| std::future::pending().await).await;
     let config = format!(
         "{EGRESS}[egress.peers.org-b]\nurl = '{}'\ntrust = 'pinned'\nmax_buffered = '{BUFFERED_MIB}MiB'\nroutes = [{{ path = '/', {route} }}]",
         sink.url()
     );
-    let gate = rig.gate(&format!("full-{protocol}"), &config).await;
+    let gate = rig.gate(&format!("full-{protocol}-{uploads}"), &config).await;
     let (idle, body) = (resident_mebibytes(gate.pid(), "VmRSS"), vec![b' '; (1 << 20) - 1]);
     let head = "POST /org-b/work HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: 1048576\r\n\r\n";
     let upload = async |_| {
@@ -164,8 +165,11 @@ async fn full_buffers(rig: &Rig, protocol: &str, route: &str) {
         stream.write_all(&body).await.ok();
         stream
     };
-    let _open = join_all((0..2 * BUFFERED_MIB).map(upload)).await;
+    let _open = join_all((0..uploads).map(upload)).await;
     sleep(Duration::from_secs(2)).await;
     let added = resident_mebibytes(gate.pid(), "VmHWM") - idle;
-    println!("Filling max_buffered on an {protocol} route adds {:.2} times it", added / BUFFERED_MIB as f64);
+    println!(
+        "{uploads} MiB of uploads on an {protocol} route add {:.2} times a max_buffered of {BUFFERED_MIB} MiB",
+        added / BUFFERED_MIB as f64
+    );
 }
