@@ -14,6 +14,8 @@ use super::{
 };
 use crate::wire::{headers::PREFIX, keys::KeySet, url::Url};
 
+const PLAINTEXT_FIX: &str = "http:// is only for loopback; use https://, or set allow_plaintext = true";
+
 #[derive(Clone)]
 pub(crate) struct Link {
     pub(crate) url: Url,
@@ -149,8 +151,7 @@ impl Settings<'_> {
         let fix = "only an https:// URL has a certificate; remove it";
         loader.require(url.secure || self.names[1].is_none(), &self.key.at("server_name"), fix)?;
         link.way = link.way.with_names(self.names, self.key, loader)?;
-        let fix = "http:// is only for loopback; use https://, or set allow_plaintext = true";
-        loader.require(is_safe, &self.key.at("connect_to"), fix)?;
+        loader.require(is_safe, &self.key.at("connect_to"), PLAINTEXT_FIX)?;
         Ok(Link {
             http_version: self.http_version,
             max_connections: self.max_connections,
@@ -243,8 +244,7 @@ impl Reach<'_> {
     }
 
     fn link(&self, url: &Url, section: &Key, name: &str, loader: &mut Loader) -> Result<Link> {
-        let fix = "http:// is only for loopback; use https://, or set allow_plaintext = true";
-        loader.require(url.secure || url.is_loopback() || self.allow_plaintext, &section.at(name), fix)?;
+        loader.require(url.secure || url.is_loopback() || self.allow_plaintext, &section.at(name), PLAINTEXT_FIX)?;
         let tls = if url.secure {
             Some(Arc::new(client(roots(self.ca_file, section, loader)?)?.with_no_client_auth()))
         } else {

@@ -17,8 +17,8 @@ use crate::config::{ForwardProxy, Link};
 const STAGGER: Duration = Duration::from_millis(250);
 
 pub(super) async fn dial(link: &Link) -> Result<TcpStream, Failure> {
-    let (target, hop) =
-        (link.target(), link.way.proxy.as_ref().map_or_else(|| link.target(), |proxy| proxy.address.clone()));
+    let target = link.target();
+    let hop = link.way.proxy.as_ref().map_or(&target, |proxy| &proxy.address);
     let failed = |error: &dyn Display| {
         Failure::new(Fate::Unreachable, "connect_failed", format!("cannot connect to {}: {error}", link.first_hop()))
     };
