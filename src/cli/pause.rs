@@ -11,6 +11,7 @@ use crate::{
         client::{Client, Target},
     },
     gate::pause::Pause,
+    wire::names::Capability,
 };
 
 #[derive(clap::Args)]
@@ -43,6 +44,7 @@ pub(super) async fn run(
     Scope { caller, capability, deny, target }: Scope,
     reason: String,
 ) -> Result<()> {
+    let capability = capability.map(|name| Capability::of_either(&name).map_or(name, |known| known.to_string()));
     let pause = Pause { caller, capability, deny, reason };
     say(Client::connect(config, &target).await?.post::<Bumped>(call, &pause).await?.epoch)
 }

@@ -28,7 +28,7 @@ pub(super) fn check(file: &file::File, loader: &Loader) -> Result<Dependencies> 
 fn parse(written: &str, egress: Option<&file::Egress>) -> Result<(Org, Capability), String> {
     let form = || format!(r#"{written:?} is not PEER/CAPABILITY; write it as "org-c/ocr""#);
     let (peer, capability) = written.split_once('/').ok_or_else(form)?;
-    let (peer, capability): (Org, Capability) = (peer.trim().parse()?, capability.trim().parse()?);
+    let (peer, capability): (Org, Capability) = (peer.trim().parse()?, Capability::of_name(capability.trim())?);
     match egress.and_then(|egress| egress.peers.get(&peer)).map(|peer| peer.trust) {
         Some(Trust::Negotiated) => Ok((peer, capability)),
         Some(_) => Err(format!(r#"{peer} signs nothing that could be depended on; give it trust = "negotiated""#)),

@@ -186,6 +186,10 @@ impl Peer {
             probes: peer.on_advisory == OnAdvisory::Probe,
             higher_lifts: peer.on_regression == OnRegression::SelfLifting,
         };
+        for (index, route) in peer.routes.iter().enumerate() {
+            let fix = "only an ingress's route has its own; remove it, and add the other server as a peer";
+            loader.require(route.upstream.is_none(), &key.at("routes").at(index).at("upstream"), fix)?;
+        }
         let routes = routes::check(&peer.routes, &key.at("routes"), loader)?;
         let link = link.check(loader)?;
         Ok(Self { name, settings: peer, rules, link, keys, directory, routes, needed: Vec::new() })

@@ -9,6 +9,7 @@ use super::{
     Key, Keys, Link, Listener, Loader, MAX_FILE_BYTES, Route,
     file::{self, Limits, Protocol, RefusalForm},
     link, listener, read_file, routes,
+    way::Names,
 };
 use crate::{
     gate::{
@@ -22,6 +23,8 @@ pub(crate) struct Ingress {
     pub(crate) listener: Listener,
     pub(crate) signer: Arc<Signer>,
     pub(crate) link: Link,
+    /// To the upstreams that routes have of their own.
+    pub(crate) route_links: Vec<Link>,
     pub(crate) trusted_proxies: Option<Vec<IpNet>>,
     pub(crate) watch: Vec<PathBuf>,
     pub(crate) bundle_ttl: Duration,
@@ -80,6 +83,7 @@ impl Ingress {
         let policy = policy(&ingress, &key.at("capabilities"), loader)?;
         check_routes(&ingress, &key.at("routes"), loader)?;
         let max_connections = room.min(ingress.max_connections.get() as usize);
+        let (link, route_links) = links(&ingress, link::Settings { max_connections, ..link }, loader)?;
         Ok(Self {
             listener: Listener {
                 address: ingress.listen.0,
@@ -88,7 +92,8 @@ impl Ingress {
                 client_timeout: ingress.client_timeout.0,
                 max_connections,
             },
-            link: Link { max_connections, ..link.check(loader)? },
+            link,
+            route_links,
             trusted_proxies: ingress
                 .trusted_proxies
                 .as_ref()
@@ -106,6 +111,26 @@ impl Ingress {
             routes: routes::check(&ingress.routes, &key.at("routes"), loader)?,
         })
     }
+}
+
+/// A route's upstream shares the section's settings, but for the names that stand in for the main one's host.
+fn links(ingress: &file::Ingress, main: link::Settings<'_>, loader: &mut Loader) -> Result<(Link, Vec<Link>)> {
+    let own = ingress.routes.iter().enumerate().filter_map(|(index, route)| Some((index, route.upstream.as_ref()?)));
+    // A card from any of them may name the others.
+    let mut aliases = [main.aliases, std::slice::from_ref(&ingress.upstream)].concat();
+    aliases.extend(own.clone().map(|(_, url)| url.clone()));
+    let first = Link { aliases: aliases.clone(), ..main.check(loader)? };
+    let mut others = Vec::<Link>::new();
+    for (index, url) in own {
+        if others.iter().all(|other| other.url != *url) {
+            let key = main.key.at("routes").at(index);
+            let client_cert = if url.secure { main.client_cert } else { (None, None) };
+            let settings =
+                link::Settings { key: &key, url: ("upstream", url), names: Names::default(), client_cert, ..main };
+            others.push(Link { aliases: aliases.clone(), ..settings.check(loader)? });
+        }
+    }
+    Ok((first, others))
 }
 
 fn policy(ingress: &file::Ingress, key: &Key, loader: &Loader) -> Result<Policy> {
@@ -149,21 +174,19 @@ fn check_routes(ingress: &file::Ingress, key: &Key, loader: &Loader) -> Result<(
             "only an egress translates refusals; remove it",
         )?;
         loader.require(route.follow.0.is_none(), &key.at("follow"), "only an egress follows tasks; remove it")?;
-        match &route.capability {
-            Some(name) => {
-                let fix =
-                    format_args!("{name} is not declared; add [ingress.capabilities.\"{name}\"], or correct the name");
-                loader.require(ingress.capabilities.contains_key(name), &key.at("capability"), fix)?;
-            }
-            None => {
-                let needs_none = route.protocol == Protocol::Mcp || !route.gated;
-                loader.require(
-                    needs_none,
-                    &key,
-                    "give the route a `capability`, or set gated = false if it is not a dispatch",
-                )?;
-            }
+        let listed = route.capabilities.iter().flatten().map(|name| (name, "capabilities"));
+        for (name, setting) in route.capability.iter().map(|name| (name, "capability")).chain(listed) {
+            let shown = name.spelled();
+            let fix =
+                format_args!("{shown} is not declared; add [ingress.capabilities.\"{shown}\"], or correct the name");
+            loader.require(ingress.capabilities.contains_key(name), &key.at(setting), fix)?;
         }
+        let is_named = route.capability.is_some() || route.capabilities.is_some();
+        loader.require(
+            is_named || route.protocol == Protocol::Mcp || !route.gated,
+            &key,
+            "give the route a `capability`, or set gated = false if it is not a dispatch",
+        )?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::{
     Key, Loader, Secret,
     file::{self, HttpVersion},
     tls::{client, key_mismatch, parse_chain, parse_key, roots},
-    way::{ProxyKeys, Way},
+    way::{Names, ProxyKeys, Way},
 };
 use crate::wire::{headers::PREFIX, keys::KeySet, url::Url};
 
@@ -19,6 +19,8 @@ const PLAINTEXT_FIX: &str = "http:// is only for loopback; use https://, or set 
 #[derive(Clone)]
 pub(crate) struct Link {
     pub(crate) url: Url,
+    /// Other base URLs that lead to where this one does.
+    pub(crate) aliases: Vec<Url>,
     pub(crate) tls: Option<Arc<ClientConfig>>,
     /// Stands for the content of the files that `tls` was made from.
     pub(super) tls_files: Vec<Option<u64>>,
@@ -53,6 +55,8 @@ pub(crate) struct OAuth {
     pub(crate) client_secret: Secret,
     pub(crate) scopes: Vec<String>,
     pub(crate) audience: Option<String>,
+    pub(crate) resource: Option<String>,
+    pub(crate) auth_method: file::AuthMethod,
 }
 
 /// A document on a server.
@@ -70,13 +74,14 @@ pub(crate) enum Keys {
 }
 
 /// The settings that a peer and an ingress's upstream have in common.
+#[derive(Clone, Copy)]
 pub(super) struct Settings<'a> {
     pub(super) key: &'a Key,
     pub(super) url: (&'static str, &'a Url),
     pub(super) reach: Reach<'a>,
     pub(super) client_cert: (Option<&'a Path>, Option<&'a Path>),
-    /// `connect_to`, `server_name` and `host_header`.
-    pub(super) names: [Option<&'a str>; 3],
+    pub(super) names: Names<'a>,
+    pub(super) aliases: &'a [Url],
     pub(super) http_version: HttpVersion,
     pub(super) max_connections: usize,
     pub(super) credentials: Option<&'a file::Credentials>,
@@ -109,7 +114,12 @@ macro_rules! settings {
                 },
             },
             client_cert: ($section.client_cert_file.as_deref(), $section.client_key_file.as_deref()),
-            names: [&$section.connect_to, &$section.server_name, &$section.host_header].map(Option::as_deref),
+            names: super::way::Names {
+                connect_to: $section.connect_to.as_deref(),
+                server_name: $section.server_name.as_deref(),
+                host_header: $section.host_header.as_deref(),
+            },
+            aliases: &$section.aliases,
             http_version: $section.http_version,
             max_connections: $section.max_connections.get() as usize,
             credentials: $section.credentials.as_ref(),
@@ -128,7 +138,7 @@ impl Settings<'_> {
         let is_near = |address: &str| {
             format!("http://{}", address.trim()).parse().is_ok_and(|address: Url| address.is_loopback())
         };
-        let is_safe = url.secure || self.reach.allow_plaintext || self.names[0].is_none_or(is_near);
+        let is_safe = url.secure || self.reach.allow_plaintext || self.names.connect_to.is_none_or(is_near);
         let mut link = self.reach.link(url, self.key, name, loader)?;
         match (self.client_cert, &link.tls) {
             ((None, None), _) => {}
@@ -149,10 +159,13 @@ impl Settings<'_> {
             }
         }
         let fix = "only an https:// URL has a certificate; remove it";
-        loader.require(url.secure || self.names[1].is_none(), &self.key.at("server_name"), fix)?;
+        loader.require(url.secure || self.names.server_name.is_none(), &self.key.at("server_name"), fix)?;
         link.way = link.way.with_names(self.names, self.key, loader)?;
         loader.require(is_safe, &self.key.at("connect_to"), PLAINTEXT_FIX)?;
+        let have_no_query = self.aliases.iter().all(|alias| !alias.target.contains('?'));
+        loader.require(have_no_query, &self.key.at("aliases"), "a base URL has no query; remove it")?;
         Ok(Link {
+            aliases: self.aliases.to_vec(),
             http_version: self.http_version,
             max_connections: self.max_connections,
             credential: self.credential(loader)?,
@@ -184,6 +197,8 @@ impl Settings<'_> {
                     )?,
                     scopes: oauth.scopes.clone(),
                     audience: oauth.audience.clone(),
+                    resource: oauth.resource.clone(),
+                    auth_method: oauth.auth_method,
                 }))))
             }
         }
@@ -260,6 +275,7 @@ impl Link {
     fn plain(url: Url, timeouts: Timeouts) -> Self {
         Self {
             url,
+            aliases: Vec::new(),
             tls: None,
             tls_files: Vec::new(),
             way: Way::default(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Config, Route};
+use super::{Config, Keys, Route};
 
 impl Config {
     pub(crate) fn warnings(&self) -> Vec<String> {
@@ -20,16 +20,23 @@ impl Config {
             warnings.extend((settings.directory_refresh.0 >= settings.directory_max_age.0).then(|| {
                 format!("{name}'s directory_refresh is not below its directory_max_age, so dispatches will wait for the directory to be read")
             }));
+            warnings.extend(peer.keys.iter().flat_map(|keys| skipped_keys(name, keys)));
             warnings.extend(without_endpoints(name, &peer.routes));
         }
         if let Some(ingress) = &self.ingress {
             warnings.extend(
                 (!ingress.enforce).then(|| "the ingress has enforce = false, so its fence refuses nothing".to_owned()),
             );
+            warnings.extend(ingress.callers.iter().flat_map(|(name, caller)| skipped_keys(name, &caller.keys)));
             warnings.extend(without_endpoints("the ingress", &ingress.routes));
         }
         warnings
     }
+}
+
+fn skipped_keys(owner: &str, keys: &Keys) -> Vec<String> {
+    let Keys::File(set) = keys else { return Vec::new() };
+    set.skipped.iter().map(|cause| format!("in {owner}'s `keys`, {cause}")).collect()
 }
 
 fn without_endpoints(owner: &str, routes: &[Arc<Route>]) -> impl Iterator<Item = String> {

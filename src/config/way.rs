@@ -84,11 +84,18 @@ impl ProxyKeys<'_> {
     }
 }
 
+/// These hold for the section's own URL alone.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Names<'a> {
+    pub(super) connect_to: Option<&'a str>,
+    pub(super) server_name: Option<&'a str>,
+    pub(super) host_header: Option<&'a str>,
+}
+
 impl Way {
-    /// From `connect_to`, `server_name` and `host_header`, which hold for the section's own URL alone.
     pub(super) fn with_names(
         self,
-        [connect_to, server_name, host_header]: [Option<&str>; 3],
+        Names { connect_to, server_name, host_header }: Names<'_>,
         key: &Key,
         loader: &Loader,
     ) -> Result<Self> {

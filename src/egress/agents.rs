@@ -10,7 +10,13 @@ use crate::{
     gate::status::Reason,
     protocols::Kind,
     proxy::server::Connection,
-    wire::{Hash, headers::bearer, names::Org, refusal::Refusal, sha256},
+    wire::{
+        Hash,
+        headers::{AGENT_TOKEN, bearer},
+        names::Org,
+        refusal::Refusal,
+        sha256,
+    },
 };
 
 pub(super) struct Agents {
@@ -35,12 +41,17 @@ impl Agents {
         if self.by_token.is_empty() && self.by_certificate.is_empty() {
             return Ok(None);
         }
-        let agent = match headers.get(header::PROXY_AUTHORIZATION) {
-            Some(value) => bearer(value).and_then(|token| self.by_token.get(&sha256(token.as_bytes()))),
+        // The JDK's client removes Proxy-Authorization from a request that goes to no proxy of its own.
+        let own = headers.get_all(AGENT_TOKEN).into_iter().map(|value| bearer(value).or(value.to_str().ok()));
+        let mut tokens = own.chain(headers.get(header::PROXY_AUTHORIZATION).map(bearer));
+        let agent = match tokens.next() {
+            Some(first) => first
+                .filter(|_| tokens.all(|other| other == first))
+                .and_then(|token| self.by_token.get(&sha256(token.as_bytes()))),
             None => connection.certificate_names().iter().find_map(|name| self.by_certificate.get(name)),
         };
         agent.cloned().map(Some).ok_or_else(|| {
-            let detail = "The caller is none of [egress.agents]; send its token as \"Proxy-Authorization: Bearer TOKEN\", or show its client certificate.";
+            let detail = "The caller is none of [egress.agents]; send its token as \"Proxy-Authorization: Bearer TOKEN\" or \"Federation-Agent-Token: TOKEN\", or show its client certificate.";
             Refusal::bad_request("unknown_agent", detail).with_code(StatusCode::UNAUTHORIZED)
         })
     }

@@ -130,7 +130,14 @@ impl Dependency {
             Health::Unknown => slot.pair.failure().unwrap_or(Reason::Negotiating),
         };
         let row = judge(&case.facts(&slot.pair));
-        let view = View::new(row, &state.standing, &state.directory, case.listing, cached.clone(), slot.error.clone());
+        let view = View::new(
+            (row, &self.capability),
+            &state.standing,
+            &state.directory,
+            case.listing,
+            cached.clone(),
+            slot.error.clone(),
+        );
         Some((reason, verdict_text::of(reason, peer.name(), &self.capability, &view, None)))
     }
 

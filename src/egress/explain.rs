@@ -1,6 +1,6 @@
 //! One pair, row by row of the verdict table. It runs the gate's own function on a copy of the pair.
 
-use std::{cmp::Ordering, time::Duration};
+use std::{cmp::Ordering, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
@@ -64,7 +64,7 @@ pub(crate) struct Line {
 impl Egress {
     pub(crate) fn explain(&self, name: &str, capability: &str) -> Result<Explanation> {
         let peer = self.peer(name)?;
-        let capability: Capability = capability.parse().map_err(|error| anyhow!("{error}"))?;
+        let capability = Capability::of_either(capability).map_err(|error| anyhow!("{error}"))?;
         let pair = (peer.name().clone(), capability.clone());
         let dependency = self.snapshot.load().dependencies.get(&pair).map(|(dependency, _)| dependency.report());
         let (state, now, rules) = (peer.knowledge.state.lock(), clock::now(), peer.client.config.rules);
@@ -77,7 +77,7 @@ impl Egress {
         let plan = case.plan(&mut pair);
 
         let view = View::new(
-            plan.row,
+            (plan.row, &capability),
             &state.standing,
             &state.directory,
             case.listing,
@@ -105,6 +105,7 @@ impl Egress {
         let values = Values {
             facts,
             view: &view,
+            other_status: state.directory.directory.as_ref().and_then(|directory| directory.other_status(&capability)),
             age: state.directory.directory.as_ref().and(state.directory.age(now)),
             max_age: peer.settings().directory_max_age.0,
             next_trial,
@@ -141,6 +142,7 @@ impl Egress {
 struct Values<'a> {
     facts: Facts<'a>,
     view: &'a View,
+    other_status: Option<Arc<str>>,
     age: Option<Duration>,
     max_age: Duration,
     next_trial: Option<Duration>,
@@ -159,11 +161,13 @@ impl Values<'_> {
             (Row::HintBelowFloor, _) => format!("no hint, floor {floor}"),
             (Row::NoDirectory, _) => format!("age {}, limit {}", or_none(self.age.map(seconds)), seconds(self.max_age)),
             (Row::NotGranted, _) => match listing {
-                Listing::Unknown => "unknown",
-                Listing::NotGranted => "not granted",
-                Listing::Granted(_) => "granted",
-            }
-            .to_owned(),
+                Listing::Unknown => "unknown".to_owned(),
+                Listing::NotGranted => self
+                    .other_status
+                    .as_ref()
+                    .map_or("not granted".to_owned(), |status| format!("not granted: status {status}")),
+                Listing::Granted(_) => "granted".to_owned(),
+            },
             (Row::Delegate, _) => self.next_trial.map_or_else(
                 || "not on hold".to_owned(),
                 |next| format!("on hold, next trial in {}", seconds(next.saturating_sub(now))),

@@ -17,7 +17,8 @@ use super::{
     tasks::{self, Follower},
 };
 use crate::{
-    config::{self, Config, HostName},
+    config::{self, Config, HostName, file::Protocol},
+    protocols::A2A_SERVICES,
     wire::names::{Capability, Org},
 };
 
@@ -84,6 +85,18 @@ impl Snapshot {
             }
             peers.insert(settings.name.clone(), peer);
         }
+        // An A2A route at the root takes the services that no route names.
+        for service in A2A_SERVICES {
+            let speaks = |peer: &&Arc<Peer>| {
+                peer.routes.of_service(service).is_some_and(|route| route.protocol == Protocol::A2a)
+            };
+            let mut takers = peers.values().filter(speaks);
+            if let Some(first) = takers.next() {
+                services
+                    .entry(service.to_owned())
+                    .or_insert_with(|| takers.next().is_none().then(|| Arc::clone(first)));
+            }
+        }
         let gone = previous.iter().filter(|(name, _)| !peers.contains_key(*name));
         let room = MAX_REMOVED.saturating_sub(removed.len());
         let barred = gone.filter(|(_, peer)| peer.knowledge.state.lock().is_barred()).take(room);
@@ -126,6 +139,13 @@ impl Snapshot {
         }
         self.dependencies.values().for_each(|(dependency, needed_by)| dependency.serve(needed_by.clone()));
         self.follower.iter().for_each(|follower| tasks::configure(follower, &self.peers, self.task_retention));
+    }
+
+    /// Whether a card may send gRPC clients here for each of A2A's services: never if that leads to another peer.
+    pub(super) fn takes_grpc(&self, peer: &Peer) -> [bool; 2] {
+        let speaks = A2A_SERVICES.iter().any(|service| peer.routes.of_service(service).is_some());
+        let owner = |service| self.services.get(service).and_then(Option::as_ref);
+        A2A_SERVICES.map(|service| speaks && owner(service).is_none_or(|owner| owner.name() == peer.name()))
     }
 
     pub(super) fn sorted_peers(&self) -> Vec<&Arc<Peer>> {

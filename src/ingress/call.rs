@@ -170,9 +170,13 @@ impl Call {
         let dispatch_id = self.dispatch_id().and_then(|id| id.to_str().ok());
         let may_have_run = refusal.status == Status::OutcomeUnknown;
         // Only an egress translates: a fence refusal keeps its status in every protocol.
+        let dialect = match &self.inbound.class.dialect {
+            own @ Dialect::HeaderMismatch { .. } => own,
+            _ => &Dialect::Problem,
+        };
         let mut response =
             Notice { refusal, peer: None, capability: self.routed.as_deref(), dispatch_id, may_have_run, ready: None }
-                .render(&Dialect::Problem);
+                .render(dialect);
         response.headers_mut().remove(headers::STATUS);
         response.headers_mut().remove(headers::REASON);
         self.sign_off(response.headers_mut());

@@ -75,6 +75,6 @@ pub(super) fn require_method(head: &Parts, method: Method) -> Result<(), Refusal
     if *given == method || (method == Method::GET && given == Method::HEAD) {
         return Ok(());
     }
-    Err(Refusal::bad_request("method_not_allowed", format!("This endpoint takes {method}."))
-        .with_code(StatusCode::METHOD_NOT_ALLOWED))
+    let allowed = if method == Method::GET { "GET, HEAD" } else { method.as_str() };
+    Err(Refusal::wrong_method(allowed, format!("This endpoint takes {method}.")))
 }

@@ -11,14 +11,14 @@ use super::{
 };
 use crate::{
     config::file::HttpVersion,
-    gate::{fence::Refused, status::Status},
-    protocols::Kind,
+    gate::{State, fence::Refused, status::Status},
+    protocols::{A2A_SERVICES, Expects, Kind},
     proxy::{
         body::{Answer, Body, Reply},
         client::{Failure, Fate},
         forward::{Attempt, Forward, Outgoing, Sent},
         hop_headers,
-        server::{Inbound, Outward, host_of},
+        server::{Inbound, Outward, filter_tools, host_of},
     },
     wire::{headers, refusal::Refusal},
 };
@@ -81,7 +81,7 @@ fn settle(permit: Permit<'_>, sent: Result<Sent, Refusal>) -> Next {
 }
 
 fn request(warrant: Warrant, mut head: Parts, call: &mut Call) -> Result<Outgoing<Warrant>, Refusal> {
-    let upstream = Arc::clone(&call.snapshot.upstream);
+    let upstream = Arc::clone(call.snapshot.upstream(call.route.as_deref()));
     let (memory, cuts) = (Arc::clone(&call.account().memory), Arc::clone(&call.account().cuts));
     head.uri = upstream.target(&head.uri, 0)?;
     head.extensions.clear();
@@ -127,22 +127,40 @@ async fn relay(
     call.inbound.upload.reached_upstream();
     // No application can forge a refusal, which would have its work sent again.
     hop_headers::clean(answer.headers_mut());
-    let snapshot = &call.snapshot;
+    let (snapshot, route) = (&call.snapshot, call.route.as_deref());
+    let upstream = snapshot.upstream(route);
     let outward = |inbound: &Inbound| Outward {
-        upstream: &snapshot.upstream,
-        requested: snapshot.upstream.target(uri, 0).unwrap_or_default(),
+        upstream,
+        requested: upstream.target(uri, 0).unwrap_or_default(),
         outer: snapshot.listener.public_url.clone().or_else(|| inbound.own_url(host_of(uri, host))),
         neighbours: None,
+        takes_grpc: [A2A_SERVICES.iter().any(|service| snapshot.routes.of_service(service).is_some()); 2],
     };
-    let mut response = match call.inbound.pass_on(answer, outward, &snapshot.shared.draining).await {
+    let mut response = match call.inbound.pass_on(answer, route, outward, &snapshot.shared.draining).await {
         Ok(response) => response,
         Err(refusal) => return Ok(Box::pin(call.respond(&refusal)).await),
     };
+    if call.inbound.class.expects == Expects::Tools {
+        hide_denied_tools(&mut response, &call);
+    }
     call.sign_off(response.headers_mut());
     if !snapshot.enforce {
         mark_observed(&mut response, verdict, call.inbound.class.kind == Kind::Pass);
     }
     Ok(response)
+}
+
+fn hide_denied_tools(response: &mut Response<Body>, call: &Call) {
+    let (Some(route), Some(caller), true) = (call.route.clone(), call.caller.clone(), call.snapshot.enforce) else {
+        return;
+    };
+    let current = Arc::clone(&call.snapshot.shared.epochs.current());
+    let usable = move |tool: &_| {
+        route
+            .capability_of_tool(tool)
+            .is_some_and(|capability| *current.edition.state(&caller.name, &capability) != State::Denied)
+    };
+    filter_tools(response, &call.account().memory, Box::new(usable));
 }
 
 fn mark_observed(response: &mut Response<Body>, verdict: Result<(), Refused>, passes: bool) {

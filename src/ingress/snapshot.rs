@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::{callers::Callers, shared::Shared};
 use crate::{
-    config::{self, Config},
+    config::{self, Config, Route},
     proxy::{client::limit::Limiter, credentials::Upstream, server::Routes},
     wire::{
         names::{Capability, Org},
@@ -28,7 +28,8 @@ pub(super) struct Snapshot {
     pub(super) enforce: bool,
     pub(super) deduplicate: bool,
     pub(super) trusted_proxies: Option<Vec<IpNet>>,
-    pub(super) upstream: Arc<Upstream>,
+    upstream: Arc<Upstream>,
+    route_upstreams: Vec<Arc<Upstream>>,
     pub(super) routes: Routes,
     pub(super) callers: Callers,
     pub(super) limiters: HashMap<Capability, Arc<Limiter>>,
@@ -44,6 +45,10 @@ impl Snapshot {
         shared.memory.set_limit(ingress.max_buffered);
         shared.requests.set_limit(ingress.listener.max_connections);
         let upstream = Upstream::new(ingress.link.clone(), previous.map(|previous| &*previous.upstream));
+        let route_upstreams = ingress.route_links.iter().map(|link| {
+            let mut earlier = previous.iter().flat_map(|previous| &previous.route_upstreams);
+            Upstream::new(link.clone(), earlier.find(|earlier| *earlier.url() == link.url).map(Arc::as_ref))
+        });
         let limiters = ingress.capability_limits.iter().filter_map(|(name, limits)| {
             Some((
                 name.clone(),
@@ -64,7 +69,13 @@ impl Snapshot {
             routes: Routes::new(&ingress.routes),
             callers: Callers::new(ingress, &upstream, shared, previous.map(|previous| &previous.callers)),
             limiters: limiters.collect(),
+            route_upstreams: route_upstreams.collect(),
             upstream,
         }
+    }
+
+    pub(super) fn upstream(&self, route: Option<&Route>) -> &Arc<Upstream> {
+        let own = route.and_then(|route| route.upstream.as_ref());
+        own.and_then(|url| self.route_upstreams.iter().find(|upstream| upstream.url() == url)).unwrap_or(&self.upstream)
     }
 }

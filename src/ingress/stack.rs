@@ -11,7 +11,7 @@ use super::{Ingress, admit::Warrant, call::Call, directory, endpoints, fence::fe
 use crate::{
     config::file::Protocol,
     gate::fence::Refused,
-    protocols::Kind,
+    protocols::{Kind, path::with_encoded_slashes_as},
     proxy::{
         body::{Body, Reply},
         forward::{self, Outgoing},
@@ -40,7 +40,8 @@ pub(crate) fn build(ingress: Arc<Ingress>) -> impl Next<Incoming, Response<Body>
 fn clean_headers(request: Calling) -> Result<Calling, BoxFuture<'static, Reply>> {
     let (mut head, mut call) = request.into_parts();
     let checked = call.inbound.clean_headers(&mut head).and_then(|()| {
-        check_path(path_from(&head.uri, 0))?;
+        // Whether a route takes encoded slashes is only for a known caller to learn.
+        check_path(&with_encoded_slashes_as(path_from(&head.uri, 0), "/"))?;
         let valid = matches!(call.inbound.received.dispatch_id, Field::Absent) || call.dispatch_id().is_some();
         valid.then_some(()).ok_or_else(|| {
             Refusal::bad_request(
@@ -98,7 +99,9 @@ async fn classify(request: Calling, mut next: impl Next<Calling, Response<Body>>
         Ok(route) => inbound.classify(&mut head, route, 0, snapshot.max_body, memory).await.map(|()| {
             *found = Some(Arc::clone(route));
             *routed = match &inbound.class.kind {
-                Kind::Dispatch(named) if route.protocol == Protocol::Mcp => Some(named.clone()),
+                Kind::Dispatch(named) if route.protocol == Protocol::Mcp || route.choices.contains(named) => {
+                    Some(named.clone())
+                }
                 Kind::Dispatch(_) => route.capability.clone(),
                 Kind::Pass | Kind::Unnamed | Kind::Unlisted(_) => None,
             };

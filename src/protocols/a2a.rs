@@ -1,11 +1,11 @@
 //! Classifying A2A 1.0 and 0.3, in the JSON-RPC, HTTP+JSON and gRPC bindings.
 
-use http::{Method, header};
+use http::{HeaderMap, Method, header};
 
 use super::{
-    Class, Kind, Subject, is_grpc,
+    Class, Expects, Kind, Subject, capability, is_grpc,
     json::Object,
-    named, path,
+    path,
     render::{Dialect, RpcForm},
     rpc,
     tasks::Topic,
@@ -26,7 +26,8 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     if let Some(method) = grpc_method(subject) {
         let operation = by_method(method);
         let kind = if operation == Operation::Dispatch { dispatch(subject, &Object::default())? } else { Kind::Pass };
-        return Ok(Class { kind, dialect: Dialect::Grpc, ..Class::default() });
+        let expects = if operation == Operation::Subscribe { Expects::Updates } else { Expects::Anything };
+        return Ok(Class { kind, dialect: Dialect::Grpc, expects, topic: None });
     }
     let envelope = if body.is_empty() { Object::default() } else { Object::of_body(body)? };
     let method = envelope.string("method")?;
@@ -39,9 +40,11 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     let request = params.as_ref().unwrap_or(&envelope);
     let kind = if unknown || asks(Operation::Dispatch) { dispatch(subject, request)? } else { Kind::Pass };
     let dialect = match rpc_method.zip(rpc::id(&envelope)?) {
-        Some((method, id)) => {
-            Dialect::Rpc { id, form: form(subject, method, request)?, event: method == "message/stream" }
-        }
+        Some((method, id)) => Dialect::Rpc {
+            id,
+            form: form(subject, method, request)?,
+            event: is_streamed(method, &subject.head.headers),
+        },
         None => Dialect::GoogleStatus,
     };
     let target = (&subject.head.method, subject.path, subject.head.uri.query());
@@ -49,8 +52,11 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
         topic: subject.route.follow.as_ref().and_then(|_| Topic::of_a2a(target, rpc_method, request)).map(Box::new),
         kind,
         dialect,
-        card: asks(Operation::Card),
-        standing: asks(Operation::Subscribe) && !asks(Operation::Dispatch),
+        expects: match () {
+            () if asks(Operation::Card) => Expects::Card,
+            () if asks(Operation::Subscribe) && !asks(Operation::Dispatch) => Expects::Updates,
+            () => Expects::Anything,
+        },
     })
 }
 
@@ -64,6 +70,16 @@ pub(super) fn is_card_path(subject: &Subject<'_>) -> bool {
     by_path(subject) == Some(Operation::Card)
 }
 
+/// Some clients read nothing but events from these methods, and take plain JSON for an empty stream.
+fn is_streamed(method: &str, headers: &HeaderMap) -> bool {
+    let accepts_events = || {
+        let mut accepted = headers.get_all(header::ACCEPT).into_iter().filter_map(|value| value.to_str().ok());
+        accepted.any(|value| value.to_ascii_lowercase().contains("text/event-stream"))
+    };
+    method == "message/stream"
+        || (matches!(method, "SendStreamingMessage" | "SubscribeToTask" | "tasks/resubscribe") && accepts_events())
+}
+
 fn by_method(method: &str) -> Operation {
     match method {
         "GetExtendedAgentCard" | "GetAgentCard" | "agent/getAuthenticatedExtendedCard" => Operation::Card,
@@ -75,7 +91,15 @@ fn by_method(method: &str) -> Operation {
 
 /// `None` for a path that is no HTTP+JSON operation, and so may be the JSON-RPC endpoint.
 fn by_path(subject: &Subject<'_>) -> Option<Operation> {
-    let Ok(path) = path::lenient(subject.path) else { return Some(Operation::Dispatch) };
+    if subject.head.method == Method::GET && subject.route.card_path.as_deref() == Some(subject.path) {
+        return Some(Operation::Card);
+    }
+    // An encoded slash is part of an id, unless a server that decoded it would see another operation.
+    let joined = path::with_encoded_slashes_as(subject.path, "_");
+    let Ok(path) = path::lenient(&joined) else { return Some(Operation::Dispatch) };
+    if joined != subject.path && ["pushnotificationconfigs", "message:"].iter().any(|word| path.contains(word)) {
+        return Some(Operation::Dispatch);
+    }
     let mut segments = path.rsplit('/');
     let (last, parent) = (segments.next().unwrap_or_default(), segments.next().unwrap_or_default());
     let (get, post) = (subject.head.method == Method::GET, subject.head.method == Method::POST);
@@ -105,27 +129,33 @@ fn by_path(subject: &Subject<'_>) -> Option<Operation> {
 }
 
 fn dispatch(subject: &Subject<'_>, request: &Object<'_>) -> Result<Kind, Refusal> {
-    let in_body = request.object("metadata")?.string("capability")?;
-    match (subject.claimed.or(in_body.as_deref()), &subject.route.capability) {
-        (None, Some(capability)) => Ok(Kind::Dispatch(capability.clone())),
-        (name, _) => named(name),
+    let (claimed, in_body) = (subject.claimed()?, request.string_in_payload("metadata", "capability")?);
+    let Some(claimed) = claimed else { return Ok(subject.dispatch(in_body.as_deref().map(capability).transpose()?)) };
+    // An application that serves both may go by the body, while the gates went by the header.
+    let rival = in_body.and_then(|name| capability(&name).ok()).filter(|name| *name != claimed);
+    match rival.filter(|name| !subject.route.choices.is_empty() && subject.route.offers(name)) {
+        Some(rival) => Err(Refusal::bad_request(
+            "header_mismatch",
+            format!("Federation-Capability says {claimed} and metadata.capability says {rival}; make them agree."),
+        )),
+        None => Ok(subject.dispatch(Some(claimed))),
     }
 }
 
 fn form(subject: &Subject<'_>, method: &str, request: &Object<'_>) -> Result<RpcForm, Refusal> {
-    let legacy = match method {
-        _ if subject.route.refusal == RefusalForm::Error => return Ok(RpcForm::Error),
-        "SendMessage" | "SendStreamingMessage" => false,
-        "message/send" | "message/stream" => true,
-        _ => return Ok(RpcForm::Error),
-    };
+    let legacy = method.contains('/');
+    let error = if legacy { RpcForm::LegacyError } else { RpcForm::Error };
+    let is_message = matches!(method, "SendMessage" | "SendStreamingMessage" | "message/send" | "message/stream");
+    if subject.route.refusal == RefusalForm::Error || !is_message {
+        return Ok(error);
+    }
     let message = request.object("message")?;
     let either = |camel, snake| {
         Ok::<_, Refusal>(message.string(camel)?.or(message.string(snake)?).filter(|text| !text.is_empty()))
     };
     // A task that is being continued is still alive, and must not be reported as rejected.
     if either("taskId", "task_id")?.is_some() {
-        return Ok(RpcForm::Error);
+        return Ok(error);
     }
     let context = either("contextId", "context_id")?.filter(|context| context.len() <= 1024).map(Into::into);
     Ok(RpcForm::RejectedTask { legacy, context })

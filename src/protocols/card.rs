@@ -11,12 +11,13 @@ use super::rewrite::Mapping;
 use crate::wire::{headers::visible, sha256, text};
 
 pub(crate) const MAX_CARD_BYTES: usize = 1 << 20;
+const MAX_REPORTED: usize = 4;
 
 /// The SDKs accept both spellings.
 const INTERFACE_LISTS: [&str; 4] =
     ["supportedInterfaces", "supported_interfaces", "additionalInterfaces", "additional_interfaces"];
 
-/// Makes sure that the server answers with the whole card, as it is.
+/// Makes sure that the server answers with the whole document, as it is.
 pub(crate) fn prepare_request(headers: &mut HeaderMap) {
     for name in [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE, header::RANGE, header::IF_RANGE] {
         headers.remove(name);
@@ -26,18 +27,27 @@ pub(crate) fn prepare_request(headers: &mut HeaderMap) {
 
 pub(crate) struct Rewritten {
     pub(crate) body: Vec<u8>,
-    /// URLs that would have led past us.
+    /// The first few URLs that would have led past us or nowhere, each with its member and the key that would keep it.
     pub(crate) dropped: Vec<String>,
 }
 
+/// How one card is to be rewritten.
+pub(crate) struct Rewriter<'a> {
+    pub(crate) mapping: &'a Mapping<'a>,
+    /// The path that the server gave the card at.
+    pub(crate) requested: &'a str,
+    /// Whether a gRPC client that is given our address reaches this server, in A2A 1.0 and in 0.3.
+    pub(crate) takes_grpc: [bool; 2],
+}
+
 /// Rewrites a card, bare or inside a JSON-RPC response, and the headers that describe it.
-pub(crate) fn rewrite(headers: &mut HeaderMap, body: &[u8], mapping: &Mapping<'_>) -> Result<Rewritten> {
+pub(crate) fn rewrite(headers: &mut HeaderMap, body: &[u8], rewriter: &Rewriter<'_>) -> Result<Rewritten> {
     let body = decompress(headers, body)?;
     let mut document: Map<String, Value> = text::parse_json(&body, "a JSON object")?;
     let mut dropped = Vec::new();
-    rewrite_card(&mut document, mapping, &mut dropped);
+    rewriter.rewrite(&mut document, &mut dropped);
     if let Some(Value::Object(result)) = document.get_mut("result") {
-        rewrite_card(result, mapping, &mut dropped);
+        rewriter.rewrite(result, &mut dropped);
     }
     let body = serialise(&document, &body)?;
     for name in
@@ -50,28 +60,56 @@ pub(crate) fn rewrite(headers: &mut HeaderMap, body: &[u8], mapping: &Mapping<'_
     Ok(Rewritten { body, dropped })
 }
 
-fn rewrite_card(card: &mut Map<String, Value>, mapping: &Mapping<'_>, dropped: &mut Vec<String>) {
-    let mut map_url = |holder: &mut Map<String, Value>| {
-        let Some(url) = holder.remove("url") else { return false };
-        match url.as_str().and_then(|url| mapping.map(url)) {
-            Some(mapped) => drop(holder.insert("url".to_owned(), mapped.into())),
-            None => dropped.push(url.to_string()),
+impl Rewriter<'_> {
+    fn rewrite(&self, card: &mut Map<String, Value>, dropped: &mut Vec<String>) {
+        let mut keep = |holder: &mut Map<String, Value>, member: &dyn Fn() -> String| {
+            let Some(url) = holder.remove("url") else { return false };
+            match self.map(&url, holder) {
+                Ok(mapped) => drop(holder.insert("url".to_owned(), mapped.into())),
+                Err(_) if dropped.len() == MAX_REPORTED => {}
+                Err(fix) => dropped.push(format!("{} is {}; {fix}", member(), text::printable(url))),
+            }
+            holder.contains_key("url")
+        };
+        let had_url = card.contains_key("url");
+        let lost_url = !keep(card, &|| "url".to_owned()) && had_url;
+        for name in INTERFACE_LISTS {
+            let Some(Value::Array(interfaces)) = card.get_mut(name) else { continue };
+            let mut index = 0;
+            interfaces.retain_mut(|interface| {
+                index += 1;
+                interface.as_object_mut().is_some_and(|holder| keep(holder, &|| format!("{name}[{}].url", index - 1)))
+            });
         }
-        holder.contains_key("url")
-    };
-    let had_url = card.contains_key("url");
-    let lost_url = !map_url(card) && had_url;
-    for name in INTERFACE_LISTS {
-        if let Some(Value::Array(interfaces)) = card.get_mut(name) {
-            interfaces.retain_mut(|interface| interface.as_object_mut().is_some_and(&mut map_url));
+        // A 0.3 card is invalid without `url`, so the first interface that is left takes its place.
+        if let Some(next) = card.get("additionalInterfaces").and_then(|list| list.get(0)).filter(|_| lost_url).cloned()
+        {
+            card.insert("url".to_owned(), next["url"].clone());
+            card.insert("preferredTransport".to_owned(), next["transport"].clone());
         }
+        card.remove("signatures");
     }
-    // A 0.3 card is invalid without `url`, so the first interface that is left takes its place.
-    if let Some(next) = card.get("additionalInterfaces").and_then(|list| list.get(0)).filter(|_| lost_url).cloned() {
-        card.insert("url".to_owned(), next["url"].clone());
-        card.insert("preferredTransport".to_owned(), next["transport"].clone());
+
+    fn map(&self, url: &Value, holder: &Map<String, Value>) -> Result<String, &'static str> {
+        const FOREIGN: &str = "if that is this server, add its base URL to `aliases`";
+        let url = url.as_str().ok_or("the server must give a string there")?;
+        let says_grpc = |names: &[&str]| {
+            names.iter().any(|name| {
+                holder.get(*name).and_then(Value::as_str).is_some_and(|binding| binding.eq_ignore_ascii_case("grpc"))
+            })
+        };
+        let is_legacy = match () {
+            () if says_grpc(&["transport", "preferredTransport", "preferred_transport"]) => true,
+            () if says_grpc(&["protocolBinding", "protocol_binding"]) => {
+                holder.get("protocolVersion").and_then(Value::as_str).is_some_and(|version| version.starts_with("0."))
+            }
+            () => return self.mapping.map(url, self.requested).ok_or(FOREIGN),
+        };
+        if !self.takes_grpc[usize::from(is_legacy)] {
+            return Err("to keep it, add its gRPC service, such as \"/lf.a2a.v1.A2AService\", to `routes`");
+        }
+        self.mapping.map_grpc(url).ok_or(FOREIGN)
     }
-    card.remove("signatures");
 }
 
 /// Keeps a JSON-RPC `id` as it was written, which a number in a `Value` may not be.

@@ -14,12 +14,8 @@ pub(crate) fn speaks_at(route: &Route, path: &str) -> bool {
         }
         _ => false,
     };
-    let is_card =
-        || [&route.path, ""].iter().any(|base| path.strip_prefix(base).is_some_and(|below| CARDS.contains(&below)));
-    endpoints.iter().any(at) || (is_a2a && is_card())
+    endpoints.iter().any(at) || route.shows_card_at(path)
 }
-
-const CARDS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 
 /// The paths of A2A's HTTP+JSON binding: under `/v1` in 0.3, and under an optional tenant in 1.0.
 fn is_http_json(segments: &[&str]) -> bool {

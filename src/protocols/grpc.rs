@@ -4,6 +4,9 @@ use http::HeaderValue;
 
 use crate::{gate::status::Status, wire::refusal::Refusal};
 
+/// In A2A 1.0 and in 0.3.
+pub(crate) const A2A_SERVICES: [&str; 2] = ["lf.a2a.v1.A2AService", "a2a.v1.A2AService"];
+
 /// gRPC proper. gRPC-Web is ordinary HTTP.
 pub(crate) fn is_grpc(content_type: Option<&HeaderValue>) -> bool {
     let parts = content_type.and_then(|value| value.as_bytes().split_at_checked(16));

@@ -98,6 +98,43 @@ impl<'a> Object<'a> {
             _ => Ok(Self::default()),
         }
     }
+
+    /// The string at `name` in a member that is the sender's own, where nothing else is our concern.
+    pub(super) fn string_in_payload(&self, member: &str, name: &str) -> Result<Option<Cow<'a, str>>, Refusal> {
+        let Some(payload) = self.get(member)?.filter(|value| value.starts_with('{')) else { return Ok(None) };
+        let members = serde_json::Deserializer::from_str(payload).deserialize_map(Namesakes(name));
+        let members = members.map_err(|_| {
+            Refusal::bad_request("invalid_json", format!("The body's {member:?} has a key that is not Unicode."))
+        })?;
+        match &members[..] {
+            _ if !members.iter().any(|member| member.value.starts_with('"')) => Ok(None),
+            [one, other, ..] => Err(ambiguous(&one.key, &other.key)),
+            _ => Self { members }.string(name),
+        }
+    }
+}
+
+/// Reads the members that a server could take for this one: the first two, and the last that is a string.
+struct Namesakes<'n>(&'n str);
+
+impl<'a> Visitor<'a> for Namesakes<'_> {
+    type Value = Vec<Member<'a>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut found = Vec::new();
+        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            let member = Member::new(key.get(), value.get()).map_err(A::Error::custom)?;
+            if member.folded == self.0 && (found.len() < 2 || member.value.starts_with('"')) {
+                found.truncate(2);
+                found.push(member);
+            }
+        }
+        Ok(found)
+    }
 }
 
 /// Reads the object that is all of this text.

@@ -1,10 +1,10 @@
 //! Classifying MCP over Streamable HTTP.
 
 use base64::prelude::*;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, Method};
 
 use super::{
-    Class, Kind, Subject, capability,
+    Class, Expects, Kind, Subject, capability,
     json::Object,
     render::{Dialect, RpcForm},
     rpc,
@@ -14,17 +14,25 @@ use crate::{config::file::RefusalForm, follow::Binding, wire::refusal::Refusal};
 
 const CALL: &str = "tools/call";
 const LISTEN: &str = "subscriptions/listen";
+const VERSION: &str = "mcp-protocol-version";
+const MISMATCH: &str = "header_mismatch";
 
 pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refusal> {
     let Subject { route, head, .. } = subject;
     if body.is_empty() && head.method != Method::POST {
         if head.method != Method::GET && head.method != Method::DELETE {
-            return Err(Refusal::bad_request("method_not_allowed", "MCP uses GET, POST and DELETE.")
-                .with_code(StatusCode::METHOD_NOT_ALLOWED));
+            return Err(Refusal::wrong_method("GET, POST, DELETE", "MCP uses GET, POST and DELETE."));
         }
         let standing = head.method == Method::GET;
         let topic = (standing && route.follow.is_some()).then(|| Box::new(Topic::new(Intent::Subscribe, Binding::Mcp)));
-        return Ok(Class { kind: Kind::Pass, standing, topic, ..Class::default() });
+        let is_streamable =
+            [VERSION, "mcp-session-id", "last-event-id"].iter().any(|name| head.headers.contains_key(*name));
+        let expects = match (standing, is_streamable) {
+            (false, _) => Expects::Anything,
+            (true, true) => Expects::News,
+            (true, false) => Expects::NewsOrOldTransport,
+        };
+        return Ok(Class { kind: Kind::Pass, expects, topic, ..Class::default() });
     }
     let envelope = Object::of_body(body)?;
     let method = envelope.string("method")?;
@@ -64,7 +72,19 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     let dialect = rpc::id(&envelope)?.map_or(Dialect::Problem, |id| Dialect::Rpc { id, form, event: false });
     let answered = route.follow.is_some() && matches!(dialect, Dialect::Rpc { .. });
     let topic = answered.then(|| Topic::of_mcp(&method, kind != Kind::Pass, &params)).flatten().map(Box::new);
-    Ok(Class { kind, dialect, card: false, standing: method == LISTEN, topic })
+    let expects = match &*method {
+        LISTEN => Expects::News,
+        "tools/list" if route.filter_tools => Expects::Tools,
+        _ => Expects::Anything,
+    };
+    Ok(Class { kind, dialect, expects, topic })
+}
+
+/// The revision that brought the mirrored headers has an error of its own for them.
+pub(super) fn mismatch_dialect(headers: &HeaderMap, refusal: &Refusal, body: &[u8]) -> Option<Dialect> {
+    headers.get(VERSION).filter(|version| refusal.reason == MISMATCH && version.as_bytes() >= &b"2026-07-28"[..])?;
+    let id = rpc::id(&Object::of_body(body).ok()?).ok()?.unwrap_or_default();
+    Some(Dialect::HeaderMismatch { id })
 }
 
 fn passes(method: &str) -> bool {
@@ -73,6 +93,7 @@ fn passes(method: &str) -> bool {
         "initialize"
             | "server/discover"
             | "ping"
+            | "completion/complete"
             | "logging/setLevel"
             | "resources/subscribe"
             | "resources/unsubscribe"
@@ -98,8 +119,5 @@ fn check_mirror(headers: &HeaderMap, name: &str, in_body: Option<&str>) -> Resul
     if headers.get_all(name).iter().all(|value| agrees(value.as_bytes())) {
         return Ok(());
     }
-    Err(Refusal::bad_request(
-        "header_mismatch",
-        format!("The {name} header does not say what the body says; make them agree."),
-    ))
+    Err(Refusal::bad_request(MISMATCH, format!("The {name} header does not say what the body says; make them agree.")))
 }

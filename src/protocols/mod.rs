@@ -4,17 +4,20 @@ mod a2a;
 pub(crate) mod card;
 pub(crate) mod cookies;
 mod endpoints;
+pub(crate) mod events;
 mod grpc;
 mod json;
 mod mcp;
+pub(crate) mod oauth;
 pub(crate) mod path;
 pub(crate) mod render;
 pub(crate) mod rewrite;
 mod rpc;
 pub(crate) mod tasks;
+pub(crate) mod tool_list;
 
 pub(crate) use endpoints::speaks_at;
-pub(crate) use grpc::is_grpc;
+pub(crate) use grpc::{A2A_SERVICES, is_grpc};
 use http::{HeaderMap, StatusCode, header, request::Parts};
 use render::Dialect;
 use tasks::Topic;
@@ -29,12 +32,25 @@ use crate::{
 pub(crate) struct Class {
     pub(crate) kind: Kind,
     pub(crate) dialect: Dialect,
-    /// Its response holds an agent card.
-    pub(crate) card: bool,
-    /// Its response is a stream that only waits for news, which a drain does not wait for.
-    pub(crate) standing: bool,
+    pub(crate) expects: Expects,
     /// Read only on an `a2a` or `mcp` route that follows.
     pub(crate) topic: Option<Box<Topic>>,
+}
+
+/// What its response is, where that is more than something to pass on.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Expects {
+    #[default]
+    Anything,
+    Card,
+    /// A list of tools that is to be filtered.
+    Tools,
+    /// An MCP stream that only waits for news. A drain ends it, and its client opens another.
+    News,
+    /// The same, unless it turns out to be MCP's deprecated HTTP+SSE transport.
+    NewsOrOldTransport,
+    /// A task's updates. Their end means that the task is over, so a drain breaks them off instead.
+    Updates,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -46,7 +62,7 @@ pub(crate) enum Kind {
     /// A dispatch that names no capability.
     #[default]
     Unnamed,
-    /// A dispatch that the route's `tools` leave out.
+    /// A dispatch that the route's `tools` or `capabilities` leave out.
     Unlisted(Capability),
 }
 
@@ -95,27 +111,52 @@ impl Subject<'_> {
     pub(crate) fn classify(&self, body: &[u8]) -> Result<Class, Refusal> {
         let plain = |kind| Class { kind, ..Class::default() };
         match self.route.protocol {
-            Protocol::A2a if !self.route.gated => Ok(Class { card: a2a::is_card_path(self), ..plain(Kind::Pass) }),
+            _ if self.route.for_discovery && !body.is_empty() => Err(Refusal::bad_request(
+                "unexpected_body",
+                "This path is only for reading; send the GET without a body.",
+            )),
+            Protocol::A2a if !self.route.gated && a2a::is_card_path(self) => {
+                Ok(Class { expects: Expects::Card, ..plain(Kind::Pass) })
+            }
             _ if !self.route.gated => Ok(plain(Kind::Pass)),
             Protocol::Http => Ok(plain(match &self.route.capability {
-                Some(capability) => Kind::Dispatch(capability.clone()),
-                None => named(self.claimed)?,
+                Some(capability) if self.route.choices.is_empty() => Kind::Dispatch(capability.clone()),
+                _ => self.dispatch(self.claimed()?),
             })),
             Protocol::A2a => a2a::classify(self, body),
+            Protocol::Mcp if self.route.for_discovery => Ok(plain(Kind::Pass)),
             Protocol::Mcp => mcp::classify(self, body),
+        }
+    }
+
+    /// The form for a refusal that [`Subject::classify`] gave.
+    pub(crate) fn dialect_of(&self, refusal: &Refusal, body: &[u8]) -> Dialect {
+        mcp::mismatch_dialect(&self.head.headers, refusal, body).unwrap_or_default()
+    }
+
+    fn claimed(&self) -> Result<Option<Capability>, Refusal> {
+        self.claimed.map(|name| name.parse().map_err(bad_capability)).transpose()
+    }
+
+    fn dispatch(&self, named: Option<Capability>) -> Kind {
+        let Route { capability, choices, .. } = self.route;
+        match named.or_else(|| capability.clone()) {
+            Some(name) if choices.is_empty() || self.route.offers(&name) => Kind::Dispatch(name),
+            Some(name) => Kind::Unlisted(name),
+            None => Kind::Unnamed,
         }
     }
 }
 
-fn named(name: Option<&str>) -> Result<Kind, Refusal> {
-    name.map_or(Ok(Kind::Unnamed), |name| capability(name).map(Kind::Dispatch))
-}
-
 fn capability(name: &str) -> Result<Capability, Refusal> {
-    name.parse().map_err(|error| Refusal::bad_request("bad_capability", format!("{error}.")))
+    Capability::of_name(name).map_err(bad_capability)
 }
 
-fn is_compressed(headers: &HeaderMap) -> bool {
+fn bad_capability(error: String) -> Refusal {
+    Refusal::bad_request("bad_capability", format!("{error}."))
+}
+
+pub(crate) fn is_compressed(headers: &HeaderMap) -> bool {
     headers.get_all(header::CONTENT_ENCODING).iter().any(|value| !value.as_bytes().eq_ignore_ascii_case(b"identity"))
 }
 

@@ -29,6 +29,10 @@ pub(crate) fn lenient(path: &str) -> Result<Cow<'_, str>, &'static str> {
     Ok(Cow::Owned(read))
 }
 
+pub(crate) fn with_encoded_slashes_as<'a>(path: &'a str, instead: &str) -> Cow<'a, str> {
+    if path.contains('%') { path.replace("%2F", instead).replace("%2f", instead).into() } else { path.into() }
+}
+
 fn is_plain(path: &str) -> bool {
     let mut previous = 0;
     let plain = path.bytes().all(|byte| {

@@ -13,6 +13,7 @@ use super::grpc;
 use crate::wire::{headers, refusal::Refusal};
 
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+const HEADER_MISMATCH: i32 = -32020;
 const JSON: &str = "application/json";
 
 #[derive(Debug, Default)]
@@ -29,13 +30,22 @@ pub(crate) enum Dialect {
         form: RpcForm,
         event: bool,
     },
+    /// MCP's own error, which keeps its HTTP status.
+    HeaderMismatch {
+        id: Box<RawValue>,
+    },
 }
 
 #[derive(Debug)]
 pub(crate) enum RpcForm {
     Error,
+    /// For A2A 0.3, where `data` is an object.
+    LegacyError,
     ToolResult,
-    RejectedTask { legacy: bool, context: Option<String> },
+    RejectedTask {
+        legacy: bool,
+        context: Option<String>,
+    },
 }
 
 /// A refusal with what is known of its request.
@@ -76,6 +86,9 @@ impl Notice<'_> {
             Dialect::Problem => (refusal.code, "application/problem+json", self.problem()),
             Dialect::Grpc => (StatusCode::OK, "application/grpc", Vec::new()),
             Dialect::GoogleStatus => (refusal.code, JSON, self.google_status().to_string().into()),
+            Dialect::HeaderMismatch { id } => {
+                (refusal.code, JSON, envelope(id, "error", &self.error(HEADER_MISMATCH, false)).into())
+            }
             Dialect::Rpc { id, form, event: false } => (StatusCode::OK, JSON, self.rpc(id, form).into()),
             Dialect::Rpc { id, form, event: true } => {
                 (StatusCode::OK, "text/event-stream", format!("data: {}\n\n", self.rpc(id, form)).into())
@@ -95,6 +108,7 @@ impl Notice<'_> {
         if !refusal.may_retry() {
             headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
         }
+        headers.extend(refusal.allow.as_deref().map(|allowed| (header::ALLOW, allowed.clone())));
         if matches!(dialect, Dialect::Grpc) {
             self.write_grpc(headers);
         }
@@ -170,11 +184,16 @@ impl Notice<'_> {
                 ("result", self.rejected_task(*legacy, context.as_deref()))
             }
             _ => {
-                let code = -31000 - i32::from(self.refusal.code.as_u16());
-                ("error", json!({ "code": code, "message": self.message(), "data": [self.error_info()] }))
+                let legacy = matches!(form, RpcForm::LegacyError | RpcForm::RejectedTask { legacy: true, .. });
+                ("error", self.error(-31000 - i32::from(self.refusal.code.as_u16()), legacy))
             }
         };
-        format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{value}}}"#)
+        envelope(id, member, &value)
+    }
+
+    fn error(&self, code: i32, legacy: bool) -> Value {
+        let data = if legacy { self.error_info() } else { json!([self.error_info()]) };
+        json!({ "code": code, "message": self.message(), "data": data })
     }
 
     fn rejected_task(&self, legacy: bool, context: Option<&str>) -> Value {
@@ -198,4 +217,8 @@ impl Notice<'_> {
             headers.insert("grpc-retry-pushback-ms", HeaderValue::from_static("-1"));
         }
     }
+}
+
+fn envelope(id: &RawValue, member: &str, value: &Value) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{value}}}"#)
 }

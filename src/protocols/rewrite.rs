@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use super::path::lenient;
+use super::path::{lenient, with_encoded_slashes_as};
 use crate::wire::url::Url;
 
 /// The headers that send a client somewhere.
@@ -11,6 +11,8 @@ pub(crate) const LOCATIONS: [HeaderName; 2] = [header::LOCATION, HeaderName::fro
 pub(crate) struct Mapping<'a> {
     /// The server behind us.
     pub(crate) inner: &'a Url,
+    /// Other base URLs that it goes by.
+    pub(crate) aliases: &'a [Url],
     /// Where clients reach `inner` through us.
     pub(crate) outer: Url,
 }
@@ -23,12 +25,44 @@ pub(crate) struct Neighbours<'a> {
 }
 
 impl Mapping<'_> {
-    /// Our URL for an absolute one, if it is under the server's or already under ours.
-    pub(super) fn map(&self, url: &str) -> Option<String> {
-        match below(self.inner, url) {
-            Some(rest) => Some(format!("{}{rest}", self.outer)),
-            None => below(&self.outer, url).map(|_| url.to_owned()),
+    /// Our URL for one that the server gives as its own, in a document at `requested`.
+    pub(super) fn map(&self, url: &str, requested: &str) -> Option<String> {
+        let url = url.trim();
+        let first_segment = url.split(['/', '?', '#']).next().unwrap_or_default();
+        let url = match url.strip_prefix("//") {
+            Some(_) => format!("http:{url}"),
+            None if url.starts_with('/') => format!("{}{url}", self.inner.origin()),
+            None if url.contains("://") => url.to_owned(),
+            None if first_segment.contains(':') => format!("http://{url}"),
+            // The well-known folder stands for the place that it is in.
+            None => resolve(self.inner, &requested.replace("/.well-known/", "/"), url)?.into(),
+        };
+        if let Some(rest) = self.below_any(&url) {
+            return Some(format!("{}{rest}", self.outer));
         }
+        if below(&self.outer, &url).is_some() {
+            return Some(url);
+        }
+        // A server that calls itself localhost knows neither its address nor what a gateway puts before its paths.
+        let local = url.split('#').next()?.parse::<Url>().ok().filter(Url::is_local)?.origin();
+        let target = below(&local, &url)?;
+        Some(format!("{}{}", self.outer, under(self.inner, target).unwrap_or(target)))
+    }
+
+    /// Our address for a gRPC target, which has no path and often no scheme.
+    pub(super) fn map_grpc(&self, target: &str) -> Option<String> {
+        let target = target.trim().trim_start_matches("dns:///");
+        let (scheme, address) = target.split_once("://").unwrap_or(("", target));
+        let url: Url = format!("{}://{address}", if scheme == "http" { scheme } else { "https" }).parse().ok()?;
+        let mut known = [self.inner, &self.outer].into_iter().chain(self.aliases);
+        let is_known_host = known.clone().any(|known| known.host().eq_ignore_ascii_case(url.host()));
+        let is_ours = url.is_local() || (is_known_host && known.any(|known| known.port() == url.port()));
+        let bare = || format!("{}:{}", self.outer.authority.host(), self.outer.port());
+        is_ours.then(|| if scheme.starts_with("http") { self.outer.origin().to_string() } else { bare() })
+    }
+
+    fn below_any<'a>(&self, url: &'a str) -> Option<&'a str> {
+        [self.inner].into_iter().chain(self.aliases).find_map(|base| below(base, url))
     }
 
     pub(super) fn below_inner<'a>(&self, path: &'a str) -> Option<&'a str> {
@@ -54,10 +88,15 @@ impl Mapping<'_> {
         all_kept
     }
 
-    fn map_location(&self, written: &str, requested: &str, neighbours: Option<&Neighbours<'_>>) -> Option<String> {
+    pub(super) fn map_location(
+        &self,
+        written: &str,
+        requested: &str,
+        neighbours: Option<&Neighbours<'_>>,
+    ) -> Option<String> {
         let resolved = resolve(self.inner, requested, written)?;
         let names_no_host = !written.starts_with("//") && url::Url::parse(written).is_err();
-        if let Some(rest) = below(self.inner, resolved.as_str()) {
+        if let Some(rest) = self.below_any(resolved.as_str()) {
             let path = format!("{}{rest}", self.outer.base_path());
             let stays_a_path = names_no_host && path.starts_with('/') && !path.starts_with("//");
             return Some(if stays_a_path { path } else { format!("{}{rest}", self.outer) });
@@ -101,5 +140,6 @@ fn under<'a>(base: &Url, target: &'a str) -> Option<&'a str> {
     let rest = target.strip_prefix(base.base_path())?;
     // A client would resolve dot segments, and could so reach another peer's routes.
     let path = rest.split(['?', '#']).next().unwrap_or_default();
-    ((path.is_empty() || path.starts_with('/')) && lenient(path).is_ok()).then_some(rest)
+    let is_plain = !path.contains(char::is_control) && lenient(&with_encoded_slashes_as(path, "/")).is_ok();
+    ((path.is_empty() || path.starts_with('/')) && is_plain).then_some(rest)
 }

@@ -1,22 +1,24 @@
 //! Headers that must not cross a hop.
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version, header, request::Parts};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Version, header, request::Parts};
 
 use crate::wire::{
     headers::{PREFIX, Received},
     refusal::Refusal,
 };
 
+const METHODS: &str = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
+
 /// Refuses what a proxy that gates single requests cannot carry, and cleans the rest. `Host` stays
 /// until the client replaces it.
 pub(crate) fn clean_request(head: &mut Parts, received: &mut Received) -> Result<(), Refusal> {
     if head.method == Method::CONNECT {
         let detail = "A tunnel would pass no gate; use this address as the base URL, not as a forward proxy.";
-        return Err(Refusal::bad_request("connect_unsupported", detail).with_code(StatusCode::METHOD_NOT_ALLOWED));
+        return Err(Refusal { reason: "connect_unsupported", ..Refusal::wrong_method(METHODS, detail) });
     }
     if head.method == Method::TRACE {
         let detail = "TRACE would show the client the credentials that this proxy adds; use another method.";
-        return Err(Refusal::bad_request("method_not_allowed", detail).with_code(StatusCode::METHOD_NOT_ALLOWED));
+        return Err(Refusal::wrong_method(METHODS, detail));
     }
     if head.version == Version::HTTP_2 {
         join_cookies(&mut head.headers);

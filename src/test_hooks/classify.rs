@@ -8,8 +8,10 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
+use crate::wire::names::Capability;
+
 const MCP_PASSES: &str = "initialize server/discover ping logging/setLevel resources/subscribe resources/unsubscribe \
-    events/subscribe events/unsubscribe subscriptions/listen tasks/get tasks/result tasks/cancel";
+    events/subscribe events/unsubscribe subscriptions/listen tasks/get tasks/result tasks/update tasks/cancel completion/complete";
 const A2A_PASSES: &str = "GetExtendedAgentCard GetAgentCard agent/getAuthenticatedExtendedCard SubscribeToTask \
     TaskSubscription tasks/resubscribe GetTask ListTasks CancelTask tasks/get tasks/list tasks/cancel";
 
@@ -23,7 +25,7 @@ pub fn check(body: &[u8]) {
             Some(method) if method.ends_with("/list") || method.starts_with("notifications/") => None,
             Some(method) => Some(method).filter(|method| !listed(MCP_PASSES, method)),
         };
-        assert_eq!(class, expected);
+        assert_eq!(class, expected.map(on_the_wire));
     }
     if let (Ok(class), false) = (super::classify(false, "/", body), body.is_empty()) {
         let expected = match sole(body, &["method"]) {
@@ -31,10 +33,14 @@ pub fn check(body: &[u8]) {
             Some(_) => Some(sole(body, &["params", "metadata", "capability"]).unwrap_or_default()),
             None => Some(sole(body, &["metadata", "capability"]).unwrap_or_default()),
         };
-        assert_eq!(class, expected);
+        assert_eq!(class, expected.map(on_the_wire));
     }
     let sent = super::classify(false, "/message:send", body);
     assert_ne!(sent, Ok(None), "no body makes a dispatch's path harmless");
+}
+
+fn on_the_wire(name: String) -> String {
+    Capability::of_name(&name).map_or(name, |name| name.to_string())
 }
 
 /// The string at `keys`. It must be the same whichever of two like keys a server prefers.
@@ -45,6 +51,10 @@ fn sole(body: &[u8], keys: &[&str]) -> Option<String> {
     for key in keys {
         let members = found.iter().flat_map(|value| value.deserialize_map(Members).unwrap_or_default());
         found = members.filter(|(name, _)| same_letters(name, key)).map(|(_, value)| value).collect();
+        // `metadata` is the agent's own, and only a string in it is read.
+        if *key == "capability" && !found.iter().any(|value| value.get().starts_with('"')) {
+            return None;
+        }
         assert!(found.len() <= 1, "{key:?} can be read in two ways");
     }
     let text = found.first().and_then(|value| serde_json::from_str::<String>(value.get()).ok());

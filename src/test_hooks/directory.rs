@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::wire::directory::{Directory, DirectoryFormat};
+use crate::wire::{
+    directory::{Directory, DirectoryFormat},
+    names::Capability,
+};
 
 /// An accepted directory grants exactly what its text grants, and lists no name twice.
 pub fn check(input: &[u8]) {
@@ -13,16 +16,19 @@ pub fn check(input: &[u8]) {
         let (Ok(directory), Some(tree)) = (Directory::parse(input, format), super::tree(input)) else { continue };
         let (mut listed, mut granted) = (BTreeSet::new(), BTreeSet::new());
         for entry in tree[list].as_array().expect("an accepted document has its list") {
-            let name = entry[key].as_str().expect("an accepted entry has a name");
-            let is_valid = (1..=128).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic());
-            assert!(!is_valid || listed.insert(name), "{name:?} is listed twice");
-            let is_card = format == DirectoryFormat::AgentCard;
-            if is_valid && (is_card || entry["status"] == "granted") {
-                granted.insert(name);
+            let (is_card, name) = (format == DirectoryFormat::AgentCard, entry[key].as_str().unwrap_or_default());
+            let name = match Capability::of_name(name) {
+                _ if !is_card => name.parse().expect("an accepted entry has a name"),
+                Ok(name) => name,
+                Err(_) => continue,
+            };
+            assert!(listed.insert(name.clone()) || is_card, "{name:?} is listed twice");
+            if is_card || entry["status"] == "granted" {
                 let epoch = if is_card { &Value::Null } else { &entry["policy_epoch"] };
-                assert_eq!(directory.grant(name), Some(&serde_json::from_value(epoch.clone()).unwrap()));
+                assert_eq!(directory.grant(&name), Some(&serde_json::from_value(epoch.clone()).unwrap()));
+                granted.insert(name);
             }
         }
-        assert_eq!(directory.capabilities().map(|name| &**name).collect::<BTreeSet<_>>(), granted);
+        assert_eq!(directory.capabilities().cloned().collect::<BTreeSet<_>>(), granted);
     }
 }

@@ -1,5 +1,7 @@
 //! What a peer says that we may use.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use schemars::JsonSchema;
@@ -32,6 +34,8 @@ pub(crate) struct Directory {
     granted: HashMap<Capability, Option<PolicyEpoch>>,
     /// Those whose entry has a state other than `CONVERGED`.
     pending: HashSet<Capability>,
+    /// The status, quoted, of each entry that is not granted.
+    others: HashMap<Capability, Arc<str>>,
     /// From the response's headers.
     pub(crate) stamp: Option<Stamp>,
 }
@@ -79,8 +83,18 @@ impl Directory {
         }
         let pending = entries.iter().filter(|entry| entry.state.as_str().is_some_and(|state| state != "CONVERGED"));
         let pending = pending.map(|entry| entry.name.clone()).collect();
-        let granted = entries.into_iter().filter(|entry| entry.status == GRANTED);
-        Ok(Self { granted: granted.map(|entry| (entry.name, entry.policy_epoch)).collect(), pending, stamp: None })
+        let (granted, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.status == GRANTED);
+        let quoted = |status: &str| format!("{:?}", status.chars().take(40).collect::<String>()).into();
+        Ok(Self {
+            granted: granted.into_iter().map(|entry| (entry.name, entry.policy_epoch)).collect(),
+            others: others.into_iter().map(|entry| (entry.name, quoted(&entry.status))).collect(),
+            pending,
+            stamp: None,
+        })
+    }
+
+    pub(crate) fn other_status(&self, capability: &str) -> Option<Arc<str>> {
+        self.others.get(capability).cloned()
     }
 
     /// The policy epoch, if any, of a capability that is granted.
@@ -105,14 +119,11 @@ fn objects<'a, D: Deserializer<'a>, T: Deserialize<'a>>(reader: D) -> Result<Vec
 fn skills(bytes: &[u8]) -> Result<Vec<Entry>> {
     #[derive(Deserialize)]
     struct Card {
-        #[serde(deserialize_with = "objects")]
-        skills: Vec<Skill>,
+        skills: Vec<Value>,
     }
-    #[derive(Deserialize)]
-    struct Skill {
-        id: String,
-    }
-    let Object::<Card>(card) = text::parse_json(bytes, "an agent card with skills")?;
-    // A card may give a skill any id. One that no dispatch can name grants nothing.
-    Ok(card.skills.iter().filter_map(|skill| skill.id.parse().ok()).map(|name| Entry::granted(name, None)).collect())
+    let Object::<Card>(card) = text::parse_json(bytes, "an agent card with a list of `skills`")?;
+    // A skill with no id that a dispatch could name grants nothing, and one that is repeated grants it once.
+    let names: BTreeSet<_> =
+        card.skills.iter().filter_map(|skill| Capability::of_name(skill["id"].as_str()?).ok()).collect();
+    Ok(names.into_iter().map(|name| Entry::granted(name, None)).collect())
 }

@@ -18,6 +18,7 @@ pub(crate) const REASON: HeaderName = HeaderName::from_static("federation-reason
 pub(crate) const WOULD_STATUS: HeaderName = HeaderName::from_static("federation-would-status");
 pub(crate) const WOULD_REASON: HeaderName = HeaderName::from_static("federation-would-reason");
 pub(crate) const TASK: HeaderName = HeaderName::from_static("federation-task");
+pub(crate) const AGENT_TOKEN: HeaderName = HeaderName::from_static("federation-agent-token");
 pub(crate) const ORG: HeaderName = HeaderName::from_static("federation-org");
 
 /// RFC 7240.

@@ -3,21 +3,24 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED, ED25519, ParsedPublicKey};
 use base64::prelude::*;
-use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use jsonwebtoken::{Algorithm, DecodingKey};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Hash, sha256, text};
 
 pub(crate) const MAX_JWKS_BYTES: usize = 64 << 10;
+const MAX_WARNINGS: usize = 8;
 
 #[derive(Clone, Default)]
 pub(crate) struct KeySet {
     keys: Vec<PublicKey>,
+    /// Why the first few entries that cannot be used were skipped.
+    pub(crate) skipped: Vec<String>,
 }
 
 impl KeySet {
-    /// Reads a JWKS. Keys of other kinds, or for other uses, are passed over.
+    /// Reads a JWKS. An entry that cannot be used is skipped, but a private key voids the set.
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Document {
@@ -28,14 +31,27 @@ impl KeySet {
         ensure!(!text::parse_json::<Value>(bytes, "a JWK").is_ok_and(|lone| lone.get("d").is_some()), PRIVATE);
         let text::Object::<Document>(document) = text::parse_json(bytes, r#"a JWKS such as {"keys": [...]}"#)?;
         let mut set = Self::default();
-        for jwk in &document.keys {
+        let mut disputed = Vec::new();
+        for (index, jwk) in document.keys.iter().enumerate() {
             ensure!(jwk.get("d").is_none(), PRIVATE);
-            if let Some(key) = PublicKey::from_jwk(jwk)? {
-                set.add(key)?;
+            let added = PublicKey::from_jwk(jwk).and_then(|key| {
+                let id = key.id.clone();
+                set.add(key).inspect_err(|_| disputed.push(id))
+            });
+            if let Err(error) = added {
+                let id = jwk["kid"].as_str().map(|id| format!(" (kid {id:?})")).unwrap_or_default();
+                set.skipped.push(text::printable(format!("keys[{index}]{id} is skipped: {error}")));
             }
         }
+        // Nothing says which of the two its owner meant.
+        set.keys.retain(|key| !disputed.contains(&key.id));
+        set.skipped.truncate(MAX_WARNINGS);
         // An empty list is how an owner withdraws every key.
-        ensure!(document.keys.is_empty() || !set.keys.is_empty(), "it holds no Ed25519 or P-256 signing key");
+        ensure!(
+            document.keys.is_empty() || !set.keys.is_empty(),
+            "it holds no Ed25519 or P-256 signing key; {}",
+            set.skipped.join("; ")
+        );
         Ok(set)
     }
 
@@ -74,26 +90,27 @@ pub(crate) struct PublicKey {
 }
 
 impl PublicKey {
-    fn from_jwk(jwk: &Value) -> Result<Option<Self>> {
+    fn from_jwk(jwk: &Value) -> Result<Self> {
         let member = |name: &str| jwk.get(name).and_then(Value::as_str);
         let coordinate = |name: &str| {
-            let bytes = member(name).and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text).ok());
+            let bytes = member(name).and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok());
             bytes
                 .filter(|bytes| bytes.len() == 32)
-                .with_context(|| format!("a key's {name:?} is not 32 bytes of base64url"))
+                .with_context(|| format!("its {name:?} is not 32 bytes of base64url"))
         };
         let mut key = match (member("kty"), member("crv"), member("use")) {
             (Some("OKP"), Some("Ed25519"), None | Some("sig")) => Self::ed25519(&coordinate("x")?)?,
             (Some("EC"), Some("P-256"), None | Some("sig")) => {
                 Self::p256(&[vec![4], coordinate("x")?, coordinate("y")?].concat())?
             }
-            _ => return Ok(None),
+            (.., Some(other)) if other != "sig" => bail!("its \"use\" is not \"sig\""),
+            _ => bail!("its \"kty\" and \"crv\" are not OKP and Ed25519, or EC and P-256"),
         };
         if let Some(id) = member("kid") {
             key.id = id.to_owned();
             key.jwk["kid"] = id.into();
         }
-        Ok(Some(key))
+        Ok(key)
     }
 
     pub(super) fn ed25519(point: &[u8]) -> Result<Self> {
@@ -127,21 +144,50 @@ impl PublicKey {
 
     /// Checks the signature and the type. The claims are the caller's to check.
     pub(super) fn verify<T: DeserializeOwned>(&self, jws: &[u8], typ: &str) -> Result<T> {
-        let mut validation = Validation::new(self.algorithm);
-        validation.required_spec_claims.clear();
-        validation.validate_exp = false;
-        validation.validate_aud = false;
-        let token = jsonwebtoken::decode::<T>(jws, &self.decoding, &validation)
-            .map_err(|error| anyhow!("it does not verify: {error}"))?;
+        let (header, payload, signature) = split(jws)?;
+        // RFC 9864 gives EdDSA on this curve a second name, which the library does not know.
+        let named = if header.alg == "Ed25519" { Ok(Algorithm::EdDSA) } else { header.alg.parse() };
+        ensure!(
+            named.is_ok_and(|named| named == self.algorithm),
+            "it does not verify: its alg is {:?}, and its key's is {:?}",
+            header.alg,
+            self.algorithm
+        );
+        ensure!(header.crit.is_none(), "its JWS header has crit, and no extension is known");
+        let signed = &jws[..jws.len() - signature.len() - 1];
+        let is_good = jsonwebtoken::crypto::verify(signature, signed, &self.decoding, self.algorithm);
+        ensure!(is_good.unwrap_or(false), "it does not verify: the signature is wrong");
         // RFC 7515 makes `typ` a media type: any case, and the prefix is optional.
-        let given = token.header.typ.unwrap_or_default().to_ascii_lowercase();
+        let given = header.typ.unwrap_or_default().to_ascii_lowercase();
         ensure!(given.trim_start_matches("application/") == typ, "its typ is {given:?}, not {typ:?}");
-        Ok(token.claims)
+        decode(payload).context("its claims are not valid")
     }
+}
+
+#[derive(Deserialize)]
+struct Header {
+    alg: String,
+    typ: Option<String>,
+    kid: Option<String>,
+    crit: Option<Value>,
 }
 
 /// The id of the key that a JWS says it was signed with.
 pub(crate) fn key_id(jws: &[u8]) -> Result<String> {
-    let header = jsonwebtoken::decode_header(jws).map_err(|error| anyhow!("it is not a compact JWS: {error}"))?;
-    header.kid.context("its JWS header has no kid")
+    split(jws)?.0.kid.context("its JWS header has no kid")
+}
+
+/// What a JWS claims, which nothing vouches for yet.
+pub(super) fn unverified<T: DeserializeOwned>(jws: &[u8]) -> Result<T> {
+    decode(split(jws)?.1)
+}
+
+fn split(jws: &[u8]) -> Result<(Header, &str, &str)> {
+    let parts: Vec<_> = str::from_utf8(jws).unwrap_or_default().splitn(4, '.').collect();
+    let [header, payload, signature] = parts[..] else { bail!("it is not a compact JWS: it has not three parts") };
+    Ok((decode(header).context("it is not a compact JWS")?, payload, signature))
+}
+
+fn decode<T: DeserializeOwned>(part: &str) -> Result<T> {
+    Ok(serde_json::from_slice::<text::Object<T>>(&BASE64_URL_SAFE_NO_PAD.decode(part)?)?.0)
 }

@@ -16,6 +16,10 @@ pub(crate) const DIRECTORY_PATH: &str = "/.well-known/federation/directory";
 pub(crate) const NEGOTIATE_PATH: &str = "/.well-known/federation/negotiate";
 pub(crate) const KEYS_PATH: &str = "/.well-known/federation/jwks.json";
 pub(crate) const CARD_PATH: &str = "/.well-known/agent-card.json";
+/// The second is the name from before A2A 0.3.
+pub(crate) const CARD_PATHS: [&str; 2] = [CARD_PATH, "/.well-known/agent.json"];
+/// RFC 9728.
+pub(crate) const RESOURCE_METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
 pub(crate) type Hash = [u8; 32];
 

@@ -1,7 +1,8 @@
 //! A refusal, before it is put in the caller's own form.
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 
+use super::headers::visible;
 use crate::gate::status::{Reason, Status};
 
 #[derive(Clone, Debug)]
@@ -12,11 +13,13 @@ pub(crate) struct Refusal {
     /// One sentence: the values compared, and what to do next.
     pub(crate) detail: String,
     pub(crate) peer_status: Option<StatusCode>,
+    /// The methods that would do, on a 405.
+    pub(crate) allow: Option<Box<HeaderValue>>,
 }
 
 impl Refusal {
     pub(crate) fn new(status: Status, code: StatusCode, reason: &'static str, detail: impl Into<String>) -> Self {
-        Self { status, code, reason, detail: detail.into(), peer_status: None }
+        Self { status, code, reason, detail: detail.into(), peer_status: None, allow: None }
     }
 
     pub(crate) fn gate(reason: Reason, detail: impl Into<String>) -> Self {
@@ -31,6 +34,11 @@ impl Refusal {
 
     pub(crate) fn bad_request(reason: &'static str, detail: impl Into<String>) -> Self {
         Self::new(Status::BadRequest, StatusCode::BAD_REQUEST, reason, detail)
+    }
+
+    pub(crate) fn wrong_method(allowed: &str, detail: impl Into<String>) -> Self {
+        let refusal = Self::new(Status::BadRequest, StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail);
+        Self { allow: Some(Box::new(visible(allowed))), ..refusal }
     }
 
     pub(crate) fn overloaded(reason: &'static str, detail: impl Into<String>) -> Self {

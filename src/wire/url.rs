@@ -41,6 +41,15 @@ impl Url {
         host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
 
+    /// Whether it can only mean the machine that it was written on.
+    pub(crate) fn is_local(&self) -> bool {
+        self.is_loopback() || self.host().parse().is_ok_and(|address: IpAddr| address.is_unspecified())
+    }
+
+    pub(crate) fn origin(&self) -> Self {
+        Self { target: String::new(), ..self.clone() }
+    }
+
     pub(crate) fn same_origin(&self, other: &Self) -> bool {
         self.secure == other.secure && self.port() == other.port() && self.host().eq_ignore_ascii_case(other.host())
     }

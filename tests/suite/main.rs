@@ -7,6 +7,7 @@ mod answers;
 mod audit;
 mod bad_input;
 mod chains;
+mod clients;
 mod commands;
 mod config;
 mod drain;

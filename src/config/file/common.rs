@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::follow::Following;
-use crate::wire::{names::Capability, url::Url};
+use crate::{
+    config::values::Span,
+    wire::{names::Capability, url::Url},
+};
 
 /// Gives a part of the URL space its capability and protocol.
 #[derive(Deserialize, JsonSchema)]
@@ -15,7 +18,11 @@ pub(crate) struct Route {
     /// A prefix of whole segments. The longest wins.
     pub(crate) path: String,
     /// Left out: the Federation-Capability header, or on an `mcp` route the tool's name.
+    #[serde(default, deserialize_with = "super::spelled::one")]
     pub(crate) capability: Option<Capability>,
+    /// For a URL that serves several: the request may name any of them.
+    #[serde(default, deserialize_with = "super::spelled::list")]
+    pub(crate) capabilities: Option<Vec<Capability>>,
     /// Default: all.
     pub(crate) methods: Option<Vec<String>>,
     #[serde(default)]
@@ -26,7 +33,20 @@ pub(crate) struct Route {
     #[serde(default = "yes")]
     pub(crate) gated: bool,
     /// On an `mcp` route, the only tools and dispatching methods that are allowed.
+    #[serde(default, deserialize_with = "super::spelled::list")]
     pub(crate) tools: Option<Vec<Capability>>,
+    /// On an `mcp` route, removes from tools/list what the caller may not use.
+    #[serde(default)]
+    pub(crate) filter_tools: bool,
+    /// On an `a2a` route, where the agent card is, beside the well-known paths.
+    pub(crate) card_path: Option<String>,
+    /// On an ingress, the server for this route, in place of `ingress.upstream`.
+    pub(crate) upstream: Option<Url>,
+    /// Forwards a path with %2F in it, if it stays on this route when decoded.
+    #[serde(default)]
+    pub(crate) encoded_slashes: bool,
+    /// Sends a comment on an event stream that has been quiet for this long.
+    pub(crate) stream_keepalive: Option<Span>,
     /// How an egress refuses a JSON-RPC call.
     #[serde(default)]
     pub(crate) refusal: RefusalForm,
@@ -104,8 +124,23 @@ pub(crate) struct OAuth {
     #[serde(default)]
     pub(crate) scopes: Vec<String>,
     pub(crate) audience: Option<String>,
+    /// The server that the token is for (RFC 8707). An MCP server needs its own URL here.
+    pub(crate) resource: Option<String>,
+    #[serde(default)]
+    pub(crate) auth_method: AuthMethod,
     /// PEM roots for the token endpoint, in place of the system's.
     pub(crate) ca_file: Option<PathBuf>,
+}
+
+/// Where the token endpoint takes the client's secret.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AuthMethod {
+    /// In the Authorization header.
+    #[default]
+    ClientSecretBasic,
+    /// In the form.
+    ClientSecretPost,
 }
 
 /// Charged after the gates, for each process.

@@ -58,13 +58,14 @@ pub(crate) struct Egress {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Agent {
-    /// Holds the token that the agent sends as `Proxy-Authorization: Bearer`.
+    /// Holds the token that the agent sends as `Proxy-Authorization: Bearer` or `Federation-Agent-Token`.
     pub(crate) token_file: Option<PathBuf>,
     /// A DNS or URI name in the agent's client certificate.
     pub(crate) certificate_name: Option<String>,
     /// The peers that it may call.
     pub(crate) peers: Vec<Org>,
     /// The capabilities that it may dispatch. Default: all.
+    #[serde(default, deserialize_with = "super::spelled::list")]
     pub(crate) capabilities: Option<Vec<Capability>>,
 }
 
@@ -152,6 +153,9 @@ pub(crate) struct Peer {
     pub(crate) server_name: Option<String>,
     /// The Host header, in place of the URL's host.
     pub(crate) host_header: Option<String>,
+    /// Other base URLs of the same server, as its agent card and redirects name it.
+    #[serde(default)]
+    pub(crate) aliases: Vec<Url>,
     /// Open connections to this peer.
     #[serde(default = "count::<16384>")]
     pub(crate) max_connections: NonZeroU32,
@@ -178,7 +182,7 @@ pub(crate) struct Peer {
     /// An allowance apart from `limits`, for requests that are not dispatches.
     #[serde(default)]
     pub(crate) pass_limits: Limits,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::spelled::keys")]
     pub(crate) capability_limits: BTreeMap<Capability, Limits>,
     /// Looks at this peer's tasks a second, for all replicas together.
     #[serde(default = "Rate::each_second::<20>")]

@@ -74,6 +74,9 @@ pub(crate) struct Ingress {
     pub(crate) server_name: Option<String>,
     /// The Host header, in place of the URL's host.
     pub(crate) host_header: Option<String>,
+    /// Other base URLs of the same server, as its agent card and redirects name it.
+    #[serde(default)]
+    pub(crate) aliases: Vec<Url>,
     #[serde(default)]
     pub(crate) http_version: HttpVersion,
     /// Accept an http:// upstream beyond loopback.
@@ -92,7 +95,7 @@ pub(crate) struct Ingress {
     /// By the caller's org.
     #[serde(default)]
     pub(crate) callers: BTreeMap<names::Org, Caller>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::spelled::keys")]
     pub(crate) capabilities: BTreeMap<names::Capability, Capability>,
     #[serde(default)]
     pub(crate) routes: Vec<Route>,

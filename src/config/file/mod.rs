@@ -6,10 +6,11 @@ mod common;
 mod egress;
 mod follow;
 mod ingress;
+mod spelled;
 
 use std::{num::NonZeroU16, path::PathBuf};
 
-pub(crate) use common::{Credentials, HttpVersion, Limits, OAuth, Protocol, RefusalForm, Route, Tls};
+pub(crate) use common::{AuthMethod, Credentials, HttpVersion, Limits, OAuth, Protocol, RefusalForm, Route, Tls};
 pub(crate) use egress::{Agent, Egress, OnAdvisory, OnRegression, OnUnconfirmed, Peer, Trust};
 pub(crate) use follow::Follow;
 pub(crate) use ingress::Ingress;

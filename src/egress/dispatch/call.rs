@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Request, StatusCode, Version, header};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 
 use crate::{
     config::{Agent, Route},
@@ -22,7 +22,11 @@ use crate::{
         clock,
         metrics::OTHER,
     },
-    wire::{headers, names::Capability, refusal::Refusal},
+    wire::{
+        headers,
+        names::{Capability, RESERVED},
+        refusal::Refusal,
+    },
 };
 
 /// How much of a refused body is read off when no peer's setting applies.
@@ -128,7 +132,6 @@ impl Call {
     }
 
     fn ready_url(&self) -> Option<String> {
-        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
         let (peer, capability) = (self.peer.as_ref()?.name(), utf8_percent_encode(self.capability()?, RESERVED));
         let own = self.snapshot.listener.public_url.clone().or_else(|| self.inbound.own_url(self.host.as_deref()))?;
         Some(format!("{own}/-/ready/{peer}/{capability}"))

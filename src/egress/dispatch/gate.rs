@@ -9,9 +9,10 @@ use super::{
     progress::Progress,
     send::send,
     settle::{Marking, Next, settle},
+    tools,
 };
 use crate::{
-    protocols::rewrite::Neighbours,
+    protocols::{Expects, rewrite::Neighbours},
     proxy::{
         body::{Answer, Body, Reply},
         forward::Forward,
@@ -64,7 +65,7 @@ async fn withhold(mut answer: Answer, progress: &mut Progress<'_>) {
 async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) -> Result<Response<Body>, Refusal> {
     let Marking { status, reason, would } = marking;
     let interest = attend::interest(&answer, progress);
-    let Progress { call, peer, head, start, .. } = progress;
+    let Progress { call, peer, head, route, start, .. } = progress;
     let (snapshot, upstream) = (&call.snapshot, &peer.client.upstream);
     let named = |segment: &str| segment == "-" || (segment != &**peer.name() && snapshot.peers.contains_key(segment));
     let outward = |inbound: &Inbound| {
@@ -75,9 +76,13 @@ async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) ->
             requested: upstream.target(&head.uri, *start).unwrap_or_default(),
             outer: own.map(|own| own.join(&format!("/{}", peer.name()))),
             neighbours: Some(Neighbours { port: inbound.connection.local.port(), named: &named }),
+            takes_grpc: snapshot.takes_grpc(peer),
         }
     };
-    let mut response = call.inbound.pass_on(answer, outward, &snapshot.shared.draining).await?;
+    let mut response = call.inbound.pass_on(answer, Some(route), outward, &snapshot.shared.draining).await?;
+    if call.inbound.class.expects == Expects::Tools {
+        Box::pin(tools::filter(&mut response, progress)).await;
+    }
     if let Some(watch) = interest.and_then(|interest| interest.watch(&response, progress))
         && let Body::Right(relay) = response.body_mut()
         && Box::pin(attend::read(watch, relay, false)).await

@@ -13,3 +13,4 @@ mod refusal_text;
 mod send;
 mod settle;
 pub(crate) mod stack;
+mod tools;

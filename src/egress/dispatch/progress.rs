@@ -51,7 +51,7 @@ impl<'a> Progress<'a> {
         start: usize,
     ) -> Result<Self, Refusal> {
         Ok(Self {
-            applicant: applicant(call, &head.headers, &peer)?,
+            applicant: applicant(call, &head.headers, &peer, &route)?,
             head: Head { method: head.method, uri: head.uri, headers: Headers::Unsent(head.headers) },
             may_renew_token: peer.client.token.is_some(),
             attempts: 0,
@@ -88,7 +88,7 @@ impl<'a> Progress<'a> {
     }
 }
 
-fn applicant(call: &Call, headers: &HeaderMap, peer: &Peer) -> Result<Option<Applicant>, Refusal> {
+fn applicant(call: &Call, headers: &HeaderMap, peer: &Peer, route: &Route) -> Result<Option<Applicant>, Refusal> {
     match &call.inbound.class.kind {
         Kind::Pass => Ok(None),
         Kind::Dispatch(capability) => {
@@ -99,8 +99,9 @@ fn applicant(call: &Call, headers: &HeaderMap, peer: &Peer) -> Result<Option<App
             let invalid = |cause| Refusal::bad_request("bad_wait", format!("Federation-Wait is not valid: {cause}."));
             Ok(Some(applicant.waiting(wait.map_err(invalid)?)))
         }
-        Kind::Unlisted(tool) => {
-            Err(Refusal::gate(Reason::NotGranted, format!("The route's `tools` do not list {tool}; add it there.")))
+        Kind::Unlisted(name) => {
+            let (list, name) = (if route.choices.is_empty() { "tools" } else { "capabilities" }, name.spelled());
+            Err(Refusal::gate(Reason::NotGranted, format!("The route's `{list}` do not list {name}; add it there.")))
         }
         Kind::Unnamed => Err(Refusal::bad_request(
             "missing_capability",

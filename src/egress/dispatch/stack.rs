@@ -15,6 +15,7 @@ use super::{
 use crate::{
     config::Route,
     egress::{Egress, agents, peer::Peer, snapshot::Snapshot},
+    protocols::oauth,
     proxy::{
         body::{Body, Reply},
         forward::{self, Outgoing},
@@ -28,7 +29,7 @@ pub(crate) fn build(egress: Arc<Egress>) -> impl Next<Incoming, Response<Body>> 
     ServiceBuilder::new()
         // Observe: a call records its own outcome, even when the agent hangs up.
         .map_request(move |incoming| Call::new(incoming, egress.snapshot.load_full()))
-        // Before cleaning, which removes Proxy-Authorization.
+        // Before cleaning, which removes the agent's token.
         .layer(check(authenticate))
         // Also answers at the egress's own endpoints.
         .layer(check(route))
@@ -60,6 +61,8 @@ fn route(request: Request<Box<Call>>) -> Checked<Routed> {
     if head.uri.path().starts_with(own::PREFIX) {
         return Err(Box::pin(own::answer(head, call)));
     }
+    let snapshot = &call.snapshot;
+    oauth::move_under_peer(&mut head.uri, |name| Some(snapshot.peers.get(name)?.client.upstream.url().base_path()));
     match call.inbound.clean_headers(&mut head).and_then(|()| find_route(&head, &mut call)) {
         Ok((peer, route, start)) => Ok(Request::from_parts(head, Routed { call, peer, route, start })),
         Err(refusal) => Err(Box::pin(call.refuse(refusal))),

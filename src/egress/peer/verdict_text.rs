@@ -25,9 +25,12 @@ pub(crate) fn of(reason: Reason, peer: &str, capability: &str, view: &View, hint
         Reason::DirectoryUnavailable => {
             format!("There is no recent copy of {peer}'s directory ({error}); dispatch again once it can be read.")
         }
-        Reason::NotGranted => {
-            format!("{peer}'s directory does not list {capability} as granted; ask {peer} to grant it.")
-        }
+        Reason::NotGranted => match &view.error {
+            Some(status) => format!(
+                "{peer}'s directory gives {capability} the status {status}, and only \"granted\", spelled exactly so, grants it; ask {peer} to correct or grant it."
+            ),
+            None => format!("{peer}'s directory does not list {capability} as granted; ask {peer} to grant it."),
+        },
         Reason::DeniedByPeer => format!("{peer} has signed DENIED for {capability}; ask {peer} to allow it."),
         Reason::TermsUnmet => {
             let unmet = view.cached.as_ref().and_then(|cached| cached.unmet.as_deref());

@@ -20,13 +20,13 @@ pub(crate) struct View {
     pub(crate) quarantine: Option<Epoch>,
     pub(crate) listed: Option<PolicyEpoch>,
     pub(crate) cached: Option<Arc<Cached>>,
-    /// Why the directory could not be read, or else why the last negotiation failed.
+    /// Why the directory could not be read, the status that it has in place of a grant, or else why the last negotiation failed.
     pub(crate) error: Option<Arc<str>>,
 }
 
 impl View {
     pub(crate) fn new(
-        row: Row,
+        (row, capability): (Row, &str),
         standing: &Standing,
         directory: &DirectoryCopy,
         listing: Listing<'_>,
@@ -34,7 +34,11 @@ impl View {
         error: Option<Arc<str>>,
     ) -> Self {
         let PeerRecord { floor, quarantine, .. } = standing.record();
-        let error = if row == Row::NoDirectory { directory.error.clone() } else { error };
+        let error = match row {
+            Row::NoDirectory => directory.error.clone(),
+            Row::NotGranted => directory.directory.as_ref().and_then(|directory| directory.other_status(capability)),
+            _ => error,
+        };
         Self { handle: None, latest: None, floor, quarantine, listed: listing.policy_epoch().cloned(), cached, error }
     }
 }

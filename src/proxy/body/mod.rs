@@ -1,6 +1,7 @@
 //! Bodies: uploads and their replay, relayed responses, idle timers and memory quotas.
 
 mod cut;
+pub(crate) mod editors;
 mod idle_timer;
 mod quota;
 mod relay;
@@ -12,7 +13,7 @@ mod upload;
 
 pub(super) use idle_timer::IdleTimer;
 pub(crate) use quota::{Quota, Share};
-pub(crate) use relay::{Answer, Relay, Tap};
+pub(crate) use relay::{Answer, Parting, Relay, Tap};
 pub(super) use response::Guarded;
 pub(crate) use response::{Body, Reply, respond, whole};
 pub(super) use spare::Spare;

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use bytes::{Buf, Bytes};
-use http::Response;
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -18,6 +18,7 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::{
     cut::Cut,
+    editors::Editor,
     idle_timer::IdleTimer,
     quota::Share,
     unread::{self, Step},
@@ -41,12 +42,23 @@ pub(crate) trait Tap: Send + Sync {
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()>;
 }
 
+/// How a stream ends when the process starts to drain.
+#[derive(Clone, Copy)]
+pub(crate) enum Parting {
+    /// As if the upstream had ended it.
+    End,
+    BreakOff,
+    /// With gRPC's `UNAVAILABLE`, which tells a client to call again.
+    Unavailable,
+}
+
 struct Flow<Connection: ?Sized> {
     source: Incoming,
     /// Read from the source already, and still to be passed on.
     ahead: VecDeque<Item>,
     idle: IdleTimer,
-    drain: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    drain: Option<(Pin<Box<WaitForCancellationFutureOwned>>, Parting)>,
+    editors: Vec<Box<dyn Editor>>,
     cuts: Option<std::sync::Arc<Cuts>>,
     places: Vec<Share>,
     tap: Option<Box<dyn Tap>>,
@@ -62,6 +74,7 @@ impl Relay {
             ahead: VecDeque::new(),
             idle: IdleTimer::new(idle_timeout),
             drain: None,
+            editors: Vec::new(),
             cuts: None,
             places: Default::default(),
             tap: None,
@@ -78,9 +91,13 @@ impl Relay {
         self.0.places.extend(places);
     }
 
-    /// Ends the body, as if the upstream had, when the process starts to drain.
-    pub(crate) fn end_on(&mut self, draining: &CancellationToken) {
-        self.0.drain = Some(Box::pin(draining.clone().cancelled_owned()));
+    pub(crate) fn end_on(&mut self, draining: &CancellationToken, parting: Parting) {
+        self.0.drain = Some((Box::pin(draining.clone().cancelled_owned()), parting));
+    }
+
+    /// The new editor gets the body before those that were added earlier.
+    pub(crate) fn edit_with(&mut self, editor: impl Editor + 'static) {
+        self.0.editors.insert(0, Box::new(editor));
     }
 
     /// Whether `needle` is in the first `window` bytes that come within `patience`. They are not lost.
@@ -142,6 +159,32 @@ impl Relay {
         }
     }
 
+    fn poll_edited(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        let data = |bytes| Poll::Ready(Some(Ok(Frame::data(bytes))));
+        while !self.0.editors.is_empty() {
+            let chunk = match self.poll_next(cx) {
+                Poll::Pending => {
+                    return self.0.editors.iter_mut().find_map(|editor| editor.fill(cx)).map_or(Poll::Pending, data);
+                }
+                Poll::Ready(Some(Ok(frame))) => {
+                    frame.into_data().map_err(|trailers| self.0.ahead.push_front(Ok(trailers))).ok()
+                }
+                Poll::Ready(None) => None,
+                cut => return cut,
+            };
+            let is_last = chunk.is_none();
+            let edited =
+                self.0.editors.iter_mut().fold(chunk.unwrap_or_default(), |chunk, editor| editor.edit(chunk, is_last));
+            if is_last {
+                self.0.editors.clear();
+            }
+            if !edited.is_empty() {
+                return data(edited);
+            }
+        }
+        self.poll_next(cx)
+    }
+
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Item>> {
         if let Some(tap) = &mut self.0.tap {
             ready!(tap.poll_ready(cx));
@@ -181,8 +224,8 @@ impl Relay {
                 return Poll::Ready(Some(Ok(frame)));
             }
             Poll::Ready(Some(Err(_))) => Cut::Broken,
-            Poll::Pending if self.0.drain.as_mut().is_some_and(|drain| drain.as_mut().poll(cx).is_ready()) => {
-                return Poll::Ready(None);
+            Poll::Pending if self.0.drain.as_mut().is_some_and(|(drain, _)| drain.as_mut().poll(cx).is_ready()) => {
+                return Poll::Ready(self.0.drain.as_mut().and_then(|(_, parting)| parting.last_item()));
             }
             Poll::Pending if self.0.idle.has_expired(cx) => Cut::Stalled,
             Poll::Pending => return Poll::Pending,
@@ -191,6 +234,21 @@ impl Relay {
             if cut == Cut::Stalled { &cuts.idle } else { &cuts.broken }.inc();
         }
         Poll::Ready(Some(Err(cut)))
+    }
+}
+
+impl Parting {
+    fn last_item(&mut self) -> Option<Item> {
+        match std::mem::replace(self, Self::End) {
+            Self::End => None,
+            Self::BreakOff => Some(Err(Cut::Broken)),
+            Self::Unavailable => {
+                let fields = [("grpc-status", "14"), ("grpc-message", "The proxy is stopping; subscribe again.")];
+                let fields =
+                    fields.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
+                Some(Ok(Frame::trailers(HeaderMap::from_iter(fields))))
+            }
+        }
     }
 }
 
@@ -210,7 +268,7 @@ impl Body for Relay {
     type Error = Cut;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        let polled = self.poll_next(cx);
+        let polled = self.poll_edited(cx);
         unread::note(|| {
             if polled.is_ready() { Step::Gave(self.0.idle.limit(), self.0.cuts.clone()) } else { Step::Waits }
         });
@@ -218,7 +276,7 @@ impl Body for Relay {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.ahead.is_empty() && self.0.source.is_end_stream()
+        self.0.ahead.is_empty() && self.0.editors.is_empty() && self.0.source.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -227,6 +285,7 @@ impl Body for Relay {
             .source
             .size_hint()
             .exact()
+            .filter(|_| self.0.editors.is_empty())
             .map_or_else(SizeHint::default, |rest| SizeHint::with_exact(rest + ahead as u64))
     }
 }

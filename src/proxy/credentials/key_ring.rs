@@ -108,6 +108,9 @@ impl KeyRing {
         let set = response.and_then(|response| KeySet::parse(response.body()));
         self.reads.count(set.is_ok());
         history.tried = true;
+        if let Some(set) = set.as_ref().ok().filter(|set| set.skipped != self.keys.load().skipped) {
+            set.skipped.iter().for_each(|cause| warn!(url = %document.url, "in the JWKS at `keys`, {cause}"));
+        }
         history.failure = set.map(|set| self.keys.store(Arc::new(set))).err().map(printable);
         if let Some(error) = &history.failure {
             warn!(url = %document.url, error, "cannot read a JWKS; the keys stay as they were");

@@ -2,16 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arc_swap::ArcSwapOption;
 use base64::prelude::*;
 use http::{HeaderValue, Request, header};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tracing::warn;
 
-use crate::{config::OAuth, proxy::client::Client, telemetry::clock, wire::text::printable};
+use crate::{
+    config::{OAuth, file::AuthMethod},
+    proxy::client::Client,
+    telemetry::clock,
+    wire::{names::RESERVED, text::printable},
+};
 
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 const DEFAULT_LIFE: Duration = Duration::from_secs(300);
@@ -95,23 +100,31 @@ impl Tokens {
     }
 
     async fn fetch(&self) -> Result<Token> {
-        let OAuth { link, client_id, client_secret, .. } = &self.settings;
+        let OAuth { link, client_id, client_secret, auth_method, .. } = &self.settings;
         let basic = BASE64_STANDARD.encode(format!("{}:{}", encode(client_id), encode(client_secret.expose())));
-        let request = Request::post(&link.url.target)
-            .header(header::AUTHORIZATION, sensitive(format!("Basic {basic}"))?)
+        let request = Request::post(&link.url.target);
+        let request = match auth_method {
+            AuthMethod::ClientSecretBasic => {
+                request.header(header::AUTHORIZATION, sensitive(format!("Basic {basic}"))?)
+            }
+            AuthMethod::ClientSecretPost => request,
+        };
+        let request = request
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
             .header(header::ACCEPT, "application/json");
         let issued = clock::now();
         let response = self.client.fetch(request.body(form(&self.settings).into())?, MAX_ANSWER_BYTES).await?;
-        // Nothing of the body goes into an error: it may hold a token, or echo the secret.
-        ensure!(response.status().is_success(), "it answered {}", response.status());
         let answer: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        // Some endpoints send their error with a 200.
+        if !response.status().is_success() || (answer["access_token"].is_null() && !answer["error"].is_null()) {
+            bail!("it answered {}{}", response.status(), explain(&answer, client_secret.expose()));
+        }
         let token = answer["access_token"]
             .as_str()
             .filter(|token| !token.is_empty())
             .context("its answer has no access_token")?;
         ensure!(
-            answer["token_type"].as_str().is_none_or(|kind| kind.eq_ignore_ascii_case("bearer")),
+            answer["token_type"].as_str().is_none_or(|kind| kind.to_ascii_lowercase().starts_with("bearer")),
             "its token is not a bearer token"
         );
         let seconds = answer["expires_in"].as_f64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
@@ -122,14 +135,36 @@ impl Tokens {
     }
 }
 
+/// Only the error code is shown: the rest of the body may hold a token, or echo the secret.
+fn explain(answer: &Value, secret: &str) -> String {
+    let is_word = |code: &&str| code.len() <= 48 && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    let Some(code) = answer["error"].as_str().filter(is_word).filter(|code| !code.contains(secret)) else {
+        return String::new();
+    };
+    let advice = match code {
+        "invalid_client" => "; check `oauth.client_id`, the secret and `oauth.auth_method`",
+        "invalid_target" => "; check `oauth.resource`",
+        "invalid_scope" => "; check `oauth.scopes`",
+        _ => "",
+    };
+    format!(" with the error {code}{advice}")
+}
+
 fn form(oauth: &OAuth) -> String {
-    let scope = (!oauth.scopes.is_empty()).then(|| format!("&scope={}", encode(&oauth.scopes.join(" "))));
-    let audience = oauth.audience.as_deref().map(|audience| format!("&audience={}", encode(audience)));
-    format!("grant_type=client_credentials{}{}", scope.unwrap_or_default(), audience.unwrap_or_default())
+    let in_form = oauth.auth_method == AuthMethod::ClientSecretPost;
+    let scopes = oauth.scopes.join(" ");
+    let fields = [
+        ("scope", Some(&*scopes).filter(|scopes| !scopes.is_empty())),
+        ("audience", oauth.audience.as_deref()),
+        ("resource", oauth.resource.as_deref()),
+        ("client_id", in_form.then_some(&*oauth.client_id)),
+        ("client_secret", in_form.then(|| oauth.client_secret.expose())),
+    ];
+    let given = fields.into_iter().filter_map(|(name, value)| Some(format!("&{name}={}", encode(value?))));
+    format!("grant_type=client_credentials{}", given.collect::<String>())
 }
 
 fn encode(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     utf8_percent_encode(text, RESERVED).to_string()
 }
 

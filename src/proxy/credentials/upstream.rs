@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header, u
 use super::oauth::Tokens;
 use crate::{
     config::{self, Link},
+    protocols::oauth,
     proxy::{
         body::{Answer, Quota, outbound},
         client::{Client, Failure, Fate},
@@ -65,6 +66,7 @@ impl Upstream {
             (self.url().base_path(), whole.and_then(|whole| whole.as_str().get(start..)).unwrap_or_default());
         let target = match whole {
             Some(whole) if start == 0 && base.is_empty() => Ok(whole.clone()),
+            _ if oauth::is_at_the_root(rest, base) => PathAndQuery::try_from(rest),
             _ if base.is_empty() && !rest.starts_with('/') => PathAndQuery::try_from(format!("/{rest}")),
             _ => PathAndQuery::try_from([base, rest].concat()),
         };

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use http::{HeaderValue, Request, Response, Uri, Version, header, request::Parts, uri::Authority};
 use tokio_util::sync::CancellationToken;
 
-use super::{connection::Connection, outward::Outward};
+use super::{connection::Connection, outward::Outward, streams};
 use crate::{
     config::{Route, file::Protocol},
     protocols::{
-        Class, Kind, Subject, card, is_event_stream, is_grpc,
+        Class, Expects, Kind, Subject, card, is_grpc,
         render::{Dialect, Notice},
     },
     proxy::{
@@ -72,14 +72,15 @@ impl Inbound {
         let subject = Subject { route, head, path: path_from(&head.uri, start), claimed };
         self.class = if subject.needs_body() {
             subject.check_encoding()?;
-            subject.classify(&self.upload.read_whole(max_body, memory).await?)?
+            let body = self.upload.read_whole(max_body, memory).await?;
+            subject.classify(&body).inspect_err(|refusal| self.class.dialect = subject.dialect_of(refusal, &body))?
         } else {
             subject.classify(&[])?
         };
         if self.class.kind == Kind::Pass || route.methods.is_some() {
             hop_headers::remove_method_overrides(&mut head.headers);
         }
-        if self.class.card {
+        if matches!(self.class.expects, Expects::Card | Expects::Tools) {
             card::prepare_request(&mut head.headers);
         }
         Ok(())
@@ -98,16 +99,19 @@ impl Inbound {
     pub(crate) async fn pass_on<'a>(
         &mut self,
         mut answer: Answer,
+        route: Option<&Route>,
         outward: impl FnOnce(&Self) -> Outward<'a>,
         draining: &CancellationToken,
     ) -> Result<Response<Body>, Refusal> {
         self.upload.answered();
         *answer.version_mut() = Version::HTTP_11;
         answer.body_mut().keep_until_the_end(self.place.take());
-        if self.class.standing && is_event_stream(answer.headers()) {
-            answer.body_mut().end_on(draining);
+        let expects = self.class.expects;
+        if expects == Expects::NewsOrOldTransport {
+            Box::pin(streams::refuse_old_transport(&mut answer)).await?;
         }
-        let is_card = self.class.card && answer.status().is_success();
+        streams::tend(&mut answer, expects, route.and_then(|route| route.stream_keepalive), draining);
+        let is_card = expects == Expects::Card && answer.status().is_success();
         if !is_card && !Outward::concerns(answer.headers()) {
             return Ok(answer.map(Body::Right));
         }

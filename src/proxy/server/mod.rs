@@ -9,6 +9,7 @@ mod origin;
 mod outward;
 mod routes;
 mod serve;
+mod streams;
 mod workers;
 
 pub(crate) use connection::Connection;
@@ -17,4 +18,5 @@ pub(crate) use listener::{Listener, Shutdown};
 pub(crate) use origin::check_origin;
 pub(crate) use outward::Outward;
 pub(crate) use routes::{Routes, check_path};
+pub(crate) use streams::filter_tools;
 pub(crate) use workers::Workers;

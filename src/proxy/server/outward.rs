@@ -8,7 +8,8 @@ use tracing::warn;
 
 use crate::{
     protocols::{
-        card, cookies,
+        card::{self, Rewriter},
+        cookies, oauth,
         rewrite::{LOCATIONS, Mapping, Neighbours},
     },
     proxy::{
@@ -29,16 +30,22 @@ pub(crate) struct Outward<'a> {
     pub(crate) outer: Option<Url>,
     /// Only an egress has any.
     pub(crate) neighbours: Option<Neighbours<'a>>,
+    /// For each of A2A's gRPC services, whether it leads to this upstream.
+    pub(crate) takes_grpc: [bool; 2],
 }
 
 impl Outward<'_> {
     pub(super) fn concerns(headers: &HeaderMap) -> bool {
-        headers.keys().any(|name| name == header::SET_COOKIE || LOCATIONS.contains(name))
+        headers
+            .keys()
+            .any(|name| name == header::SET_COOKIE || name == header::WWW_AUTHENTICATE || LOCATIONS.contains(name))
     }
 
     pub(super) async fn rewrite(self, mut answer: Answer, is_card: bool) -> Result<Response<Body>, Refusal> {
-        let Self { upstream, requested, outer, neighbours } = self;
-        let (mapping, fields) = (outer.map(|outer| Mapping { inner: upstream.url(), outer }), answer.headers_mut());
+        let Self { upstream, requested, outer, neighbours, takes_grpc } = self;
+        let aliases = &upstream.link().aliases;
+        let (mapping, fields) =
+            (outer.map(|outer| Mapping { inner: upstream.url(), aliases, outer }), answer.headers_mut());
         if neighbours.is_some() {
             cookies::confine(fields, mapping.as_ref(), requested.path());
         }
@@ -50,11 +57,13 @@ impl Outward<'_> {
         if !all_kept && WARNINGS.allows() {
             warn!(upstream = %upstream.url(), "a Location was withheld, since it is not a URL or could lead to another peer");
         }
+        mapping.iter().for_each(|mapping| oauth::map_challenges(fields, mapping, neighbours.as_ref()));
         if !is_card {
             return Ok(answer.map(Body::Right));
         }
         let peer_status = Some(answer.status());
-        rewrite_card(answer, mapping, upstream).await.map_err(|error| {
+        let rewriter = mapping.as_ref().map(|mapping| Rewriter { mapping, requested: requested.path(), takes_grpc });
+        rewrite_card(answer, rewriter, upstream).await.map_err(|error| {
             let detail = format!(
                 "The agent card was withheld, since its URLs cannot be kept behind the gates: {}.",
                 printable(error)
@@ -66,17 +75,19 @@ impl Outward<'_> {
 
 async fn rewrite_card(
     answer: Answer,
-    mapping: Option<Mapping<'_>>,
+    rewriter: Option<Rewriter<'_>>,
     upstream: &Upstream,
 ) -> anyhow::Result<Response<Body>> {
-    let mapping = mapping.context("our own URL is unknown; set public_url")?;
+    let rewriter = rewriter.context("our own URL is unknown; set public_url")?;
     let (mut head, relay) = answer.into_parts();
     let bytes = tokio::time::timeout(upstream.link().timeouts.fetch, relay.read_whole(card::MAX_CARD_BYTES))
         .await
         .context("it came too slowly")??;
-    let card = card::rewrite(&mut head.headers, &bytes, &mapping)?;
+    let card = card::rewrite(&mut head.headers, &bytes, &rewriter)?;
     if !card.dropped.is_empty() && WARNINGS.allows() {
-        warn!(upstream = %mapping.inner, dropped = printable(card.dropped.join(" ")), "an agent card names URLs that are not under the upstream's");
+        for dropped in &card.dropped {
+            warn!(upstream = %upstream.url(), "an interface was dropped from an agent card: {dropped}");
+        }
     }
     Ok(Response::from_parts(head, body::whole(card.body)))
 }

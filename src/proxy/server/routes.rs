@@ -28,9 +28,12 @@ impl Routes {
 
     /// The route with the longest prefix, if every server would agree that the path is under it.
     pub(crate) fn find(&self, method: &Method, path: &str) -> Result<&Arc<Route>, Refusal> {
-        let lenient = check_path(path)?;
+        let (lenient, slashes) = match check_path(path) {
+            Ok(lenient) => (lenient, false),
+            Err(refusal) => (self.despite_encoded_slashes(path, refusal)?.into(), true),
+        };
         let candidates = self.longest_prefix(&lenient);
-        let spelled_alike = |route: &Arc<Route>| is_under(path, &route.path);
+        let spelled_alike = |route: &Arc<Route>| route.covers(path);
         if !candidates.iter().any(spelled_alike) {
             // The exact spelling leads to one route and a lenient reading to another.
             if self.by_path.values().flatten().any(spelled_alike) {
@@ -43,14 +46,32 @@ impl Routes {
             let allowed: Vec<_> =
                 candidates.iter().flat_map(|route| route.methods.iter().flatten()).map(Method::as_str).collect();
             let detail = format!("This route allows only {}; use that, or change its methods.", allowed.join(", "));
-            Refusal::bad_request("method_not_allowed", detail).with_code(StatusCode::METHOD_NOT_ALLOWED)
+            Refusal::wrong_method(&allowed.join(", "), detail)
         })?;
+        if slashes && !route.encoded_slashes {
+            let detail = "The path has an encoded slash, so it could reach another route than it names; if it is part of an id, set `encoded_slashes` on the route.";
+            return Err(Refusal::bad_request("ambiguous_path", detail));
+        }
         if !speaks_at(route, path) {
             let detail =
                 format!("{} is none of its route's `endpoints`; correct the path, or add it there.", printable(path));
             return Err(Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND));
         }
         Ok(route)
+    }
+
+    /// The lenient reading of a path that has the same routes whether or not its `%2F` are decoded.
+    fn despite_encoded_slashes(&self, path: &str, refusal: Refusal) -> Result<String, Refusal> {
+        let [decoded, joined] = ["/", "_"].map(|instead| path::with_encoded_slashes_as(path, instead));
+        let (decoded, joined) = (check_path(&decoded)?, check_path(&joined)?);
+        let routes = self.longest_prefix(&joined);
+        let is_same = !routes.is_empty() && std::ptr::eq(routes, self.longest_prefix(&decoded));
+        is_same.then(|| joined.into_owned()).ok_or(refusal)
+    }
+
+    /// The route that a gRPC client of `service` would reach.
+    pub(crate) fn of_service(&self, service: &str) -> Option<&Arc<Route>> {
+        self.find(&Method::POST, &format!("/{service}/SendMessage")).ok()
     }
 
     fn longest_prefix(&self, mut path: &str) -> &[Arc<Route>] {
@@ -73,10 +94,6 @@ pub(crate) fn check_path(path: &str) -> Result<std::borrow::Cow<'_, str>, Refusa
         return Err(ambiguous("no leading slash"));
     }
     path::lenient(path).map_err(ambiguous)
-}
-
-fn is_under(path: &str, prefix: &str) -> bool {
-    path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 fn ambiguous(cause: &str) -> Refusal {

@@ -11,10 +11,10 @@ async fn quarantined() -> Front {
 }
 
 #[tokio::test]
-async fn only_the_older_message_stream_gets_its_error_as_an_event() {
+async fn only_the_older_message_stream_gets_an_event_without_asking_for_one() {
     let front = quarantined().await;
     for method in ["SendMessage", "SendStreamingMessage", "message/send", "message/stream"] {
-        let reply = front.post("/a2a", rpc(method, json!({}))).header("accept", "text/event-stream").send().await;
+        let reply = front.post("/a2a", rpc(method, json!({}))).send().await;
         let text = reply.text();
         let (media_type, payload) = match method {
             "message/stream" => {

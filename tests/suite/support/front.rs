@@ -38,7 +38,7 @@ pub struct Front {
     /// What comes before a route's path.
     pub prefix: &'static str,
     /// An ingress's caller token, and its first stamp.
-    credentials: Vec<(&'static str, String)>,
+    pub credentials: Vec<(&'static str, String)>,
 }
 
 impl Front {
@@ -77,6 +77,17 @@ impl Front {
             ["federation-epoch", "federation-policy-digest"].map(|name| (name, refusal.header(name).to_owned()));
         front.credentials.extend(stamp);
         front
+    }
+
+    /// Adds `keys` to the route at `path`, and waits for the reload.
+    pub async fn extend_route(&self, path: &str, keys: &str) {
+        self.gate.edit_config(&format!("path = '{path}'\n"), &format!("path = '{path}'\n{keys}\n")).await;
+    }
+
+    /// Adds keys to the peer's section, or to `[ingress]`.
+    pub async fn extend_link(&self, keys: &str) {
+        let url = format!("\"{}\"\n", self.behind.server.url());
+        self.gate.edit_config(&url, &format!("{url}{keys}\n")).await;
     }
 
     pub fn is_egress(&self) -> bool {

@@ -42,8 +42,11 @@ impl Key {
     }
 
     pub fn sign(&self, typ: &str, claims: &Value) -> String {
-        let parts = [&json!({ "alg": "EdDSA", "typ": typ, "kid": self.id }), claims];
-        let message = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        self.sign_under(&json!({ "alg": "EdDSA", "typ": typ, "kid": self.id }), claims)
+    }
+
+    pub fn sign_under(&self, header: &Value, claims: &Value) -> String {
+        let message = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
         format!("{message}.{}", BASE64_URL_SAFE_NO_PAD.encode(self.pair.sign(message.as_bytes())))
     }
 }

@@ -209,7 +209,11 @@ impl Applicant {
         if plan.read_directory {
             knowledge.directory_wanted.notify_one();
         }
-        *view = View { handle, latest, ..View::new(plan.row, standing, directory, listing, cached, error.flatten()) };
+        *view = View {
+            handle,
+            latest,
+            ..View::new((plan.row, capability), standing, directory, listing, cached, error.flatten())
+        };
         match plan.step {
             Step::Refuse(Reason::NotGranted) => directory.count_denial(now),
             Step::Wait(until) if self.wait.is_some() => watcher::need(peer, state, until),

@@ -19,8 +19,7 @@ use crate::{
 
 pub(super) async fn answer(head: &Parts, pair: &str, call: &mut Call) -> Result<Value, Refusal> {
     if !matches!(head.method, Method::GET | Method::HEAD) {
-        let refusal = Refusal::bad_request("method_not_allowed", "Use GET /-/ready/PEER/CAPABILITY.");
-        return Err(refusal.with_code(StatusCode::METHOD_NOT_ALLOWED));
+        return Err(Refusal::wrong_method("GET, HEAD", "Use GET /-/ready/PEER/CAPABILITY."));
     }
     let (name, capability) = pair.split_once('/').unwrap_or((pair, ""));
     let mut peer = call.snapshot.peers.get(name).cloned().ok_or_else(|| {
@@ -28,7 +27,7 @@ pub(super) async fn answer(head: &Parts, pair: &str, call: &mut Call) -> Result<
         Refusal::bad_request("unknown_peer", detail).with_code(StatusCode::NOT_FOUND)
     })?;
     call.peer = Some(Arc::clone(&peer));
-    let capability = percent_decode_str(capability).decode_utf8_lossy().parse::<Capability>();
+    let capability = Capability::of_either(&percent_decode_str(capability).decode_utf8_lossy());
     let capability = capability.map_err(|error| Refusal::bad_request("bad_capability", format!("{error}.")))?;
     call.inbound.class.kind = Kind::Dispatch(capability.clone());
     let [wait] = query::read(&head.uri, ["wait"])?;

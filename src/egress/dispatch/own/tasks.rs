@@ -43,8 +43,10 @@ pub(super) async fn answer(head: &Parts, id: &str, call: &mut Call) -> Result<Va
             let body = call.inbound.upload.read_whole(MAX_REPORT_BYTES, &snapshot.shared.memory).await?;
             Ok(json!(close(&body, id, follower.ok_or_else(unknown)?, viewer).await?))
         }
-        _ => Err(Refusal::bad_request("method_not_allowed", "Use GET /-/tasks, or GET or POST /-/tasks/DISPATCH_ID.")
-            .with_code(StatusCode::METHOD_NOT_ALLOWED)),
+        _ => Err(Refusal::wrong_method(
+            if id.is_empty() { "GET" } else { "GET, POST" },
+            "Use GET /-/tasks, or GET or POST /-/tasks/DISPATCH_ID.",
+        )),
     }
 }
 

@@ -1,6 +1,8 @@
 //! Routes, checked.
 
-use std::{collections::BTreeSet, sync::Arc};
+mod discovery;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use http::Method;
@@ -9,19 +11,28 @@ use super::{
     Follow, Key, Loader,
     file::{self, Protocol, RefusalForm},
 };
-use crate::wire::{CARD_PATH, names::Capability};
+use crate::wire::{CARD_PATHS, names::Capability, url::Url};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Route {
     /// Without a final slash, so the root is empty.
     pub(crate) path: String,
     pub(crate) capability: Option<Capability>,
+    /// From `capabilities`.
+    pub(crate) choices: Vec<Capability>,
     pub(crate) methods: Option<Vec<Method>>,
     pub(crate) protocol: Protocol,
     /// Each without a final slash.
     pub(crate) endpoints: Option<Vec<String>>,
     pub(crate) gated: bool,
     pub(crate) tools: Option<BTreeSet<Capability>>,
+    pub(crate) filter_tools: bool,
+    pub(crate) card_path: Option<String>,
+    pub(crate) upstream: Option<Url>,
+    pub(crate) encoded_slashes: bool,
+    pub(crate) stream_keepalive: Option<Duration>,
+    /// Another route implies it, so that a client can read a card or OAuth metadata. It takes no dispatch.
+    pub(crate) for_discovery: bool,
     pub(crate) refusal: RefusalForm,
     pub(crate) follow: Option<Box<Follow>>,
 }
@@ -33,29 +44,50 @@ impl Route {
 
     /// The capabilities that the route names.
     pub(crate) fn capabilities(&self) -> impl Iterator<Item = &Capability> {
-        self.capability.iter().chain(self.tools.iter().flatten())
+        self.capability.iter().chain(&self.choices).chain(self.tools.iter().flatten())
     }
 
     /// The route's own capability, if a dispatch on it names another: a peer with no fence would go by the route.
     pub(crate) fn capability_besides(&self, named: &Capability) -> Option<&Capability> {
-        self.capability.as_ref().filter(|own| self.protocol != Protocol::Mcp && *own != named)
+        self.capability
+            .as_ref()
+            .filter(|own| self.protocol != Protocol::Mcp && *own != named && !self.choices.contains(named))
     }
 
     /// Whether a dispatch on this route could count as `capability`.
     pub(crate) fn offers(&self, capability: &str) -> bool {
-        let listed = self.tools.as_ref().is_none_or(|tools| tools.contains(capability));
+        if self.choices.iter().any(|choice| **choice == *capability) {
+            return true;
+        }
+        let listed = self.choices.is_empty() && self.tools.as_ref().is_none_or(|tools| tools.contains(capability));
         // On an `mcp` route with a capability, only a method such as `resources/read` has its own.
         let is_method = self.protocol == Protocol::Mcp && capability.contains('/');
         self.capability.as_ref().map_or(listed, |own| **own == *capability || (is_method && listed))
     }
 
+    /// What a call of this tool counts as, unless `tools` leaves it out.
+    pub(crate) fn capability_of_tool(&self, tool: &Capability) -> Option<Capability> {
+        let listed = self.tools.as_ref().is_none_or(|tools| tools.contains(tool));
+        listed.then(|| self.capability.as_ref().unwrap_or(tool).clone())
+    }
+
+    pub(crate) fn shows_card_at(&self, path: &str) -> bool {
+        let is_well_known = |base: &&str| path.strip_prefix(base).is_some_and(|below| CARD_PATHS.contains(&below));
+        self.protocol == Protocol::A2a
+            && (self.card_path.as_deref() == Some(path) || [&self.path, ""].iter().any(is_well_known))
+    }
+
+    pub(crate) fn covers(&self, path: &str) -> bool {
+        path.strip_prefix(&self.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
     /// Whether a request that is not a dispatch passes at any path under it.
     pub(crate) fn lacks_endpoints(&self) -> bool {
-        self.gated && self.protocol != Protocol::Http && self.endpoints.is_none()
+        self.gated && self.protocol != Protocol::Http && self.endpoints.is_none() && !self.for_discovery
     }
 }
 
-/// Checks a list of routes. Their order is kept, and an implied route to the agent card comes last.
+/// Checks a list of routes. Their order is kept, and those that they imply come last.
 pub(super) fn check(routes: &[file::Route], key: &Key, loader: &Loader) -> Result<Vec<Arc<Route>>> {
     let mut checked: Vec<Route> = Vec::new();
     for (index, route) in routes.iter().enumerate() {
@@ -70,20 +102,8 @@ pub(super) fn check(routes: &[file::Route], key: &Key, loader: &Loader) -> Resul
         loader.require(!checked.iter().any(clashes), &key.at("path"), fix)?;
         checked.push(route);
     }
-    if checked.iter().any(|route| route.protocol == Protocol::A2a)
-        && !checked.iter().any(|route| route.path.eq_ignore_ascii_case(CARD_PATH))
-    {
-        let methods = Some(vec![Method::GET]);
-        checked.push(Route {
-            path: CARD_PATH.to_owned(),
-            methods,
-            protocol: Protocol::A2a,
-            endpoints: Some(Vec::new()),
-            gated: true,
-            ..Route::default()
-        });
-    }
-    Ok(checked.into_iter().map(Arc::new).collect())
+    let implied = discovery::routes(&checked);
+    Ok(checked.into_iter().chain(implied).map(Arc::new).collect())
 }
 
 /// Returns it without a final slash.
@@ -141,6 +161,17 @@ fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
         &key.at("tools"),
         "a route that is not gated checks no tool; remove `gated` or `tools`",
     )?;
+    let require = |holds, name, fix| loader.require(holds, &key.at(name), fix);
+    let fix = r#"set protocol = "mcp" on a gated route, or remove `filter_tools`"#;
+    require(!route.filter_tools || (is_mcp && route.gated), "filter_tools", fix)?;
+    let fix = r#"set protocol = "a2a", or remove `card_path`"#;
+    require(route.card_path.is_none() || route.protocol == Protocol::A2a, "card_path", fix)?;
+    if let Some(choices) = &route.capabilities {
+        require(!is_mcp, "capabilities", "an MCP request is named by its tool; use `tools`")?;
+        require(!choices.is_empty(), "capabilities", "list at least one, or remove the key")?;
+    }
+    let card_path =
+        route.card_path.as_ref().map(|path| check_prefix(path, &key.at("card_path"), loader)).transpose()?;
     Ok(Route {
         path: path.to_owned(),
         capability: route.capability.clone(),
@@ -150,6 +181,13 @@ fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
         gated: route.gated,
         tools: route.tools.as_ref().map(|tools| tools.iter().cloned().collect()),
         refusal: route.refusal,
+        choices: route.capabilities.clone().unwrap_or_default(),
+        filter_tools: route.filter_tools,
+        card_path: card_path.map(str::to_owned),
+        upstream: route.upstream.clone(),
+        encoded_slashes: route.encoded_slashes,
+        stream_keepalive: route.stream_keepalive.map(|span| span.0),
+        for_discovery: false,
         follow: Follow::check(route, &key.at("follow"), loader)?,
     })
 }

@@ -1,0 +1,57 @@
+//! Letting a client find a server's OAuth metadata (RFC 9728) through us. The document itself is never rewritten,
+//! so that a token is still asked for in the real server's name.
+
+use http::{HeaderMap, HeaderValue, Uri, header};
+
+use super::rewrite::{Mapping, Neighbours, below};
+use crate::wire::RESOURCE_METADATA_PATH as WELL_KNOWN;
+
+const PARAMETER: &str = "resource_metadata=";
+
+/// A client puts the well-known path before all of its URL's path, and so before the peer's name.
+pub(crate) fn move_under_peer<'a>(uri: &mut Uri, base_path_of: impl FnOnce(&str) -> Option<&'a str>) {
+    let Some(rest) = uri.path().strip_prefix(WELL_KNOWN).and_then(|rest| rest.strip_prefix('/')) else { return };
+    let (peer, below) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    if let Some(moved) = base_path_of(peer).and_then(|base| format!("/{peer}{WELL_KNOWN}{base}{below}").parse().ok()) {
+        *uri = moved;
+    }
+}
+
+/// Whether `path` names the metadata of something under `base`, which is kept at the root and not under `base`.
+pub(crate) fn is_at_the_root(path: &str, base: &str) -> bool {
+    let rest = path.strip_prefix(WELL_KNOWN).and_then(|rest| rest.strip_prefix(base));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Maps `resource_metadata` in each challenge, and removes a challenge that could lead to another peer.
+pub(crate) fn map_challenges(headers: &mut HeaderMap, mapping: &Mapping<'_>, neighbours: Option<&Neighbours<'_>>) {
+    let header::Entry::Occupied(challenges) = headers.entry(header::WWW_AUTHENTICATE) else { return };
+    let challenges: Vec<_> = challenges.remove_entry_mult().1.collect();
+    for challenge in challenges {
+        let text = String::from_utf8_lossy(challenge.as_bytes()).into_owned();
+        let mapped = match text.to_ascii_lowercase().find(PARAMETER) {
+            Some(start) => map_parameter(text.split_at(start + PARAMETER.len()), mapping, neighbours),
+            None => Some(challenge),
+        };
+        mapped.into_iter().for_each(|mapped| _ = headers.append(header::WWW_AUTHENTICATE, mapped));
+    }
+}
+
+fn map_parameter(
+    (before, value): (&str, &str),
+    mapping: &Mapping<'_>,
+    neighbours: Option<&Neighbours<'_>>,
+) -> Option<HeaderValue> {
+    let (url, after) = match value.strip_prefix('"') {
+        Some(quoted) => quoted.split_once('"')?,
+        None => value.split_at(value.find([',', ' ']).unwrap_or(value.len())),
+    };
+    let at_the_root = [mapping.inner].into_iter().chain(mapping.aliases).find_map(|base| {
+        let rest = below(&base.origin().join(WELL_KNOWN).join(base.base_path()), url)?;
+        Some(format!("{}{WELL_KNOWN}{}{rest}", mapping.outer, mapping.inner.base_path()))
+    });
+    // An authorisation server on the same machine may hold the document, so only a well-known path is taken for ours.
+    let own = || mapping.map(url, "/").filter(|_| url.contains(WELL_KNOWN));
+    let mapped = at_the_root.or_else(own).or_else(|| mapping.map_location(url, "/", neighbours))?;
+    HeaderValue::try_from(format!("{before}\"{mapped}\"{after}")).ok()
+}

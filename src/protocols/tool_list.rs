@@ -1,0 +1,68 @@
+//! Removing tools from an answer to `tools/list`. All else stays as it was written.
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::events;
+use crate::wire::names::Capability;
+
+/// Whether the caller may ever use a tool.
+pub(crate) type Usable = Box<dyn Fn(&Capability) -> bool + Send + Sync>;
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    result: Option<Listed<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Listed<'a> {
+    #[serde(borrow)]
+    tools: &'a RawValue,
+    #[serde(borrow)]
+    cache_scope: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Tool {
+    name: Value,
+}
+
+/// None for another message, such as an error or a notification.
+pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
+    let message = message.trim_start_matches('\u{feff}');
+    let Message { result } = serde_json::from_str(message).context("it is not a JSON-RPC message with result.tools")?;
+    let Some(Listed { tools, cache_scope }) = result else { return Ok(None) };
+    let mut kept: Vec<&RawValue> = serde_json::from_str(tools.get()).context("its result.tools is not a list")?;
+    kept.retain(|tool| {
+        let name = serde_json::from_str::<Tool>(tool.get())
+            .ok()
+            .and_then(|tool| Capability::of_name(tool.name.as_str()?).ok());
+        name.is_some_and(|name| usable(&name))
+    });
+    let mut edits = vec![(tools.get(), serde_json::to_string(&kept)?)];
+    // The list is now this caller's own.
+    edits.extend(cache_scope.map(|scope| (scope.get(), r#""private""#.to_owned())));
+    edits.sort_by_key(|(old, _)| std::cmp::Reverse(old.as_ptr()));
+    let mut filtered = message.to_owned();
+    for (old, new) in edits {
+        let start = old.as_ptr().addr() - message.as_ptr().addr();
+        filtered.replace_range(start..start + old.len(), &new);
+    }
+    Ok(Some(filtered))
+}
+
+/// The same for one whole event.
+pub(crate) fn filter_event(event: &str, usable: &Usable) -> Result<Option<String>> {
+    let data = events::values(event, "data").collect::<Vec<_>>().join("\n");
+    if data.trim().is_empty() {
+        return Ok(None);
+    }
+    Ok(filter(&data, usable)?.map(|filtered| {
+        let lines = event.trim_start_matches('\u{feff}').split(['\r', '\n']);
+        let others = lines.filter(|line| !line.is_empty() && !line.starts_with("data:")).flat_map(|line| [line, "\n"]);
+        format!("{}data: {}\n\n", others.collect::<String>(), filtered.replace('\n', "\ndata: "))
+    }))
+}

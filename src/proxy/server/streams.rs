@@ -1,0 +1,77 @@
+//! What both roles do to a response that is a stream, or a list of tools.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{Response, header};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    protocols::{Expects, events, is_compressed, is_event_stream, is_grpc, tool_list::Usable},
+    proxy::body::{
+        Answer, Body, Parting, Quota, Tap,
+        editors::{Keepalive, ToolFilter, report_unfiltered},
+    },
+    wire::refusal::Refusal,
+};
+
+/// A server of the old transport sends its first event with its head.
+const FIRST_EVENT: Duration = Duration::from_millis(300);
+
+pub(super) fn tend(answer: &mut Answer, expects: Expects, keepalive: Option<Duration>, draining: &CancellationToken) {
+    let fields = answer.headers();
+    let parting = match expects {
+        Expects::News | Expects::NewsOrOldTransport if is_event_stream(fields) => Some(Parting::End),
+        Expects::Updates if is_event_stream(fields) => Some(Parting::BreakOff),
+        Expects::Updates if is_grpc(fields.get(header::CONTENT_TYPE)) => Some(Parting::Unavailable),
+        _ => None,
+    };
+    let is_open_text =
+        |_: &_| is_event_stream(fields) && !is_compressed(fields) && !fields.contains_key(header::CONTENT_LENGTH);
+    if let Some(interval) = keepalive.filter(is_open_text) {
+        answer.body_mut().edit_with(Keepalive::new(interval));
+    }
+    parting.into_iter().for_each(|parting| answer.body_mut().end_on(draining, parting));
+}
+
+/// Its client would post to a URL that we cannot gate, and wait for ever for the answer.
+pub(super) async fn refuse_old_transport(answer: &mut Answer) -> Result<(), Refusal> {
+    let mut start = Start(String::new());
+    if is_event_stream(answer.headers()) {
+        answer
+            .body_mut()
+            .read_ahead(&mut start, |start| events::values(&start.0, "data").next().is_none(), 1024, FIRST_EVENT)
+            .await;
+    }
+    if events::values(&start.0, "event").next().is_none_or(|name| name != "endpoint") {
+        return Ok(());
+    }
+    let detail = "The server answered in MCP's deprecated HTTP+SSE transport, which cannot be gated; use its Streamable HTTP endpoint.";
+    Err(Refusal::bad_request("sse_transport", detail))
+}
+
+struct Start(String);
+
+impl Tap for Start {
+    fn chunk(&mut self, chunk: &[u8]) {
+        self.0 += &String::from_utf8_lossy(&chunk[..chunk.len().min(1024)]);
+    }
+
+    fn end(&mut self, _: bool) {}
+
+    fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> std::task::Poll<()> {
+        std::task::Poll::Ready(())
+    }
+}
+
+pub(crate) fn filter_tools(response: &mut Response<Body>, memory: &Arc<Quota>, usable: Usable) {
+    if is_compressed(response.headers()) {
+        return report_unfiltered("it is compressed, though that was not asked for");
+    }
+    let (is_stream, is_success) = (is_event_stream(response.headers()), response.status().is_success());
+    if let (Body::Right(relay), true) = (response.body_mut(), is_success) {
+        relay.edit_with(ToolFilter::new(usable, is_stream, memory.take(0)));
+        for name in ["content-length", "etag", "content-digest", "repr-digest"] {
+            response.headers_mut().remove(name);
+        }
+    }
+}
