@@ -1,6 +1,7 @@
 """Usage: a2a_client.py BINDING SCENARIO. Calls a2a_server.py through the egress with the installed A2A SDK."""
 
 import asyncio
+import json
 import os
 import re
 import subprocess
@@ -39,6 +40,9 @@ class Current:
     async def cancel(self, task):
         return str(await self.client.cancel_task(types.CancelTaskRequest(id=task)))
 
+    def subscribe(self, task):
+        return self.client.subscribe(types.SubscribeToTaskRequest(id=task))
+
     async def extended_card(self):
         return str(await self.client.get_extended_agent_card(types.GetExtendedAgentCardRequest()))
 
@@ -58,6 +62,9 @@ class Legacy:
 
     async def cancel(self, task):
         return (await self.client.cancel_task(types.TaskIdParams(id=task))).model_dump_json()
+
+    def subscribe(self, task):
+        return self.client.resubscribe(types.TaskIdParams(id=task))
 
     async def extended_card(self):
         return (await self.client.get_card()).model_dump_json()
@@ -115,6 +122,14 @@ async def results(*agents):
         assert not seen.startswith("raised"), seen
 
 
+async def refusals(plain, streaming):
+    try:
+        subscription = str([event async for event in streaming.subscribe("any")])
+    except A2AClientError as error:
+        subscription = f"raised {error}"
+    print(json.dumps({"message": await send(plain), "stream": await send(streaming), "subscription": subscription}))
+
+
 async def main():
     requested = []
 
@@ -124,7 +139,7 @@ async def main():
     sdk = Legacy if version("a2a-sdk").startswith("0.") else Current
     async with httpx.AsyncClient(timeout=30, trust_env=False, event_hooks={"request": [record]}) as http:
         agents = [await sdk().connect(streaming=streaming, httpx_client=http) for streaming in (False, True)]
-        await {"errors": errors, "results": results}[SCENARIO](*agents)
+        await {"errors": errors, "results": results, "refusals": refusals}[SCENARIO](*agents)
     assert all(url.startswith(f"{URL}/") for url in requested), requested
     assert requested[-1].startswith(URL + {"JSONRPC": "/rpc", "HTTP+JSON": "/rest"}[BINDING]), requested
 

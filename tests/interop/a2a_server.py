@@ -1,9 +1,11 @@
 """An agent on the installed A2A SDK, in both HTTP bindings. It echoes, or on "wait" works until cancelled.
 
-"slow" takes a second, and "fail" then fails. An argument gives the port.
+"slow" takes a second, and "fail" then fails. An argument gives the port. With `A2A_GRPC` set, it also serves gRPC on
+another port, which its card names.
 """
 
 import asyncio
+import os
 import socket
 import sys
 from importlib.metadata import version
@@ -12,7 +14,7 @@ import uvicorn
 from a2a import types
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.server.tasks import InMemoryPushNotificationConfigStore, InMemoryTaskStore, TaskUpdater
 
 LEGACY = version("a2a-sdk").startswith("0.")
 if LEGACY:
@@ -20,9 +22,12 @@ if LEGACY:
     from a2a.types import TextPart
     from a2a.utils import new_task
 else:
+    import grpc
     from a2a.helpers import new_task_from_user_message as new_task
     from a2a.server import routes
+    from a2a.server.request_handlers import GrpcHandler
     from a2a.types import Part as TextPart
+    from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
     from starlette.applications import Starlette
 
 
@@ -70,14 +75,19 @@ def legacy_app(urls):
     return app
 
 
-def current_app(urls):
+def current_app(urls, grpc_server):
     agent = card(
-        capabilities=types.AgentCapabilities(streaming=True, extended_agent_card=True),
+        capabilities=types.AgentCapabilities(streaming=True, extended_agent_card=True, push_notifications=True),
         supported_interfaces=[
             types.AgentInterface(protocol_binding=name, url=url, protocol_version="1.0") for name, url in urls.items()
         ],
     )
-    handler = DefaultRequestHandler(Echo(), InMemoryTaskStore(), agent, extended_agent_card=agent)
+    hooks = InMemoryPushNotificationConfigStore()
+    handler = DefaultRequestHandler(
+        Echo(), InMemoryTaskStore(), agent, extended_agent_card=agent, push_config_store=hooks
+    )
+    if grpc_server:
+        add_A2AServiceServicer_to_server(GrpcHandler(handler), grpc_server)
     return Starlette(
         routes=routes.create_agent_card_routes(agent)
         + routes.create_jsonrpc_routes(handler, "/rpc")
@@ -85,9 +95,18 @@ def current_app(urls):
     )
 
 
-listener = socket.create_server(("127.0.0.1", int(sys.argv[-1]) if sys.argv[1:] else 0))
-port = listener.getsockname()[1]
-urls = {"JSONRPC": f"http://127.0.0.1:{port}/rpc", "HTTP+JSON": f"http://127.0.0.1:{port}/rest"}
-app = legacy_app(urls) if LEGACY else current_app(urls)
-print(port, flush=True)
-uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+async def main():
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[-1]) if sys.argv[1:] else 0))
+    port = listener.getsockname()[1]
+    urls = {"JSONRPC": f"http://127.0.0.1:{port}/rpc", "HTTP+JSON": f"http://127.0.0.1:{port}/rest"}
+    grpc_server = grpc.aio.server() if "A2A_GRPC" in os.environ else None
+    if grpc_server:
+        urls["GRPC"] = f"127.0.0.1:{grpc_server.add_insecure_port('127.0.0.1:0')}"
+    app = legacy_app(urls) if LEGACY else current_app(urls, grpc_server)
+    if grpc_server:
+        await grpc_server.start()
+    print(port, flush=True)
+    await uvicorn.Server(uvicorn.Config(app, log_level="warning")).serve([listener])
+
+
+asyncio.run(main())

@@ -1,11 +1,9 @@
 //! The official MCP clients and servers, unmodified, on either side of the gates.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::support::sdk::{Boundary, SdkServer, python, sdks};
+use crate::support::sdk::{Boundary, SdkServer, node, python};
 
 const WITH_SESSIONS: &str = "2025-11-25";
 const STATELESS: &str = "2026-07-28";
@@ -19,9 +17,8 @@ fn in_python(era: &str, role: &str) -> Command {
 }
 
 fn in_typescript(era: &str, role: &str) -> Command {
-    let mut command = Command::new("node");
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/interop/mcp_{role}.mjs")));
-    command.arg(era).env("SDK_FOLDER", sdks().join("node"));
+    let mut command = node(&format!("mcp_{role}.mjs"));
+    command.arg(era);
     command
 }
 
@@ -98,4 +95,15 @@ async fn typescript_works_through_the_gates_with_sessions() {
 #[ignore = "needs the SDKs: run .ci/install-sdks"]
 async fn typescript_falls_back_to_sessions_for_a_legacy_server() {
     converse(in_typescript, "current", "legacy", WITH_SESSIONS).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the SDKs: run .ci/install-sdks"]
+async fn a_client_of_the_deprecated_transport_is_refused_and_does_not_hang() {
+    let server = SdkServer::start(node("mcp_sse.mjs").arg("server")).await;
+    let gates = boundary(&server, "error").await;
+    let direct = format!("http://127.0.0.1:{}/mcp", server.port);
+    assert_eq!(gates.run(node("mcp_sse.mjs").args(["client", &direct])).await.trim(), "connected");
+    let seen = gates.run(node("mcp_sse.mjs").arg("client")).await;
+    assert!(seen.contains("(400)"), "{seen}");
 }

@@ -27,9 +27,25 @@ pub fn sdks() -> PathBuf {
 /// A Python script, with the `current` or the `legacy` SDKs.
 pub fn python(era: &str, script: &str) -> Command {
     let mut command = Command::new(sdks().join(era).join("bin/python"));
-    command.arg("-B").arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/interop").join(script));
+    command.arg("-B").arg(source(script));
     command
 }
+
+/// A script that loads the JavaScript SDKs from `SDK_FOLDER`.
+pub fn node(script: &str) -> Command {
+    let mut command = Command::new("node");
+    command.arg(source(script)).env("SDK_FOLDER", sdks().join("node"));
+    command
+}
+
+pub fn source(script: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/interop").join(script)
+}
+
+pub const AGENT_TOKEN: &str = "the-planner-has-this-long-token-0123456789";
+
+/// A section for the end of a `Boundary`'s `peer`, which makes its egress ask for `AGENT_TOKEN`.
+pub const AGENT: &str = "\n[egress.agents.planner]\ntoken_file = \"planner.token\"\npeers = [\"org-b\"]\n";
 
 /// A script that serves on loopback, and prints its port as its first line once it listens.
 pub struct SdkServer {
@@ -57,6 +73,7 @@ impl Boundary {
     /// `peer` follows the keys of `[egress.peers.org-b]`, and `ingress` the caller `org-a`: both add sections.
     pub async fn start(server: &SdkServer, peer: &str, ingress: &str) -> Self {
         let folder = Folder::with_keys().await;
+        folder.write("planner.token", AGENT_TOKEN);
         Authority::new(&folder, "ca").server("org-b-tls", &["127.0.0.1"]);
         let config = format!(
             "org = \"org-b\"\nsigning_key = \"org-b.key\"\n\
