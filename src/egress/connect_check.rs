@@ -52,6 +52,9 @@ pub(crate) async fn check_peer(config: &Config, peer: &Arc<config::Peer>, metric
 async fn try_capability(client: &PeerClient, directory: &Directory, capability: &Capability) -> Finding {
     let peer = &client.config;
     let Some(listed) = directory.grant(capability) else {
+        if let Some(status) = directory.other_status(capability) {
+            return Err(format!("the directory gives it the status {status}, and only \"granted\" grants it"));
+        }
         return Err(format!(
             "the directory does not grant it; check the name, or ask {} to grant it to this org",
             peer.name

@@ -18,7 +18,7 @@ pub fn check(input: &[u8]) {
         for entry in tree[list].as_array().expect("an accepted document has its list") {
             let (is_card, name) = (format == DirectoryFormat::AgentCard, entry[key].as_str().unwrap_or_default());
             let name = match Capability::of_name(name) {
-                _ if !is_card => name.parse().expect("an accepted entry has a name"),
+                _ if !is_card => Capability::of_either(name).expect("an accepted entry has a name"),
                 Ok(name) => name,
                 Err(_) => continue,
             };

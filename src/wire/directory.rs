@@ -48,6 +48,7 @@ pub(crate) struct Document {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Entry {
+    #[serde(deserialize_with = "either_spelling")]
     name: Capability,
     status: String,
     policy_epoch: Option<PolicyEpoch>,
@@ -114,6 +115,11 @@ impl Directory {
 
 fn objects<'a, D: Deserializer<'a>, T: Deserialize<'a>>(reader: D) -> Result<Vec<T>, D::Error> {
     Ok(Vec::deserialize(reader)?.into_iter().map(|Object(entry)| entry).collect())
+}
+
+/// A directory that is written by hand may list a tool as its server spells it.
+fn either_spelling<'a, D: Deserializer<'a>>(reader: D) -> Result<Capability, D::Error> {
+    Capability::of_either(&String::deserialize(reader)?).map_err(serde::de::Error::custom)
 }
 
 fn skills(bytes: &[u8]) -> Result<Vec<Entry>> {

@@ -143,7 +143,7 @@ async fn work_that_a_peer_without_a_fence_acknowledges_and_drops_is_unconfirmed(
     let reply = dispatch(&egress, "summarize").send().await;
     assert_eq!((reply.code, reply.header("federation-status"), &*reply.text()), (200, "UNCONFIRMED", "done"));
     assert_eq!(egress.metric("unconfirmed_total", &[("peer", "org-b")]).await, 1.0);
-    assert_eq!(egress.events("unconfirmed").len(), 1);
+    crate::support::eventually("it is logged", async || egress.events("unconfirmed").len() == 1).await;
     assert_eq!(peer.dispatches().len(), 2, "it is never sent again");
 
     let next = dispatch(&egress, "summarize").send().await;
