@@ -1,6 +1,7 @@
 //! A reverse proxy that checks a partner's authorisation at the moment an AI agent delegates work to it.
 //!
-//! The stable interface is [`main`], the whole program, and [`gate`], the verdict table as a pure function.
+//! The stable interface is [`main`], the whole program; [`Node`], which gives a Rust program the gates and the fence as
+//! tower layers; and [`gate`], the verdict table as a pure function.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -14,6 +15,7 @@ mod egress;
 mod follow;
 pub mod gate;
 mod ingress;
+mod layers;
 mod protocols;
 mod proxy;
 mod store;
@@ -24,3 +26,4 @@ pub mod test_hooks;
 mod wire;
 
 pub use cli::main;
+pub use layers::{Body, FenceLayer, GateLayer, Guarded, Node};

@@ -107,7 +107,7 @@ impl Admin {
     }
 
     /// Reloads first, or an edit just made would leave the old policy signed under the new epoch.
-    async fn bump(&self, to: Option<Epoch>) -> Result<Bumped> {
+    pub(crate) async fn bump(&self, to: Option<Epoch>) -> Result<Bumped> {
         let ingress = self.ingress()?;
         ensure!(
             to.is_none_or(Epoch::leaves_room),

@@ -36,23 +36,33 @@ pub(crate) struct App {
     drain_timeout: watch::Receiver<Duration>,
     pub(crate) admin: Arc<Admin>,
     shutdown: Shutdown,
-    _workers: Arc<Workers>,
+    _workers: Option<Arc<Workers>>,
     _state_dir: StateDir,
 }
 
+/// Where the egress's and the ingress's requests come from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Entrance {
+    Listeners,
+    Layers,
+}
+
 impl App {
-    pub(crate) async fn start(path: &Path, config: Config, sources: Sources) -> Result<Self> {
+    pub(crate) async fn start(path: &Path, config: Config, sources: Sources, entrance: Entrance) -> Result<Self> {
         let state_dir = StateDir::claim(&config.admin.state_dir)?;
         // Before anything is published: a process that cannot listen must not raise the epoch.
         let admin_listener = Listener::bind(config.admin.listen, "admin.listen")?;
+        let listens = entrance == Entrance::Listeners;
         let egress_listener = config
             .egress
             .as_ref()
+            .filter(|_| listens)
             .map(|egress| Listener::bind(egress.listener.address, "egress.listen"))
             .transpose()?;
         let ingress_listener = config
             .ingress
             .as_ref()
+            .filter(|_| listens)
             .map(|ingress| Listener::bind(ingress.listener.address, "ingress.listen"))
             .transpose()?;
         let store = store::open(&config, &state_dir).await?;
@@ -105,7 +115,7 @@ impl App {
             );
         }
 
-        let workers = Arc::new(Workers::start(config.workers)?);
+        let workers = listens.then(|| Workers::start(config.workers).map(Arc::new)).transpose()?;
         let admin = Arc::new(admin);
         let reloader = Reloader::new(path, &config, sources, Arc::clone(&admin), store);
         let app = Self {
@@ -115,7 +125,7 @@ impl App {
             drain_timeout: reloader.drain_timeout(),
             admin,
             shutdown,
-            _workers: Arc::clone(&workers),
+            _workers: workers.clone(),
             _state_dir: state_dir,
         };
         tokio::spawn(reloader.run(reload_requests));
@@ -124,7 +134,7 @@ impl App {
             listener.serve(
                 egress::stack::build(Arc::clone(&egress)),
                 move || egress.listener(),
-                Some(Arc::clone(&workers)),
+                workers.clone(),
                 &app.shutdown,
             );
         }
@@ -133,7 +143,7 @@ impl App {
             listener.serve(
                 ingress::stack::build(Arc::clone(&ingress)),
                 move || ingress.listener(),
-                Some(workers),
+                workers,
                 &app.shutdown,
             );
         }
@@ -167,6 +177,12 @@ impl App {
             () = tokio::time::sleep(drain_timeout) => warn!(connections = self.shutdown.tasks.len(), "drain_timeout has passed; cutting what is left"),
             () = signals.stop() => warn!("told to stop again; cutting what is left"),
         }
+        self.stop().await;
+    }
+
+    /// Gives up the lease, and writes what is still in memory.
+    pub(crate) async fn stop(self) {
+        self.shutdown.draining.cancel();
         if let Some(ingress) = &self.admin.ingress {
             ingress.stop().await;
         }

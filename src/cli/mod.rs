@@ -2,11 +2,13 @@
 
 mod bump;
 mod check;
+mod conform;
 pub(crate) mod demo;
 mod explain;
 mod health;
 mod import;
 mod init;
+mod invite;
 mod keygen;
 mod output;
 mod pause;
@@ -51,6 +53,10 @@ enum Command {
     Keygen(keygen::Args),
     /// Validate the configuration
     Check(check::Args),
+    /// Test a peer against every rule of the protocol
+    Conform(conform::Args),
+    /// Print what a caller needs: its peer block for this ingress, and the public keys
+    Invite(invite::Args),
     /// Show every peer and pair of the running process
     Status(status::Args),
     /// Walk the verdict table for one pair, and say what to do
@@ -108,7 +114,9 @@ async fn execute(Cli { config, command }: Cli) -> Result<()> {
     match command {
         Command::Run => run::run(&config).await,
         Command::Demo(args) => demo::run(args).await,
-        Command::Init(args) => init::run(&config, &args),
+        Command::Init(args) => init::run(&config, &args).await,
+        Command::Conform(args) => conform::run(&config, &args).await,
+        Command::Invite(args) => invite::run(&config, &args),
         Command::Keygen(args) => keygen::run(&args),
         Command::Check(args) => check::run(&config, &args).await,
         Command::Status(args) => status::run(&config, &args).await,

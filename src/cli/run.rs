@@ -3,7 +3,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::{
-    app::{App, signals::Signals},
+    app::{App, Entrance, signals::Signals},
     config::Config,
     telemetry::logs,
 };
@@ -15,6 +15,6 @@ pub(super) async fn run(path: &Path) -> Result<()> {
     let (config, sources) = Config::load_with_sources(path);
     let config = config?;
     logs::init(config.log)?;
-    App::start(path, config, sources).await?.serve(signals).await;
+    App::start(path, config, sources, Entrance::Listeners).await?.serve(signals).await;
     Ok(())
 }

@@ -314,18 +314,22 @@ impl Link {
 
     /// To a listener of our own, for the commands.
     pub(crate) fn local(address: SocketAddr, timeout: Duration) -> Result<Self> {
-        let url = format!("http://{address}").parse().map_err(anyhow::Error::msg)?;
+        Self::bare(format!("http://{address}").parse().map_err(anyhow::Error::msg)?, timeout)
+    }
+
+    /// For a command that has no config.
+    pub(crate) fn bare(url: Url, timeout: Duration) -> Result<Self> {
         let connect = Duration::from_secs(5);
-        Ok(Self::plain(
-            url,
-            Timeouts {
-                connect,
-                response: timeout,
-                stream_idle: timeout,
-                pool_idle: connect,
-                fetch: timeout,
-                ping: None,
-            },
-        ))
+        let timeouts = Timeouts {
+            connect,
+            response: timeout,
+            stream_idle: timeout,
+            pool_idle: connect,
+            fetch: timeout,
+            ping: None,
+        };
+        let roots = url.secure.then(|| roots(None, &Key::default(), &mut Loader::default())).transpose()?;
+        let tls = roots.map(client).transpose()?.map(|builder| Arc::new(builder.with_no_client_auth()));
+        Ok(Self { tls, ..Self::plain(url, timeouts) })
     }
 }

@@ -1,6 +1,7 @@
 //! The gates in front of this organisation's agents.
 
 mod agents;
+pub(crate) mod conform;
 pub(crate) mod connect_check;
 pub(crate) mod dependency;
 mod dispatch;
@@ -20,6 +21,7 @@ use arc_swap::ArcSwap;
 use dependency::Dependency;
 pub(crate) use dispatch::stack;
 use foldhash::HashMap;
+use http::Uri;
 use peer::Peer;
 use shared::Shared;
 use snapshot::Snapshot;
@@ -29,6 +31,7 @@ use tracing::warn;
 
 use crate::{
     config::{self, Config},
+    protocols::rewrite::below,
     store::Store,
     telemetry::{Telemetry, peer_metrics::Tally},
     wire::{names::Capability, text::printable},
@@ -103,6 +106,18 @@ impl Egress {
 
     pub(crate) fn listener(&self) -> config::Listener {
         self.snapshot.load().listener.clone()
+    }
+
+    /// The path at which an agent would ask us for `url`. A host that is no peer's becomes a peer's name.
+    pub(crate) fn path_for(&self, url: &Uri) -> Option<Uri> {
+        let (host, text, snapshot) = (url.host()?, url.to_string(), self.snapshot.load());
+        let under = snapshot
+            .peers
+            .values()
+            .filter_map(|peer| Some((&**peer.name(), below(peer.client.upstream.url(), &text)?)));
+        let whole = url.path_and_query().map_or("", |target| target.as_str());
+        let (peer, rest) = under.min_by_key(|(name, rest)| (rest.len(), *name)).unwrap_or((host, whole));
+        Some(format!("/{peer}{rest}").parse().unwrap_or_default())
     }
 
     /// For the operator's commands.

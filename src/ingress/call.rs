@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     config::Route,
-    gate::{fence::Refused, is_visible, status::Status},
+    gate::{State, fence::Refused, is_visible, status::Status},
     protocols::render::{Dialect, Notice},
     proxy::{
         body::{Body, Reply},
@@ -110,9 +110,28 @@ impl Call {
         }
         let code = StatusCode::from_u16(refused.code()).unwrap_or(StatusCode::FORBIDDEN);
         self.record(refused.word());
-        let mut response = self.respond(&Refusal::new(refused.status(), code, refused.word(), detail)).await;
+        let routed = (refused == Refused::Unrouted).then(|| self.routed_for_caller());
+        let mut response =
+            self.respond(&Refusal { routed, ..Refusal::new(refused.status(), code, refused.word(), detail) }).await;
         response.headers_mut().insert(headers::REFUSED, HeaderValue::from_static(refused.word()));
         Ok(response)
+    }
+
+    /// The capabilities that the routes could give this request, of those that its caller may use.
+    fn routed_for_caller(&self) -> Box<[Capability]> {
+        let (Some(caller), Some(judged), Some(route)) = (&self.caller, &self.judged, &self.route) else {
+            return [].into();
+        };
+        let own = self
+            .routed
+            .as_ref()
+            .filter(|_| route.choices.is_empty())
+            .or(route.capability.as_ref().filter(|_| !route.choices.is_empty()));
+        own.into_iter()
+            .chain(&route.choices)
+            .filter(|name| *judged.edition.state(&caller.name, name) != State::Denied)
+            .cloned()
+            .collect()
     }
 
     /// For a dispatch that the fence has admitted.

@@ -108,7 +108,8 @@ fn request(warrant: Warrant, mut head: Parts, call: &mut Call) -> Result<Outgoin
     }
     // A fence that only observes forwards strangers, but does not lend them its credential.
     let (vouched_for, limiters) = (caller.is_some(), [by_caller, by_capability, None]);
-    let attempt = Attempt { warrant, body, upstream, vouched_for, limiters, rate_paid: false, cuts };
+    let wrapped = call.inbound.wrapped.clone();
+    let attempt = Attempt { warrant, body, upstream, wrapped, vouched_for, limiters, rate_paid: false, cuts };
     Ok(Request::from_parts(head, Box::new(attempt)))
 }
 

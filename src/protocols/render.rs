@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::grpc;
-use crate::wire::{headers, refusal::Refusal};
+use crate::wire::{headers, names::Capability, refusal::Refusal};
 
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 const HEADER_MISMATCH: i32 = -32020;
@@ -70,6 +70,8 @@ struct Problem<'a> {
     peer: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     capability: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    capabilities: Option<&'a [Capability]>,
     dispatched: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     dispatch_id: Option<&'a str>,
@@ -133,6 +135,7 @@ impl Notice<'_> {
             reason: refusal.reason,
             peer: self.peer,
             capability: self.capability,
+            capabilities: refusal.routed.as_deref(),
             dispatched: self.dispatched(),
             dispatch_id: self.dispatch_id,
             peer_status: refusal.peer_status.map(|code| code.as_u16()),

@@ -14,6 +14,7 @@ use super::{
     },
     credentials::Upstream,
     step::{Next, step},
+    wrapped::Wrapped,
 };
 use crate::telemetry::peer_metrics::Cuts;
 
@@ -29,6 +30,8 @@ pub(crate) struct Attempt<W> {
     pub(crate) warrant: W,
     pub(crate) body: Outbound,
     pub(crate) upstream: Arc<Upstream>,
+    /// Stands in for the upstream's client.
+    pub(crate) wrapped: Option<Arc<dyn Wrapped>>,
     /// Whether it goes with our credential for the upstream.
     pub(crate) vouched_for: bool,
     pub(crate) limiters: Limiters,
@@ -65,10 +68,14 @@ async fn limit<W>(request: Outgoing<W>, mut next: impl Forward<W>) -> Result<Sen
 
 async fn forward<W: Warrant>(request: Outgoing<W>) -> Sent {
     let (mut head, attempt) = request.into_parts();
-    let Attempt { warrant, body, upstream, vouched_for, cuts, .. } = *attempt;
+    let Attempt { warrant, body, upstream, wrapped, vouched_for, cuts, .. } = *attempt;
     upstream.remove_clients_credentials(&mut head.headers);
     let token = if vouched_for { upstream.authorize(&mut head.headers).await? } else { None };
-    let mut answer = upstream.client.send(Request::from_parts(head, body), |now| warrant.still_stands(now)).await?;
+    let permitted = |now| warrant.still_stands(now);
+    let mut answer = match &wrapped {
+        None => upstream.client.send(Request::from_parts(head, body), permitted).await?,
+        Some(service) => service.send(Request::from_parts(head, body), upstream.link(), &permitted).await?,
+    };
     upstream.answered(token, &answer);
     answer.body_mut().count_cuts_in(cuts);
     Ok(answer)

@@ -7,3 +7,4 @@ pub(crate) mod forward;
 pub(crate) mod hop_headers;
 pub(crate) mod server;
 pub(crate) mod step;
+pub(crate) mod wrapped;

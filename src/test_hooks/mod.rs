@@ -14,6 +14,8 @@ pub mod path;
 pub mod tasks;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod vectors;
 
 use crate::{
     config::{Route, file::Protocol},

@@ -2,7 +2,7 @@
 
 use http::{HeaderValue, StatusCode};
 
-use super::headers::visible;
+use super::{headers::visible, names::Capability};
 use crate::gate::status::{Reason, Status};
 
 #[derive(Clone, Debug)]
@@ -15,11 +15,13 @@ pub(crate) struct Refusal {
     pub(crate) peer_status: Option<StatusCode>,
     /// The methods that would do, on a 405.
     pub(crate) allow: Option<Box<HeaderValue>>,
+    /// The capabilities that would do, when a fence says `unrouted`.
+    pub(crate) routed: Option<Box<[Capability]>>,
 }
 
 impl Refusal {
     pub(crate) fn new(status: Status, code: StatusCode, reason: &'static str, detail: impl Into<String>) -> Self {
-        Self { status, code, reason, detail: detail.into(), peer_status: None, allow: None }
+        Self { status, code, reason, detail: detail.into(), peer_status: None, allow: None, routed: None }
     }
 
     pub(crate) fn gate(reason: Reason, detail: impl Into<String>) -> Self {

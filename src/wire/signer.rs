@@ -38,7 +38,7 @@ impl Signer {
         Ok(format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", BASE64_STANDARD.encode(der)))
     }
 
-    pub(super) fn sign(&self, typ: &str, claims: &impl Serialize) -> Result<String> {
+    pub(crate) fn sign(&self, typ: &str, claims: &impl Serialize) -> Result<String> {
         let mut header = Header::new(self.public.algorithm);
         header.typ = Some(typ.to_owned());
         header.kid = Some(self.public.id.clone());

@@ -10,7 +10,7 @@ use super::{
     signer::Signer,
 };
 
-const TYPE: &str = "federation-caller+jwt";
+pub(crate) const TYPE: &str = "federation-caller+jwt";
 const LIFE_SECONDS: u64 = 300;
 const SKEW_SECONDS: f64 = 60.0;
 pub(crate) const MAX_TOKEN_BYTES: usize = 4096;

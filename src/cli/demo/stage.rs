@@ -12,7 +12,7 @@ use crate::{
         calls::{Bump, Bumped},
         client::{Client, Target},
     },
-    app::App,
+    app::{App, Entrance},
     cli::keygen,
     config::Config,
     gate::pause::Pause,
@@ -39,7 +39,7 @@ impl Stage {
             let text = template.replace("{agent}", &agent_address.to_string());
             fs::write(&path, text.replace("{next_hop}", &next_hop.unwrap_or(agent_address).to_string()))?;
             let (config, sources) = Config::load_with_sources(&path);
-            App::start(&path, config?, sources).await
+            App::start(&path, config?, sources, Entrance::Listeners).await
         };
         let org_c = start("org-c.toml", include_str!("org-c.toml"), None).await?;
         let org_b = start("org-b.toml", include_str!("org-b.toml"), org_c.ingress_address).await?;

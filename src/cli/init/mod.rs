@@ -1,3 +1,6 @@
+mod ingress;
+mod offering;
+
 use std::{fs, io::Write, path::Path};
 
 use anyhow::{Context, Result, ensure};
@@ -23,18 +26,21 @@ pub(super) struct Args {
     /// What the peers offer
     #[arg(long, value_enum, default_value_t)]
     trust: Trust,
-    /// Write an ingress before the application at this URL
-    #[arg(long, value_name = "URL", value_parser = parse_url, requires = "capability")]
+    /// Write an ingress. Without --capability, it proposes those in the upstream's agent card or list of tools
+    #[arg(long, requires = "upstream")]
+    ingress: bool,
+    /// The application behind the ingress
+    #[arg(long, value_name = "URL", value_parser = parse_url)]
     upstream: Option<Url>,
     /// An organisation that may call the ingress, with its JWKS file or URL. May be given more than once
     #[arg(long, value_name = "NAME=KEYS", value_parser = parse_caller, requires = "upstream")]
     caller: Vec<(Org, String)>,
     /// The capability of each route
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = Capability::of_name)]
     capability: Option<Capability>,
-    /// What each route speaks
-    #[arg(long, value_enum, default_value_t)]
-    protocol: Protocol,
+    /// What each route speaks. Default: what the upstream is found to speak, or else http
+    #[arg(long, value_enum)]
+    protocol: Option<Protocol>,
 }
 
 fn parse_caller(text: &str) -> Result<(Org, String), String> {
@@ -61,7 +67,7 @@ fn parse_url(text: &str) -> Result<Url, String> {
     Ok(url)
 }
 
-pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
+pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     ensure!(
         !path.exists(),
         "{} exists already, and nothing is overwritten; name another file with --config",
@@ -73,6 +79,7 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
     for (index, (name, _)) in args.caller.iter().enumerate() {
         ensure!(args.caller[..index].iter().all(|(earlier, _)| earlier != name), "the caller {name} is given twice");
     }
+    let ingress = ingress::section(path, args).await?;
     let key = path.with_file_name(&*args.org);
     if !key.with_added_extension("key").exists() {
         let [private, public] = keygen::write(&key)?;
@@ -94,7 +101,7 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
         let example = peer("org-b", "https://agents.org-b.example", args);
         text.extend(example.lines().map(|line| if line.is_empty() { "\n".to_owned() } else { format!("# {line}\n") }));
     }
-    text.extend(ingress(args));
+    text.extend(ingress);
     fs::File::create_new(path)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))?;
@@ -108,7 +115,10 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
     say(format_args!(
         "Wrote {}. Next: {first}`epochgate check --connect{config}`, and then `epochgate run{config}`.",
         path.display()
-    ))
+    ))?;
+    args.upstream
+        .iter()
+        .try_for_each(|_| say(format_args!("`epochgate invite{config}` prints what your callers need.")))
 }
 
 fn peer(name: &str, url: &str, args: &Args) -> String {
@@ -119,37 +129,21 @@ fn peer(name: &str, url: &str, args: &Args) -> String {
     };
     include_str!("peer.toml")
         .replace("{key}", &key(name))
-        .replace("{route}", &route(args))
+        .replace("{route}", &route(args.capability.as_ref(), args))
         .replace("{name}", name)
         .replace("{offers}", &offers)
         .replace("{url}", &quoted(url))
 }
 
-fn ingress(args: &Args) -> Option<String> {
-    let section = |(name, keys): &(Org, String)| format!("[ingress.callers.{}]\nkeys = {}\n", key(name), quoted(keys));
-    let mut callers: String = args.caller.iter().map(section).collect();
-    if callers.is_empty() {
-        callers +=
-            "# [ingress.callers.org-a]  # and list it in the capability's `callers`\n# keys = \"org-a.jwks.json\"\n";
-    }
-    let names: Vec<_> = args.caller.iter().map(|(name, _)| quoted(name)).collect();
-    let text = concat!("\n", include_str!("ingress.toml"))
-        .replace("{names}", &names.join(", "))
-        .replace("{upstream}", &quoted(&args.upstream.as_ref()?.to_string()))
-        .replace("{capability}", &quoted(args.capability.as_ref()?))
-        .replace("{route}", &route(args));
-    Some(text.replace("{callers}", &callers))
-}
-
-fn route(args: &Args) -> String {
-    let capability = match &args.capability {
-        Some(name) => format!("capability = {}", quoted(name)),
+fn route(capability: Option<&Capability>, args: &Args) -> String {
+    let capability = match capability {
+        Some(name) => format!("capability = {}", quoted(&name.spelled())),
         None => "# capability = \"summarize.document\"  # left out: the request names it".to_owned(),
     };
     let spoken = |protocol, endpoint| {
         format!("protocol = \"{protocol}\"\nendpoints = [\"{endpoint}\"]  # the paths where the server speaks it")
     };
-    let protocol = match args.protocol {
+    let protocol = match args.protocol.unwrap_or_default() {
         Protocol::Http => {
             "# protocol = \"a2a\"  # or \"mcp\"\n# endpoints = [\"/a2a\"]  # the paths where the server speaks it"
                 .to_owned()
@@ -161,10 +155,14 @@ fn route(args: &Args) -> String {
 }
 
 /// A dot in a bare key would start a nested table.
-fn key(name: &str) -> String {
+pub(super) fn key(name: &str) -> String {
     if name.contains('.') { quoted(name) } else { name.to_owned() }
 }
 
-fn quoted(text: &str) -> String {
+pub(super) fn quoted(text: &str) -> String {
     toml::Value::from(text).to_string()
+}
+
+pub(super) fn quoted_list(items: impl IntoIterator<Item = String>) -> String {
+    format!("[{}]", items.into_iter().map(|item| quoted(&item)).collect::<Vec<_>>().join(", "))
 }

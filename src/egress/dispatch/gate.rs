@@ -71,11 +71,17 @@ async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) ->
     let outward = |inbound: &Inbound| {
         let host = head.host().filter(|_| snapshot.listener.address.ip().is_unspecified());
         let own = snapshot.listener.public_url.clone().or_else(|| inbound.own_url(host));
+        // Behind a layer, clients use each peer's own URL.
+        let is_layer = inbound.wrapped.is_some();
         Outward {
             upstream,
             requested: upstream.target(&head.uri, *start).unwrap_or_default(),
-            outer: own.map(|own| own.join(&format!("/{}", peer.name()))),
-            neighbours: Some(Neighbours { port: inbound.connection.local.port(), named: &named }),
+            outer: if is_layer {
+                Some(upstream.url().clone())
+            } else {
+                own.map(|own| own.join(&format!("/{}", peer.name())))
+            },
+            neighbours: (!is_layer).then(|| Neighbours { port: inbound.connection.local.port(), named: &named }),
             takes_grpc: snapshot.takes_grpc(peer),
         }
     };

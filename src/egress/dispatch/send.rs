@@ -49,6 +49,7 @@ fn request(permit: &mut Permit, progress: &mut Progress<'_>) -> Result<Outgoing<
         warrant: permit.warrant(),
         body,
         upstream: Arc::clone(&peer.client.upstream),
+        wrapped: progress.call.inbound.wrapped.clone(),
         vouched_for: true,
         limiters,
         rate_paid,

@@ -13,7 +13,6 @@ use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::{
@@ -21,6 +20,7 @@ use super::{
     editors::Editor,
     idle_timer::IdleTimer,
     quota::Share,
+    source::Source,
     unread::{self, Step},
 };
 use crate::{proxy::hop_headers, telemetry::peer_metrics::Cuts};
@@ -53,7 +53,7 @@ pub(crate) enum Parting {
 }
 
 struct Flow<Connection: ?Sized> {
-    source: Incoming,
+    source: Source,
     /// Read from the source already, and still to be passed on.
     ahead: VecDeque<Item>,
     idle: IdleTimer,
@@ -68,7 +68,7 @@ struct Flow<Connection: ?Sized> {
 }
 
 impl Relay {
-    pub(crate) fn new(source: Incoming, connection: impl Send + Sync + 'static, idle_timeout: Duration) -> Self {
+    pub(crate) fn new(source: Source, connection: impl Send + Sync + 'static, idle_timeout: Duration) -> Self {
         Self(Box::new(Flow {
             source,
             ahead: VecDeque::new(),

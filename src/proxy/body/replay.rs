@@ -10,14 +10,13 @@ use std::{
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 
-use super::{cut::Cut, idle_timer::IdleTimer, quota::Share};
+use super::{cut::Cut, idle_timer::IdleTimer, quota::Share, source::Source};
 use crate::proxy::hop_headers;
 
 pub(super) struct Replay {
-    source: Option<Incoming>,
+    source: Option<Source>,
     length: Option<u64>,
     /// Everything taken from the source so far. None once a part of it is lost.
     recording: Option<Recording>,
@@ -38,7 +37,7 @@ struct Recording {
 impl Replay {
     /// Records up to `limit` bytes under `share`. `first` has been taken from the source already.
     pub(super) fn new(
-        source: Incoming,
+        source: Source,
         first: &[u8],
         limit: usize,
         share: Share,
@@ -68,7 +67,7 @@ impl Replay {
     }
 
     /// Stops the current reader, and takes what it has not read.
-    pub(super) fn eject(&mut self) -> Option<Incoming> {
+    pub(super) fn eject(&mut self) -> Option<Source> {
         self.supersede();
         self.source.take()
     }

@@ -11,7 +11,6 @@ use bytes::Bytes;
 use http::{StatusCode, Version, header, request::Parts};
 use http_body::Body;
 use http_body_util::{BodyExt, Either, Full};
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tower_http::timeout::{DeadlineBody, TimeoutBody, TimeoutError};
 
@@ -19,6 +18,7 @@ use super::{
     cut::Cut,
     quota::{Quota, Share},
     replay::{Reader, Replay, append},
+    source::Source,
 };
 use crate::{protocols::is_grpc, wire::refusal::Refusal};
 
@@ -46,7 +46,7 @@ pub(crate) struct Upload {
 }
 
 enum State {
-    Unread(Incoming),
+    Unread(Source),
     Whole {
         bytes: Bytes,
         _share: Option<Share>,
@@ -57,7 +57,7 @@ enum State {
 }
 
 impl Upload {
-    pub(crate) fn new(head: &Parts, body: Incoming, client_timeout: Duration) -> Self {
+    pub(crate) fn new(head: &Parts, body: Source, client_timeout: Duration) -> Self {
         let empty = body.is_end_stream();
         let expects = || {
             head.headers.get(header::EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
@@ -193,7 +193,7 @@ impl Upload {
 }
 
 /// The first chunk of a body of known length, if it is here already.
-fn take_ready(source: &mut Incoming) -> Result<Bytes, Cut> {
+fn take_ready(source: &mut Source) -> Result<Bytes, Cut> {
     if source.size_hint().exact().is_none_or(|length| length == 0) {
         return Ok(Bytes::new());
     }
@@ -205,7 +205,7 @@ fn take_ready(source: &mut Incoming) -> Result<Bytes, Cut> {
 }
 
 async fn read_rest(
-    source: &mut Incoming,
+    source: &mut Source,
     mut bytes: Vec<u8>,
     limit: usize,
     share: &mut Share,
@@ -228,7 +228,7 @@ async fn read_rest(
     Ok(bytes.into())
 }
 
-async fn skip(source: Incoming, limit: usize) -> bool {
+async fn skip(source: Source, limit: usize) -> bool {
     let mut source = pin!(DeadlineBody::new(DISCARD_TIME, http_body_util::Limited::new(source, limit)));
     while let Some(frame) = source.frame().await {
         if frame.is_err() {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::{Link, file::HttpVersion},
     protocols::is_grpc,
-    proxy::body::{Answer, Outbound, Quota, Relay, Spare, outbound},
+    proxy::body::{Answer, Outbound, Quota, Relay, Source, Spare, outbound},
     telemetry::clock,
     wire::headers::visible,
 };
@@ -59,7 +59,7 @@ impl Client {
                 }
             };
             if !permitted(now) {
-                return Err(Failure::new(Fate::Lapsed, "permit_lapsed", "its permit lapsed before it could leave"));
+                return Err(Failure::lapsed());
             }
             let deadline = clock::instant(now + timeouts.response);
             let (answer, spare) = match &mut checkout.sender {
@@ -69,7 +69,7 @@ impl Client {
                     let answer = tokio::select! {
                         biased;
                         answer = connection.sender.try_send_request(request) => answer,
-                        () = &mut connection.timer => return Err(self.timed_out()),
+                        () = &mut connection.timer => return Err(Failure::timed_out(timeouts.response)),
                     };
                     match &answer {
                         Ok(response) if connection.idle_since.is_none() => pool.reuse.hear(response.headers()),
@@ -82,12 +82,14 @@ impl Client {
                     self.address_http2(&mut request);
                     let spare = Box::new(Spare::of(&request));
                     let answer = Box::pin(tokio::time::timeout_at(deadline, sender.try_send_request(request))).await;
-                    (answer.map_err(|_| self.timed_out())?, Some(spare))
+                    (answer.map_err(|_| Failure::timed_out(timeouts.response))?, Some(spare))
                 }
                 None => break,
             };
             let mut error = match answer {
-                Ok(response) => return Ok(response.map(|body| Relay::new(body, checkout, timeouts.stream_idle))),
+                Ok(response) => {
+                    return Ok(response.map(|body| Relay::new(Source::Wire(body), checkout, timeouts.stream_idle)));
+                }
                 Err(error) => error,
             };
             checkout.retire();
@@ -135,10 +137,6 @@ impl Client {
             version => version,
         };
         Want { version, grpc }
-    }
-
-    fn timed_out(&self) -> Failure {
-        Failure::new(Fate::TimedOut, "response_timeout", format!("no answer within {:?}", self.link.timeouts.response))
     }
 
     fn address_http1(&self, request: &mut Request<Outbound>) {

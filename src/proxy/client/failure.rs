@@ -1,6 +1,6 @@
 //! Why a request got no response, and whether it may have left.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use crate::{config::Link, wire::text::printable};
 
@@ -30,6 +30,14 @@ pub(crate) struct Failure {
 impl Failure {
     pub(in crate::proxy) fn new(fate: Fate, reason: &'static str, cause: impl fmt::Display) -> Self {
         Self { fate, reason, cause: printable(cause) }
+    }
+
+    pub(in crate::proxy) fn lapsed() -> Self {
+        Self::new(Fate::Lapsed, "permit_lapsed", "its permit lapsed before it could leave")
+    }
+
+    pub(in crate::proxy) fn timed_out(limit: Duration) -> Self {
+        Self::new(Fate::TimedOut, "response_timeout", format!("no answer within {limit:?}"))
     }
 
     /// Which keys to look at. `url_key` is the one that holds the link's URL.

@@ -33,7 +33,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(
+    pub(crate) fn new(
         local: SocketAddr,
         remote: SocketAddr,
         settings: &Listener,

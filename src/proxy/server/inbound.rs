@@ -13,8 +13,9 @@ use crate::{
         render::{Dialect, Notice},
     },
     proxy::{
-        body::{self, Answer, Body, Quota, Share, Upload},
+        body::{self, Answer, Body, Quota, Share, Source, Upload},
         hop_headers,
+        wrapped::Wrapped,
     },
     wire::{headers::Received, refusal::Refusal, url::Url},
 };
@@ -30,11 +31,13 @@ pub(crate) struct Inbound {
     pub(crate) class: Class,
     /// Its place in the share of its peer or caller, until the response ends.
     pub(crate) place: Option<Share>,
+    /// The service that a layer of ours stands before.
+    pub(crate) wrapped: Option<Arc<dyn Wrapped>>,
     grpc: bool,
 }
 
 impl Inbound {
-    pub(super) fn wrap(request: Request<hyper::body::Incoming>, connection: Arc<Connection>) -> Incoming {
+    pub(crate) fn wrap(request: Request<Source>, connection: Arc<Connection>) -> Incoming {
         let (head, body) = request.into_parts();
         let inbound = Box::new(Self {
             upload: Upload::new(&head, body, connection.client_timeout),
@@ -42,6 +45,7 @@ impl Inbound {
             received: Received::default(),
             grpc: is_grpc(head.headers.get(header::CONTENT_TYPE)),
             place: None,
+            wrapped: None,
             connection,
         });
         Request::from_parts(head, inbound)

@@ -30,7 +30,7 @@ use super::{
 use crate::{
     config::Listener,
     proxy::{
-        body::{Body, Guarded, Share, StreamExecutor},
+        body::{Body, Guarded, Share, Source, StreamExecutor},
         client::tune,
         step::Next,
     },
@@ -65,7 +65,7 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     let service = hyper::service::service_fn(|request: http::Request<_>| {
         let (guard, is_http1) = (InFlight::on(&connection), request.version() != Version::HTTP_2);
         is_http2.store(!is_http1, Relaxed);
-        let response = service.clone().oneshot(Inbound::wrap(request, Arc::clone(&connection)));
+        let response = service.clone().oneshot(Inbound::wrap(request.map(Source::Wire), Arc::clone(&connection)));
         response.map_ok(move |mut response| {
             if is_http1 && guard.is_closing() {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));

@@ -1,0 +1,57 @@
+//! Where a body comes from: a connection of ours, or the program that we are a layer of.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+
+use super::cut::Cut;
+
+pub(crate) enum Source {
+    Wire(Incoming),
+    /// The lock only makes it `Sync`. None once it has ended, since not every body may be polled after that.
+    Program(Mutex<Option<UnsyncBoxBody<Bytes, Cut>>>),
+}
+
+impl Source {
+    pub(crate) fn of_program(body: impl Body<Data = Bytes> + Send + 'static) -> Self {
+        Self::Program(Mutex::new(Some(body.map_err(|_| Cut::Broken).boxed_unsync())))
+    }
+}
+
+impl Body for Source {
+    type Data = Bytes;
+    type Error = Cut;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+        match self.get_mut() {
+            Self::Wire(body) => Pin::new(body).poll_frame(cx).map_err(|_| Cut::Broken),
+            Self::Program(body) => {
+                let Some(live) = body.get_mut() else { return Poll::Ready(None) };
+                let frame = ready!(Pin::new(live).poll_frame(cx));
+                body.get_mut().take_if(|_| !matches!(frame, Some(Ok(_))));
+                Poll::Ready(frame)
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Wire(body) => body.is_end_stream(),
+            Self::Program(body) => body.lock().as_ref().is_none_or(Body::is_end_stream),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Wire(body) => body.size_hint(),
+            Self::Program(body) => body.lock().as_ref().map_or(SizeHint::with_exact(0), Body::size_hint),
+        }
+    }
+}
