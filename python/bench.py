@@ -1,0 +1,75 @@
+"""Prints the time that the fence adds to an admitted request with a known token, without a server or a network."""
+
+import asyncio
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from epochgate_fence import Caller, Capability, Fence, Route
+from epochgate_fence.keys import SigningKey, new_key
+
+REQUESTS = 20_000
+TEXT = "a" * 1000
+BODIES = {
+    "/http": {"text": TEXT},
+    "/mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "x", "arguments": {"text": TEXT}}},
+    "/a2a": {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": {"parts": [{"text": TEXT}]}}},
+}
+
+
+async def bare(scope, receive, send):
+    await receive()
+    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/plain")]})
+    await send({"type": "http.response.body", "body": b"ok"})
+
+
+async def call(app, verb, path, headers, body=b""):
+    """The microseconds that it took, and the response's headers."""
+    sent = []
+
+    async def receive():
+        return {"type": "http.request", "body": body}
+
+    async def send(message):
+        sent.append(message)
+
+    start = time.perf_counter()
+    await app(
+        {"type": "http", "method": verb, "path": path, "raw_path": path.encode(), "headers": headers}, receive, send
+    )
+    took = (time.perf_counter() - start) * 1e6
+    assert sent[0]["status"] == 200, sent
+    await asyncio.sleep(0)
+    return took, sent[0]["headers"]
+
+
+async def main(folder):
+    (folder / "key").write_bytes(new_key())
+    key, now = SigningKey(folder / "key"), int(time.time())
+    (folder / "jwks").write_text(json.dumps({"keys": [key.jwk]}))
+    fence = Fence(
+        bare,
+        org="org-b",
+        signing_key=folder / "key",
+        store=folder / "epoch.db",
+        callers={"org-a": Caller(folder / "jwks")},
+        capabilities={"x": Capability(["org-a"])},
+        routes=[Route(path, protocol=path[1:], capability="x") for path in BODIES],
+    )
+    token = key.sign("federation-caller+jwt", {"iss": "org-a", "aud": "org-b", "iat": now, "exp": now + 300})
+    headers = [(b"host", b"localhost"), (b"accept", b"*/*"), (b"content-type", b"application/json")]
+    headers += [(b"federation-caller", token), (b"federation-capability", b"x")]
+    _, answer = await call(fence, "GET", "/.well-known/federation/directory", headers)
+    headers += [header for header in answer if header[0].startswith(b"federation-")]
+    headers.append((b"federation-dispatch-id", b"5b1e0c7a9d3f4e62a8c41f07be92d635.1"))
+    for path, body in BODIES.items():
+        request = "POST", path, headers, json.dumps(body).encode()
+        added = [(await call(fence, *request))[0] - (await call(bare, *request))[0] for _ in range(REQUESTS)]
+        cuts = statistics.quantiles(added, n=100)
+        print(f"{path[1:]:4}  median {cuts[49]:.0f} µs  p99 {cuts[98]:.0f} µs")
+
+
+with tempfile.TemporaryDirectory() as name:
+    asyncio.run(main(Path(name)))
