@@ -6,9 +6,10 @@ use std::{
 };
 
 use crate::{
-    cases::{Case, EGRESS, Proxy, peer},
+    cases::{Case, EGRESS, Proxy, many_peers, negotiate_all, peer},
     common::resident_mebibytes,
     load::wrk,
+    report::Spread,
     rig::Rig,
     support::{client, process::Gate},
 };
@@ -54,8 +55,52 @@ pub async fn report(rig: &Rig) {
     assert!(stored >= sent, "{stored} of {sent} acknowledgements outlived kill -9");
     println!("{stored} open tasks add {added:.1} MiB at the peak; after kill -9, ready in {ready:.0?}");
 
+    drop(restarted);
+    console(rig, &config(true)).await;
+
     let times: Vec<f64> = rig.folder.read("looks.log").lines().map(|time| time.parse().unwrap()).collect();
     let within_a_second = |first: usize| times[first..].iter().take_while(|time| **time < times[first] + 1.0).count();
     let most = (0..times.len()).map(within_a_second).max().unwrap();
     println!("The most looks that the peer saw in any second: {most}, with a poll_rate of {POLL_RATE}");
+}
+
+/// On the same tasks, beside 1,000 peers.
+async fn console(rig: &Rig, config: &str) {
+    let gate = rig.gate("tasks", &(many_peers(rig, 1000, 10) + "\n" + config.strip_prefix(EGRESS).unwrap())).await;
+    let paths = negotiate_all(&gate, 1000, 10).await;
+    let token = format!("Bearer {}", rig.folder.read("tasks.state/admin.token").trim());
+    let open = |page: &str| client::get(gate.address("admin"), page).header("authorization", &token).send();
+    let timed = async |reply: &mut (dyn Future<Output = client::Reply> + Unpin)| {
+        let begun = Instant::now();
+        assert_eq!(reply.await.code, 200);
+        begun.elapsed().as_secs_f64() * 1e3
+    };
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let dispatches = async || {
+        let (mut connection, mut times) = (client::Connection::open(gate.address("egress")).await, Vec::new());
+        for _ in 0..500 {
+            times.push(timed(&mut Box::pin(connection.send(client::post(gate.address("egress"), &paths[0])))).await);
+            tokio::time::sleep(Duration::from_millis(4)).await;
+        }
+        Spread::of(times.into_iter()).show(2)
+    };
+    let pages = async {
+        for page in [
+            "/ui/",
+            "/ui/peers/org-b",
+            "/ui/peers/peer-7",
+            "/ui/tasks",
+            "/ui/tasks?peer=peer-7",
+            "/ui/tasks?id=unknown",
+        ] {
+            let mut times = Vec::new();
+            for _ in 0..9 {
+                times.push(timed(&mut Box::pin(open(page))).await);
+                tokio::time::sleep(Duration::from_millis(30)).await;
+            }
+            println!("{page}: {} ms", Spread::of(times.into_iter()).show(0));
+        }
+    };
+    let (alone, (beside, ())) = (dispatches().await, tokio::join!(dispatches(), pages));
+    println!("A dispatch takes {alone} ms alone, and {beside} ms while pages are made");
 }

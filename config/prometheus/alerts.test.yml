@@ -19,7 +19,7 @@ tests:
           - exp_labels: { severity: critical, job: gate, peer: org-b }
             exp_annotations:
               summary: org-b signed an epoch below its floor and is quarantined.
-              command: epochgate status
+              command: epochgate history --peer org-b
               runbook: docs/runbook.md#epochgatepeerquarantined
       - { eval_time: 4m, alertname: EpochgatePeerQuarantined, exp_alerts: [] }
 
@@ -38,7 +38,7 @@ tests:
           - exp_labels: { severity: warning, job: gate, peer: org-b, source: hint }
             exp_annotations:
               summary: A hint showed an old epoch of org-b.
-              command: epochgate status
+              command: epochgate history --peer org-b
               runbook: docs/runbook.md#epochgateepochregression
       - { eval_time: 15m, alertname: EpochgateEpochRegression, exp_alerts: [] }
 
@@ -57,7 +57,7 @@ tests:
           - exp_labels: { severity: critical, job: gate, peer: org-b }
             exp_annotations:
               summary: org-b acknowledged tasks that it may have dropped.
-              command: epochgate status
+              command: epochgate history --peer org-b
               runbook: docs/runbook.md#epochgateunconfirmeddispatches
       - { eval_time: 15m, alertname: EpochgateUnconfirmedDispatches, exp_alerts: [] }
 
@@ -127,7 +127,7 @@ tests:
           - exp_labels: { severity: warning, job: gate, instance: a, peer: org-b }
             exp_annotations:
               summary: a cannot read the directory of org-b.
-              command: epochgate status
+              command: epochgate check --connect
               runbook: docs/runbook.md#epochgatedirectorystale
       - { eval_time: 5m, alertname: EpochgateDirectoryStale, exp_alerts: [] }
 
@@ -148,7 +148,7 @@ tests:
           - exp_labels: { severity: warning, job: gate, peer: org-b }
             exp_annotations:
               summary: The gates only observe org-b and refuse nothing.
-              command: epochgate status
+              command: epochgate history --peer org-b
               runbook: docs/runbook.md#epochgatepeernotenforced
 
   - name: a fence that observes for an hour fires
@@ -283,6 +283,60 @@ tests:
           - exp_labels: { severity: critical, job: gate, capability: summarize, peer: org-c }
             exp_annotations:
               summary: Our capability summarize turns work away, since it cannot use org-c.
-              command: epochgate status
+              command: epochgate history --peer org-c
               runbook: docs/runbook.md#epochgatedependencydown
       - { eval_time: 6m, alertname: EpochgateDependencyDown, exp_alerts: [] }
+
+  - name: denials that go on fire, and a few do not
+    interval: 1m
+    input_series:
+      - series: 'epochgate_dispatches_total{job="gate", instance="a", peer="org-b", capability="x", status="CAPABILITY_DENIED"}'
+        values: 1+1x20
+      - series: 'epochgate_dispatches_total{job="gate", instance="a", peer="org-c", capability="x", status="CAPABILITY_DENIED"}'
+        values: 1 2 3x18
+    alert_rule_test:
+      - { eval_time: 14m, alertname: EpochgateSustainedDenials, exp_alerts: [] }
+      - eval_time: 16m
+        alertname: EpochgateSustainedDenials
+        exp_alerts:
+          - exp_labels: { severity: warning, job: gate, peer: org-b, capability: x }
+            exp_annotations:
+              summary: Dispatches of x to org-b have been denied for 15 minutes.
+              command: epochgate history --peer org-b
+              runbook: docs/runbook.md#epochgatesustaineddenials
+
+  - name: an outage fires, and a blip does not
+    interval: 1m
+    input_series:
+      - series: 'epochgate_dispatches_total{job="gate", instance="a", peer="org-b", capability="x", status="PEER_UNREACHABLE"}'
+        values: 1+1x20
+      - series: 'epochgate_dispatches_total{job="gate", instance="a", peer="org-c", capability="x", status="PEER_UNREACHABLE"}'
+        values: 9x20
+    alert_rule_test:
+      - { eval_time: 6m, alertname: EpochgatePeerUnreachable, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: EpochgatePeerUnreachable
+        exp_alerts:
+          - exp_labels: { severity: critical, job: gate, peer: org-b }
+            exp_annotations:
+              summary: Dispatches keep failing to reach org-b.
+              command: epochgate check --connect
+              runbook: docs/runbook.md#epochgatepeerunreachable
+
+  - name: the first unknown outcome fires, and then clears
+    interval: 1m
+    input_series:
+      - series: 'epochgate_dispatches_total{job="gate", instance="a", peer="org-b", capability="x", status="OUTCOME_UNKNOWN"}'
+        values: _ _ 1x18
+      - series: 'epochgate_dispatches_total{job="gate", instance="a", peer="org-c", capability="x", status="DELEGATED"}'
+        values: 1+1x20
+    alert_rule_test:
+      - { eval_time: 10m, alertname: EpochgateOutcomeUnknown, exp_alerts: [] }
+      - eval_time: 3m
+        alertname: EpochgateOutcomeUnknown
+        exp_alerts:
+          - exp_labels: { severity: warning, job: gate, peer: org-b }
+            exp_annotations:
+              summary: Work that was sent to org-b got no answer, and may or may not have run.
+              command: epochgate history --peer org-b
+              runbook: docs/runbook.md#epochgateoutcomeunknown

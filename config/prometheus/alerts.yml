@@ -16,7 +16,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.peer }} signed an epoch below its floor and is quarantined."
-          command: "epochgate status"
+          command: "epochgate history --peer {{ $labels.peer }}"
           runbook: "docs/runbook.md#epochgatepeerquarantined"
 
       - alert: EpochgateEpochRegression
@@ -24,7 +24,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A {{ $labels.source }} showed an old epoch of {{ $labels.peer }}."
-          command: "epochgate status"
+          command: "epochgate history --peer {{ $labels.peer }}"
           runbook: "docs/runbook.md#epochgateepochregression"
 
       - alert: EpochgateUnconfirmedDispatches
@@ -32,7 +32,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.peer }} acknowledged tasks that it may have dropped."
-          command: "epochgate status"
+          command: "epochgate history --peer {{ $labels.peer }}"
           runbook: "docs/runbook.md#epochgateunconfirmeddispatches"
 
       # Replicas share their tasks, so each reports the same number.
@@ -72,13 +72,40 @@ groups:
           command: "epochgate explain {{ $labels.peer }} {{ $labels.capability }}"
           runbook: "docs/runbook.md#epochgatependingtoolong"
 
+      - alert: EpochgateSustainedDenials
+        expr: count by (job, peer, capability) (instance:epochgate_dispatches:seen5m{status="CAPABILITY_DENIED"})
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Dispatches of {{ $labels.capability }} to {{ $labels.peer }} have been denied for 15 minutes."
+          command: "epochgate history --peer {{ $labels.peer }}"
+          runbook: "docs/runbook.md#epochgatesustaineddenials"
+
+      # A blip is seen for 5 minutes, which is too short to fire.
+      - alert: EpochgatePeerUnreachable
+        expr: count by (job, peer) (instance:epochgate_dispatches:seen5m{status="PEER_UNREACHABLE"})
+        for: 7m
+        labels: { severity: critical }
+        annotations:
+          summary: "Dispatches keep failing to reach {{ $labels.peer }}."
+          command: "epochgate check --connect"
+          runbook: "docs/runbook.md#epochgatepeerunreachable"
+
+      - alert: EpochgateOutcomeUnknown
+        expr: count by (job, peer) (instance:epochgate_dispatches:seen5m{status="OUTCOME_UNKNOWN"})
+        labels: { severity: warning }
+        annotations:
+          summary: "Work that was sent to {{ $labels.peer }} got no answer, and may or may not have run."
+          command: "epochgate history --peer {{ $labels.peer }}"
+          runbook: "docs/runbook.md#epochgateoutcomeunknown"
+
       - alert: EpochgateDependencyDown
         expr: min by (job, capability, peer) (epochgate_dependency_up) == 0
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: "Our capability {{ $labels.capability }} turns work away, since it cannot use {{ $labels.peer }}."
-          command: "epochgate status"
+          command: "epochgate history --peer {{ $labels.peer }}"
           runbook: "docs/runbook.md#epochgatedependencydown"
 
       # Fires at 3 minutes. Keep that above directory_refresh and below directory_max_age (5m by default).
@@ -88,7 +115,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot read the directory of {{ $labels.peer }}."
-          command: "epochgate status"
+          command: "epochgate check --connect"
           runbook: "docs/runbook.md#epochgatedirectorystale"
 
       - alert: EpochgatePeerNotEnforced
@@ -97,7 +124,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The gates only observe {{ $labels.peer }} and refuse nothing."
-          command: "epochgate status"
+          command: "epochgate history --peer {{ $labels.peer }}"
           runbook: "docs/runbook.md#epochgatepeernotenforced"
 
       - alert: EpochgateIngressNotEnforced

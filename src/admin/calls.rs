@@ -13,7 +13,12 @@ use crate::{
     egress::{Egress, dependency::DependencyReport, report::PeerReport},
     gate::Epoch,
     ingress::{Ingress, IngressReport},
-    wire::{names::Org, text::parse_json},
+    store::history::Query,
+    telemetry::{audit::Operator, journal::Event},
+    wire::{
+        names::Org,
+        text::{parse_json, printable},
+    },
 };
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +36,8 @@ pub(crate) struct Report {
 pub(crate) struct Explain {
     pub(crate) peer: String,
     pub(crate) capability: String,
+    #[serde(default)]
+    pub(crate) refresh: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,30 +66,49 @@ pub(crate) struct Bumped {
     pub(crate) epoch: Epoch,
 }
 
+/// In the order of time.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Changes {
+    pub(crate) events: Vec<Event>,
+    /// The `before` that gives the page of earlier ones.
+    pub(crate) earlier: Option<jiff::Timestamp>,
+}
+
+const PAGE: usize = 1000;
+
 impl Admin {
     /// None for a call that does not exist.
-    pub(super) async fn call(&self, method: &Method, path: &str, arguments: &[u8]) -> Option<Result<Value>> {
+    pub(super) async fn call(
+        &self,
+        method: &Method,
+        path: &str,
+        arguments: &[u8],
+        operator: &Operator,
+    ) -> Option<Result<Value>> {
         let arguments = if arguments.is_empty() { b"{}" } else { arguments };
         let answer = async {
             Ok(Some(match (method, path) {
                 (&Method::GET, "/status") => to_value(self.report())?,
                 (&Method::POST, "/explain") => {
-                    let Explain { peer, capability } = parse_json(arguments, "a peer and a capability")?;
+                    let Explain { peer, capability, refresh } = parse_json(arguments, "a peer and a capability")?;
+                    if refresh {
+                        self.egress()?.refresh(&peer, &capability).await?;
+                    }
                     to_value(self.egress()?.explain(&peer, &capability)?)?
                 }
                 (&Method::POST, "/release") => {
                     let Release { peer, reason, accept_epoch } = parse_json(arguments, "a peer and a reason")?;
-                    to_value(self.egress()?.release(&peer, &reason, accept_epoch).await?)?
+                    to_value(self.egress()?.release(&peer, &reason, accept_epoch, operator).await?)?
                 }
                 (&Method::POST, "/bump") => {
                     let Bump { to } = parse_json(arguments, "a bump")?;
-                    to_value(self.bump(to).await?)?
+                    to_value(self.bump(to, operator).await?)?
                 }
                 (&Method::POST, "/pause") => {
                     let (ingress, pause) = (self.ingress()?, parse_json(arguments, "a pause")?);
                     // An emergency does not wait for a file to be mended.
                     self.reload_if_changed().await?;
-                    to_value(Bumped { epoch: ingress.pause(pause).await? })?
+                    to_value(Bumped { epoch: ingress.pause(pause, operator).await? })?
                 }
                 (&Method::POST, "/resume") => {
                     let (ingress, pause) = (self.ingress()?, parse_json(arguments, "a pause")?);
@@ -91,7 +117,16 @@ impl Admin {
                             "the pause stays, since the config does not load and the old policy would resume: {cause}"
                         );
                     }
-                    to_value(Bumped { epoch: ingress.resume(pause).await? })?
+                    to_value(Bumped { epoch: ingress.resume(pause, operator).await? })?
+                }
+                (&Method::POST, "/history") => {
+                    let query: Query = parse_json(arguments, "a peer, and times since and before")?;
+                    let mut events = self.history.list(&query, PAGE + 1).await?;
+                    let earlier = (events.drain(PAGE.min(events.len())..).count() > 0).then(|| events[PAGE - 1].time);
+                    events.reverse();
+                    // A peer that has been removed may still have a history.
+                    query.peer.iter().filter(|_| events.is_empty()).try_for_each(|name| self.check_partner(name))?;
+                    to_value(Changes { events, earlier })?
                 }
                 (&Method::POST, "/tasks") => {
                     to_value(self.egress()?.tasks(&parse_json(arguments, "a filter")?).await?)?
@@ -107,14 +142,14 @@ impl Admin {
     }
 
     /// Reloads first, or an edit just made would leave the old policy signed under the new epoch.
-    pub(crate) async fn bump(&self, to: Option<Epoch>) -> Result<Bumped> {
+    pub(crate) async fn bump(&self, to: Option<Epoch>, operator: &Operator) -> Result<Bumped> {
         let ingress = self.ingress()?;
         ensure!(
             to.is_none_or(Epoch::leaves_room),
             "that would leave under a trillion epochs, and an epoch never falls again; give a lower number"
         );
         let failure = self.reload_if_changed().await?;
-        let epoch = ingress.bump(to).await?;
+        let epoch = ingress.bump(to, operator).await?;
         match failure {
             None => Ok(Bumped { epoch }),
             Some(cause) => {
@@ -128,6 +163,17 @@ impl Admin {
         let (reply, reloaded) = oneshot::channel();
         self.reloads.send(Reload::IfChanged(reply)).await.ok().context("the process is stopping")?;
         Ok(reloaded.await?)
+    }
+
+    fn check_partner(&self, name: &str) -> Result<()> {
+        let is_caller = self.ingress.iter().any(|ingress| ingress.edition().policy.callers.contains_key(name));
+        let is_peer = self.egress.iter().any(|egress| egress.has_peer(name));
+        ensure!(
+            is_caller || is_peer,
+            "there is no peer or caller \"{}\"; `epochgate status` lists the peers",
+            printable(name)
+        );
+        Ok(())
     }
 
     fn ingress(&self) -> Result<&Ingress> {

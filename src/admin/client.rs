@@ -34,6 +34,28 @@ pub(crate) struct Target {
     token_file: Option<PathBuf>,
 }
 
+/// Who runs a command that changes something.
+#[derive(clap::Args)]
+pub(crate) struct Signature {
+    /// Your name, for the history and the audit log. Default: the user's name
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+}
+
+impl Signature {
+    /// The call's path, with the name and any reason that its body has no place for.
+    pub(crate) fn on(&self, call: &str, reason: Option<&str>) -> String {
+        let by = self
+            .by
+            .clone()
+            .or_else(|| std::env::var("USER").ok().filter(|name| !name.is_empty()))
+            .or_else(|| whoami::username().ok());
+        let fields =
+            [("by", by.as_deref()), ("reason", reason)].into_iter().filter_map(|(name, value)| Some((name, value?)));
+        format!("{call}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish())
+    }
+}
+
 pub(crate) struct Client {
     /// Or else why the config does not tell.
     token_file: Result<PathBuf, String>,

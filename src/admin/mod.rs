@@ -2,6 +2,8 @@
 
 pub(crate) mod calls;
 pub(crate) mod client;
+pub(crate) mod console;
+pub(crate) mod history;
 
 use std::{
     convert::Infallible,
@@ -28,8 +30,8 @@ use crate::{
         server::{Incoming, check_origin},
         step::Next,
     },
-    telemetry::{Telemetry, metrics},
-    wire::{Hash, headers::bearer, names::Org, sha256},
+    telemetry::{Telemetry, audit::Operator, metrics},
+    wire::{Hash, headers::bearer, names::Org, sha256, text::printable},
 };
 
 const MAX_CALL_BYTES: usize = 16 << 10;
@@ -40,6 +42,7 @@ pub(crate) struct Admin {
     pub(crate) egress: Option<Arc<Egress>>,
     pub(crate) ingress: Option<Arc<Ingress>>,
     pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) history: Arc<history::Chronicle>,
     /// Comparing hashes takes a time that tells nothing about the token.
     pub(crate) token_hash: ArcSwap<Hash>,
     pub(crate) hosts: ArcSwap<Vec<HostName>>,
@@ -71,6 +74,9 @@ pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, Response<Body>> 
 impl Admin {
     async fn answer(self: Arc<Self>, request: Incoming) -> Response<Body> {
         let (head, mut inbound) = request.into_parts();
+        if matches!(head.uri.path(), "/" | "/ui") || head.uri.path().starts_with("/ui/") {
+            return Box::pin(console::answer(self, head, inbound)).await;
+        }
         if let Err(refusal) = check_origin(&head, &self.hosts.load(), "admin.hosts", !self.on_loopback) {
             return failure(refusal.code, &format!("{}: {}", refusal.reason, refusal.detail));
         }
@@ -82,8 +88,7 @@ impl Admin {
             _ => {}
         }
         // Even on loopback, which the agents share.
-        let token = head.headers.get(header::AUTHORIZATION).and_then(bearer);
-        if token.is_none_or(|token| sha256(token.as_bytes()) != **self.token_hash.load()) {
+        if !head.headers.get(header::AUTHORIZATION).and_then(bearer).is_some_and(|token| self.is_token(token)) {
             let mut response = failure(
                 StatusCode::UNAUTHORIZED,
                 "the admin token is missing or wrong; it is in admin.token under state_dir, or in admin.token_file",
@@ -97,15 +102,20 @@ impl Admin {
             Err(refusal) => return failure(refusal.code, &refusal.detail),
         };
         // In a task of its own, so that an operator who hangs up leaves nothing half done.
-        let call = tokio::spawn(async move { self.call(&head.method, head.uri.path(), &arguments).await });
+        let operator = operator(&Fields::read(head.uri.query().unwrap_or_default().as_bytes()));
+        let call = tokio::spawn(async move { self.call(&head.method, head.uri.path(), &arguments, &operator).await });
         match call.await.unwrap_or_else(|error| Some(Err(error.into()))) {
             Some(Ok(answer)) => body::respond(StatusCode::OK, "application/json", answer.to_string()),
             Some(Err(error)) => failure(StatusCode::UNPROCESSABLE_ENTITY, &format!("{error:#}")),
             None => failure(
                 StatusCode::NOT_FOUND,
-                "the calls are GET /status, and POST /explain, /release, /bump, /pause, /resume, /tasks and /tasks/close",
+                "the calls are GET /status, and POST /explain, /release, /bump, /pause, /resume, /history, /tasks and /tasks/close",
             ),
         }
+    }
+
+    fn is_token(&self, token: &str) -> bool {
+        sha256(token.as_bytes()) == **self.token_hash.load()
     }
 
     /// On a thread of its own, since with many peers it takes long, and this one also accepts and renews leases.
@@ -140,6 +150,25 @@ impl Admin {
         };
         body::respond(code, TEXT, text)
     }
+}
+
+/// Of a query or a form. One that is blank counts as absent.
+#[derive(Default)]
+struct Fields(Vec<(String, String)>);
+
+impl Fields {
+    fn read(encoded: &[u8]) -> Self {
+        Self(url::form_urlencoded::parse(encoded).into_owned().collect())
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
+    }
+}
+
+/// These travel beside a call's body, which a running process of an older version would refuse with them in it.
+fn operator(fields: &Fields) -> Operator {
+    Operator { by: fields.get("by").map(printable), why: fields.get("reason").map(printable) }
 }
 
 fn failure(code: StatusCode, message: &str) -> Response<Body> {

@@ -2,6 +2,7 @@
 
 mod reload;
 pub(crate) mod signals;
+mod spans;
 
 use std::{
     fs,
@@ -15,11 +16,12 @@ use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 use reload::{Reloader, admin_token_hash, log_warnings};
 use signals::{Signal, Signals};
+use spans::Spans;
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
 use crate::{
-    admin::{self, Admin, Reload},
+    admin::{self, Admin, Reload, history::Chronicle},
     config::{self, Config, Sources},
     egress::{self, Egress},
     ingress::{self, Ingress},
@@ -36,6 +38,7 @@ pub(crate) struct App {
     drain_timeout: watch::Receiver<Duration>,
     pub(crate) admin: Arc<Admin>,
     shutdown: Shutdown,
+    spans: Option<Spans>,
     _workers: Option<Arc<Workers>>,
     _state_dir: StateDir,
 }
@@ -68,6 +71,8 @@ impl App {
         let store = store::open(&config, &state_dir).await?;
         let telemetry = Arc::new(Telemetry::new()?);
         telemetry.audit.switch(telemetry.audit.open(config.audit.as_ref())?);
+        let spans = config.collector.as_ref().map(|link| Spans::start(link, &config.org, &telemetry)).transpose()?;
+        let history = Chronicle::start(Arc::clone(&store), Arc::clone(&telemetry));
         let token_hash = ArcSwap::from_pointee(admin_token_hash(&config)?);
         fs::write(config.admin.address_file(), admin_listener.address.to_string())
             .context("cannot write to the state directory")?;
@@ -81,6 +86,7 @@ impl App {
             egress: None,
             ingress: None,
             telemetry,
+            history,
             token_hash,
             hosts: ArcSwap::from_pointee(config.admin.hosts.clone()),
             on_loopback: config.admin.listen.ip().is_loopback(),
@@ -125,6 +131,7 @@ impl App {
             drain_timeout: reloader.drain_timeout(),
             admin,
             shutdown,
+            spans,
             _workers: workers.clone(),
             _state_dir: state_dir,
         };
@@ -188,6 +195,10 @@ impl App {
         }
         if let Some(egress) = &self.admin.egress {
             egress.stop().await;
+        }
+        self.admin.history.close().await;
+        if let Some(spans) = self.spans {
+            spans.stop().await;
         }
         self.admin.telemetry.audit.close().await;
         info!("stopped");

@@ -17,7 +17,7 @@ use crate::{
     admin::{Admin, Reload},
     config::{self, Config, Sources},
     store::{self, Store},
-    telemetry::clock,
+    telemetry::{audit::Entry, clock},
     wire::{Hash, random_text, sha256, text::printable_line},
 };
 
@@ -80,6 +80,13 @@ impl Reloader {
         }
         self.admin.reload_ok.store(failure.is_none(), Ordering::Relaxed);
         self.admin.telemetry.metrics.count_reload(failure.is_none());
+        let verdict = Some(if failure.is_none() { "ok" } else { "failed" });
+        self.admin.telemetry.journal.note(&Entry {
+            event: "reload",
+            verdict,
+            detail: failure.as_deref(),
+            ..Entry::default()
+        });
         match &failure {
             None => info!("reloaded the configuration"),
             Some(error) => error!(error, "cannot reload; the old configuration stays"),
@@ -133,7 +140,7 @@ pub(super) fn log_warnings(config: &Config) {
 }
 
 /// The settings that only a restart can change, each with its name.
-struct Fixed([(&'static str, String); 8]);
+struct Fixed([(&'static str, String); 9]);
 
 impl Fixed {
     fn of(config: &Config) -> Self {
@@ -150,6 +157,7 @@ impl Fixed {
                     .map(|store| format!("{} {:?}", store.describe(), store.lease))
                     .unwrap_or_default(),
             ),
+            ("[tracing]", config.collector.as_ref().map(|link| link.url.to_string()).unwrap_or_default()),
             ("admin.listen", config.admin.listen.to_string()),
             ("egress.listen", format!("{:?}", config.egress.as_ref().map(|egress| egress.listener.address))),
             ("ingress.listen", format!("{:?}", config.ingress.as_ref().map(|ingress| ingress.listener.address))),

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::{collections::HashMap, path::Path};
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
@@ -17,7 +17,7 @@ const PEERS_AT_ONCE: usize = 16;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Also reach the store, the upstream and each peer, read its directory and negotiate. Sends no dispatch
+    /// Also reach the store, the upstream and each peer, read its directory and negotiate. Runs no work
     #[arg(long)]
     connect: bool,
 }
@@ -43,7 +43,7 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
             vec![
                 store::Postgres::try_out(settings)
                     .await
-                    .map(|()| format!("connected to {}", settings.describe()))
+                    .map(|_| format!("connected to {}", settings.describe()))
                     .map_err(printable),
             ],
         )?;
@@ -51,9 +51,20 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     if let Some(ingress) = &config.ingress {
         report("ingress", check_ingress(ingress, &metrics).await)?;
     }
+    let records = if config.egress.is_some() { store::peek_records(&config).await } else { Ok(Vec::new()) };
+    // PostgreSQL has had its line already.
+    if let (Err(error), None) = (&records, &config.postgres) {
+        report("store", vec![Err(format!("cannot read the floors and quarantines: {}", printable(error)))])?;
+    }
+    let records: HashMap<_, _> = records.unwrap_or_default().into_iter().collect();
     let peers = config.egress.iter().flat_map(|egress| &egress.peers);
     let mut checks = stream::iter(peers)
-        .map(async |peer| (&peer.name, check_peer(&config, peer, &metrics).await))
+        .map(async |peer| {
+            (
+                &peer.name,
+                check_peer(&config, peer, records.get(&*peer.name).copied().unwrap_or_default(), &metrics).await,
+            )
+        })
         .buffered(PEERS_AT_ONCE);
     while let Some((name, findings)) = checks.next().await {
         report(name, findings)?;

@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use http::{HeaderName, HeaderValue};
 use serde_json::json;
 
 use super::output::{say, say_json};
@@ -22,6 +23,9 @@ pub(super) struct Args {
     /// Where that request goes, below the peer's URL. Default: the first route that takes it
     #[arg(long, value_name = "PATH", requires = "dispatch")]
     path: Option<String>,
+    /// A header for that request, as "A2A-Version: 1.0". May be given more than once
+    #[arg(long, value_name = "HEADER", requires = "dispatch", value_parser = parse_header)]
+    header: Vec<(HeaderName, HeaderValue)>,
     /// Also run this shell command, and check that it has raised the peer's epoch
     #[arg(long, value_name = "COMMAND")]
     bump_with: Option<String>,
@@ -30,13 +34,24 @@ pub(super) struct Args {
     json: bool,
 }
 
+fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
+    let parsed =
+        text.split_once(':').and_then(|(name, value)| Some((name.trim().parse().ok()?, value.trim().parse().ok()?)));
+    parsed.ok_or(r#"write it as "A2A-Version: 1.0""#)
+}
+
 pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     let config = Config::load(path)?;
     let read =
         |file: &PathBuf| read_file(file, config.max_body).with_context(|| format!("cannot read {}", file.display()));
     let body = args.dispatch.as_ref().map(read).transpose()?;
     let dispatch = body.map(|body| body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).to_vec().into());
-    let extras = Extras { dispatch, path: args.path.as_deref(), bump_with: args.bump_with.as_deref() };
+    let extras = Extras {
+        dispatch,
+        headers: args.header.iter().cloned().collect(),
+        path: args.path.as_deref(),
+        bump_with: args.bump_with.as_deref(),
+    };
     let findings = conform::run(&config, &args.peer, &extras).await?;
     let count = |result| findings.iter().filter(|finding| finding.result == result).count();
     let [passed, failed, not_tried] = [Outcome::Passed, Outcome::Failed, Outcome::NotTried].map(count);

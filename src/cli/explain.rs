@@ -16,6 +16,9 @@ use crate::{
 pub(super) struct Args {
     peer: String,
     capability: String,
+    /// Read the directory and negotiate first
+    #[arg(long)]
+    refresh: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -23,13 +26,14 @@ pub(super) struct Args {
     target: Target,
 }
 
-pub(super) async fn run(config: &Path, Args { peer, capability, json, target }: Args) -> Result<()> {
+pub(super) async fn run(config: &Path, Args { peer, capability, refresh, json, target }: Args) -> Result<()> {
     let explanation: Explanation =
-        Client::connect(config, &target).await?.post("/explain", &Explain { peer, capability }).await?;
+        Client::connect(config, &target).await?.post("/explain", &Explain { peer, capability, refresh }).await?;
     if json {
         return say_json(&explanation);
     }
-    let Explanation { peer, capability, rows, row, status, reason, last_reason, enforce, advice, dependency } =
+    let age = explanation.age();
+    let Explanation { peer, capability, rows, row, status, reason, last_reason, enforce, advice, dependency, .. } =
         explanation;
     let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     say(format_args!("{peer} {capability}: {status}{reason}, by row {row}\n"))?;
@@ -44,6 +48,9 @@ pub(super) async fn run(config: &Path, Args { peer, capability, json, target }: 
     };
     say(table(["", "ROW", "CONDITION", "APPLIES", "VALUES"], rows.into_iter().map(line)))?;
     say("")?;
+    if let Some(age) = age {
+        say(format_args!("{age}{}", if refresh { "" } else { " To ask the peer now, add --refresh." }))?;
+    }
     if let Some(last) = last_reason {
         say(format_args!("Last refusal or warning: {last}"))?;
     }

@@ -6,6 +6,7 @@ mod conform;
 pub(crate) mod demo;
 mod explain;
 mod health;
+mod history;
 mod import;
 mod init;
 mod invite;
@@ -63,6 +64,8 @@ enum Command {
     Explain(explain::Args),
     /// List acknowledged work, with what needs attention first
     Tasks(tasks::Args),
+    /// List what has changed: epochs, verdicts, quarantines, pauses, task trouble
+    History(history::Args),
     /// Lift a peer's quarantine
     Release(release::Args),
     /// Raise the ingress's epoch, and print it
@@ -122,6 +125,7 @@ async fn execute(Cli { config, command }: Cli) -> Result<()> {
         Command::Status(args) => status::run(&config, &args).await,
         Command::Explain(args) => explain::run(&config, args).await,
         Command::Tasks(args) => tasks::run(&config, args).await,
+        Command::History(args) => history::run(&config, args).await,
         Command::Release(args) => release::run(&config, args).await,
         Command::Bump(args) => bump::run(&config, &args).await,
         Command::Pause(args) => pause::run(&config, "/pause", args.scope, args.reason).await,

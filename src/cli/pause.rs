@@ -8,7 +8,7 @@ use super::say;
 use crate::{
     admin::{
         calls::Bumped,
-        client::{Client, Target},
+        client::{Client, Signature, Target},
     },
     gate::pause::Pause,
     wire::names::Capability,
@@ -35,16 +35,18 @@ pub(super) struct Scope {
     #[arg(long)]
     deny: bool,
     #[command(flatten)]
+    signature: Signature,
+    #[command(flatten)]
     target: Target,
 }
 
 pub(super) async fn run(
     config: &Path,
     call: &str,
-    Scope { caller, capability, deny, target }: Scope,
+    Scope { caller, capability, deny, signature, target }: Scope,
     reason: String,
 ) -> Result<()> {
     let capability = capability.map(|name| Capability::of_either(&name).map_or(name, |known| known.to_string()));
     let pause = Pause { caller, capability, deny, reason };
-    say(Client::connect(config, &target).await?.post::<Bumped>(call, &pause).await?.epoch)
+    say(Client::connect(config, &target).await?.post::<Bumped>(&signature.on(call, None), &pause).await?.epoch)
 }

@@ -6,7 +6,7 @@ use super::{say, warn};
 use crate::{
     admin::{
         calls::Release,
-        client::{Client, Target},
+        client::{Client, Signature, Target},
     },
     egress::release::Released,
     gate::Epoch,
@@ -24,12 +24,16 @@ pub(super) struct Args {
     #[arg(long, value_name = "N")]
     accept_epoch: Option<Epoch>,
     #[command(flatten)]
+    signature: Signature,
+    #[command(flatten)]
     target: Target,
 }
 
-pub(super) async fn run(config: &Path, Args { peer, reason, accept_epoch, target }: Args) -> Result<()> {
-    let released: Released =
-        Client::connect(config, &target).await?.post("/release", &Release { peer, reason, accept_epoch }).await?;
+pub(super) async fn run(config: &Path, Args { peer, reason, accept_epoch, signature, target }: Args) -> Result<()> {
+    let released: Released = Client::connect(config, &target)
+        .await?
+        .post(&signature.on("/release", None), &Release { peer, reason, accept_epoch })
+        .await?;
     let what = if released.was_quarantined { "is released from quarantine" } else { "was not quarantined" };
     say(format_args!(
         "{} {what}. Its decisions are discarded, and its floor is {}.",

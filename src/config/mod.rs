@@ -41,6 +41,7 @@ pub(crate) use way::ForwardProxy;
 use crate::wire::{keys::KeySet, names::Org, signer::Signer, text};
 
 const TOKEN_FILE: &str = "admin.token";
+const TRACES_PATH: &str = "/v1/traces";
 const ADDRESS_FILE: &str = "admin.address";
 
 pub(crate) struct Config {
@@ -54,6 +55,8 @@ pub(crate) struct Config {
     pub(crate) descriptors: Descriptors,
     pub(crate) log: file::Log,
     pub(crate) audit: Option<file::Audit>,
+    /// Where spans are posted.
+    pub(crate) collector: Option<Link>,
     pub(crate) postgres: Option<Postgres>,
     pub(crate) admin: Admin,
     pub(crate) admin_token: Option<Secret>,
@@ -110,6 +113,16 @@ impl Config {
             Some("-") => audit,
             _ => file::Audit { path: loader.resolve(&audit.path), ..audit },
         });
+        let collector = file.tracing.map(|file::Tracing { endpoint }| {
+            let url = if endpoint.base_path().ends_with(TRACES_PATH) { endpoint } else { endpoint.join(TRACES_PATH) };
+            loader.require(
+                !url.target.contains('?'),
+                &root.at("tracing").at("endpoint"),
+                "a base URL has no query; remove it",
+            )?;
+            Link::bare(url, Duration::from_secs(10))
+        });
+        let collector = collector.transpose()?;
         let workers = file.workers.map(|count| count.get().into());
         let cores = || std::thread::available_parallelism().map_or(1, Into::into);
         let roles = usize::from(file.egress.is_some()) + usize::from(file.ingress.is_some());
@@ -124,6 +137,7 @@ impl Config {
             descriptors,
             log: file.log,
             audit,
+            collector,
             postgres: file.store.map(|store| Postgres::check(&store, loader)).transpose()?,
             admin: Admin::new(&file.admin, &file.state_dir, loader),
             admin_token: admin_token.transpose()?,

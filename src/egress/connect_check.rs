@@ -1,11 +1,14 @@
-//! Trying a peer once, for `check --connect`. It sends no dispatch and stores nothing.
+//! Trying a peer once, for `check --connect`. It runs no work and stores nothing.
 
 use std::{sync::Arc, time::Duration};
 
-use super::peer::PeerClient;
+use super::{
+    conform::{probe::Prober, routing},
+    peer::PeerClient,
+};
 use crate::{
     config::{self, Config, file::Trust},
-    gate::{Decision, Facts, Listing, Row, State, judge, terms},
+    gate::{Decision, Facts, Listing, Row, State, floor::PeerRecord, judge, terms},
     telemetry::{metrics::Metrics, peer_metrics::Reads},
     wire::{
         directory::Directory,
@@ -20,12 +23,24 @@ const SAMPLE: usize = 20;
 /// A line of good news or bad.
 pub(crate) type Finding = Result<String, String>;
 
-pub(crate) async fn check_peer(config: &Config, peer: &Arc<config::Peer>, metrics: &Metrics) -> Vec<Finding> {
+pub(crate) async fn check_peer(
+    config: &Config,
+    peer: &Arc<config::Peer>,
+    record: PeerRecord,
+    metrics: &Metrics,
+) -> Vec<Finding> {
     let client = PeerClient::new(config, peer, Reads::of_keys(metrics, "egress", &peer.name), None, None);
     if let Err(failure) = client.upstream.try_out().await {
         return vec![Err(format!("{failure}; {}", failure.advice(&peer.link, "url")))];
     }
     let mut findings = vec![Ok(format!("connected to {}", peer.link.url))];
+    findings.extend(record.quarantine.map(|signed| {
+        Err(format!(
+            "it is quarantined, since it signed epoch {signed} below its floor of {}; find out why, and then run `epochgate release {} --reason TEXT`",
+            or_none(record.floor),
+            peer.name
+        ))
+    }));
     if peer.settings.trust == Trust::Pinned {
         return findings;
     }
@@ -41,15 +56,25 @@ pub(crate) async fn check_peer(config: &Config, peer: &Arc<config::Peer>, metric
     if capabilities.is_empty() {
         capabilities.extend(directory.capabilities().take(SAMPLE).cloned());
     }
+    let mut agreed = Vec::new();
     for capability in &capabilities {
-        let finding = try_capability(&client, &directory, capability).await;
+        let finding = try_capability(&client, &directory, capability, record).await;
+        agreed.extend(finding.is_ok().then_some(capability));
         findings
             .push(finding.map(|good| format!("{capability}: {good}")).map_err(|bad| format!("{capability}: {bad}")));
+    }
+    if let Some(signer) = config.signer.clone().filter(|_| peer.rules.negotiates) {
+        findings.extend(routing::check(&Prober { client, signer, org: config.org.clone() }, &agreed).await);
     }
     findings
 }
 
-async fn try_capability(client: &PeerClient, directory: &Directory, capability: &Capability) -> Finding {
+async fn try_capability(
+    client: &PeerClient,
+    directory: &Directory,
+    capability: &Capability,
+    record: PeerRecord,
+) -> Finding {
     let peer = &client.config;
     let Some(listed) = directory.grant(capability) else {
         if let Some(status) = directory.other_status(capability) {
@@ -65,6 +90,12 @@ async fn try_capability(client: &PeerClient, directory: &Directory, capability: 
     }
     let (bundle, _) =
         client.negotiate(capability).await.map_err(|error| format!("negotiation failed: {}", advised(&error)))?;
+    if let Some(floor) = record.floor.filter(|floor| bundle.epoch < *floor && record.quarantine.is_none()) {
+        return Err(format!(
+            "the peer signs epoch {}, below its floor of {floor}, so the next negotiation will quarantine it",
+            bundle.epoch
+        ));
+    }
     let (stamp, unmet) = (bundle.stamp(), terms::unmet(&peer.settings.require, &bundle.terms.unwrap_or_default()));
     let decision = Decision {
         stamp,

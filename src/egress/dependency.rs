@@ -187,7 +187,7 @@ impl Dependency {
         if plan.read_directory {
             knowledge.directory_wanted.notify_one();
         }
-        plan.negotiate.then(|| drop(tokio::spawn(negotiator::negotiate(Arc::clone(peer), capability.clone()))))
+        plan.negotiate.then(|| negotiator::begin_unasked(peer, capability))
     }
 
     fn publish(&self) {
@@ -199,7 +199,7 @@ impl Dependency {
             None => info!(%peer, %capability, needed_by, "a dependency is up"),
             Some(detail) => warn!(%peer, %capability, needed_by, state, detail, "a dependency is not up"),
         }
-        shared.telemetry.audit.write(&Entry {
+        shared.telemetry.record(&Entry {
             event: "dependency",
             role: "ingress",
             peer: Some(peer),

@@ -1,4 +1,4 @@
-//! One pair, row by row of the verdict table. It runs the gate's own function on a copy of the pair.
+//! One pair, row by row of the verdict table.
 
 use std::{cmp::Ordering, sync::Arc, time::Duration};
 
@@ -12,13 +12,12 @@ use super::{
 };
 use crate::{
     config::file::Trust,
-    gate::{
-        Facts, Listing, Row,
-        admission::Step,
-        status::{Reason, Status},
-    },
+    gate::{Facts, Listing, Row, pair::Pair, status::Reason},
     telemetry::clock,
-    wire::{names::Capability, text::or_none},
+    wire::{
+        names::Capability,
+        text::{self, or_none},
+    },
 };
 
 const ROWS: [(Row, &str); 11] = [
@@ -48,6 +47,9 @@ pub(crate) struct Explanation {
     pub(crate) last_reason: Option<String>,
     pub(crate) enforce: bool,
     pub(crate) advice: String,
+    /// How old the knowledge is that the table has read.
+    pub(crate) directory_age_seconds: Option<u64>,
+    pub(crate) negotiation_age_seconds: Option<u64>,
     /// If our own capabilities need this pair.
     pub(crate) dependency: Option<DependencyReport>,
 }
@@ -61,6 +63,19 @@ pub(crate) struct Line {
     pub(crate) result: String,
 }
 
+impl Explanation {
+    /// None if nothing has been heard from the peer.
+    pub(crate) fn age(&self) -> Option<String> {
+        let ago = |what, seconds: Option<u64>| Some(format!("{what} {} ago", text::duration(seconds?)));
+        let sources = [
+            ago("a negotiation", self.negotiation_age_seconds),
+            ago("a read of the directory", self.directory_age_seconds),
+        ];
+        let sources: Vec<_> = sources.into_iter().flatten().collect();
+        (!sources.is_empty()).then(|| format!("This is known from {}.", sources.join(" and ")))
+    }
+}
+
 impl Egress {
     pub(crate) fn explain(&self, name: &str, capability: &str) -> Result<Explanation> {
         let peer = self.peer(name)?;
@@ -69,31 +84,16 @@ impl Egress {
         let dependency = self.snapshot.load().dependencies.get(&pair).map(|(dependency, _)| dependency.report());
         let (state, now, rules) = (peer.knowledge.state.lock(), clock::now(), peer.client.config.rules);
         let slot = state.pairs.get(&capability);
-        let mut pair = slot.map(|slot| slot.pair.clone()).unwrap_or_default();
-        let cached = slot.and_then(|slot| peer.trusted(slot.decision.peek()));
-        let case = peer.case(&state, &capability, cached.as_deref(), now);
-        let facts = case.facts(&pair);
-        let next_trial = pair.hold.next_trial();
-        let plan = case.plan(&mut pair);
-
-        let view = View::new(
-            (plan.row, &capability),
-            &state.standing,
-            &state.directory,
-            case.listing,
-            cached.clone(),
-            slot.and_then(|slot| slot.error.clone()),
-        );
-        let (status, reason) = match plan.step {
-            Step::Send(clearance) => (clearance.status(), None),
-            Step::Refuse(reason) => (reason.status(), Some(reason)),
-            Step::Ready => (Status::Delegated, None),
-            Step::Wait(_) => (Status::NegotiationPending, Some(Reason::Negotiating)),
-        };
+        let (deciding, verdict, view) = peer.assess(&state, &capability);
+        let (status, reason, unused) = (verdict.unwrap_or_else(Reason::status), verdict.err(), Pair::default());
+        let pair = slot.map_or(&unused, |slot| &slot.pair);
+        let facts = peer.case(&state, &capability, view.cached.as_deref(), now).facts(pair);
+        let (next_trial, age) =
+            (pair.hold.next_trial(), state.directory.directory.as_ref().and(state.directory.age(now)));
         let advice = match reason {
             None if next_trial.is_some() => "The pair is on hold, and the next dispatch goes out as a trial; if the peer accepts it, the hold lifts.".to_owned(),
             None => format!("Nothing: the next dispatch goes out as {}.", status.word()),
-            Some(Reason::Negotiating) => "Nothing: the next dispatch waits for a negotiation. To try one now, run `epochgate check --connect`.".to_owned(),
+            Some(Reason::Negotiating) => "Nothing: the next dispatch waits for a negotiation. To run one now, use `epochgate explain --refresh`.".to_owned(),
             Some(reason) => verdict_text::of(reason, name, &capability, &view, None),
         };
         let skipped = |row| match (peer.settings().trust, row) {
@@ -106,12 +106,12 @@ impl Egress {
             facts,
             view: &view,
             other_status: state.directory.directory.as_ref().and_then(|directory| directory.other_status(&capability)),
-            age: state.directory.directory.as_ref().and(state.directory.age(now)),
+            age,
             max_age: peer.settings().directory_max_age.0,
             next_trial,
         };
         let line = |(row, condition): (Row, &str)| {
-            let result = match row.cmp(&plan.row) {
+            let result = match row.cmp(&deciding) {
                 _ if skipped(row) => "skipped",
                 Ordering::Less => "no",
                 Ordering::Equal => "decides",
@@ -127,12 +127,16 @@ impl Egress {
         Ok(Explanation {
             peer: name.to_owned(),
             rows: ROWS.map(line).into(),
-            row: plan.row as u8,
+            row: deciding as u8,
             status: status.word().to_owned(),
             reason: reason.map(|reason| reason.word().to_owned()),
             last_reason: slot.and_then(|slot| slot.handle.tally.last_reason()).map(str::to_owned),
             enforce: peer.settings().enforce,
             advice,
+            directory_age_seconds: age.map(|age| age.as_secs()),
+            negotiation_age_seconds: slot
+                .and_then(|slot| slot.negotiated_at)
+                .map(|at| now.as_secs().saturating_sub(at.into())),
             dependency,
             capability,
         })

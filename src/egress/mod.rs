@@ -6,7 +6,9 @@ pub(crate) mod connect_check;
 pub(crate) mod dependency;
 mod dispatch;
 pub(crate) mod explain;
+pub(crate) mod overview;
 mod peer;
+mod refresh;
 pub(crate) mod release;
 pub(crate) mod report;
 mod shared;
@@ -118,6 +120,10 @@ impl Egress {
         let whole = url.path_and_query().map_or("", |target| target.as_str());
         let (peer, rest) = under.min_by_key(|(name, rest)| (rest.len(), *name)).unwrap_or((host, whole));
         Some(format!("/{peer}{rest}").parse().unwrap_or_default())
+    }
+
+    pub(crate) fn has_peer(&self, name: &str) -> bool {
+        self.snapshot.load().peers.contains_key(name)
     }
 
     /// For the operator's commands.

@@ -9,7 +9,7 @@ use tracing::warn;
 use super::{Egress, peer::floors};
 use crate::{
     gate::{Epoch, floor::PeerRecord},
-    telemetry::audit::Entry,
+    telemetry::audit::{Entry, Operator},
     wire::text::{or_none, printable},
 };
 
@@ -22,7 +22,13 @@ pub(crate) struct Released {
 }
 
 impl Egress {
-    pub(crate) async fn release(&self, name: &str, reason: &str, accept: Option<Epoch>) -> Result<Released> {
+    pub(crate) async fn release(
+        &self,
+        name: &str,
+        reason: &str,
+        accept: Option<Epoch>,
+        operator: &Operator,
+    ) -> Result<Released> {
         ensure!(!reason.trim().is_empty(), "give a reason for the release; it goes into the audit log");
         let knowledge = Arc::clone(&self.peer(name)?.knowledge);
         floors::read(&knowledge).await.context("cannot read the store")?;
@@ -42,7 +48,7 @@ impl Egress {
             .context("cannot write the store")?;
 
         let reason = printable(reason);
-        warn!(peer = name, reason, floor = or_none(floor), "an operator released the peer");
+        warn!(peer = name, reason, by = operator.by, floor = or_none(floor), "an operator released the peer");
         let entry = Entry {
             event: "release",
             role: "egress",
@@ -50,9 +56,10 @@ impl Egress {
             verdict: Some("released"),
             reason: Some(&reason),
             floor: floor.map(Epoch::get),
+            by: operator.by.as_deref(),
             ..Entry::default()
         };
-        knowledge.shared.telemetry.audit.write(&entry);
+        knowledge.shared.telemetry.record(&entry);
         // Another replica may have seen the rollback, and then ours is the older news.
         let last = [last_signed, known.quarantine].into_iter().flatten().min();
         let warning = last.filter(|last| Some(*last) < floor).map(|last| {

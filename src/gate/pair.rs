@@ -84,7 +84,7 @@ impl Pair {
     }
 
     /// Claims the pair's one negotiation, if it is due. The caller must then run and end it.
-    pub(super) fn begin_negotiation(&mut self, now: Duration) -> bool {
+    pub(crate) fn begin_negotiation(&mut self, now: Duration) -> bool {
         if self.negotiating || now < self.next_negotiation() {
             return false;
         }

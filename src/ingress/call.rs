@@ -21,8 +21,9 @@ use crate::{
     telemetry::{
         audit::{self, Entry, Weight},
         clock,
+        trace::{self, Span},
     },
-    wire::{headers, names::Capability, refusal::Refusal, sha256},
+    wire::{DIRECTORY_PATH, KEYS_PATH, NEGOTIATE_PATH, headers, names::Capability, refusal::Refusal, sha256},
 };
 
 /// Whether a dispatch id has been admitted before.
@@ -47,12 +48,22 @@ pub(super) struct Call {
     pub(super) has_needs: bool,
     /// Whether it is this request that has made its dispatch id known.
     has_claimed: bool,
+    pub(super) span: Span,
     traceparent: Option<HeaderValue>,
 }
 
 impl Call {
     pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Request<Box<Self>> {
         let traceparent = snapshot.shared.telemetry.audit.trace_of(incoming.headers());
+        let span = match incoming.uri().path() {
+            // These are read on a schedule, and belong to no trace.
+            KEYS_PATH | DIRECTORY_PATH => Span::default(),
+            path => snapshot
+                .shared
+                .telemetry
+                .tracing
+                .serve(if path == NEGOTIATE_PATH { "negotiation" } else { "dispatch" }, incoming.headers()),
+        };
         incoming.map(|inbound| {
             Box::new(Self {
                 inbound,
@@ -63,6 +74,7 @@ impl Call {
                 judged: None,
                 has_needs: false,
                 has_claimed: false,
+                span,
                 traceparent,
             })
         })
@@ -211,6 +223,31 @@ impl Call {
             "admitted" => (Weight::Dispatch, "dispatch", "ADMITTED"),
             _ => (Weight::Notable, "refusal", "REFUSED"),
         };
+        let verdict = match self.snapshot.enforce {
+            _ if matches!(result, "outcome_unknown" | "duplicate") => "OUTCOME_UNKNOWN",
+            false => "OBSERVED",
+            true => verdict,
+        };
+        self.span.describe(|| {
+            [
+                trace::text("epochgate.role", "ingress"),
+                trace::text("epochgate.verdict", verdict),
+                trace::text("epochgate.reason", Some(result).filter(|_| weight == Weight::Notable)),
+                trace::text("epochgate.caller", self.caller.as_ref().map(|caller| &*caller.name)),
+                trace::text("epochgate.capability", self.routed.as_deref()),
+                trace::text("epochgate.dispatch_id", self.dispatch_id().and_then(|id| id.to_str().ok())),
+                trace::epoch("epochgate.epoch", self.judged.as_ref().map(|judged| judged.edition.stamp.epoch)),
+                trace::epoch(
+                    "epochgate.presented_epoch",
+                    self.inbound.received.stamp().ok().flatten().map(|stamp| stamp.epoch),
+                ),
+            ]
+        });
+        match weight {
+            Weight::Notable => self.span.fail(result),
+            Weight::Pass => self.span.rename("pass"),
+            Weight::Dispatch => {}
+        }
         if audit.wants(weight) {
             let edition = self.judged.as_ref().map(|judged| &judged.edition);
             let policy_epoch =
@@ -224,11 +261,7 @@ impl Call {
                 stamp: edition.map(|edition| &edition.stamp),
                 presented_stamp: self.inbound.received.stamp().ok().flatten().as_ref(),
                 directory_policy_epoch: policy_epoch.map(|epoch| (*epoch).into()).as_ref(),
-                verdict: Some(match self.snapshot.enforce {
-                    _ if matches!(result, "outcome_unknown" | "duplicate") => "OUTCOME_UNKNOWN",
-                    false => "OBSERVED",
-                    true => verdict,
-                }),
+                verdict: Some(verdict),
                 reason: Some(result).filter(|_| weight == Weight::Notable),
                 traceparent: audit::traceparent(self.traceparent.as_ref()),
                 ..Entry::default()

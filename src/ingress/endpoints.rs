@@ -9,6 +9,7 @@ use super::{call::Call, callers::Caller, snapshot::Snapshot};
 use crate::{
     gate::State,
     proxy::body::{self, Reply},
+    telemetry::trace::{self, Span},
     wire::{
         bundle::{Bundle, MAX_OFFER_BYTES, Offer},
         refusal::Refusal,
@@ -33,7 +34,7 @@ pub(super) async fn negotiate(head: Parts, mut call: Box<Call>, caller: Arc<Call
         let unavailable = |_| {
             Refusal::unreachable("store_unavailable", "The store cannot confirm the current policy; try again shortly.")
         };
-        sign(&call.snapshot, &caller, offer).await.map_err(unavailable)
+        sign(&call.snapshot, &caller, offer, &call.span).await.map_err(unavailable)
     };
     match answer.await {
         Ok(jws) => {
@@ -45,7 +46,7 @@ pub(super) async fn negotiate(head: Parts, mut call: Box<Call>, caller: Arc<Call
     }
 }
 
-async fn sign(snapshot: &Snapshot, caller: &Caller, offer: Offer) -> Result<String> {
+async fn sign(snapshot: &Snapshot, caller: &Caller, offer: Offer, span: &Span) -> Result<String> {
     let epochs = &snapshot.shared.epochs;
     // A replica that lags would sign an epoch below the caller's floor, and be quarantined for it.
     epochs.refresh().await?;
@@ -67,6 +68,15 @@ async fn sign(snapshot: &Snapshot, caller: &Caller, offer: Offer) -> Result<Stri
         nonce: offer.nonce,
         capability: offer.capability,
     };
+    span.describe(|| {
+        [
+            trace::text("epochgate.role", "ingress"),
+            trace::text("epochgate.caller", &*caller.name),
+            trace::text("epochgate.capability", &*bundle.capability),
+            trace::text("epochgate.verdict", &*bundle.state.to_string()),
+            trace::epoch("epochgate.epoch", Some(bundle.epoch)),
+        ]
+    });
     bundle.sign(&snapshot.signer)
 }
 

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -15,11 +15,15 @@ use tracing::info;
 
 use crate::{
     gate::{
-        Epoch,
+        Epoch, Stamp,
         policy::{Draft, Edition},
     },
     store::{Store, Stored},
-    telemetry::{Telemetry, audit::Entry, clock},
+    telemetry::{
+        Telemetry,
+        audit::{Entry, Operator},
+        clock,
+    },
     wire::headers::StampHeaders,
 };
 
@@ -68,9 +72,18 @@ impl Deadline {
 
 impl Epochs {
     pub(super) async fn start(draft: Draft, store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Result<Arc<Self>> {
-        let edition =
-            store.change_edition(Box::new(move |stored| Ok(Edition::publish(stored, &draft, clock::unix_ms())?))).await;
-        let edition = edition.context("cannot store the ingress's epoch")?;
+        let rose = Arc::new(AtomicBool::new(false));
+        let has_risen = Arc::clone(&rose);
+        let publish = move |stored: Option<Edition>| {
+            let before = stored.as_ref().map(|stored| stored.stamp.epoch);
+            let edition = Edition::publish(stored, &draft, clock::unix_ms())?;
+            has_risen.store(before != Some(edition.stamp.epoch), SeqCst);
+            Ok(edition)
+        };
+        let edition = store.change_edition(Box::new(publish)).await.context("cannot store the ingress's epoch")?;
+        if rose.load(SeqCst) {
+            telemetry.record(&bump_entry(&edition.stamp, "start", &Operator::default()));
+        }
         info!(stamp = %edition.stamp, "the ingress's epoch");
         Ok(Arc::new(Self {
             store,
@@ -96,14 +109,16 @@ impl Epochs {
     }
 
     pub(super) async fn publish(&self, draft: Draft, cause: &str) -> Result<()> {
-        self.change(cause, move |edition| Ok(Edition::publish(Some(edition), &draft, clock::unix_ms())?))
-            .await
-            .map(drop)
+        self.change(cause, &Operator::default(), move |edition| {
+            Ok(Edition::publish(Some(edition), &draft, clock::unix_ms())?)
+        })
+        .await
+        .map(drop)
     }
 
-    pub(super) async fn bump(&self, at_least: Option<Epoch>) -> Result<Epoch> {
+    pub(super) async fn bump(&self, at_least: Option<Epoch>, operator: &Operator) -> Result<Epoch> {
         let at_least = at_least.map_or(0, Epoch::get);
-        self.change("operator", move |edition| Ok(edition.bump(at_least.max(clock::unix_ms()))?))
+        self.change("operator", operator, move |edition| Ok(edition.bump(at_least.max(clock::unix_ms()))?))
             .await
             .context("cannot raise the epoch")
     }
@@ -112,12 +127,15 @@ impl Epochs {
     pub(super) async fn revise(
         &self,
         cause: &str,
+        operator: &Operator,
         revise: impl Fn(&mut Edition) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Epoch> {
         self.refresh().await.context("cannot read the store")?;
         revise(&mut self.current().edition.clone())?;
-        self.change(cause, move |mut edition| revise(&mut edition).and_then(|()| Ok(edition.bump(clock::unix_ms())?)))
-            .await
+        self.change(cause, operator, move |mut edition| {
+            revise(&mut edition).and_then(|()| Ok(edition.bump(clock::unix_ms())?))
+        })
+        .await
     }
 
     /// Makes sure of a read of the store that began after this call. Callers that wait together share one.
@@ -138,7 +156,7 @@ impl Epochs {
         match self.counted(self.store.edition(Some(known)).await)? {
             Stored::Known => {}
             Stored::Other(edition) if edition.stamp.epoch > known => self.adopt(edition),
-            Stored::Other(_) | Stored::Nothing => drop(self.change("store_restored", Ok).await?),
+            Stored::Other(_) | Stored::Nothing => drop(self.change("store_restored", &Operator::default(), Ok).await?),
         }
         Ok(())
     }
@@ -146,6 +164,7 @@ impl Epochs {
     async fn change(
         &self,
         cause: &str,
+        operator: &Operator,
         revise: impl Fn(Edition) -> Result<Edition> + Send + Sync + 'static,
     ) -> Result<Epoch> {
         let known = self.current.load_full();
@@ -162,13 +181,7 @@ impl Epochs {
         self.adopt(edition);
         if stamp != before {
             info!(%stamp, cause, "the epoch rose");
-            self.telemetry.audit.write(&Entry {
-                event: "bump",
-                role: "ingress",
-                stamp: Some(&stamp),
-                reason: Some(cause),
-                ..Entry::default()
-            });
+            self.telemetry.record(&bump_entry(&stamp, cause, operator));
         }
         Ok(stamp.epoch)
     }
@@ -182,6 +195,11 @@ impl Epochs {
     pub(super) fn counted<T>(&self, result: Result<T>) -> Result<T> {
         result.inspect_err(|_| self.telemetry.metrics.store_errors.inc())
     }
+}
+
+fn bump_entry<'a>(stamp: &'a Stamp, cause: &'a str, Operator { by, why }: &'a Operator) -> Entry<'a> {
+    let (by, detail) = (by.as_deref(), why.as_deref());
+    Entry { event: "bump", role: "ingress", stamp: Some(stamp), reason: Some(cause), by, detail, ..Entry::default() }
 }
 
 impl Current {

@@ -16,10 +16,11 @@ use crate::{
     proxy::{
         body::{Answer, Body, Reply},
         client::{Failure, Fate},
-        forward::{Attempt, Forward, Outgoing, Sent},
+        forward::{self, Attempt, Forward, Outgoing, Sent},
         hop_headers,
         server::{Inbound, Outward, filter_tools, host_of},
     },
+    telemetry::trace::SpanKind,
     wire::{headers, refusal::Refusal},
 };
 
@@ -64,9 +65,12 @@ async fn claim_id(call: &mut Call) -> Result<(), Repeated> {
 }
 
 /// An error means that no request could be made. `next` checks the permit again before the first byte.
-async fn send(permit: &mut Permit<'_>, head: Parts, mut next: impl Forward<Warrant>) -> Result<Sent, Refusal> {
+async fn send(permit: &mut Permit<'_>, mut head: Parts, mut next: impl Forward<Warrant>) -> Result<Sent, Refusal> {
+    let span = permit.call().span.child("attempt", SpanKind::Client);
+    span.propagate(&mut head.headers);
     let request = request(permit.warrant(), head, permit.call())?;
     let Ok(sent) = next.call(request).await;
+    forward::describe(&span, &sent);
     Ok(sent)
 }
 

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 
 use super::*;
+use crate::telemetry::audit::Operator;
 use crate::{
     config,
     gate::{
@@ -31,6 +32,10 @@ struct Database {
 
 #[async_trait]
 impl Store for Database {
+    async fn history(&self) -> Result<crate::store::history::History> {
+        anyhow::bail!("it keeps none")
+    }
+
     async fn records(&self, _: Option<&str>) -> Result<Vec<(String, PeerRecord)>> {
         unreachable!("an ingress has no peers")
     }
@@ -133,7 +138,7 @@ async fn a_lease_counts_from_before_its_write() {
 async fn a_replica_takes_up_anothers_bump_within_a_poll_and_admits_nothing_once_it_has_left() {
     let database = Arc::default();
     let (one, other) = (replica(&database).await, replica(&database).await);
-    let epoch = one.bump(None).await.unwrap();
+    let epoch = one.bump(None, &Operator::default()).await.unwrap();
     assert!(other.epoch() < epoch);
     sleep(POLL * 2).await;
     assert_eq!(other.epoch(), epoch);

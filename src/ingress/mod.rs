@@ -34,10 +34,11 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     config::{self, Config},
     egress::Egress,
-    gate::{Epoch, Stamp, pause::Pause},
+    gate::{Epoch, Stamp, pause::Pause, policy::Edition},
     store::{IdAction, Store},
     telemetry::{
         Telemetry,
+        audit::Operator,
         clock::Throttle,
         metrics::{self, Gauges},
     },
@@ -116,8 +117,8 @@ impl Ingress {
     }
 
     /// Returns once no replica admits anything under the old epoch.
-    pub(crate) async fn bump(&self, at_least: Option<Epoch>) -> Result<Epoch> {
-        let epoch = self.publisher.epochs.bump(at_least).await?;
+    pub(crate) async fn bump(&self, at_least: Option<Epoch>, operator: &Operator) -> Result<Epoch> {
+        let epoch = self.publisher.epochs.bump(at_least, operator).await?;
         lease::await_replicas(&self.publisher.epochs, epoch).await?;
         Ok(epoch)
     }
@@ -135,6 +136,10 @@ impl Ingress {
             admitting: epochs.admits(),
             pauses: epochs.current().edition.pauses.clone(),
         }
+    }
+
+    pub(crate) fn edition(&self) -> Edition {
+        self.publisher.epochs.current().edition.clone()
     }
 
     pub(crate) fn fill(&self, gauges: &Gauges) {

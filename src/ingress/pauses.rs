@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Ingress, lease};
 use crate::{
     gate::{Epoch, pause::Pause, policy::Edition},
-    telemetry::audit::Entry,
+    telemetry::audit::{Entry, Operator},
     wire::text::printable,
 };
 
@@ -13,7 +13,7 @@ const MAX_PAUSES: usize = 1024;
 
 impl Ingress {
     /// Returns once no replica admits such work.
-    pub(crate) async fn pause(&self, pause: Pause) -> Result<Epoch> {
+    pub(crate) async fn pause(&self, pause: Pause, operator: &Operator) -> Result<Epoch> {
         ensure!(!pause.reason.trim().is_empty(), "give a reason for the pause; `status` and the audit log show it");
         if let Some(fleet) = self.publisher.epochs.store.fleet() {
             let older = fleet.without_pauses().await.context("cannot read the store")?;
@@ -23,7 +23,7 @@ impl Ingress {
             );
         }
         let pause = Pause { reason: printable(pause.reason.trim()), ..pause };
-        self.change_pauses("pause", pause, |edition, pause| {
+        self.change_pauses("pause", operator, pause, |edition, pause| {
             check_names(edition, pause)?;
             edition.pauses.retain(|other| !other.is_same(pause));
             ensure!(edition.pauses.len() < MAX_PAUSES, "there are {MAX_PAUSES} pauses already; resume some first");
@@ -34,8 +34,8 @@ impl Ingress {
     }
 
     /// A pause can be removed even if the policy has since lost its names.
-    pub(crate) async fn resume(&self, pause: Pause) -> Result<Epoch> {
-        self.change_pauses("resume", Pause { reason: printable(pause.reason.trim()), ..pause }, |edition, pause| {
+    pub(crate) async fn resume(&self, pause: Pause, operator: &Operator) -> Result<Epoch> {
+        self.change_pauses("resume", operator, Pause { reason: printable(pause.reason.trim()), ..pause }, |edition, pause| {
             if edition.pauses.extract_if(.., |other| other.is_same(pause)).count() > 0 {
                 return Ok(());
             }
@@ -48,12 +48,13 @@ impl Ingress {
     async fn change_pauses(
         &self,
         event: &'static str,
+        operator: &Operator,
         pause: Pause,
         change: fn(&mut Edition, &Pause) -> Result<()>,
     ) -> Result<Epoch> {
         let (epochs, own) = (&self.publisher.epochs, pause.clone());
-        let epoch = epochs.revise(event, move |edition| change(edition, &own)).await?;
-        self.snapshot.load().shared.telemetry.audit.write(&Entry {
+        let epoch = epochs.revise(event, operator, move |edition| change(edition, &own)).await?;
+        self.snapshot.load().shared.telemetry.record(&Entry {
             event,
             role: "ingress",
             peer: pause.caller.as_deref(),
@@ -61,6 +62,7 @@ impl Ingress {
             verdict: Some(if pause.deny { "DENIED" } else { "PENDING" }),
             reason: Some(&*pause.reason).filter(|reason| !reason.is_empty()),
             epoch: Some(epoch.get()),
+            by: operator.by.as_deref(),
             ..Entry::default()
         });
         lease::await_replicas(epochs, epoch).await?;

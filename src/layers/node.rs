@@ -10,6 +10,7 @@ use crate::{
     admin::Admin,
     app::{App, Entrance},
     config::Config,
+    telemetry::audit::Operator,
     wire::text::printable_line,
 };
 
@@ -80,7 +81,7 @@ impl Node {
     /// Raises the fence's epoch, and returns it. From then on, nothing is admitted under the old one.
     pub async fn bump(&self) -> Result<u64, BoxError> {
         let admin = Arc::clone(&self.0.admin);
-        let bumped = self.0.runtime.spawn(async move { admin.bump(None).await });
+        let bumped = self.0.runtime.spawn(async move { admin.bump(None, &Operator::default()).await });
         Ok(bumped.await.map_err(|_| "the node has stopped")?.map_err(printable_line)?.epoch.get())
     }
 

@@ -16,7 +16,10 @@ use super::{
     step::{Next, step},
     wrapped::Wrapped,
 };
-use crate::telemetry::peer_metrics::Cuts;
+use crate::telemetry::{
+    peer_metrics::Cuts,
+    trace::{self, Span},
+};
 
 /// The part of a permit that travels with the request. Each role has its own type, which only its
 /// `admit` can make, so its stack takes no request that was not admitted.
@@ -52,6 +55,14 @@ pub(crate) fn stack<W: Warrant>() -> impl Forward<W> {
         .layer(step::<_, _, Outgoing<W>>(limit))
         // Credentials come last, so that nothing that a client sends can remove or replace them.
         .service(service_fn(|request| forward(request).map(Ok)))
+}
+
+/// Says on an attempt's span what came of it.
+pub(crate) fn describe(span: &Span, sent: &Sent) {
+    match sent {
+        Ok(answer) => span.describe(|| [trace::number("http.response.status_code", answer.status().as_u16())]),
+        Err(failure) => span.fail(failure.reason),
+    }
 }
 
 async fn limit<W>(request: Outgoing<W>, mut next: impl Forward<W>) -> Result<Sent, Infallible> {

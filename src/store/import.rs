@@ -48,5 +48,6 @@ pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64)
     {
         imported.tasks = theirs.copy_into(&ours).await?;
     }
+    source.history().await?.copy_into(&target.history().await?).await?;
     Ok(imported)
 }

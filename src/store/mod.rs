@@ -1,6 +1,8 @@
-//! Durable state: each peer's floor and quarantine, the ingress's edition, and followed tasks.
+//! Durable state: each peer's floor and quarantine, the ingress's edition, followed tasks, and the history.
 
 mod connection;
+mod database;
+pub(crate) mod history;
 mod import;
 mod postgres;
 mod row;
@@ -32,6 +34,18 @@ pub(crate) async fn open(config: &Config, _claimed: &StateDir) -> Result<Arc<dyn
     })
 }
 
+/// Each peer's record, for a command that runs beside the process or without it. It makes no store where there is none.
+pub(crate) async fn peek_records(config: &Config) -> Result<Vec<(String, PeerRecord)>> {
+    let file = StateDir::database_in(&config.admin.state_dir);
+    match &config.postgres {
+        Some(settings) if Postgres::try_out(settings).await? => {
+            Postgres::open(settings, &config.org).await?.records(None).await
+        }
+        None if file.try_exists()? => Sqlite::open(&file, &config.org)?.records(None).await,
+        _ => Ok(Vec::new()),
+    }
+}
+
 /// Makes the new value from the stored one. It may be called more than once.
 pub(crate) type RecordChange = Box<dyn Fn(PeerRecord) -> PeerRecord + Send + Sync>;
 pub(crate) type EditionChange = Box<dyn Fn(Option<Edition>) -> Result<Edition> + Send + Sync>;
@@ -52,6 +66,9 @@ pub(crate) trait Store: Send + Sync {
 
     /// None if no task was ever followed, unless it is to `create` their tables.
     async fn tasks(&self, create: bool) -> Result<Option<Arc<Tasks>>>;
+
+    /// It makes its table if need be.
+    async fn history(&self) -> Result<history::History>;
 
     /// What a store that replicas share adds.
     fn fleet(&self) -> Option<&dyn Fleet> {

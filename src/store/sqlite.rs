@@ -14,8 +14,11 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior, pa
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    EditionChange, RecordChange, Store, Stored, row,
-    tasks::{Database, Tasks},
+    EditionChange, RecordChange, Store, Stored,
+    database::Database,
+    history::{self, History},
+    row,
+    tasks::{self, Tasks},
 };
 use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
 
@@ -132,8 +135,14 @@ impl Store for Sqlite {
     }
 
     async fn tasks(&self, create: bool) -> Result<Option<Arc<Tasks>>> {
-        let open = || Ok(Arc::new(Tasks::new(Database::sqlite(&self.tasks_file)?, &self.org)?));
+        let open = || Ok(Arc::new(Tasks::new(Database::sqlite(&self.tasks_file, &tasks::schema::FILE)?, &self.org)?));
         (create || self.tasks_file.try_exists()?).then(open).transpose()
+    }
+
+    async fn history(&self) -> Result<History> {
+        let file = self.tasks_file.with_file_name("history.db");
+        let database = tokio::task::spawn_blocking(move || Database::sqlite(&file, &history::FILE)).await??;
+        Ok(History { database, org: self.org.clone() })
     }
 }
 

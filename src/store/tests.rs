@@ -214,3 +214,21 @@ async fn a_write_wakes_the_other_replicas_also_after_their_connection_was_cut() 
         woken().await;
     }
 }
+
+async fn keeps_history_and_finds_tasks(store: impl Store) {
+    super::history::contract(&store.history().await.unwrap()).await;
+    super::tasks::tests::finds_by_name(&store.tasks(true).await.unwrap().unwrap()).await;
+}
+
+#[tokio::test]
+async fn sqlite_keeps_a_bounded_history_and_finds_a_task_by_its_name() {
+    let folder = tempfile::tempdir().unwrap();
+    keeps_history_and_finds_tasks(Sqlite::open(&folder.path().join("state.db"), "org-a").unwrap()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_keeps_a_bounded_history_and_finds_a_task_by_its_name() {
+    let database = server::Database::start();
+    keeps_history_and_finds_tasks(postgres(&database, "org-a").await).await;
+}

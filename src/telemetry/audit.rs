@@ -42,6 +42,14 @@ pub(crate) struct Entry<'a> {
     pub(crate) epoch: Option<u64>,
     pub(crate) epoch_now: Option<u64>,
     pub(crate) detail: Option<&'a str>,
+    pub(crate) by: Option<&'a str>,
+}
+
+/// Who has asked for a change and why, in their own words.
+#[derive(Default)]
+pub(crate) struct Operator {
+    pub(crate) by: Option<String>,
+    pub(crate) why: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

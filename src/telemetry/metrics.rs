@@ -32,6 +32,7 @@ pub(crate) struct Metrics {
     reloads: [Counter; 2],
     pub(crate) store_errors: Counter,
     pub(super) audit_dropped: Counter,
+    pub(super) history_dropped: Counter,
     pub(crate) gauges: Gauges,
 }
 
@@ -109,6 +110,7 @@ impl Metrics {
             reloads: ["failed", "ok"].map(|result| reloads.with_label_values(&[result])),
             store_errors: single("store_errors_total", "Reads and writes of the store that failed.")?,
             audit_dropped: single("audit_dropped_total", "Audit lines lost to a slow or failing output.")?,
+            history_dropped: single("history_dropped_total", "Changes that came faster than the history took them.")?,
             gauges: Gauges {
                 peer_epoch: gauge("peer_epoch", "The highest epoch that the peer has signed.", &["peer"])?,
                 peer_quarantined: gauge("peer_quarantined", "1 while the peer is quarantined.", &["peer"])?,

@@ -1,22 +1,37 @@
-//! Metrics, the audit log, logs and the clock.
+//! Metrics, the audit log, the history, spans, logs and the clock.
 
 pub(crate) mod audit;
 pub(crate) mod clock;
+pub(crate) mod journal;
 mod lines;
 pub(crate) mod logs;
 pub(crate) mod metrics;
 pub(crate) mod peer_metrics;
+pub(crate) mod trace;
 
 use anyhow::Result;
 
 pub(crate) struct Telemetry {
     pub(crate) metrics: metrics::Metrics,
     pub(crate) audit: audit::Audit,
+    pub(crate) journal: journal::Journal,
+    pub(crate) tracing: trace::Tracing,
 }
 
 impl Telemetry {
     pub(crate) fn new() -> Result<Self> {
         let metrics = metrics::Metrics::new()?;
-        Ok(Self { audit: audit::Audit::new(metrics.audit_dropped.clone()), metrics })
+        Ok(Self {
+            audit: audit::Audit::new(metrics.audit_dropped.clone()),
+            journal: journal::Journal::new(metrics.history_dropped.clone()),
+            tracing: trace::Tracing::default(),
+            metrics,
+        })
+    }
+
+    /// For a change, which belongs in both the audit log and the history.
+    pub(crate) fn record(&self, entry: &audit::Entry<'_>) {
+        self.audit.write(entry);
+        self.journal.note(entry);
     }
 }

@@ -43,10 +43,15 @@ async fn the_ingress_passes_every_rule_and_runs_only_the_request_that_it_is_give
     let body = rpc("tools/call", serde_json::json!({ "name": "summarize" })).to_string();
     egress.folder.write("request.json", format!("\u{feff}{body}"));
     let bump = format!("{BINARY} bump --config ingress.toml");
-    let [passed, ..] =
-        conform(&egress.folder, "egress.toml", &["--dispatch", "request.json", "--bump-with", &bump]).await;
+    let [passed, ..] = conform(
+        &egress.folder,
+        "egress.toml",
+        &["--dispatch", "request.json", "--header", "A2A-Version: 1.0", "--bump-with", &bump],
+    )
+    .await;
     assert_eq!(passed.len(), 30);
     let [request] = &service.seen()[..] else { panic!("{:?}", service.seen()) };
+    assert_eq!(request.headers()["a2a-version"], "1.0");
     assert_eq!((request.uri().path(), &request.body()[..]), ("/mcp", body.as_bytes()));
 }
 

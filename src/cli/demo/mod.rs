@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use stage::Stage;
 
 use super::say;
-use crate::{app::signals::Signals, config::file::Log, telemetry::logs};
+use crate::{admin::console, app::signals::Signals, config::file::Log, telemetry::logs};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -38,9 +38,11 @@ pub(super) async fn run(args: Args) -> Result<()> {
 
     let signals = (Signals::listen()?, Signals::listen()?, Signals::listen()?);
     let (program, folder, egress) = (std::env::current_exe()?, stage.folder.path().display(), stage.egress);
-    let program = program.display();
+    let (program, admin, link) =
+        (program.display(), stage.org_a.admin_address, console::signed_in_link(&stage.org_a.admin));
     say(format_args!(
-        "\nStill serving; Ctrl-C stops it. Try these in another terminal:\n
+        "\nThe console, signed in: http://{admin}{link}\n
+Still serving; Ctrl-C stops it. Try these in another terminal:\n
   curl -i http://{egress}/org-b/summarize -d 'a document'
   curl -i http://{egress}/org-b/analyze -d 'some records'
   {program} bump --config {folder}/org-b.toml
@@ -49,9 +51,9 @@ pub(super) async fn run(args: Args) -> Result<()> {
   {program} status --config {folder}/org-a.toml
   {program} tasks --config {folder}/org-a.toml
   {program} explain org-b analyze.records --config {folder}/org-a.toml
-  curl http://{}/metrics\n
-To let analyze.records through, set its state to \"CONVERGED\" in {folder}/org-b.toml.\n",
-        stage.org_a.admin_address
+  {program} history --config {folder}/org-a.toml
+  curl http://{admin}/metrics\n
+To let analyze.records through, set its state to \"CONVERGED\" in {folder}/org-b.toml.\n"
     ))?;
     logs::init(Log::default())?;
     tokio::join!(stage.org_a.serve(signals.0), stage.org_b.serve(signals.1), stage.org_c.serve(signals.2));

@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Address, HostName, Size, Span, SpanOrZero};
-use crate::wire::names::Org;
+use crate::wire::{names::Org, url::Url};
 
 /// Paths are relative to this file.
 #[derive(Deserialize, JsonSchema)]
@@ -46,6 +46,7 @@ pub(crate) struct File {
     #[serde(default)]
     pub(crate) log: Log,
     pub(crate) audit: Option<Audit>,
+    pub(crate) tracing: Option<Tracing>,
     pub(crate) store: Option<Store>,
     #[serde(default)]
     pub(crate) admin: Admin,
@@ -116,6 +117,14 @@ pub(crate) struct Audit {
     /// Also write a line for each request that passes without being a dispatch.
     #[serde(default)]
     pub(crate) passes: bool,
+}
+
+/// OpenTelemetry spans.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tracing {
+    /// A collector's OTLP/HTTP address, such as "http://collector:4318".
+    pub(crate) endpoint: Url,
 }
 
 /// PostgreSQL in place of SQLite, for replicas that share their state.

@@ -60,9 +60,15 @@ impl Route {
             return true;
         }
         let listed = self.choices.is_empty() && self.tools.as_ref().is_none_or(|tools| tools.contains(capability));
-        // On an `mcp` route with a capability, only a method such as `resources/read` has its own.
-        let is_method = self.protocol == Protocol::Mcp && capability.contains('/');
-        self.capability.as_ref().map_or(listed, |own| **own == *capability || (is_method && listed))
+        // On an `mcp` route with a capability, only a method has its own.
+        self.capability
+            .as_ref()
+            .map_or(listed, |own| **own == *capability || (self.names_a_method(capability) && listed))
+    }
+
+    /// Such as `resources/read`, as opposed to a tool.
+    pub(crate) fn names_a_method(&self, capability: &str) -> bool {
+        self.protocol == Protocol::Mcp && capability.contains('/')
     }
 
     /// What a call of this tool counts as, unless `tools` leaves it out.

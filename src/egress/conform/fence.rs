@@ -85,8 +85,14 @@ pub(super) async fn dispatch(prober: &Prober, agreed: &Agreed, extras: &Extras<'
         else {
             return None;
         };
-        let probe =
-            Probe { path, body: body.clone(), stamp: Some(stamp.clone()), claim: Some(name.to_string()), ..usual };
+        let probe = Probe {
+            path,
+            body: body.clone(),
+            headers: extras.headers.clone(),
+            stamp: Some(stamp.clone()),
+            claim: Some(name.to_string()),
+            ..usual
+        };
         converged().any(|good| *good == name).then_some(probe)
     };
     let mut routes: Vec<_> = targets::dispatching(&prober.client.config).collect();

@@ -3,8 +3,9 @@
 mod documents;
 mod fence;
 pub(super) mod probe;
+pub(super) mod routing;
 mod sheet;
-pub(super) mod targets;
+mod targets;
 mod tokens;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub(crate) struct Extras<'a> {
     pub(crate) dispatch: Option<Bytes>,
     /// Where it goes, if not to the first route that takes it.
     pub(crate) path: Option<&'a str>,
+    pub(crate) headers: http::HeaderMap,
     pub(crate) bump_with: Option<&'a str>,
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use http::{Method, Request, Response, header};
+use http::{HeaderMap, Method, Request, Response, header};
 use serde_json::{Value, json};
 
 use crate::{
@@ -42,6 +42,7 @@ pub(crate) struct Probe {
     pub(crate) bad_token: Option<(&'static str, Option<String>)>,
     pub(crate) stamp: Option<Stamp>,
     pub(crate) claim: Option<String>,
+    pub(crate) headers: HeaderMap,
 }
 
 pub(crate) struct Exchange {
@@ -92,7 +93,9 @@ impl Prober {
         let request = fields.into_iter().fold(request, |request, (name, value)| {
             value.into_iter().fold(request, |request, value| request.header(&name, value))
         });
-        let (mut head, body) = upstream.open(request.body(probe.body.clone())?).await?.into_parts();
+        let mut request = request.body(probe.body.clone())?;
+        request.headers_mut().extend(probe.headers.clone());
+        let (mut head, body) = upstream.open(request).await?.into_parts();
         // Only the endpoints' and refusals' bodies matter, and they are short.
         let body = tokio::time::timeout(upstream.link().timeouts.fetch, body.read_whole(MAX_BODY)).await;
         let received = hop_headers::clean(&mut head.headers);

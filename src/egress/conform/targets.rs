@@ -31,7 +31,7 @@ pub(super) fn find(peer: &config::Peer, agreed: &Agreed) -> Vec<Target> {
         let (is_mcp, first) = (route.protocol == Protocol::Mcp, targets.len());
         let is_certain = is_mcp || route.capabilities().next().is_some();
         let unknown = UNKNOWN.parse().ok().filter(|_| is_mcp && route.capability.is_none());
-        let signed = agreed.states.iter().filter(|(name, _)| route.offers(name) && !(is_mcp && name.contains('/')));
+        let signed = agreed.states.iter().filter(|(name, _)| route.offers(name) && !route.names_a_method(name));
         for (name, state) in signed.chain(unknown.iter().map(|name| (name, &State::Denied))) {
             if agreed.stamp.is_some() && targets[first..].iter().all(|target| target.state != *state) {
                 let probe = Probe { stamp: agreed.stamp.clone(), ..harmless(route, name) };

@@ -21,6 +21,7 @@ use crate::{
         audit::{self, Entry, Weight},
         clock,
         metrics::OTHER,
+        trace::{self, Span},
     },
     wire::{
         headers,
@@ -54,6 +55,7 @@ pub(super) struct Call {
     pub(super) may_have_run: bool,
     /// The peer acknowledged it, though the agent is refused.
     pub(super) opened_task: bool,
+    pub(super) span: Span,
     traceparent: Option<HeaderValue>,
     /// The host that the agent asked for, if our own address does not tell.
     host: Option<Vec<u8>>,
@@ -64,12 +66,14 @@ pub(super) struct Call {
 impl Call {
     pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Request<Box<Self>> {
         let traceparent = snapshot.shared.telemetry.audit.trace_of(incoming.headers());
+        let span = snapshot.shared.telemetry.tracing.serve("dispatch", incoming.headers());
         let is_unnamed = snapshot.listener.public_url.is_none() && snapshot.listener.address.ip().is_unspecified();
         let host =
             is_unnamed.then(|| host_of(incoming.uri(), incoming.headers().get(header::HOST)).map(<[u8]>::to_vec));
         incoming.map(|inbound| {
             Box::new(Self {
                 inbound,
+                span,
                 traceparent,
                 host: host.flatten(),
                 snapshot,
@@ -139,6 +143,7 @@ impl Call {
 
     /// For a question to the egress itself, which is no dispatch and has no outcome.
     pub(super) fn leave_unrecorded(&mut self) {
+        self.span.rename("question");
         self.recorded = true;
     }
 
@@ -162,6 +167,25 @@ impl Call {
         } else {
             Weight::Notable
         };
+        self.span.describe(|| {
+            [
+                trace::text("epochgate.role", "egress"),
+                trace::text("epochgate.verdict", status.word()),
+                trace::text("epochgate.reason", reason),
+                trace::text("epochgate.peer", self.peer.as_ref().map(|peer| &**peer.name())),
+                trace::text("epochgate.capability", self.capability().map(|capability| &**capability)),
+                trace::text("epochgate.agent", self.agent.as_ref().map(|agent| &*agent.name)),
+                trace::text("epochgate.dispatch_id", self.id.as_str()),
+                trace::epoch("epochgate.epoch", self.view.latest.as_ref().map(|latest| latest.stamp.epoch)),
+                trace::epoch("epochgate.presented_epoch", self.presented.as_ref().map(|stamp| stamp.epoch)),
+                trace::epoch("epochgate.floor", self.view.floor),
+            ]
+        });
+        match weight {
+            Weight::Notable if status != Status::Observed => self.span.fail(reason),
+            Weight::Pass => self.span.rename("pass"),
+            _ => {}
+        }
         if shared.telemetry.audit.wants(weight) {
             shared.telemetry.audit.write(&Entry {
                 event: match status {

@@ -68,6 +68,7 @@ fn compare_stamps(received: &Received, progress: &mut Progress<'_>) -> Echo {
     }
     knowledge.state.lock().standing.stamp_changed(sent, seen);
     if seen.epoch >= sent.epoch {
+        knowledge.note_epoch(seen.epoch, "response");
         return Echo::Other;
     }
     knowledge.escalate_regression(Source::Response, Some(sent), call.view.floor, seen);

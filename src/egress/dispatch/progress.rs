@@ -97,7 +97,7 @@ fn applicant(call: &Call, headers: &HeaderMap, peer: &Peer, route: &Route) -> Re
             let wait = call.inbound.received.wait.text().map_err(|error| error.to_string());
             let wait = wait.and_then(|wait| wait.map(parse_wait).transpose());
             let invalid = |cause| Refusal::bad_request("bad_wait", format!("Federation-Wait is not valid: {cause}."));
-            Ok(Some(applicant.waiting(wait.map_err(invalid)?)))
+            Ok(Some(applicant.waiting(wait.map_err(invalid)?).within(&call.span)))
         }
         Kind::Unlisted(name) => {
             let (list, name) = (if route.choices.is_empty() { "tools" } else { "capabilities" }, name.spelled());

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     gate::status::{Reason, Status},
-    proxy::forward::{Attempt, Forward, Outgoing, Sent},
+    proxy::forward::{self, Attempt, Forward, Outgoing, Sent},
+    telemetry::trace::{self, SpanKind},
     wire::{headers, refusal::Refusal},
 };
 
@@ -22,9 +23,22 @@ pub(super) async fn send(
     next: &mut impl Forward<Warrant>,
 ) -> Result<Sent, Refusal> {
     let Ok(next) = next.ready().await;
-    let request = request(permit, progress)?;
+    let mut request = request(permit, progress)?;
+    let span = progress.call.span.child("attempt", SpanKind::Client);
+    span.propagate(request.headers_mut());
     progress.call.may_have_run = true;
     let Ok(sent) = tower::Service::call(next, request).await;
+    span.describe(|| {
+        [
+            trace::number("epochgate.attempt", progress.attempts),
+            trace::epoch("epochgate.epoch", progress.stamp().map(|sent| sent.stamp.epoch)),
+            trace::text(
+                "epochgate.refused",
+                sent.as_ref().ok().and_then(|answer| answer.headers().get(headers::REFUSED)?.to_str().ok()),
+            ),
+        ]
+    });
+    forward::describe(&span, &sent);
     Ok(sent)
 }
 

@@ -12,7 +12,7 @@ use crate::{
         credentials::{CallerToken, Document, KeyRing, Upstream},
         hop_headers,
     },
-    telemetry::peer_metrics::Reads,
+    telemetry::{peer_metrics::Reads, trace::Span},
     wire::{
         Hash, NEGOTIATE_PATH,
         bundle::{Bundle, MAX_BUNDLE_BYTES, Offer},
@@ -120,12 +120,17 @@ impl PeerClient {
 
     /// Sends one offer. Returns the verified bundle, and the thumbprint of the key that signed it.
     pub(crate) async fn negotiate(&self, capability: &Capability) -> Result<(Bundle, Hash)> {
+        self.negotiate_in(capability, &Span::default()).await
+    }
+
+    pub(super) async fn negotiate_in(&self, capability: &Capability, span: &Span) -> Result<(Bundle, Hash)> {
         let keys = self.keys.as_ref().context("this peer does not negotiate")?;
         let offer = Offer::new(capability.clone())?;
-        let request = Request::builder()
+        let mut request = Request::builder()
             .method(Method::POST)
             .header(header::CONTENT_TYPE, "application/json")
             .header(header::ACCEPT, "application/jose");
+        request.headers_mut().into_iter().for_each(|fields| span.propagate(fields));
         let response = self.negotiation.fetch(request, serde_json::to_vec(&offer)?, MAX_BUNDLE_BYTES).await;
         let response = response.with_context(|| self.negotiation.url.to_string())?;
         let jws = response.body().trim_ascii();

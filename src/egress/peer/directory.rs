@@ -58,7 +58,11 @@ impl DirectoryCopy {
     /// Whether a dispatch that arrived after `reads_begun` reads has had its re-read. In a storm of
     /// denials a read that has just ended will do, or each caller would get four answers a second.
     pub(crate) fn reread_since(&self, reads_begun: u64, now: Duration) -> bool {
-        self.reads_ended > reads_begun || (self.recent_denials(now) >= STORM && self.just_read(now))
+        self.has_read_since(reads_begun) || (self.recent_denials(now) >= STORM && self.just_read(now))
+    }
+
+    pub(crate) fn has_read_since(&self, reads_begun: u64) -> bool {
+        self.reads_ended > reads_begun
     }
 
     pub(crate) fn count_denial(&mut self, now: Duration) {

@@ -6,7 +6,12 @@ use anyhow::Result;
 use tracing::{info, warn};
 
 use super::{Peer, client::Tagged, directory::PACE, knowledge::State};
-use crate::{config::file::Trust, telemetry::clock, wire::text::printable};
+use crate::{
+    config::file::Trust,
+    gate::{Listing, status::Reason},
+    telemetry::clock,
+    wire::{names::Capability, text::printable},
+};
 
 /// Reads the directory on schedule and on demand, until the peer is removed.
 pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
@@ -33,7 +38,9 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
         knowledge.metrics.directory_reads.count(result.is_ok());
         Peer::with_current(&mut peer, |peer, state| {
             if peer.client.shares_directory_with(&asked.client) {
-                end(peer, state, result, begun);
+                for name in end(peer, state, result, begun) {
+                    peer.note_verdict(state, &name, true);
+                }
             }
         });
         drop(asked);
@@ -46,7 +53,8 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
     }
 }
 
-fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Duration) {
+/// Returns the pairs whose verdict may have changed.
+fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Duration) -> Vec<Capability> {
     let copy = &mut state.directory;
     copy.reads_ended = copy.reads_begun;
     let fresh = match result {
@@ -56,9 +64,12 @@ fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Du
             if copy.error.replace(Arc::clone(&error)).is_none() {
                 warn!(peer = %peer.name(), %error, "cannot read the directory; the last good copy stays");
             }
-            return;
+            let is_too_old = copy.listing(peer.settings(), "", clock::now()) == Listing::Unknown;
+            return state.pairs.keys().filter(|_| is_too_old).cloned().collect();
         }
     };
+    let unread = state.pairs.iter().filter(|(_, slot)| slot.noted == Some(Err(Reason::DirectoryUnavailable)));
+    let mut affected: Vec<_> = unread.map(|(name, _)| name.clone()).collect();
     copy.read_at = Some(begun);
     if copy.error.take().is_some() {
         info!(peer = %peer.name(), "the directory can be read again");
@@ -68,13 +79,15 @@ fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Du
             .filter(|slot| slot.pair.failure().is_some())
             .for_each(|slot| slot.pair.reset_backoff());
     }
-    let Some((directory, tag)) = fresh else { return };
+    let Some((directory, tag)) = fresh else { return affected };
+    directory.stamp.iter().for_each(|stamp| peer.knowledge.note_epoch(stamp.epoch, "directory"));
     for (name, slot) in &mut state.pairs {
         let (shown, before) = (directory.shown(name), copy.directory.as_ref().map(|before| before.shown(name)));
         let is_other_entry = std::mem::replace(&mut slot.entry, directory.grant(name).cloned()) != slot.entry;
         match before {
             Some(before) if is_other_entry || (before.stamp, before.pending) != (shown.stamp, shown.pending) => {
                 slot.pair.hear(shown, slot.decision.peek().as_ref().map(|cached| &cached.grant.decision));
+                affected.extend((is_other_entry || before.pending != shown.pending).then(|| name.clone()));
             }
             // A first copy is no news of a change, so a hold that has outlived a reload keeps its backoff.
             None if is_other_entry => slot.pair.reset_backoff(),
@@ -82,4 +95,5 @@ fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Du
         }
     }
     (copy.directory, copy.tag) = (Some(directory), tag);
+    affected
 }

@@ -1,6 +1,10 @@
 //! What is known about one peer. It has a lock of its own, so peers do not slow each other.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use http::HeaderValue;
@@ -19,6 +23,7 @@ use crate::{
         Epoch, Stamp,
         floor::{PeerRecord, Standing},
         pair::Pair,
+        status::{Reason, Status},
     },
     proxy::body::Quota,
     telemetry::{
@@ -56,6 +61,8 @@ pub(crate) struct Knowledge {
     waiting: Arc<Quota>,
     /// Stands for every capability that has no pair.
     pub(crate) unlisted: Arc<Handle>,
+    /// One more than the epoch that the history last heard of.
+    pub(super) noted_epoch: AtomicU64,
     warnings: Throttle,
 }
 
@@ -84,6 +91,10 @@ pub(crate) struct Slot {
     pub(crate) handle: Arc<Handle>,
     /// Why the last negotiation failed.
     pub(crate) error: Option<Arc<str>>,
+    /// When it ended, in whole seconds on our clock, which keeps this small.
+    pub(crate) negotiated_at: Option<u32>,
+    /// The verdict that the history last heard of.
+    pub(crate) noted: Option<Result<Status, Reason>>,
 }
 
 /// The parts of a pair that a dispatch uses outside the lock.
@@ -113,6 +124,7 @@ impl Knowledge {
             peer_connections: Quota::new(usize::MAX, Some(&shared.peer_connections)),
             unlisted: Handle::new(OTHER, None, &waiting),
             waiting,
+            noted_epoch: 0.into(),
             warnings: Throttle::default(),
         })
     }
@@ -167,6 +179,8 @@ impl Knowledge {
             entry,
             handle: Handle::new(name, label, &self.waiting),
             error: None,
+            negotiated_at: None,
+            noted: None,
         }
     }
 
@@ -237,6 +251,10 @@ impl State {
 impl Handle {
     fn new(name: &str, label: Option<Capability>, waiting: &Arc<Quota>) -> Arc<Self> {
         Arc::new(Self { header: visible(name), tally: Tally::default(), waiting: Quota::new(0, Some(waiting)), label })
+    }
+
+    pub(super) fn is_known(&self) -> bool {
+        self.label.is_some()
     }
 
     pub(crate) fn label(&self) -> &str {

@@ -1,5 +1,6 @@
 //! A peer under one configuration. What is learned of it lives in its [`Knowledge`], across reloads.
 
+mod assessment;
 mod client;
 mod decisions;
 mod directory;

@@ -18,6 +18,7 @@ use crate::{
         audit::{Entry, Weight},
         clock,
         peer_metrics::Source,
+        trace::{self, Span, SpanKind},
     },
     wire::{Hash, bundle::Bundle, names::Capability, text::printable},
 };
@@ -26,9 +27,15 @@ use crate::{
 type Outcome = (Ending, &'static str);
 const DROPPED: Outcome = (Ending::Dropped, "dropped");
 
-pub(crate) async fn negotiate(peer: Arc<Peer>, capability: Capability) {
+/// For one that no request waits for. The pair's turn must have been taken.
+pub(crate) fn begin_unasked(peer: &Arc<Peer>, capability: &Capability) {
+    let span = peer.knowledge.shared.telemetry.tracing.begin("negotiation", SpanKind::Client);
+    tokio::spawn(negotiate(Arc::clone(peer), capability.clone(), span));
+}
+
+pub(crate) async fn negotiate(peer: Arc<Peer>, capability: Capability, span: Span) {
     let started = clock::now();
-    let mut negotiation = Negotiation { peer, capability, bundle: None };
+    let mut negotiation = Negotiation { peer, capability, bundle: None, span };
     let (outcome, error) = match negotiation.run().await {
         Ok(outcome) => (outcome, None),
         Err((reason, error)) => {
@@ -44,6 +51,7 @@ struct Negotiation {
     peer: Arc<Peer>,
     capability: Capability,
     bundle: Option<Arc<Bundle>>,
+    span: Span,
 }
 
 impl Negotiation {
@@ -56,8 +64,12 @@ impl Negotiation {
             return Ok(DROPPED);
         };
         let sent = clock::now();
-        let (bundle, key) =
-            self.peer.client.negotiate(&self.capability).await.map_err(|error| (Reason::NegotiationFailed, error))?;
+        let (bundle, key) = self
+            .peer
+            .client
+            .negotiate_in(&self.capability, &self.span)
+            .await
+            .map_err(|error| (Reason::NegotiationFailed, error))?;
         let bundle = Arc::clone(self.bundle.insert(Arc::new(bundle)));
         let stamp = bundle.stamp();
 
@@ -69,6 +81,9 @@ impl Negotiation {
                 (state.standing.judge(&offer, &stamp, peer.client.config.rules.higher_lifts), was_quarantined)
             })
         });
+        if matches!(judged, Some(Some((Judgement::Regression(_) | Judgement::Write(_), _)))) {
+            knowledge.note_epoch(stamp.epoch, "bundle");
+        }
         match judged.flatten() {
             None | Some((Judgement::Drop, _)) => Ok(DROPPED),
             Some((Judgement::Regression(record), was_quarantined)) => {
@@ -104,10 +119,26 @@ impl Negotiation {
         let knowledge = &self.peer.knowledge;
         knowledge.metrics.count_negotiation(word);
         self.audit("negotiation", word, error.as_deref());
-        let previous_error = knowledge.state.lock().pairs.get_mut(&self.capability).and_then(|slot| {
-            slot.pair.end_negotiation(ending, clock::now(), self.peer.delay());
+        self.span.describe(|| {
+            [
+                trace::text("epochgate.role", "egress"),
+                trace::text("epochgate.peer", &*knowledge.name),
+                trace::text("epochgate.capability", &*self.capability),
+                trace::text("epochgate.verdict", word),
+                trace::epoch("epochgate.epoch", self.bundle.as_ref().map(|bundle| bundle.epoch)),
+            ]
+        });
+        error.iter().for_each(|_| self.span.fail(word));
+        let (mut state, now) = (knowledge.state.lock(), clock::now());
+        let previous_error = state.pairs.get_mut(&self.capability).and_then(|slot| {
+            slot.pair.end_negotiation(ending, now, self.peer.delay());
+            slot.negotiated_at = now.as_secs().try_into().ok();
             std::mem::replace(&mut slot.error, error.clone())
         });
+        if !self.peer.is_superseded() {
+            self.peer.note_verdict(&mut state, &self.capability, false);
+        }
+        drop(state);
         knowledge.changed.notify_waiters();
         if let (Some(error), None) = (error, previous_error) {
             warn!(peer = %knowledge.name, capability = %self.capability, %error, "negotiation failed");
@@ -116,10 +147,13 @@ impl Negotiation {
 
     fn audit(&self, event: &'static str, verdict: &str, reason: Option<&str>) {
         let knowledge = &self.peer.knowledge;
-        let audit = &knowledge.shared.telemetry.audit;
-        if audit.wants(Weight::Notable) {
+        // The history keeps changes, and most negotiations are none.
+        let (telemetry, is_change) = (&knowledge.shared.telemetry, event != "negotiation");
+        if is_change || telemetry.audit.wants(Weight::Notable) {
             let state = knowledge.state.lock();
-            audit.write(&Entry {
+            let write =
+                |entry: &Entry<'_>| if is_change { telemetry.record(entry) } else { telemetry.audit.write(entry) };
+            write(&Entry {
                 event,
                 role: "egress",
                 peer: Some(&knowledge.name),

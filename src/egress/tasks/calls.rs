@@ -65,6 +65,23 @@ impl Follower {
         Ok(Page { tasks: tasks.into_iter().map(|task| self.describe(task)).collect(), next })
     }
 
+    /// By a dispatch id, with or without its attempt's number, or by the peer's name for the task.
+    pub(crate) async fn find(&self, id: &str, limit: usize) -> Result<Vec<Record>> {
+        if let Some(record) = self.record(id.split('.').next().unwrap_or(id), Viewer::Operator).await? {
+            return Ok(vec![record]);
+        }
+        Ok(self
+            .shared
+            .counted(self.store.named(id, limit).await)?
+            .into_iter()
+            .map(|task| self.describe(task))
+            .collect())
+    }
+
+    pub(crate) async fn lost_since(&self, since: u64) -> Result<Vec<(String, u64)>> {
+        self.store.lost_since(since).await
+    }
+
     /// Returns the record afterwards. One that has ended already stays as it is.
     pub(crate) async fn close(
         &self,

@@ -112,6 +112,11 @@ impl Follower {
         }
     }
 
+    /// How many of a peer's tasks are open, and how many stalled.
+    pub(crate) fn counts(&self, peer: &str) -> [u64; 2] {
+        self.accounts.read().get(peer).map_or([0; 2], |account| account.counts())
+    }
+
     pub(super) fn account(&self, peer: &str) -> Arc<Account> {
         let known = self.accounts.read().get(peer).cloned();
         known.unwrap_or_else(|| {

@@ -152,7 +152,10 @@ impl Writer {
             let (peer, dispatch_id, detail) = (&task.peer, &task.dispatch_id, &record.detail);
             warn!(peer, dispatch_id, state = state.word(), reason, detail, "acknowledged work needs attention");
         }
-        self.follower.shared.telemetry.audit.write(&Entry {
+        // A task that the peer reports as failed is traffic, which the history does not keep.
+        let (telemetry, is_change) = (&self.follower.shared.telemetry, recovered || state != State::Failed);
+        let write = |entry: &Entry<'_>| if is_change { telemetry.record(entry) } else { telemetry.audit.write(entry) };
+        write(&Entry {
             event: "task",
             role: "egress",
             dispatch_id: Some(&task.dispatch_id),

@@ -20,8 +20,10 @@ use tokio_postgres::{Row, types::Type};
 use super::{
     EditionChange, Fleet, IdAction, RecordChange, Store, Stored,
     connection::{self, CHANNEL, Connections},
+    database::Database,
+    history::History,
     row,
-    tasks::{Database, Tasks},
+    tasks::Tasks,
 };
 use crate::{
     config,
@@ -42,6 +44,7 @@ pub(crate) struct Postgres {
     connections: Arc<Connections>,
     /// Apart, so that a slow query cannot cost a lease.
     task_connections: OnceLock<Arc<Connections>>,
+    history_connections: OnceLock<Arc<Connections>>,
     dispatch_ids: OnceLock<DispatchIds>,
     /// Whether this replica has given up its lease. The lock puts that after any renewal in flight.
     left: Mutex<bool>,
@@ -58,6 +61,7 @@ impl Postgres {
                 lease: settings.lease,
                 connections,
                 task_connections: OnceLock::new(),
+                history_connections: OnceLock::new(),
                 dispatch_ids: OnceLock::new(),
                 left: Mutex::new(false),
             })
@@ -66,13 +70,14 @@ impl Postgres {
         opened.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))
     }
 
-    /// Connects and checks the schema's version, changing nothing.
-    pub(crate) async fn try_out(settings: &config::Postgres) -> Result<()> {
+    /// Connects and checks the schema's version, changing nothing. Returns whether it has been used.
+    pub(crate) async fn try_out(settings: &config::Postgres) -> Result<bool> {
         let check = async {
             let connection = connection::connect(settings, None).await?;
-            schema::CORE.version(&connection).await?;
-            schema::DISPATCH_IDS.version(&connection).await?;
-            schema::TASKS.version(&connection).await.map(drop)
+            for other in [schema::DISPATCH_IDS, schema::TASKS, schema::HISTORY] {
+                other.version(&connection).await?;
+            }
+            anyhow::Ok(schema::CORE.version(&connection).await? > 0)
         };
         check.await.with_context(|| format!("cannot use the store {}", settings.describe()))
     }
@@ -161,6 +166,15 @@ impl Store for Postgres {
         opened.flatten().with_context(|| format!("cannot keep tasks in the store {}", settings.describe()))
     }
 
+    async fn history(&self) -> Result<History> {
+        let settings = self.connections.settings();
+        let open = async { schema::HISTORY.migrate(&connection::connect(&settings, None).await?).await };
+        let opened = tokio::time::timeout(OPEN_TIMEOUT, open).await.context("it does not answer");
+        opened.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))?;
+        let connections = Arc::clone(self.history_connections.get_or_init(|| Connections::start(&settings, &self.org)));
+        Ok(History { database: Database::Postgres { connections, lease: self.lease }, org: self.org.clone() })
+    }
+
     fn fleet(&self) -> Option<&dyn Fleet> {
         Some(self)
     }
@@ -190,7 +204,10 @@ impl Fleet for Postgres {
 
     fn reconfigure(&self, settings: &config::Postgres) {
         self.connections.reconfigure(settings);
-        self.task_connections.get().into_iter().for_each(|connections| connections.reconfigure(settings));
+        [&self.task_connections, &self.history_connections]
+            .into_iter()
+            .filter_map(OnceLock::get)
+            .for_each(|connections| connections.reconfigure(settings));
         self.dispatch_ids.get().into_iter().for_each(|ids| ids.connections.reconfigure(settings));
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::store::{
     connection::{Connection, describe},
-    row, tasks,
+    history, row, tasks,
 };
 
 /// Tables that are versioned together.
@@ -36,11 +36,15 @@ pub(super) const TASKS: Schema = Schema {
     name: "epochgate_task_schema",
     highest: 1,
     steps: &[&[
-        tasks::SCHEMA,
+        tasks::schema::SCHEMA,
+        tasks::schema::POSTGRES_INDEX,
         "CREATE TABLE epochgate_task_holders (org text, replica text, expires timestamptz NOT NULL, PRIMARY KEY (org, replica))",
         "CREATE TABLE epochgate_task_turns (org text, peer text, until timestamptz NOT NULL, PRIMARY KEY (org, peer))",
     ]],
 };
+
+pub(super) const HISTORY: Schema =
+    Schema { name: "epochgate_history_schema", highest: 1, steps: &[&[history::SCHEMA]] };
 
 pub(super) const DISPATCH_IDS: Schema = Schema {
     name: "epochgate_dispatch_id_schema",

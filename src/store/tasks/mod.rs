@@ -1,19 +1,18 @@
 //! The records of followed tasks. Both stores run the same statements, each of which is atomic by itself.
 
-mod database;
 mod rows;
+pub(super) mod schema;
 #[cfg(test)]
 pub(super) mod tests;
 mod turns;
 
 use anyhow::Result;
-use database::Lane;
-pub(super) use database::{Database, SCHEMA};
 pub(crate) use rows::{Row, Write};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use turns::Turns;
 
+use super::database::{Database, Lane};
 use crate::follow::{Millis, State, Task};
 
 /// What a statement changes at most, so that it never holds up acknowledgements for long.
@@ -51,11 +50,8 @@ impl Tasks {
         Ok(Self { turns: Turns::new()?, database, org: org.to_owned() })
     }
 
-    /// `$1` is the org, and `values` are numbered from `$2`.
     async fn query<T: serde::de::DeserializeOwned>(&self, lane: Lane, sql: &str, values: Value) -> Result<Vec<T>> {
-        let values = std::iter::once(json!(self.org)).chain(serde_json::from_value::<Vec<Value>>(values)?);
-        let rows = self.database.query(lane, sql, values.collect()).await?;
-        Ok(rows.into_iter().map(serde_json::from_value).collect::<Result<_, _>>()?)
+        self.database.rows(lane, sql, &self.org, values).await
     }
 
     /// The task of a dispatch, or the one that it continued.
@@ -64,6 +60,33 @@ impl Tasks {
             "COALESCE((SELECT record FROM epochgate_tasks WHERE id = $2 AND org = $1 AND state = '{MESSAGE}'), $2)"
         );
         Ok(self.rows(Lane::Side, &format!("id = {id}"), json!([dispatch_id])).await?.pop().map(|row| row.task))
+    }
+
+    /// The tasks that a peer calls `id`.
+    pub(crate) async fn named(&self, id: &str, limit: usize) -> Result<Vec<Task>> {
+        // PostgreSQL's key is the id as JSON spells it, up to its first quote.
+        let (column, key) = match self.database {
+            Database::Sqlite(_) => (schema::TASK_ID_IN_SQLITE, id.to_owned()),
+            Database::Postgres { .. } => (
+                schema::TASK_ID_IN_POSTGRES,
+                json!(id).to_string().chars().skip(1).take_while(|letter| *letter != '"').take(200).collect(),
+            ),
+        };
+        let rows = self
+            .rows(Lane::Side, &format!("state <> '{MESSAGE}' AND {column} = $2 LIMIT $3"), json!([key, limit]))
+            .await?;
+        Ok(rows
+            .into_iter()
+            .map(|row| row.task)
+            .filter(|task| task.handle.as_ref().is_some_and(|handle| handle.id == id))
+            .collect())
+    }
+
+    /// For each peer, how many of the latest few thousand lost tasks were lost after `since`.
+    pub(crate) async fn lost_since(&self, since: Millis) -> Result<Vec<(String, u64)>> {
+        let sql = "SELECT peer, count(*) FROM (SELECT peer FROM epochgate_tasks WHERE state = 'lost' AND org = $1 AND since > $2
+                   ORDER BY since DESC LIMIT 5000) AS latest GROUP BY peer";
+        self.query(Lane::Side, sql, json!([since])).await
     }
 
     /// A page in the order of [`State`], and in each state oldest first, with the cursor of the next one.

@@ -3,8 +3,11 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{CHUNK, MESSAGE, Tasks, database::Lane};
-use crate::follow::{Millis, Task};
+use super::{CHUNK, MESSAGE, Tasks};
+use crate::{
+    follow::{Millis, Task},
+    store::database::Lane,
+};
 
 /// The `due` of a stalled task that no look can be made at.
 const NEVER: Millis = 1 << 53;
@@ -140,7 +143,7 @@ impl Tasks {
     }
 }
 
-/// Names as the value that [`super::Database::is_listed`] reads.
+/// Names as the value that `Database::is_listed` reads.
 pub(super) fn list(names: &[impl AsRef<str>]) -> String {
     names.iter().map(|name| json!([name.as_ref()])).collect::<Value>().to_string()
 }

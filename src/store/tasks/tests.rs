@@ -80,3 +80,17 @@ pub(in crate::store) async fn contract(tasks: &Tasks, other_org: &Tasks) {
     tasks.sweep(1 << 50).await.unwrap();
     assert_eq!(kept().await, 1, "an open task outlasts any retention");
 }
+
+pub(in crate::store) async fn finds_by_name(tasks: &Tasks) {
+    let names = ["job-1", "job-10", "a \"quoted\" %", "a \"quoted\" _", "天気", &"x".repeat(900)];
+    let named = |(index, name): (usize, &&str)| {
+        let mut row = row(&index.to_string(), 1);
+        row.task.handle.iter_mut().for_each(|handle| handle.id = (*name).to_owned());
+        row
+    };
+    let rows: Vec<_> = names.iter().enumerate().map(named).collect();
+    put(tasks, &rows).await;
+    for (name, row) in names.iter().zip(rows) {
+        assert_eq!(tasks.named(name, 9).await.unwrap(), [row.task], "{name}");
+    }
+}

@@ -9,7 +9,8 @@ use std::{
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Row, Tasks, database::Lane, rows::list};
+use super::{Row, Tasks, rows::list};
+use crate::store::database::Lane;
 use crate::{follow::Millis, telemetry::clock, wire::random_text};
 
 const PRESENT: &str = "ARRAY(SELECT replica FROM epochgate_task_holders WHERE org = $1 AND expires > now())";

@@ -17,6 +17,7 @@ use crate::{
     telemetry::{
         clock,
         peer_metrics::{Lookup, Source},
+        trace::{Span, SpanKind},
     },
     wire::{names::Capability, refusal::Refusal},
 };
@@ -34,6 +35,7 @@ pub(crate) struct Applicant {
     arrival: Option<(Arrival, u64)>,
     last_pass: Duration,
     waited: Duration,
+    span: Span,
 }
 
 impl Applicant {
@@ -53,11 +55,16 @@ impl Applicant {
             arrival: None,
             last_pass: Duration::ZERO,
             waited: Duration::ZERO,
+            span: Span::default(),
         }
     }
 
     pub(crate) fn waiting(self, wait: Option<Duration>) -> Self {
         Self { wait, ..self }
+    }
+
+    pub(crate) fn within(self, span: &Span) -> Self {
+        Self { span: span.clone(), ..self }
     }
 
     /// Whether it has asked to wait for a peer that is not ready, and still may.
@@ -122,6 +129,7 @@ impl Applicant {
             )
         };
         let _place = quota.take(1).ok_or_else(full)?;
+        let _span = self.span.child("wait", SpanKind::Internal);
         loop {
             // Listening begins before the pass, so that no change between the two is missed.
             let changed = pin!(knowledge.changed.notified());
@@ -204,7 +212,11 @@ impl Applicant {
             ));
         }
         if plan.negotiate {
-            tokio::spawn(negotiator::negotiate(Arc::clone(peer), capability.clone()));
+            tokio::spawn(negotiator::negotiate(
+                Arc::clone(peer),
+                capability.clone(),
+                self.span.child("negotiation", SpanKind::Client),
+            ));
         }
         if plan.read_directory {
             knowledge.directory_wanted.notify_one();
@@ -215,7 +227,13 @@ impl Applicant {
             ..View::new((plan.row, capability), standing, directory, listing, cached, error.flatten())
         };
         match plan.step {
-            Step::Refuse(Reason::NotGranted) => directory.count_denial(now),
+            Step::Refuse(Reason::NotGranted) => {
+                directory.count_denial(now);
+                // No negotiation follows that would note it.
+                if pairs.get(capability).is_some_and(|slot| slot.noted != Some(Err(Reason::NotGranted))) {
+                    peer.note_verdict(state, capability, false);
+                }
+            }
             Step::Wait(until) if self.wait.is_some() => watcher::need(peer, state, until),
             _ => {}
         }

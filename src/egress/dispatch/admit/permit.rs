@@ -6,7 +6,7 @@ use crate::{
     egress::peer::Peer,
     gate::{admission::Case, answer::Effect, clearance::Clearance, status::Status},
     proxy::forward,
-    telemetry::clock,
+    telemetry::{audit::Entry, clock},
     wire::{names::Capability, refusal::Refusal},
 };
 
@@ -87,6 +87,10 @@ impl Permit {
             knowledge.changed.notify_waiters();
         } else if was_on_hold {
             knowledge.changed.notify_waiters();
+        }
+        if was_on_hold != slot.pair.hold.is_on() {
+            let verdict = Some(if was_on_hold { "lifted" } else { "on_hold" });
+            knowledge.note(Entry { event: "hold", capability: Some(slot.handle.label()), verdict, ..Entry::default() });
         }
     }
 }

@@ -38,7 +38,7 @@ pub(super) async fn answer(head: &Parts, pair: &str, call: &mut Call) -> Result<
     call.take_place(&peer, head.version)?;
 
     let applicant = Applicant::new(capability, own_credential(call, &head.headers, &peer), None, None);
-    match applicant.waiting(wait).inquire(&mut peer, &mut call.view).await {
+    match applicant.waiting(wait).within(&call.span).inquire(&mut peer, &mut call.view).await {
         Err(refusal) if peer.settings().enforce => Err(refusal),
         _ => Ok(json!({ "ready": true })),
     }

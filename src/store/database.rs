@@ -1,35 +1,30 @@
-//! The connections that tasks use, apart from those for floors and leases, and the little SQL that differs.
+//! The connections that tasks and the history use, apart from those for floors and leases, and the little SQL that differs.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, types::ValueRef};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio_postgres::types::{ToSql, Type};
 
-use crate::store::{connection::Connections, row::check_version};
+use super::{connection::Connections, row::check_version};
 
 const VERSION: i64 = 1;
-/// "EpTk", in the file's header.
-const APPLICATION_ID: i64 = 0x4570_546b;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// `record` is the task as JSON, and the other columns find it. `due` is null once no more can happen to it.
-/// Each index starts with its selective column, so that a planner without statistics still picks it.
-pub(in crate::store) const SCHEMA: &str = "
-    CREATE TABLE epochgate_tasks (
-        org text NOT NULL, id text NOT NULL, peer text NOT NULL, capability text NOT NULL, agent text NOT NULL,
-        handle text, state text NOT NULL, since bigint NOT NULL, looked bigint NOT NULL, due bigint, urgent bigint,
-        holder text, revision bigint NOT NULL, record text NOT NULL,
-        PRIMARY KEY (id, org)
-    );
-    CREATE INDEX epochgate_tasks_by_handle ON epochgate_tasks (handle, org) WHERE handle IS NOT NULL;
-    CREATE INDEX epochgate_tasks_by_state ON epochgate_tasks (state, org, since, id);
-    CREATE INDEX epochgate_tasks_by_due ON epochgate_tasks (peer, org, due, state) WHERE due IS NOT NULL;
-    CREATE INDEX epochgate_tasks_by_urgent ON epochgate_tasks (peer, org, urgent) WHERE urgent IS NOT NULL;";
+/// What a SQLite file holds.
+pub(super) struct Layout {
+    pub(super) name: &'static str,
+    /// In the file's header.
+    pub(super) application_id: i64,
+    pub(super) schema: &'static str,
+    /// Run at each start.
+    pub(super) settings: &'static str,
+}
 
-pub(in crate::store) enum Database {
+pub(super) enum Database {
     /// A connection for each [`Lane`].
     Sqlite([Arc<Mutex<Connection>>; 2]),
     Postgres {
@@ -47,21 +42,21 @@ pub(super) enum Lane {
 
 impl Database {
     /// A file of its own: the floors' file stays as the last release wrote it, and small enough to verify at each start.
-    pub(in crate::store) fn sqlite(path: &Path) -> Result<Self> {
+    pub(super) fn sqlite(path: &Path, Layout { name, application_id, schema, settings }: &Layout) -> Result<Self> {
         let connect = || {
             let connection = Connection::open(path)?;
             connection.busy_timeout(Duration::from_millis(500))?;
             connection.set_prepared_statement_cache_capacity(32);
             let read = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
             let (version, is_new) = (read("user_version")?, read("schema_version")? == 0);
-            ensure!(is_new || read("application_id")? == APPLICATION_ID, "it is not an epochgate store of tasks");
+            ensure!(is_new || read("application_id")? == *application_id, "it is not an epochgate store of {name}");
             check_version(version, VERSION)?;
-            connection
-                .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192;")?;
+            connection.execute_batch("PRAGMA journal_mode = WAL")?;
             if is_new {
-                let header = format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};");
-                connection.execute_batch(&format!("BEGIN IMMEDIATE; {header} {SCHEMA} COMMIT;"))?;
+                let header = format!("PRAGMA application_id = {application_id}; PRAGMA user_version = {VERSION};");
+                connection.execute_batch(&format!("BEGIN IMMEDIATE; {header} {schema} COMMIT;"))?;
             }
+            connection.execute_batch(settings)?;
             Ok(Arc::new(Mutex::new(connection)))
         };
         let both = || anyhow::Ok(Self::Sqlite([connect()?, connect()?]));
@@ -94,8 +89,21 @@ impl Database {
         self.is_in(column, &format!("SELECT value ->> 0 FROM {}", self.each(list)))
     }
 
+    /// `$1` is the org, and `values` are numbered from `$2`.
+    pub(super) async fn rows<T: DeserializeOwned>(
+        &self,
+        lane: Lane,
+        sql: &str,
+        org: &str,
+        values: Value,
+    ) -> Result<Vec<T>> {
+        let values = std::iter::once(org.into()).chain(serde_json::from_value::<Vec<Value>>(values)?);
+        let rows = self.query(lane, sql, values.collect()).await?;
+        Ok(rows.into_iter().map(serde_json::from_value).collect::<Result<_, _>>()?)
+    }
+
     /// Values and cells are text or integers. Each row is an array.
-    pub(super) async fn query(&self, lane: Lane, sql: &str, values: Vec<Value>) -> Result<Vec<Value>> {
+    async fn query(&self, lane: Lane, sql: &str, values: Vec<Value>) -> Result<Vec<Value>> {
         match self {
             Self::Postgres { connections, .. } => query_postgres(connections, sql, &values).await,
             Self::Sqlite(lanes) => {

@@ -1,0 +1,77 @@
+//! Release, bump, pause and resume: a page that says what will happen, and then the command's own call.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use askama::Template;
+use http::{Method, StatusCode};
+use serde_json::json;
+
+use super::page::{Frame, Notice, Shown, html};
+use crate::{
+    admin::{Admin, Fields, operator},
+    gate::Epoch,
+    wire::text::{or_none, printable},
+};
+
+#[derive(Template)]
+#[template(path = "action.html")]
+struct Confirmation<'a> {
+    frame: &'a Frame,
+    action: &'a str,
+    peer: &'a str,
+    caller: &'a str,
+    capability: &'a str,
+    deny: bool,
+    callers: Vec<String>,
+    capabilities: Vec<String>,
+}
+
+pub(super) fn confirm(admin: &Admin, frame: &Frame, action: &str, fields: &Fields) -> Shown {
+    let [peer, caller, capability] = ["peer", "caller", "capability"].map(|name| fields.get(name).unwrap_or_default());
+    let policy = match action {
+        "release" if admin.egress.iter().any(|egress| egress.has_peer(peer)) => Default::default(),
+        "bump" | "pause" | "resume" => {
+            admin.ingress.as_ref().ok_or_else(|| Notice::missing("This process runs no ingress."))?.edition().policy
+        }
+        _ => return Err(Notice::missing("There is no such action, or no such peer.")),
+    };
+    let (callers, capabilities) = (policy.callers.into_keys().collect(), policy.capabilities.into_keys().collect());
+    let deny = fields.get("deny").is_some();
+    Ok(html(StatusCode::OK, &Confirmation { frame, action, peer, caller, capability, deny, callers, capabilities }))
+}
+
+pub(super) async fn perform(admin: Arc<Admin>, frame: &Frame, action: &str, fields: Fields) -> Shown {
+    let (mut operator, get) = (operator(&fields), |name| fields.get(name));
+    let reason = get("reason").ok_or_else(|| anyhow!("Nothing was done; give a reason, for the history."))?;
+    operator.by.get_or_insert_with(|| "console".to_owned());
+    let arguments = match action {
+        "release" => {
+            let floor = get("accept_epoch").map(str::parse::<Epoch>).transpose()?;
+            json!({ "peer": get("peer"), "reason": reason, "accept_epoch": floor })
+        }
+        "bump" => json!({}),
+        "pause" | "resume" => {
+            json!({ "caller": get("caller"), "capability": get("capability"), "deny": get("deny").is_some(), "reason": reason })
+        }
+        _ => return Err(Notice::missing("There is no such action.")),
+    };
+    if action != "bump" {
+        operator.why = None;
+    }
+    // In a task of its own, so that closing the page leaves nothing half done.
+    let path = format!("/{action}");
+    let call =
+        tokio::spawn(
+            async move { admin.call(&Method::POST, &path, arguments.to_string().as_bytes(), &operator).await },
+        );
+    let answer = call.await?.transpose()?.unwrap_or_default();
+    let text = match answer["peer"].as_str() {
+        Some(peer) => {
+            let warning = answer["warning"].as_str().map(|warning| format!(" Warning: {warning}.")).unwrap_or_default();
+            format!("{} is released, and its floor is {}.{warning}", printable(peer), or_none(answer["floor"].as_u64()))
+        }
+        None => format!("The {action} is in force, under epoch {}.", answer["epoch"]),
+    };
+    Ok(frame.notice(StatusCode::OK, "Done", &text))
+}

@@ -1,0 +1,199 @@
+//! The first page: what needs attention, the map, the peers and the latest changes.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use askama::Template;
+use http::{Response, StatusCode};
+
+use super::{
+    map::Map,
+    page::{Badge, Change, Frame, Shown, Tone, html},
+};
+use crate::{
+    admin::{Admin, Fields},
+    egress::{dependency::DependencyReport, overview::PeerSummary},
+    gate::{pause::Pause, policy::Edition},
+    proxy::body::Body,
+    store::history::Query,
+    telemetry::journal::Event,
+    wire::text::printable_line,
+};
+
+const MAX_CONCERNS: usize = 20;
+const MAX_PEERS: usize = 50;
+const MAX_CHANGES: usize = 15;
+
+/// Something to look at, and where.
+struct Concern {
+    badge: Badge,
+    subject: String,
+    text: String,
+    link: Option<(String, &'static str)>,
+}
+
+#[derive(Template)]
+#[template(path = "overview.html")]
+struct Overview<'a> {
+    frame: &'a Frame,
+    concerns: Vec<Concern>,
+    more_concerns: usize,
+    map: Map,
+    has_egress: bool,
+    peers: Vec<(Badge, PeerSummary)>,
+    matching: usize,
+    search: &'a str,
+    edition: Option<&'a Edition>,
+    changes: Result<Vec<Change>, String>,
+}
+
+pub(super) async fn show(admin: Arc<Admin>, frame: &Frame, fields: &Fields) -> Shown {
+    let lost = async { Some(admin.egress.as_ref()?.lost_tasks().await) };
+    let everything = Query::default();
+    let (lost, events) = tokio::join!(lost, admin.history.list(&everything, MAX_CHANGES));
+    let (frame, search) = (frame.clone(), fields.get("peer").unwrap_or_default().to_lowercase());
+    // With many peers this takes a while, and this thread also accepts connections.
+    let render = move || {
+        let peers = admin.egress.as_ref().map(|egress| egress.summaries(None, &lost.unwrap_or_default()));
+        render(&admin, &frame, peers.unwrap_or_default(), &search, events)
+    };
+    Ok(tokio::task::spawn_blocking(render).await?)
+}
+
+fn render(
+    admin: &Admin,
+    frame: &Frame,
+    peers: Vec<PeerSummary>,
+    search: &str,
+    events: anyhow::Result<Vec<Event>>,
+) -> Response<Body> {
+    let mut peers: Vec<_> = peers.into_iter().map(|peer| (standing(&peer), peer)).collect();
+    peers.sort_by_key(|(badge, _)| badge.tone);
+    let edition = admin.ingress.as_ref().map(|ingress| ingress.edition());
+    let dependencies = admin.egress.as_ref().map(|egress| egress.report_dependencies()).unwrap_or_default();
+    let mut concerns = of_the_process(admin);
+    concerns.extend(dependencies.iter().filter_map(of_a_dependency));
+    concerns.extend(peers.iter().flat_map(|(_, peer)| of_a_peer(peer)));
+    concerns.extend(edition.iter().flat_map(|edition| &edition.pauses).map(of_a_pause));
+    concerns.sort_by_key(|concern| concern.badge.tone);
+    let more_concerns = concerns.drain(MAX_CONCERNS.min(concerns.len())..).count();
+    let map = Map::new(edition.as_ref(), &dependencies, &peers);
+    peers.retain(|(_, peer)| peer.name.contains(search));
+    let matching = peers.len();
+    peers.truncate(MAX_PEERS);
+    let has_page = |name: &str| admin.egress.iter().any(|egress| egress.has_peer(name));
+    let changes =
+        events.map(|events| events.iter().map(|event| Change::new(event, has_page)).collect()).map_err(printable_line);
+    let (has_egress, edition) = (admin.egress.is_some(), edition.as_ref());
+    html(
+        StatusCode::OK,
+        &Overview { frame, concerns, more_concerns, map, has_egress, peers, matching, search, edition, changes },
+    )
+}
+
+/// Its worst trouble, if it has any.
+pub(super) fn standing(peer: &PeerSummary) -> Badge {
+    let worst = of_a_peer(peer).into_iter().min_by_key(|concern| concern.badge.tone);
+    worst.map_or_else(
+        || if peer.in_use { Badge::new(Tone::Good, "ok") } else { Badge::new(Tone::Quiet, "idle") },
+        |concern| concern.badge,
+    )
+}
+
+fn of_a_peer(peer: &PeerSummary) -> Vec<Concern> {
+    let (name, mut concerns) = (&peer.name, Vec::new());
+    let mut add = |count: u64, tone, badge: &str, text: &str, tasks: Option<&str>| {
+        let link = || match tasks {
+            Some(state) => (format!("/ui/tasks?state={state}&peer={name}"), "See the tasks"),
+            None => (format!("/ui/peers/{name}"), "See why"),
+        };
+        concerns.extend((count > 0).then(|| Concern {
+            badge: Badge::new(tone, badge.replace('#', &count.to_string())),
+            subject: name.to_string(),
+            text: text.to_owned(),
+            link: Some(link()),
+        }));
+    };
+    add(
+        peer.quarantined.into(),
+        Tone::Bad,
+        "quarantined",
+        "It signed an epoch below its floor, so nothing is sent to it.",
+        None,
+    );
+    add(peer.stalled_tasks, Tone::Bad, "# stalled", "Acknowledged work has missed its deadline.", Some("stalled"));
+    add(
+        peer.lost_tasks,
+        Tone::Bad,
+        "# lost",
+        "In the last day, it has denied knowing work that it acknowledged.",
+        Some("lost"),
+    );
+    add(peer.denied as u64, Tone::Bad, "# denied", "Capabilities that agents have asked for are denied.", None);
+    add(peer.directory_error.is_some().into(), Tone::Warn, "unreadable", "Its directory cannot be read.", None);
+    add(peer.on_hold as u64, Tone::Warn, "# on hold", "It has rejected work, so only trials are sent.", None);
+    add(peer.pending as u64, Tone::Warn, "# pending", "At their last negotiation, capabilities were not agreed.", None);
+    add((!peer.enforce).into(), Tone::Warn, "observing", "It has enforce = false, so the gates refuse nothing.", None);
+    concerns
+}
+
+fn of_a_dependency(dependency: &DependencyReport) -> Option<Concern> {
+    Some(Concern {
+        text: format!("It needs {}/{}. {}", dependency.peer, dependency.capability, dependency.detail.as_ref()?),
+        badge: Badge::new(Tone::of(&dependency.state), format!("dependency {}", dependency.state)),
+        subject: dependency.needed_by(),
+        link: Some((format!("/ui/peers/{}", dependency.peer), "See why")),
+    })
+}
+
+fn of_a_pause(pause: &Pause) -> Concern {
+    let scope = [
+        ("caller", pause.caller.as_deref()),
+        ("capability", pause.capability.as_deref()),
+        ("deny", pause.deny.then_some("on")),
+    ];
+    let query = url::form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(scope.iter().filter_map(|(name, value)| Some((name, (*value)?))))
+        .finish();
+    Concern {
+        badge: Badge::new(Tone::Warn, if pause.deny { "paused as DENIED" } else { "paused" }),
+        subject: format!(
+            "{}, {}",
+            pause.caller.as_deref().unwrap_or("every caller"),
+            pause.capability.as_deref().unwrap_or("every capability")
+        ),
+        text: pause.reason.clone(),
+        link: Some((format!("/ui/actions/resume?{query}"), "Resume…")),
+    }
+}
+
+fn of_the_process(admin: &Admin) -> Vec<Concern> {
+    let ingress = admin.ingress.as_ref().map(|ingress| ingress.report());
+    let troubles = [
+        (
+            ingress.as_ref().is_some_and(|ingress| !ingress.admitting),
+            Tone::Bad,
+            "admitting nothing",
+            "The store cannot confirm the ingress's epoch.",
+        ),
+        (
+            !admin.reload_ok.load(Relaxed),
+            Tone::Bad,
+            "old config",
+            "The files on disk do not load. `epochgate check` says why.",
+        ),
+        (
+            ingress.is_some_and(|ingress| !ingress.enforce),
+            Tone::Warn,
+            "observing",
+            "The ingress has enforce = false, so the fence refuses nothing.",
+        ),
+        (admin.draining.is_cancelled(), Tone::Warn, "draining", "It is finishing its work, and will then stop."),
+    ];
+    let concern = |(_, tone, badge, text): (bool, Tone, &str, &str)| Concern {
+        badge: Badge::new(tone, badge),
+        subject: "This process".to_owned(),
+        text: text.to_owned(),
+        link: None,
+    };
+    troubles.into_iter().filter(|(holds, ..)| *holds).map(concern).collect()
+}

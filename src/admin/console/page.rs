@@ -1,0 +1,132 @@
+//! What every page has: its frame, its colours, and the way in which it fails.
+
+use askama::Template;
+use http::{Response, StatusCode, header};
+
+use crate::{
+    proxy::body::{self, Body},
+    telemetry::journal::Event,
+    wire::headers::visible,
+};
+
+pub(super) type Shown = Result<Response<Body>, Notice>;
+
+#[derive(Clone)]
+pub(super) struct Frame {
+    pub(super) org: String,
+    /// What a form must carry, for a browser that has signed in.
+    pub(super) form_token: Option<String>,
+    pub(super) is_signed_in: bool,
+}
+
+/// In place of a page.
+pub(super) struct Notice {
+    pub(super) code: StatusCode,
+    pub(super) title: &'static str,
+    pub(super) text: String,
+}
+
+impl Notice {
+    pub(super) fn missing(text: impl ToString) -> Self {
+        Self { code: StatusCode::NOT_FOUND, title: "Not found", text: text.to_string() }
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Notice {
+    fn from(error: E) -> Self {
+        Self { code: StatusCode::UNPROCESSABLE_ENTITY, title: "That did not work", text: format!("{:#}", error.into()) }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "notice.html")]
+struct NoticePage<'a> {
+    frame: &'a Frame,
+    title: &'a str,
+    text: &'a str,
+}
+
+impl Frame {
+    pub(super) fn notice(&self, code: StatusCode, title: &str, text: &str) -> Response<Body> {
+        html(code, &NoticePage { frame: self, title, text })
+    }
+}
+
+pub(super) fn html(code: StatusCode, page: &impl Template) -> Response<Body> {
+    match page.render() {
+        Ok(text) => body::respond(code, "text/html; charset=utf-8", text),
+        Err(error) => body::respond(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", error.to_string()),
+    }
+}
+
+pub(super) fn redirect(target: &str) -> Response<Body> {
+    let mut response = body::respond(StatusCode::SEE_OTHER, "text/plain", "");
+    response.headers_mut().insert(header::LOCATION, visible(target));
+    response
+}
+
+/// The worst first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tone {
+    Bad,
+    Warn,
+    Good,
+    Quiet,
+}
+
+impl Tone {
+    /// For a status, a task's state, or a word in the history.
+    pub(super) fn of(word: &str) -> Self {
+        match word {
+            "DELEGATED" | "FORWARDED" | "CONVERGED" | "up" | "done" | "ok" | "lifted" | "released" => Self::Good,
+            "EPOCH_REGRESSION" | "CAPABILITY_DENIED" | "DENIED" | "down" | "stalled" | "lost" | "failed" => Self::Bad,
+            "" | "UNDECIDED" | "open" => Self::Quiet,
+            _ => Self::Warn,
+        }
+    }
+
+    pub(super) fn class(self) -> &'static str {
+        ["bad", "warn", "good", "quiet"][self as usize]
+    }
+}
+
+/// A state in words and in colour.
+#[derive(Clone)]
+pub(super) struct Badge {
+    pub(super) tone: Tone,
+    pub(super) text: String,
+}
+
+impl Badge {
+    pub(super) fn new(tone: Tone, text: impl ToString) -> Self {
+        Self { tone, text: text.to_string() }
+    }
+
+    pub(super) fn of(word: &str) -> Self {
+        Self::new(Tone::of(word), word)
+    }
+}
+
+/// An event of the history, in a table.
+pub(super) struct Change {
+    pub(super) time: String,
+    pub(super) event: Badge,
+    /// With whether it has a page.
+    pub(super) peer: Option<(String, bool)>,
+    pub(super) capability: String,
+    pub(super) summary: String,
+}
+
+impl Change {
+    pub(super) fn new(event: &Event, has_page: impl Fn(&str) -> bool) -> Self {
+        let tone =
+            if event.event == "resume" { Tone::Good } else { Tone::of(event.verdict.as_deref().unwrap_or_default()) };
+        Self {
+            time: event.time.strftime("%m-%d %H:%M:%S").to_string(),
+            event: Badge::new(tone, &event.event),
+            peer: event.peer.as_ref().map(|peer| (peer.clone(), has_page(peer))),
+            capability: event.capability.clone().unwrap_or_default(),
+            summary: event.summary(),
+        }
+    }
+}

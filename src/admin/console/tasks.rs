@@ -1,0 +1,42 @@
+//! Followed tasks, filtered or found by an id.
+
+use askama::Template;
+use http::StatusCode;
+
+use super::page::{Badge, Frame, Shown, html};
+use crate::{
+    admin::{Admin, Fields},
+    egress::tasks::calls::Page,
+    follow::{Record, State},
+    store::tasks::Filter,
+};
+
+const PAGE: usize = 50;
+
+#[derive(Template)]
+#[template(path = "tasks.html")]
+struct Tasks<'a> {
+    frame: &'a Frame,
+    tasks: Vec<(Badge, Record)>,
+    next: Option<String>,
+    states: [&'static str; 5],
+    state: &'a str,
+    peer: &'a str,
+    id: &'a str,
+}
+
+pub(super) async fn show(admin: &Admin, frame: &Frame, fields: &Fields) -> Shown {
+    let [state, peer, id, after] = ["state", "peer", "id", "after"].map(|name| fields.get(name));
+    let filter = Filter {
+        state: state.map(str::parse).transpose().map_err(anyhow::Error::msg)?,
+        peer: peer.map(str::to_owned),
+        after: after.map(str::to_owned),
+    };
+    let Page { tasks, next } = match &admin.egress {
+        Some(egress) => egress.find_tasks(&filter, id, PAGE).await?,
+        None => Page::default(),
+    };
+    let tasks = tasks.into_iter().map(|task| (Badge::of(task.state.word()), task)).collect();
+    let [state, peer, id] = [state, peer, id].map(Option::unwrap_or_default);
+    Ok(html(StatusCode::OK, &Tasks { frame, tasks, next, states: State::ALL.map(State::word), state, peer, id }))
+}

@@ -1,0 +1,90 @@
+//! Moving changes from the journal to the store, and reading them back. No failure here stops a dispatch.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::{Mutex, OnceCell};
+use tracing::warn;
+
+use crate::{
+    store::{
+        Store,
+        history::{History, Query},
+    },
+    telemetry::{Telemetry, clock, journal::Event},
+    wire::text::printable,
+};
+
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(30 * 24);
+const PACE: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(5);
+const SWEEP: Duration = Duration::from_secs(3600);
+const BATCH: usize = 500;
+
+pub(crate) struct Chronicle {
+    store: Arc<dyn Store>,
+    telemetry: Arc<Telemetry>,
+    history: OnceCell<History>,
+    /// Keeps events in their order.
+    writing: Mutex<()>,
+}
+
+impl Chronicle {
+    pub(crate) fn start(store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Arc<Self> {
+        let chronicle = Arc::new(Self { store, telemetry, history: OnceCell::new(), writing: Mutex::new(()) });
+        tokio::spawn(Arc::clone(&chronicle).keep());
+        chronicle
+    }
+
+    /// The latest that match, newest first.
+    pub(super) async fn list(self: &Arc<Self>, query: &Query, limit: usize) -> Result<Vec<Event>> {
+        // A reader sees what has just happened, unless much is waiting.
+        let chronicle = Arc::clone(self);
+        if self.writing.try_lock().is_ok() {
+            tokio::time::timeout(PACE / 2, tokio::spawn(async move { chronicle.flush().await })).await.ok();
+        }
+        self.open().await?.list(query, limit).await.context("cannot read the history")
+    }
+
+    pub(crate) async fn close(&self) {
+        tokio::time::timeout(Duration::from_secs(2), self.flush()).await.ok();
+    }
+
+    async fn open(&self) -> Result<&History> {
+        self.history.get_or_try_init(|| self.store.history()).await.context("there is no history")
+    }
+
+    async fn keep(self: Arc<Self>) {
+        let (mut next_sweep, mut is_failing) = (Duration::ZERO, false);
+        loop {
+            let mut written = self.flush().await;
+            if written.is_ok() && clock::now() >= next_sweep {
+                next_sweep = clock::now() + SWEEP;
+                written = async { self.open().await?.forget_before(Timestamp::now() - KEPT_FOR).await }.await;
+            }
+            if let (Err(error), false) = (&written, std::mem::replace(&mut is_failing, written.is_err())) {
+                warn!(
+                    error = printable(error),
+                    "cannot write the history; changes wait in memory, and dispatches go on"
+                );
+            }
+            tokio::time::sleep(if is_failing { RETRY } else { PACE }).await;
+            if !is_failing {
+                tokio::time::timeout(SWEEP, self.telemetry.journal.noted.notified()).await.ok();
+            }
+        }
+    }
+
+    async fn flush(&self) -> Result<()> {
+        let _turn = self.writing.lock().await;
+        let (history, events) = (self.open().await?, self.telemetry.journal.take());
+        for (index, batch) in events.chunks(BATCH).enumerate() {
+            if let Err(error) = history.append(batch).await {
+                self.telemetry.journal.put_back(events.into_iter().skip(index * BATCH));
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+}

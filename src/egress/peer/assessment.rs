@@ -1,0 +1,98 @@
+//! What the table says of a pair at this moment, without touching it, and telling the history when that changes.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{
+    Peer, State, View,
+    knowledge::{Knowledge, Slot},
+    verdict_text,
+};
+use crate::{
+    gate::{
+        Epoch, Row,
+        admission::Step,
+        status::{Reason, Status},
+    },
+    telemetry::{audit::Entry, clock},
+};
+
+/// What a dispatch that could not wait would get.
+pub(crate) type Verdict = Result<Status, Reason>;
+
+impl Peer {
+    /// It runs the gate's own function on a copy of the pair.
+    pub(crate) fn assess(&self, state: &State, capability: &str) -> (Row, Verdict, View) {
+        let slot = state.pairs.get(capability);
+        let mut pair = slot.map(|slot| slot.pair.clone()).unwrap_or_default();
+        let cached = slot.and_then(|slot| self.trusted(slot.decision.peek()));
+        let case = self.case(state, capability, cached.as_deref(), clock::now());
+        let (listing, plan) = (case.listing, case.plan(&mut pair));
+        let verdict = match plan.step {
+            Step::Send(clearance) => Ok(clearance.status()),
+            Step::Refuse(reason) => Err(reason),
+            Step::Ready => Ok(Status::Delegated),
+            Step::Wait(_) => Err(Reason::Negotiating),
+        };
+        let error = slot.and_then(|slot| slot.error.clone());
+        (
+            plan.row,
+            verdict,
+            View::new((plan.row, capability), &state.standing, &state.directory, listing, cached.clone(), error),
+        )
+    }
+
+    /// With `is_news`, a refusal that no longer stands is worth noting before the next negotiation has said more.
+    pub(crate) fn note_verdict(&self, state: &mut State, capability: &str, is_news: bool) {
+        let (_, verdict, view) = self.assess(state, capability);
+        let Some(slot) =
+            state.pairs.get_mut(capability).filter(|slot| slot.noted != Some(verdict) && slot.handle.is_known())
+        else {
+            return;
+        };
+        match verdict {
+            // These have events of their own.
+            Err(Reason::Quarantined | Reason::OnHold) => return,
+            Err(Reason::Negotiating) if !is_news || !slot.is_in_trouble() => return,
+            _ => slot.noted = Some(verdict),
+        }
+        let detail = verdict
+            .err()
+            .filter(|reason| *reason != Reason::Negotiating)
+            .map(|reason| verdict_text::of(reason, self.name(), capability, &view, None));
+        self.knowledge.note(Entry {
+            event: "verdict",
+            capability: Some(capability),
+            verdict: Some(if verdict == Err(Reason::Negotiating) {
+                "UNDECIDED"
+            } else {
+                verdict.unwrap_or_else(Reason::status).word()
+            }),
+            reason: verdict.err().filter(|_| detail.is_some()).map(Reason::word),
+            detail: detail.as_deref(),
+            ..Entry::default()
+        });
+    }
+}
+
+impl Slot {
+    /// Whether its last noted verdict was a refusal.
+    pub(crate) fn is_in_trouble(&self) -> bool {
+        matches!(self.noted, Some(Err(reason)) if reason != Reason::Negotiating)
+    }
+}
+
+impl Knowledge {
+    pub(crate) fn note(&self, entry: Entry<'_>) {
+        self.shared.telemetry.journal.note(&Entry { peer: Some(&self.name), ..entry });
+    }
+
+    /// `source` is `bundle` for a signed one. Of the others, which may be late, only a rise is news.
+    pub(crate) fn note_epoch(&self, epoch: Epoch, source: &'static str) {
+        let (noted, new) = (&self.noted_epoch, epoch.get() + 1);
+        let is_news =
+            if source == "bundle" { noted.swap(new, Relaxed) != new } else { noted.fetch_max(new, Relaxed) < new };
+        if is_news {
+            self.note(Entry { event: "epoch", epoch: Some(epoch.get()), reason: Some(source), ..Entry::default() });
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! What has changed, kept for a time. Both stores run the same statements.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::database::{Database, Lane, Layout};
+use crate::telemetry::journal::{Event, KEPT_OF_A_KIND};
+
+pub(super) const SCHEMA: &str = "
+    CREATE TABLE epochgate_history (
+        org text NOT NULL, peer text NOT NULL, event text NOT NULL, capability text NOT NULL,
+        at bigint NOT NULL, state text NOT NULL, record text NOT NULL,
+        PRIMARY KEY (peer, org, event, capability, at)
+    );
+    CREATE INDEX epochgate_history_by_time ON epochgate_history (at, org);";
+
+pub(super) const FILE: Layout = Layout {
+    name: "history",
+    // "EpHi"
+    application_id: 0x4570_4869,
+    schema: SCHEMA,
+    settings: "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512;",
+};
+
+/// What a statement removes at most, so that it never runs into a time limit.
+const CHUNK: usize = 5000;
+
+pub(crate) struct History {
+    pub(super) database: Database,
+    pub(super) org: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Query {
+    pub(crate) peer: Option<String>,
+    pub(crate) since: Option<jiff::Timestamp>,
+    /// For the page before one that began at this time.
+    pub(crate) before: Option<jiff::Timestamp>,
+}
+
+impl History {
+    /// `events` are in the order of time. One that only repeats a stored state is left out, so that replicas and
+    /// restarts tell of each change once.
+    pub(crate) async fn append(&self, events: &[Event]) -> Result<()> {
+        self.insert(events, true).await
+    }
+
+    async fn insert(&self, events: &[Event], are_latest: bool) -> Result<()> {
+        let (mut rows, mut series, mut kinds) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for event in events {
+            let [peer, capability] = [&event.peer, &event.capability].map(|name| name.as_deref().unwrap_or_default());
+            let (state, is_first) = (event.state(), series.insert((peer, &event.event, capability)));
+            let unless = state.as_ref().filter(|_| is_first && are_latest).cloned();
+            rows.push(json!([
+                peer,
+                event.event,
+                capability,
+                event.time.as_microsecond(),
+                state.unwrap_or_default(),
+                serde_json::to_string(event)?,
+                unless
+            ]));
+            kinds.insert([peer, &event.event]);
+        }
+        let (each, same_kind) = (self.database.each("$2"), "peer = value ->> 0 AND org = $1 AND event = value ->> 1");
+        let insert = format!(
+            "INSERT INTO epochgate_history (org, peer, event, capability, at, state, record)
+             SELECT $1, value ->> 0, value ->> 1, value ->> 2, CAST(value ->> 3 AS bigint), value ->> 4, value ->> 5 FROM {each}
+             WHERE value ->> 6 IS NULL OR value ->> 6 <> COALESCE((
+                 SELECT state FROM epochgate_history WHERE {same_kind} AND capability = value ->> 2 ORDER BY at DESC LIMIT 1), '')
+             ON CONFLICT DO NOTHING"
+        );
+        self.run::<()>(Lane::Main, &insert, json!([serde_json::to_string(&rows)?])).await?;
+        let last_too_old = format!(
+            "SELECT at FROM epochgate_history WHERE {same_kind} ORDER BY at DESC LIMIT 1 OFFSET {KEPT_OF_A_KIND}"
+        );
+        let excess = format!("SELECT value ->> 0, value ->> 1, ({last_too_old}) FROM {each}");
+        let excess = self
+            .run::<(String, String, Option<i64>)>(Lane::Main, &excess, json!([serde_json::to_string(&kinds)?]))
+            .await?;
+        for excess in excess.into_iter().filter(|(.., at)| at.is_some()) {
+            let delete = "DELETE FROM epochgate_history WHERE peer = $2 AND org = $1 AND event = $3 AND at <= $4";
+            self.run::<()>(Lane::Main, delete, json!(excess)).await?;
+        }
+        Ok(())
+    }
+
+    /// The latest `limit` that match, newest first.
+    pub(crate) async fn list(&self, query: &Query, limit: usize) -> Result<Vec<Event>> {
+        let [since, before] = [(query.since, 0), (query.before, i64::MAX)]
+            .map(|(time, open)| time.map_or(open, |time| time.as_microsecond()));
+        // The sum keeps the planner on the peer's own rows.
+        let (whose, at) = if query.peer.is_some() { ("peer = $5", "at + 0") } else { ("$5 = ''", "at") };
+        let sql = format!(
+            "SELECT record FROM epochgate_history WHERE org = $1 AND {whose} AND {at} >= $2 AND {at} < $3 ORDER BY {at} DESC LIMIT $4"
+        );
+        let rows = self
+            .run::<(String,)>(
+                Lane::Side,
+                &sql,
+                json!([since, before, limit, query.peer.as_deref().unwrap_or_default()]),
+            )
+            .await?;
+        Ok(rows.iter().map(|(record,)| serde_json::from_str(record)).collect::<Result<_, _>>()?)
+    }
+
+    pub(crate) async fn forget_before(&self, time: jiff::Timestamp) -> Result<()> {
+        let oldest = format!("SELECT at FROM epochgate_history WHERE at < $2 AND org = $1 ORDER BY at LIMIT {CHUNK}");
+        let delete = format!(
+            "DELETE FROM epochgate_history WHERE org = $1 AND {} RETURNING at",
+            self.database.is_in("at", &oldest)
+        );
+        while self.run::<(i64,)>(Lane::Main, &delete, json!([time.as_microsecond()])).await?.len() >= CHUNK {}
+        Ok(())
+    }
+
+    pub(super) async fn copy_into(&self, target: &Self) -> Result<()> {
+        let mut query = Query::default();
+        loop {
+            let mut events = self.list(&query, 500).await?;
+            events.reverse();
+            let Some(oldest) = events.first() else { return Ok(()) };
+            query.before = Some(oldest.time);
+            target.insert(&events, false).await?;
+        }
+    }
+
+    async fn run<T: serde::de::DeserializeOwned>(&self, lane: Lane, sql: &str, values: Value) -> Result<Vec<T>> {
+        self.database.rows(lane, sql, &self.org, values).await
+    }
+}
+
+/// What the history must do in every store.
+#[cfg(test)]
+pub(super) async fn contract(history: &History) {
+    let time = |second: usize| jiff::Timestamp::from_second(second as i64).unwrap();
+    let event = |second, peer: &str, event: &str| Event {
+        time: time(second),
+        event: event.to_owned(),
+        peer: Some(peer.to_owned()),
+        epoch: Some(second as u64 % 2),
+        detail: Some("'; --".to_owned()),
+        ..Event::default()
+    };
+    let of = async |peer: &str| {
+        history.list(&Query { peer: Some(peer.to_owned()), ..Query::default() }, 9999).await.unwrap()
+    };
+    history.append(&[event(1, "calm", "epoch"), event(2, "flapping", "release")]).await.unwrap();
+    // The same epoch again, as another replica sees it.
+    history.append(&[event(3, "calm", "epoch")]).await.unwrap();
+    for batch in (10..1600).map(|second| event(second, "flapping", "epoch")).collect::<Vec<_>>().chunks(500) {
+        history.append(batch).await.unwrap();
+    }
+    let flapping = of("flapping").await;
+    assert_eq!((of("calm").await.len(), flapping.len(), flapping[0].time), (1, KEPT_OF_A_KIND + 1, time(1599)));
+    let window = Query { peer: None, since: Some(time(2)), before: Some(time(601)) };
+    assert_eq!(history.list(&window, 9999).await.unwrap().len(), 2);
+    history.forget_before(time(1500)).await.unwrap();
+    assert_eq!((of("calm").await.len(), of("flapping").await.len()), (0, 100));
+}

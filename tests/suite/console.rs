@@ -1,0 +1,134 @@
+//! The console: who may see it, who may act through it, and how it behaves in a browser.
+
+use http::Method;
+
+use crate::support::{
+    client::{self, Call, Reply},
+    front::Front,
+    process::{BINARY, Gate},
+    sdk::python,
+};
+
+fn token(gate: &Gate) -> String {
+    gate.folder.read(&format!("{}.state/admin.token", gate.name)).trim().to_owned()
+}
+
+fn form(gate: &Gate, path: &str, fields: &str) -> Call {
+    client::post(gate.address("admin"), path).body(fields.to_owned())
+}
+
+async fn page(gate: &Gate, path: &str) -> Reply {
+    client::get(gate.address("admin"), path).header("authorization", format!("Bearer {}", token(gate))).send().await
+}
+
+/// The cookie, and what its forms must carry.
+async fn sign_in(gate: &Gate) -> (String, String) {
+    let reply = form(gate, "/ui/sign-in", &format!("token={}&next=//other.example/", token(gate))).send().await;
+    let cookie = reply.header("set-cookie");
+    assert!(cookie.ends_with("; Path=/ui/; HttpOnly; SameSite=Strict") && !cookie.contains(&token(gate)), "{cookie}");
+    assert_eq!(reply.header("location"), "/ui/");
+    let cookie = cookie.split(';').next().unwrap().to_owned();
+    let text = client::get(gate.address("admin"), "/ui/").header("cookie", &cookie).send().await.text();
+    (cookie, text.split(r#"name="form_token" value=""#).nth(1).unwrap()[..64].to_owned())
+}
+
+#[tokio::test]
+async fn it_shows_nothing_without_the_token_and_a_new_token_ends_each_session() {
+    let Front { gate, .. } = Front::egress("").await;
+    let (cookie, _) = sign_in(&gate).await;
+    let get = |path: &str, cookie: &str| client::get(gate.address("admin"), path).header("cookie", cookie).send();
+    for path in ["/ui/", "/ui/peers/org-b", "/ui/tasks", "/ui/actions/release?peer=org-b"] {
+        assert_eq!((get(path, &cookie).await.code, page(&gate, path).await.code), (200, 200), "{path}");
+        for forged in ["", &cookie.replacen("=1", "=2", 1)] {
+            let reply = get(path, forged).await;
+            assert!(reply.code == 401 && !reply.text().contains("negotiated"), "{path}");
+            assert!(reply.header("content-security-policy").starts_with("default-src 'none'"));
+        }
+    }
+    assert_eq!(get("/status", &cookie).await.code, 401);
+    assert_eq!(form(&gate, "/ui/sign-in", "token=wrong").send().await.code, 401);
+    assert_eq!(get(&format!("/ui/?session=1&token={}", token(&gate)), "").await.code, 401);
+    assert_eq!(
+        client::get(gate.address("admin"), "/ui/").host("evil.example").header("cookie", &cookie).send().await.code,
+        403
+    );
+    assert_eq!(page(&gate, "/ui/peers/org-x").await.code, 404);
+
+    gate.folder.write("egress.state/admin.token", "another");
+    gate.edit_config("'20s'", "'21s'").await;
+    assert_eq!(get("/ui/", &cookie).await.code, 401);
+}
+
+#[tokio::test]
+async fn only_the_consoles_own_form_with_a_reason_can_act() {
+    let Front { gate, .. } = Front::ingress("").await;
+    let (cookie, form_token) = sign_in(&gate).await;
+    let (epoch, own) =
+        (async || gate.status().await["ingress"]["stamp"]["epoch"].take(), format!("http://{}", gate.address("admin")));
+    let bump = |fields: &str| form(&gate, "/ui/actions/bump", fields).header("cookie", &cookie);
+    let (before, good) = (epoch().await, format!("form_token={form_token}&reason=drill&by=ops"));
+    for (call, code) in [
+        (form(&gate, "/ui/actions/bump", &good), 401),
+        (bump("reason=drill"), 403),
+        (bump(&good).header("origin", "http://127.0.0.1:1"), 403),
+        (bump(&good).header("origin", "null"), 403),
+        (bump(&good).header("sec-fetch-site", "same-site"), 403),
+        (bump(&good.replace("drill", "+")), 422),
+        (
+            client::call(Method::GET, gate.address("admin"), &format!("/ui/actions/bump?{good}"))
+                .header("cookie", &cookie),
+            200,
+        ),
+    ] {
+        assert_eq!(call.send().await.code, code);
+    }
+    assert_eq!(epoch().await, before);
+    assert_eq!(bump(&good).header("origin", own).send().await.code, 200);
+    assert_ne!(epoch().await, before);
+    assert!(page(&gate, "/ui/").await.text().contains("by ops: drill"));
+}
+
+#[tokio::test]
+async fn a_quarantine_comes_first_with_its_row_and_a_release_and_foreign_text_stays_text() {
+    let front = Front::egress("").await;
+    let gate = &front.gate;
+    assert!(
+        page(gate, "/ui/").await.text().contains("all clear")
+            && page(gate, "/ui/tasks").await.text().contains("follow = true")
+    );
+    let name = "<b>&\"'</b>";
+    front.behind.script().directory["capabilities"]
+        .as_array_mut()
+        .unwrap()
+        .push(serde_json::json!({ "name": name, "status": "granted", "policy_epoch": "<i>" }));
+    gate.command(&["explain", "org-b", name, "--refresh"]).await;
+    front.shut().await;
+    assert!(page(gate, "/ui/").await.text().contains("It signed an epoch below its floor"));
+    let peer = page(gate, "/ui/peers/org-b").await.text();
+    assert!(
+        peer.contains("/ui/actions/release?peer=org-b") && peer.contains("by row 1<") && peer.contains("epoch fell"),
+        "{peer}"
+    );
+
+    let release = form(gate, "/ui/actions/release", "peer=org-b&reason=<u>&by=<s>&accept_epoch=41");
+    assert!(
+        release
+            .header("authorization", format!("Bearer {}", token(gate)))
+            .send()
+            .await
+            .text()
+            .contains("its floor is 41")
+    );
+    for path in ["/ui/", "/ui/peers/org-b", "/ui/tasks?id=%22%3E%3Cb%3E", "/ui/peers/%3Cb%3E"] {
+        let text = page(gate, path).await.text();
+        assert!(["<b>", "<i>", "<u>", "<s>"].iter().all(|tag| !text.contains(tag)), "{path}");
+    }
+    assert!(page(gate, "/ui/peers/org-b").await.text().contains("&#60;b&#62;"));
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium and the SDKs: run .ci/install-sdks"]
+async fn it_works_in_a_browser_on_the_demo() {
+    let output = python("current", "console_browser.py").arg(BINARY).kill_on_drop(true).output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
