@@ -35,6 +35,7 @@ mod network;
 mod partners;
 mod perimeter;
 mod postgres;
+mod python_fence;
 mod races;
 mod released;
 mod reload;
