@@ -55,11 +55,9 @@ impl Event {
         let epoch = self.epoch.filter(|_| self.event != "task").map(|epoch| format!("epoch {epoch}"));
         let reason = self.reason.as_ref().map(|reason| format!("({reason})"));
         let by = self.by.as_ref().map(|by| format!("by {by}"));
-        let head: Vec<_> = [&self.verdict, &epoch, &reason, &by, &self.dispatch_id]
-            .into_iter()
-            .flatten()
-            .map(String::as_str)
-            .collect();
+        let verdict = self.verdict.clone().filter(|_| self.event != "resume");
+        let head: Vec<_> =
+            [&verdict, &epoch, &reason, &by, &self.dispatch_id].into_iter().flatten().map(String::as_str).collect();
         printable_line(head.join(" ") + &self.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default())
     }
 }

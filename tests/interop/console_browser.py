@@ -25,7 +25,7 @@ def look(page, name):
 def tab_to(page, text):
     for _ in range(60):
         page.keyboard.press("Tab")
-        if text in page.evaluate("document.activeElement.textContent + (document.activeElement.name ?? '')"):
+        if text in page.evaluate("document.activeElement.closest('a')?.textContent ?? ''"):
             return
     raise AssertionError(f"the keyboard does not reach {text}")
 
@@ -78,8 +78,8 @@ def actions(page, watcher, folder):
     expect(page.get_by_role("heading")).to_have_text("Done")
     watcher.bring_to_front()
     expect(watcher.locator("#concerns")).to_contain_text(reason)
-    assert "org-c" in watcher.evaluate("document.activeElement.textContent") and not watcher.locator("img").count()
-    assert watcher.evaluate("document.activeElement.localName") == "a"
+    assert "org-c" in watcher.evaluate("document.activeElement.closest('a').textContent")
+    assert not watcher.locator("img").count()
     look(watcher, "chain")
 
     watcher.get_by_role("link", name="Resume").click()

@@ -65,9 +65,7 @@ impl Map {
         let mut ours: Vec<_> = edition.iter().flat_map(|edition| capabilities(edition, dependencies)).collect();
         let is_needed = |peer: &PeerSummary| dependencies.iter().any(|dependency| dependency.peer == peer.name);
         let dispatched_to = || peers.iter().filter(|(_, peer)| !is_needed(peer));
-        ours.extend(
-            dispatched_to().next().map(|_| Node::new(AGENTS, Badge::new(Tone::Quiet, "through the egress"), false)),
-        );
+        ours.extend(dispatched_to().next().map(|_| Node::new(AGENTS, Badge::new(Tone::Quiet, "egress"), false)));
         let theirs = peers.iter().map(|(state, peer)| Node::new(&peer.name, state.clone(), true)).collect();
         let all = [
             ("Callers", edition.map(callers).unwrap_or_default()),
