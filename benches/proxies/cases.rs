@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use crate::{
-    rig::{CAPABILITIES, Daemon, Rig},
+    rig::{CAPABILITIES, Daemon, LOAD_CORE, Rig, pin},
     support::{
         client::{self, Connection},
         eventually,
@@ -122,6 +122,17 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
         )
         .await,
         ingress(rig, BINARY, "ingress", "", "").await,
+        Case::new("HAProxy, same headers", Proxy::Other(rig.haproxy_with_headers(false).await), "/org-b/work"),
+        Case::new("HAProxy, TLS and HTTP/2", Proxy::Other(rig.haproxy_with_headers(true).await), "/org-b/work"),
+        egress(
+            "egress, TLS and HTTP/2",
+            "http2",
+            &format!("https://{}", rig.http2_upstream),
+            "ca_file = \"ca.pem\"",
+            task,
+            "DELEGATED",
+        )
+        .await,
         // Without the wait, so that it measures refusing and not waiting.
         egress(
             "egress, refusals",
@@ -191,6 +202,19 @@ pub async fn scale(rig: &Rig) -> Vec<Case> {
             cases.push(Case { paths, ..Case::new(name, Proxy::Other(rig.haproxy_for_peers(peers).await), "") });
         }
     }
+    cases
+}
+
+/// Here the egress may use every core, so it shares them with the load and the upstream.
+pub async fn workers(rig: &Rig, cores: usize) -> Vec<Case> {
+    let mut cases = Vec::new();
+    pin(&format!("0-{}", cores - 1));
+    for count in (0..).map(|power| 1 << power).take_while(|count| *count <= cores) {
+        let config = format!("workers = {count}\n{}", many_peers(rig, 1, 1));
+        let gate = Rc::new(Gate::start(&rig.folder, &format!("workers-{count}"), &config).await);
+        cases.push(Case::new(format!("workers = {count}").leak(), Proxy::Egress(gate, "DELEGATED"), "/peer-0/task-0"));
+    }
+    pin(LOAD_CORE);
     cases
 }
 

@@ -1,7 +1,7 @@
 //! epochgate beside nginx and HAProxy. It needs Linux, two cores, and `nginx`, `haproxy`, `wrk` and
 //! `taskset` on the path.
 //!
-//! Arguments name the parts to run (`speed`, `scale`, `memory`, `tasks`, `chain`, `network`); the default is all. `ROUNDS` sets
+//! Arguments name the parts to run (`speed`, `scale`, `workers`, `memory`, `tasks`, `chain`, `network`); the default is all. `ROUNDS` sets
 //! the number of rounds. `BASELINE` names another epochgate binary, which `speed` measures beside this one.
 
 #[allow(dead_code)]
@@ -28,15 +28,17 @@ async fn main() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let parts: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let wanted = |part: &str| parts.is_empty() || parts.iter().any(|given| given == part);
+    let cores = std::thread::available_parallelism().unwrap().get();
     let rig = Rig::start().await;
 
     if wanted("speed") {
         let results = measure(cases::speed(&rig).await).await;
         results.print();
-        let cheaper = results.cheaper("nginx", "HAProxy");
         for case in ["egress, http", "egress, mcp", "egress, TLS to the peer", "ingress"] {
-            results.print_cpu_ratio(case, cheaper);
+            ["HAProxy", "nginx"].iter().for_each(|plain| results.print_cpu_ratio(case, plain));
         }
+        results.print_cpu_ratio("egress, http", "HAProxy, same headers");
+        results.print_cpu_ratio("egress, TLS and HTTP/2", "HAProxy, TLS and HTTP/2");
         if std::env::var_os("BASELINE").is_some() {
             for case in ["egress, http", "egress, mcp", "ingress"] {
                 results.print_cpu_ratio(case, &format!("baseline {case}"));
@@ -48,8 +50,15 @@ async fn main() {
         results.print_cpu_ratio("egress, refusals", "egress, http");
         results.print_throughput_ratio("chain, a bump every 100 ms", "chain");
         let plot = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("performance.svg");
-        std::fs::write(&plot, results.plot(cheaper)).unwrap();
+        std::fs::write(&plot, results.plot("HAProxy")).unwrap();
         println!("\nThe plot is in {}", plot.display());
+    }
+    if wanted("workers") {
+        let cases = cases::workers(&rig, cores).await;
+        let names: Vec<_> = cases.iter().map(|case| case.name).collect();
+        let results = measure(cases).await;
+        results.print();
+        names[1..].iter().for_each(|name| results.print_throughput_ratio(name, names[0]));
     }
     if wanted("scale") {
         let results = measure(cases::scale(&rig).await).await;

@@ -47,10 +47,6 @@ impl Results {
         println!();
     }
 
-    pub fn cheaper(&self, one: &'static str, other: &'static str) -> &'static str {
-        if self.ratio(one, other, |sample| sample.cpu_microseconds).0[0] < 1.0 { one } else { other }
-    }
-
     pub fn print_cpu_ratio(&self, case: &str, base: &str) {
         println!("CPU, {case} / {base}: {}", self.ratio(case, base, |sample| sample.cpu_microseconds).show(2));
     }

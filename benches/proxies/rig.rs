@@ -20,13 +20,14 @@ use crate::support::{
 };
 
 const PROXY_CORE: &str = "0";
-const LOAD_CORE: &str = "1";
+pub const LOAD_CORE: &str = "1";
 pub const CAPABILITIES: usize = 100;
 
 pub struct Rig {
     pub folder: Folder,
     pub upstream: SocketAddr,
     pub tls_upstream: SocketAddr,
+    pub http2_upstream: SocketAddr,
     /// Signs as every peer, and as the ingress's caller. Its JWKS is `peer.jwks.json`.
     pub key: Key,
     _nginx: Daemon,
@@ -42,9 +43,9 @@ impl Rig {
         Authority::new(&folder, "ca").server("upstream", &["127.0.0.1"]);
         let signing = key.clone();
         let signer = Server::streaming(move |request| federate(signing.clone(), request)).await;
-        let (upstream, tls_upstream) = (free_address(), free_address());
+        let [upstream, tls_upstream, http2_upstream] = [(); 3].map(|()| free_address());
         let server = format!(
-            "listen {upstream} backlog=4096; listen {tls_upstream} ssl; ssl_protocols TLSv1.3;
+            "listen {upstream} backlog=4096; listen {tls_upstream} ssl; listen {http2_upstream} ssl http2; ssl_protocols TLSv1.3;
              ssl_certificate upstream.pem; ssl_certificate_key upstream.key;
              location ~ /\\.well-known/ {{ {FORWARD} }}
              location /org-b/queue {{ {ECHO} add_header Location /org-b/jobs/$request_id always; return 202; }}
@@ -52,7 +53,7 @@ impl Rig {
              location / {{ {ECHO} return 200 '{RESULT}'; }}"
         );
         let nginx = Daemon::nginx(&folder, "upstream", signer.address, &server, upstream).await;
-        Self { folder, upstream, tls_upstream, key, _nginx: nginx, _signer: signer }
+        Self { folder, upstream, tls_upstream, http2_upstream, key, _nginx: nginx, _signer: signer }
     }
 
     pub async fn gate(&self, name: &str, settings: &str) -> Gate {
@@ -71,6 +72,29 @@ impl Rig {
 
     pub async fn haproxy(&self) -> Daemon {
         self.haproxy_with(1000, &format!("server upstream {}", self.upstream)).await
+    }
+
+    /// It adds what an egress adds in each direction, with a new id each time, and checks nothing.
+    pub async fn haproxy_with_headers(&self, over_http2: bool) -> Daemon {
+        let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": 1_800_000_000, "exp": 1_800_000_300, "jti": "x".repeat(32) });
+        let token = Key::new(&"k".repeat(43)).sign("federation-caller+jwt", &claims);
+        let server = match over_http2 {
+            true => format!("{} ssl alpn h2 ca-file {}", self.http2_upstream, self.folder.path("ca.pem").display()),
+            false => self.upstream.to_string(),
+        };
+        let routing = format!(
+            "unique-id-format %[uuid].1
+             http-request set-header federation-caller {token}
+             http-request set-header federation-capability task-0
+             http-request set-header federation-epoch 1800000000000
+             http-request set-header federation-policy-digest sha256:{}
+             http-request set-header federation-dispatch-id %[unique-id]
+             http-response set-header federation-status DELEGATED
+             http-response set-header federation-dispatch-id %[unique-id]
+             server upstream {server}",
+            "5a".repeat(32)
+        );
+        self.haproxy_with(1000, &routing).await
     }
 
     /// With a backend, and so a pool of connections, for each peer.
@@ -169,7 +193,7 @@ async fn on_proxy_core<T>(start: impl Future<Output = T>) -> T {
     started
 }
 
-fn pin(core: &str) {
+pub fn pin(core: &str) {
     let pinned =
         Command::new("taskset").args(["-cp", core, &std::process::id().to_string()]).output().expect("taskset runs");
     assert!(pinned.status.success(), "cannot use core {core}");

@@ -11,12 +11,16 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use arc_swap::ArcSwap;
+use futures_util::{StreamExt, stream};
 use http::{HeaderValue, Method, Response, StatusCode, header};
+use http_body::Frame;
+use http_body_util::StreamBody;
 use serde_json::json;
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tower::{ServiceBuilder, service_fn};
 use tower_http::set_header::SetResponseHeaderLayer;
@@ -26,15 +30,17 @@ use crate::{
     egress::Egress,
     ingress::Ingress,
     proxy::{
-        body::{self, Body, Quota},
+        body::{self, Body, Quota, Relay, Source},
         server::{Incoming, check_origin},
         step::Next,
     },
-    telemetry::{Telemetry, audit::Operator, metrics},
+    telemetry::{Telemetry, audit::Operator},
     wire::{Hash, headers::bearer, names::Org, sha256, text::printable},
 };
 
 const MAX_CALL_BYTES: usize = 16 << 10;
+pub(crate) const MAX_SCRAPES: usize = 16;
+const SCRAPE_PATIENCE: Duration = Duration::from_secs(30);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 pub(crate) struct Admin {
@@ -51,8 +57,8 @@ pub(crate) struct Admin {
     pub(crate) reloads: mpsc::Sender<Reload>,
     pub(crate) draining: CancellationToken,
     pub(crate) reload_ok: AtomicBool,
-    /// One scrape at a time.
-    pub(crate) scraping: Arc<Mutex<()>>,
+    /// Each scrape under way holds a copy of the gauges.
+    pub(crate) scrapes: Arc<Semaphore>,
 }
 
 /// A request to read the configuration again.
@@ -74,7 +80,7 @@ pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, Response<Body>> 
 impl Admin {
     async fn answer(self: Arc<Self>, request: Incoming) -> Response<Body> {
         let (head, mut inbound) = request.into_parts();
-        if matches!(head.uri.path(), "/" | "/ui") || head.uri.path().starts_with("/ui/") {
+        if head.uri.path() == "/ui" || head.uri.path().starts_with("/ui/") {
             return Box::pin(console::answer(self, head, inbound)).await;
         }
         if let Err(refusal) = check_origin(&head, &self.hosts.load(), "admin.hosts", !self.on_loopback) {
@@ -118,23 +124,22 @@ impl Admin {
         sha256(token.as_bytes()) == **self.token_hash.load()
     }
 
-    /// On a thread of its own, since with many peers it takes long, and this one also accepts and renews leases.
+    /// In pieces, so that it takes little memory and leaves this thread its turns to accept and to renew leases.
     async fn scrape(self: Arc<Self>) -> Response<Body> {
-        let turn = Arc::clone(&self.scraping).lock_owned().await;
-        let rendered = tokio::task::spawn_blocking(move || (self.metrics(), turn).0).await;
-        rendered.unwrap_or_else(|error| failure(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()))
-    }
-
-    fn metrics(&self) -> Response<Body> {
-        let text = self.telemetry.metrics.render(|gauges| {
+        let Ok(turn) = Arc::clone(&self.scrapes).acquire_owned().await else {
+            return failure(StatusCode::SERVICE_UNAVAILABLE, "stopping");
+        };
+        let pieces = self.telemetry.metrics.scrape(&|gauges| {
             self.egress.iter().for_each(|egress| egress.fill(gauges));
             self.ingress.iter().for_each(|ingress| ingress.fill(gauges));
-            metrics::set(&gauges.reload_ok, self.reload_ok.load(Ordering::Relaxed).into());
+            gauges.reload_ok.series([]).set(self.reload_ok.load(Ordering::Relaxed).into());
         });
-        match text {
-            Ok(text) => body::respond(StatusCode::OK, "text/plain; version=0.0.4", text),
-            Err(error) => failure(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
-        }
+        let frames = stream::iter(pieces).then(async |piece| {
+            tokio::task::yield_now().await;
+            Ok::<_, Infallible>(Frame::data(piece))
+        });
+        let text = Relay::new(Source::of_program(StreamBody::new(frames)), turn, SCRAPE_PATIENCE);
+        body::respond(StatusCode::OK, "text/plain; version=0.0.4", "").map(|_| Body::Right(text))
     }
 
     /// No peer's health counts here: one partner's outage must not stop the rest.

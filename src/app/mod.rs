@@ -17,7 +17,7 @@ use arc_swap::ArcSwap;
 use reload::{Reloader, admin_token_hash, log_warnings};
 use signals::{Signal, Signals};
 use spans::Spans;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tracing::{info, warn};
 
 use crate::{
@@ -69,7 +69,7 @@ impl App {
             .map(|ingress| Listener::bind(ingress.listener.address, "ingress.listen"))
             .transpose()?;
         let store = store::open(&config, &state_dir).await?;
-        let telemetry = Arc::new(Telemetry::new()?);
+        let telemetry = Arc::new(Telemetry::new());
         telemetry.audit.switch(telemetry.audit.open(config.audit.as_ref())?);
         let spans = config.collector.as_ref().map(|link| Spans::start(link, &config.org, &telemetry)).transpose()?;
         let history = Chronicle::start(Arc::clone(&store), Arc::clone(&telemetry));
@@ -92,7 +92,7 @@ impl App {
             on_loopback: config.admin.listen.ip().is_loopback(),
             reloads,
             draining,
-            scraping: Arc::default(),
+            scrapes: Arc::new(Semaphore::new(admin::MAX_SCRAPES)),
             reload_ok: AtomicBool::new(true),
         };
         if let Some(egress) = &config.egress {

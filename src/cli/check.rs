@@ -29,7 +29,7 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     if !args.connect {
         return Ok(());
     }
-    let (metrics, mut problems) = (Telemetry::new()?.metrics, 0);
+    let (metrics, mut problems) = (Telemetry::new().metrics, 0);
     let mut report = |subject: &str, findings: Vec<Finding>| {
         problems += findings.iter().filter(|finding| finding.is_err()).count();
         findings.into_iter().try_for_each(|finding| match finding {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
+use foldhash::HashSet;
 
 use super::{
     Dependencies, HostName, Key, Keys, Link, Listener, Loader, Remote, Route, Secret,
@@ -51,7 +52,8 @@ pub(crate) struct Peer {
     pub(crate) link: Link,
     pub(crate) keys: Option<Keys>,
     pub(crate) directory: Option<DirectorySource>,
-    pub(crate) routes: Vec<Arc<Route>>,
+    /// Peers with the same routes share the list.
+    pub(crate) routes: Arc<[Arc<Route>]>,
     /// Its capabilities that ours depend on.
     pub(super) needed: Vec<Capability>,
 }
@@ -88,10 +90,14 @@ impl Egress {
             client_timeout: egress.client_timeout.0,
             max_connections: room.min(egress.max_connections.get() as usize),
         };
+        let mut lists = HashSet::default();
         let peers = egress.peers.into_iter().map(|(name, peer)| {
             let needed =
                 dependencies.keys().filter(|(of, _)| *of == name).map(|(_, capability)| capability.clone()).collect();
-            Ok(Arc::new(Peer { needed, ..Peer::check(name, peer, can_sign, loader)? }))
+            let peer = Peer::check(name, peer, can_sign, loader)?;
+            let routes = lists.get(&peer.routes).cloned().unwrap_or(peer.routes);
+            lists.insert(Arc::clone(&routes));
+            Ok(Arc::new(Peer { needed, routes, ..peer }))
         });
         Ok(Self {
             listener,
@@ -159,7 +165,7 @@ impl Agent {
 }
 
 impl Peer {
-    fn check(name: Org, peer: file::Peer, can_sign: bool, loader: &mut Loader) -> Result<Self> {
+    fn check(name: Org, mut peer: file::Peer, can_sign: bool, loader: &mut Loader) -> Result<Self> {
         let key = Key::default().at("egress").at("peers").at(&name);
         check_consistent(&peer, can_sign, &key, loader)?;
         let link = link::settings!(peer.url, &key);
@@ -192,7 +198,8 @@ impl Peer {
         }
         let routes = routes::check(&peer.routes, &key.at("routes"), loader)?;
         let link = link.check(loader)?;
-        Ok(Self { name, settings: peer, rules, link, keys, directory, routes, needed: Vec::new() })
+        peer.routes = Vec::new();
+        Ok(Self { name, settings: peer, rules, link, keys, directory, routes: routes.into(), needed: Vec::new() })
     }
 
     pub(crate) fn follows(&self) -> bool {

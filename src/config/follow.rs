@@ -15,7 +15,7 @@ const QUEUED: &str = "queued pending accepted submitted received created schedul
 const DONE: &str = "done completed complete succeeded success successful finished";
 const FAILED: &str = "failed failure error errored rejected canceled cancelled aborted terminated timed_out expired";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Follow {
     pub(crate) start_within: Duration,
     pub(crate) finish_within: Duration,
@@ -26,7 +26,7 @@ pub(crate) struct Follow {
 }
 
 /// How the state is read from a status document on an `http` route.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct StatusDocument {
     pub(crate) pointer: Option<String>,
     /// The words for queued, done and failed, where the defaults are replaced.

@@ -115,7 +115,7 @@ impl Ingress {
 
 /// A route's upstream shares the section's settings, but for the names that stand in for the main one's host.
 fn links(ingress: &file::Ingress, main: link::Settings<'_>, loader: &mut Loader) -> Result<(Link, Vec<Link>)> {
-    let own = ingress.routes.iter().enumerate().filter_map(|(index, route)| Some((index, route.upstream.as_ref()?)));
+    let own = ingress.routes.iter().enumerate().filter_map(|(index, route)| Some((index, route.upstream.as_deref()?)));
     // A card from any of them may name the others.
     let mut aliases = [main.aliases, std::slice::from_ref(&ingress.upstream)].concat();
     aliases.extend(own.clone().map(|(_, url)| url.clone()));

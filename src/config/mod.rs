@@ -10,6 +10,7 @@ mod link;
 mod listener;
 mod loader;
 mod routes;
+mod sections;
 mod store;
 mod tls;
 mod values;
@@ -81,7 +82,7 @@ impl Config {
     }
 
     fn load_by(mut loader: Loader) -> (Result<Self>, Sources) {
-        let config = loader.parse().and_then(|file| Self::check(file, &mut loader));
+        let config = loader.parse(sections::parse).and_then(|file| Self::check(file, &mut loader));
         (config, loader.into_sources())
     }
 
@@ -164,7 +165,7 @@ impl Admin {
     /// Reads only what is needed, so that a mistake elsewhere in the file locks no operator out.
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let mut loader = Loader::new(path);
-        let file: file::AdminOnly = loader.parse()?;
+        let file: file::AdminOnly = loader.parse(|_| None)?;
         Ok(Self::new(&file.admin, &file.state_dir, &loader))
     }
 

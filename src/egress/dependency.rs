@@ -179,7 +179,7 @@ impl Dependency {
             knowledge.add_pair((&peer.named, peer.settings().trust), pairs, directory, capability).ok()?;
         }
         let slot = pairs.get_mut(capability)?;
-        let cached = peer.trusted(knowledge.decisions.get(&mut slot.decision, now));
+        let cached = peer.trusted(knowledge.shared.decisions.get(&mut slot.decision, now));
         let (rules, listing) = (peer.client.config.rules, directory.listing(peer.settings(), capability, now));
         let case = Case::at_once(rules, standing, listing, cached.as_ref().map(|cached| &cached.grant), now);
         let arrival = Arrival::default().in_manner(Manner { patient: false, asks_only: true });

@@ -3,6 +3,7 @@
 mod agents;
 pub(crate) mod conform;
 pub(crate) mod connect_check;
+mod decisions;
 pub(crate) mod dependency;
 mod dispatch;
 pub(crate) mod explain;
@@ -62,6 +63,7 @@ impl Egress {
             agent_connections: Arc::default(),
             peer_connections: Arc::default(),
             memory: Arc::default(),
+            decisions: Default::default(),
             strays: Tally::default(),
             dependencies_changed: Arc::default(),
         });

@@ -61,9 +61,7 @@ impl Egress {
             let is_up = dependency.health() == Health::Up;
             needed_by.iter().for_each(|ours| *all_up.entry([&**ours, peer]).or_insert(true) &= is_up);
         }
-        all_up
-            .into_iter()
-            .for_each(|(labels, is_up)| gauges.dependency_up.with_label_values(&labels).set(is_up.into()));
+        all_up.into_iter().for_each(|(labels, is_up)| gauges.dependency_up.series(labels).set(is_up.into()));
         for (name, peer) in &snapshot.peers {
             let state = peer.knowledge.state.lock();
             let record = state.standing.record();
@@ -78,7 +76,7 @@ impl Egress {
                 (&gauges.directory_age, state.directory.age(clock::now()).map(|age| age.as_secs_f64())),
             ];
             for (gauge, value) in values {
-                value.into_iter().for_each(|value| gauge.with_label_values(&[&**name]).set(value));
+                value.into_iter().for_each(|value| gauge.series([&**name]).set(value));
             }
         }
     }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::decisions::Decisions;
 use crate::{
     proxy::body::Quota,
     store::Store,
@@ -15,6 +16,7 @@ use crate::{
 pub(crate) struct Shared {
     pub(super) store: Arc<dyn Store>,
     pub(super) telemetry: Arc<Telemetry>,
+    pub(super) decisions: Decisions,
     pub(super) draining: CancellationToken,
     /// Dispatches that wait at the gates.
     pub(super) waiting: Arc<Quota>,

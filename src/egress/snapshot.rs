@@ -19,6 +19,7 @@ use super::{
 use crate::{
     config::{self, Config, HostName, file::Protocol},
     protocols::A2A_SERVICES,
+    proxy::server::Routes,
     wire::names::{Capability, Org},
 };
 
@@ -69,6 +70,7 @@ impl Snapshot {
             records.extend(shared.store.records(None).await.context("cannot read the floors from the store")?);
         }
         let (mut peers, mut services) = (HashMap::default(), HashMap::<_, Option<Arc<Peer>>>::default());
+        let mut tables = HashMap::default();
         for settings in &egress.peers {
             let previous = previous.get(&settings.name);
             let knowledge = match previous {
@@ -78,7 +80,10 @@ impl Snapshot {
             if let Some(earlier) = removed.remove(&settings.name) {
                 knowledge.inherit(&earlier);
             }
-            let peer = Arc::new(Peer::new(config, settings, knowledge, previous.map(Arc::as_ref)));
+            let table = tables
+                .entry(Arc::as_ptr(&settings.routes).addr())
+                .or_insert_with(|| Arc::new(Routes::new(&settings.routes)));
+            let peer = Arc::new(Peer::new(config, settings, Arc::clone(table), knowledge, previous.map(Arc::as_ref)));
             for service in settings.routes.iter().filter_map(|route| route.path.split('/').nth(1)) {
                 let owner = services.entry(service.to_owned()).or_insert_with(|| Some(Arc::clone(&peer)));
                 owner.take_if(|owner| !Arc::ptr_eq(owner, &peer));

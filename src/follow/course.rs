@@ -39,7 +39,7 @@ pub(crate) enum Reason {
 }
 
 /// The settings as they were at the acknowledgement.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Limits {
     pub(crate) start_within: Millis,
     pub(crate) finish_within: Millis,

@@ -147,7 +147,7 @@ impl Account {
             held_reads: Quota::new(MAX_HELD_READS, None),
             admitted: Mutex::default(),
             cuts: Cuts::new(metrics, "ingress", name),
-            results: results.map(|result| (result, metrics.fence.with_label_values(&[name, result]))).collect(),
+            results: results.map(|result| (result, metrics.fence.series([name, result]))).collect(),
         })
     }
 

@@ -103,7 +103,7 @@ impl Fleet for Database {
 
 async fn replica(database: &Arc<Database>) -> Arc<Epochs> {
     let draft = Draft { policy: Policy::default(), digest: "d".parse().unwrap(), inputs: String::new() };
-    let epochs = Epochs::start(draft, Arc::clone(database) as _, Telemetry::new().unwrap().into()).await.unwrap();
+    let epochs = Epochs::start(draft, Arc::clone(database) as _, Telemetry::new().into()).await.unwrap();
     start(&epochs).await.unwrap();
     epochs
 }

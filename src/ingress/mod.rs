@@ -36,12 +36,7 @@ use crate::{
     egress::Egress,
     gate::{Epoch, Stamp, pause::Pause, policy::Edition},
     store::{IdAction, Store},
-    telemetry::{
-        Telemetry,
-        audit::Operator,
-        clock::Throttle,
-        metrics::{self, Gauges},
-    },
+    telemetry::{Telemetry, audit::Operator, clock::Throttle, metrics::Gauges},
 };
 
 pub(crate) struct Ingress {
@@ -144,7 +139,7 @@ impl Ingress {
 
     pub(crate) fn fill(&self, gauges: &Gauges) {
         let report = self.report();
-        metrics::set(&gauges.ingress_epoch, report.stamp.epoch.get() as f64);
-        metrics::set(&gauges.ingress_enforced, report.enforce.into());
+        gauges.ingress_epoch.series([]).set(report.stamp.epoch.get() as f64);
+        gauges.ingress_enforced.series([]).set(report.enforce.into());
     }
 }

@@ -75,7 +75,7 @@ impl Snapshot {
     }
 
     pub(super) fn upstream(&self, route: Option<&Route>) -> &Arc<Upstream> {
-        let own = route.and_then(|route| route.upstream.as_ref());
+        let own = route.and_then(|route| route.upstream.as_deref());
         own.and_then(|url| self.route_upstreams.iter().find(|upstream| upstream.url() == url)).unwrap_or(&self.upstream)
     }
 }

@@ -145,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_flood_from_one_peer_pushes_out_only_its_own_oldest() {
-        let Telemetry { journal, metrics, .. } = Telemetry::new().unwrap();
+        let Telemetry { journal, metrics, .. } = Telemetry::new();
         let note = |peer, epoch| {
             journal.note(&Entry { event: "epoch", peer: Some(peer), epoch: Some(epoch), ..Entry::default() })
         };

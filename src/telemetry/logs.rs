@@ -37,7 +37,7 @@ pub(crate) async fn close() {
 }
 
 pub(crate) fn init(settings: Log) -> Result<()> {
-    LINES.store(Some(Arc::new(Lines::start("log", Output::Stream(Box::new(io::stderr())), log_dropped()?)?)));
+    LINES.store(Some(Arc::new(Lines::start("log", Output::Stream(Box::new(io::stderr())), log_dropped())?)));
     let level = match settings.level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,

@@ -7,9 +7,8 @@ mod lines;
 pub(crate) mod logs;
 pub(crate) mod metrics;
 pub(crate) mod peer_metrics;
+mod series;
 pub(crate) mod trace;
-
-use anyhow::Result;
 
 pub(crate) struct Telemetry {
     pub(crate) metrics: metrics::Metrics,
@@ -19,14 +18,14 @@ pub(crate) struct Telemetry {
 }
 
 impl Telemetry {
-    pub(crate) fn new() -> Result<Self> {
-        let metrics = metrics::Metrics::new()?;
-        Ok(Self {
+    pub(crate) fn new() -> Self {
+        let metrics = metrics::Metrics::new();
+        Self {
             audit: audit::Audit::new(metrics.audit_dropped.clone()),
             journal: journal::Journal::new(metrics.history_dropped.clone()),
             tracing: trace::Tracing::default(),
             metrics,
-        })
+        }
     }
 
     /// For a change, which belongs in both the audit log and the history.

@@ -58,19 +58,19 @@ impl PeerMetrics {
             "failed",
             "store_unavailable",
         ];
-        let directory = |result| metrics.directory_reads.with_label_values(&[peer, result]);
+        let directory = |result| metrics.directory_reads.series([peer, result]);
         Self {
-            duration: metrics.dispatch_duration.with_label_values(&[peer]),
-            gate_wait: metrics.gate_wait.with_label_values(&[peer]),
-            negotiation_duration: metrics.negotiation_duration.with_label_values(&[peer]),
-            resends: metrics.resends.with_label_values(&[peer]),
-            unconfirmed: metrics.unconfirmed.with_label_values(&[peer]),
+            duration: metrics.dispatch_duration.series([peer]),
+            gate_wait: metrics.gate_wait.series([peer]),
+            negotiation_duration: metrics.negotiation_duration.series([peer]),
+            resends: metrics.resends.series([peer]),
+            unconfirmed: metrics.unconfirmed.series([peer]),
             directory_reads: Reads { ok: directory("ok"), failed: directory("failed") },
             key_reads: Reads::of_keys(metrics, "egress", peer),
             cuts: Cuts::new(metrics, "egress", peer),
-            lookups: lookups.map(|result| metrics.decision_cache.with_label_values(&[peer, result])),
-            regressions: Source::WORDS.map(|source| metrics.regressions.with_label_values(&[peer, source])),
-            negotiations: results.map(|result| (result, metrics.negotiations.with_label_values(&[peer, result]))),
+            lookups: lookups.map(|result| metrics.decision_cache.series([peer, result])),
+            regressions: Source::WORDS.map(|source| metrics.regressions.series([peer, source])),
+            negotiations: results.map(|result| (result, metrics.negotiations.series([peer, result]))),
         }
     }
 
@@ -95,7 +95,7 @@ pub(crate) struct Reads {
 
 impl Reads {
     pub(crate) fn of_keys(metrics: &Metrics, role: &str, owner: &str) -> Self {
-        let counter = |result| metrics.key_reads.with_label_values(&[owner, result, role]);
+        let counter = |result| metrics.key_reads.series([owner, result, role]);
         Self { ok: counter("ok"), failed: counter("failed") }
     }
 
@@ -111,7 +111,7 @@ pub(crate) struct Cuts {
 
 impl Cuts {
     pub(crate) fn new(metrics: &Metrics, role: &str, peer: &str) -> Arc<Self> {
-        let counter = |cause| metrics.streams_cut.with_label_values(&[peer, cause, role]);
+        let counter = |cause| metrics.streams_cut.series([cause, peer, role]);
         Arc::new(Self { idle: counter("idle"), broken: counter("broken") })
     }
 }
@@ -130,11 +130,7 @@ impl Tally {
         let same = |known: &str| if reason.is_empty() { known.is_empty() } else { known == reason };
         let index = series.iter().position(|known| known.0 == status && same(known.1)).unwrap_or_else(|| {
             series.reserve_exact(1);
-            series.push((
-                status,
-                reason,
-                metrics.dispatches.with_label_values(&[peer, status.word(), capability, reason]),
-            ));
+            series.push((status, reason, metrics.dispatches.series([capability, peer, reason, status.word()])));
             series.len() - 1
         });
         series[..=index].rotate_right(1);
@@ -148,7 +144,7 @@ impl Tally {
 
     pub(crate) fn remove(&self, metrics: &Metrics, peer: &str, capability: &str) {
         for (status, reason, _) in self.series.lock().drain(..) {
-            metrics.dispatches.remove_label_values(&[peer, status.word(), capability, reason]).ok();
+            metrics.dispatches.remove([capability, peer, reason, status.word()]);
         }
     }
 }

@@ -58,7 +58,7 @@ def incidents(page, link):
 
 def actions(page, watcher, folder):
     state = folder / re.search(r'state_dir = "(.*?)"', (folder / "org-b.toml").read_text())[1]
-    page.goto(f"http://{(state / 'admin.address').read_text()}/")
+    page.goto(f"http://{(state / 'admin.address').read_text()}/ui")
     look(page, "sign-in")
     page.get_by_label("Admin token").fill((state / "admin.token").read_text().strip())
     page.keyboard.press("Enter")

@@ -26,7 +26,7 @@ pub(super) struct Args {
     /// What the peers offer
     #[arg(long, value_enum, default_value_t)]
     trust: Trust,
-    /// Write an ingress. Without --capability, it proposes those in the upstream's agent card or list of tools
+    /// Write an ingress. Unless capabilities are given, it proposes those in the upstream's agent card or list of tools
     #[arg(long, requires = "upstream")]
     ingress: bool,
     /// The application behind the ingress

@@ -41,7 +41,7 @@ pub(crate) struct Route {
     /// On an `a2a` route, where the agent card is, beside the well-known paths.
     pub(crate) card_path: Option<String>,
     /// On an ingress, the server for this route, in place of `ingress.upstream`.
-    pub(crate) upstream: Option<Url>,
+    pub(crate) upstream: Option<Box<Url>>,
     /// Forwards a path with %2F in it, if it stays on this route when decoded.
     #[serde(default)]
     pub(crate) encoded_slashes: bool,
@@ -55,7 +55,7 @@ pub(crate) struct Route {
     pub(crate) follow: Following,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Protocol {
     /// Any HTTP, gRPC included. The body is not read.
@@ -65,7 +65,7 @@ pub(crate) enum Protocol {
     Mcp,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RefusalForm {
     /// A JSON-RPC error.

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::wire::{CARD_PATHS, names::Capability, url::Url};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Route {
     /// Without a final slash, so the root is empty.
     pub(crate) path: String,
@@ -28,7 +28,7 @@ pub(crate) struct Route {
     pub(crate) tools: Option<BTreeSet<Capability>>,
     pub(crate) filter_tools: bool,
     pub(crate) card_path: Option<String>,
-    pub(crate) upstream: Option<Url>,
+    pub(crate) upstream: Option<Box<Url>>,
     pub(crate) encoded_slashes: bool,
     pub(crate) stream_keepalive: Option<Duration>,
     /// Another route implies it, so that a client can read a card or OAuth metadata. It takes no dispatch.

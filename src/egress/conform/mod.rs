@@ -43,7 +43,7 @@ pub(crate) async fn run(config: &Config, name: &str, extras: &Extras<'_>) -> Res
         peer.rules.negotiates,
         "{name} does not negotiate, so it has no fence to test; give it trust = \"negotiated\""
     );
-    let client = PeerClient::new(config, peer, Reads::of_keys(&Telemetry::new()?.metrics, "egress", name), None, None);
+    let client = PeerClient::new(config, peer, Reads::of_keys(&Telemetry::new().metrics, "egress", name), None, None);
     client
         .upstream
         .try_out()

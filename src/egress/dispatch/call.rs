@@ -157,7 +157,7 @@ impl Call {
             Some(knowledge) => {
                 let handle = self.view.handle.as_ref().unwrap_or(&knowledge.unlisted);
                 handle.tally.count(metrics, &knowledge.name, handle.label(), status, reason);
-                knowledge.metrics.duration.observe((clock::now() - self.arrived).as_secs_f64());
+                knowledge.metrics.duration.observe(clock::now() - self.arrived);
             }
         }
         let weight = if status == Status::Passed {

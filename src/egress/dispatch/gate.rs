@@ -27,7 +27,7 @@ pub(super) async fn gate(request: Request<Routed>, next: impl Forward<Warrant>) 
         Ok(mut progress) => {
             let result = pass(&mut progress, next).await;
             if let Some(applicant) = &progress.applicant {
-                progress.peer.knowledge.metrics.gate_wait.observe(applicant.waited().as_secs_f64());
+                progress.peer.knowledge.metrics.gate_wait.observe(applicant.waited());
             }
             result
         }

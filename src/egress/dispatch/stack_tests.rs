@@ -44,7 +44,7 @@ async fn stock_layers_see_the_request_and_their_readiness_is_awaited() {
         format!("org = 'a'\n[egress.peers.b]\nurl = 'http://{peer}'\ntrust = 'pinned'\nroutes = [{{ path = '/' }}]");
     std::fs::write(folder.path().join("config"), text).unwrap();
     let config = Config::load(&folder.path().join("config")).unwrap();
-    let (store, telemetry) = (Sqlite::open(&folder.path().join("db"), "a").unwrap(), Telemetry::new().unwrap());
+    let (store, telemetry) = (Sqlite::open(&folder.path().join("db"), "a").unwrap(), Telemetry::new());
     let egress =
         Egress::start(&config, config.egress.as_ref().unwrap(), Arc::new(store), telemetry.into(), Default::default());
     let egress = egress.await.unwrap();

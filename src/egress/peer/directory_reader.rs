@@ -44,7 +44,7 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
             }
         });
         drop(asked);
-        knowledge.decisions.tidy();
+        knowledge.shared.decisions.tidy();
         knowledge.changed.notify_waiters();
         tokio::time::sleep_until(clock::instant(begun + PACE)).await;
         // With jitter, so that peers that start together do not stay in step.

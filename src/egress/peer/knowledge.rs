@@ -12,13 +12,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use super::{
-    decisions::{DecisionHandle, Decisions},
-    directory::{DirectoryCopy, Entry},
-};
+use super::directory::{DirectoryCopy, Entry};
 use crate::{
     config::file::{self, Trust},
-    egress::shared::Shared,
+    egress::{decisions::DecisionHandle, shared::Shared},
     gate::{
         Epoch, Stamp,
         floor::{PeerRecord, Standing},
@@ -50,7 +47,6 @@ pub(crate) struct Knowledge {
     pub(crate) shared: Arc<Shared>,
     pub(crate) metrics: PeerMetrics,
     pub(crate) state: Mutex<State>,
-    pub(crate) decisions: Decisions,
     /// Wakes waiting dispatches.
     pub(crate) changed: Notify,
     pub(crate) directory_wanted: Notify,
@@ -116,7 +112,6 @@ impl Knowledge {
             shared: Arc::clone(shared),
             metrics: PeerMetrics::new(&shared.telemetry.metrics, name),
             state: Mutex::new(state),
-            decisions: Decisions::new(MAX_PAIRS),
             changed: Notify::new(),
             directory_wanted: Notify::new(),
             memory: Quota::new(0, Some(&shared.memory)),
@@ -174,7 +169,7 @@ impl Knowledge {
 
     fn new_slot(&self, name: &str, label: Option<Capability>, entry: Option<Entry>) -> Slot {
         Slot {
-            decision: self.decisions.handle(),
+            decision: self.shared.decisions.handle(),
             pair: Pair::default(),
             entry,
             handle: Handle::new(name, label, &self.waiting),

@@ -2,7 +2,6 @@
 
 mod assessment;
 mod client;
-mod decisions;
 mod directory;
 pub(super) mod directory_reader;
 pub(super) mod floors;
@@ -22,10 +21,10 @@ use foldhash::HashMap;
 
 pub(super) use self::{
     client::PeerClient,
-    decisions::Cached,
     knowledge::{Knowledge, State},
     view::View,
 };
+pub(super) use super::decisions::Cached;
 use crate::{
     config::{self, Config, Route, file},
     gate::{admission::Case, backoff::Delay},
@@ -39,7 +38,7 @@ use crate::{
 pub(crate) struct Peer {
     pub(crate) client: PeerClient,
     pub(crate) knowledge: Arc<Knowledge>,
-    pub(crate) routes: Routes,
+    pub(crate) routes: Arc<Routes>,
     /// The capabilities that the config names.
     pub(crate) named: BTreeSet<Capability>,
     limiter: Option<Arc<Limiter>>,
@@ -53,6 +52,7 @@ impl Peer {
     pub(crate) fn new(
         config: &Config,
         peer: &Arc<config::Peer>,
+        routes: Arc<Routes>,
         knowledge: Arc<Knowledge>,
         previous: Option<&Self>,
     ) -> Self {
@@ -68,7 +68,7 @@ impl Peer {
                 Some(&knowledge.peer_connections),
                 previous.map(|previous| &previous.client),
             ),
-            routes: Routes::new(&peer.routes),
+            routes,
             named: peer.capabilities(),
             limiter: Limiter::new(
                 &peer.name,

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tracing::{error, info, warn};
 
-use super::{Peer, decisions::Cached, floors, knowledge::State};
+use super::{Cached, Peer, floors, knowledge::State};
 use crate::{
     gate::{
         Decision, Row, State as Agreement,
@@ -43,7 +43,7 @@ pub(crate) async fn negotiate(peer: Arc<Peer>, capability: Capability, span: Spa
             ((Ending::Failed(reason), word), Some(Arc::from(printable(error))))
         }
     };
-    negotiation.peer.knowledge.metrics.negotiation_duration.observe((clock::now() - started).as_secs_f64());
+    negotiation.peer.knowledge.metrics.negotiation_duration.observe(clock::now() - started);
     negotiation.end(outcome, error);
 }
 
@@ -199,7 +199,7 @@ impl Signed<'_> {
             expires: self.sent + Duration::from_secs(bundle.ttl).min(peer.settings().decision_ttl.0),
         };
         let cached = Arc::new(Cached { grant: slot.pair.install(accepted, decision, self.sent), key: self.key, unmet });
-        peer.knowledge.decisions.insert(&mut slot.decision, Arc::clone(&cached));
+        peer.knowledge.shared.decisions.insert(&mut slot.decision, Arc::clone(&cached));
         let shown = state.directory.directory.as_ref().map(|directory| directory.shown(capability));
         if shown.is_some_and(|shown| slot.pair.is_overtaken(shown, &cached.grant.decision)) {
             return None;

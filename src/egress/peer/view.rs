@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{decisions::Cached, directory::DirectoryCopy, knowledge::Handle};
+use super::{Cached, directory::DirectoryCopy, knowledge::Handle};
 use crate::{
     gate::{
         Epoch, Listing, PolicyEpoch, Row,

@@ -42,13 +42,13 @@ impl Account {
             stalled: 0.into(),
             reserved: 0.into(),
             due: Millis::MAX.into(),
-            outcomes: OUTCOMES.map(|outcome| metrics.tasks.with_label_values(&[name, outcome.word()])),
+            outcomes: OUTCOMES.map(|outcome| metrics.tasks.series([outcome.word(), name])),
         }
     }
 
     pub(super) fn remove_series(&self, metrics: &Metrics) {
         for outcome in OUTCOMES {
-            metrics.tasks.remove_label_values(&[&self.name, outcome.word()]).ok();
+            metrics.tasks.remove([outcome.word(), &self.name]);
         }
     }
 

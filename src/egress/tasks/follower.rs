@@ -107,7 +107,7 @@ impl Follower {
     pub(crate) fn fill(&self, gauges: &Gauges) {
         for (name, account) in &*self.accounts.read() {
             for (state, count) in [State::Open, State::Stalled].into_iter().zip(account.counts()) {
-                gauges.tasks.with_label_values(&[name, state.word()]).set(count as f64);
+                gauges.tasks.series([name, state.word()]).set(count as f64);
             }
         }
     }

@@ -4,7 +4,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::support::{
-    client,
+    client, eventually,
     front::{Front, rpc},
     process::{Folder, Gate},
     server::{Server, answer},
@@ -57,8 +57,9 @@ async fn local_and_relative_urls_mean_the_server_that_sent_the_card_and_cannot_l
 async fn an_alias_is_mapped_in_cards_and_redirects_and_the_warning_names_the_member_and_the_key() {
     for front in Front::both().await {
         assert_eq!(mapped(&front, "https://agents.example/eu/a2a", "JSONRPC").await, Value::Null);
-        let log = front.gate.log();
-        assert!(log.contains("supportedInterfaces[0].url") && log.contains("`aliases`"), "{log}");
+        let is_named =
+            || ["supportedInterfaces[0].url", "`aliases`"].iter().all(|name| front.gate.log().contains(name));
+        eventually("the log names both", async || is_named()).await;
 
         front.extend_link("aliases = ['https://agents.example/eu']").await;
         let ours = format!("{}/a2a", front.url());

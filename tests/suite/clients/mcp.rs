@@ -4,7 +4,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::support::{
-    client,
+    client, eventually,
     front::{Front, cause, rpc},
     orgs::{Extra, Orgs},
     server::{Server, answer, header},
@@ -67,7 +67,8 @@ async fn a_list_is_filtered_only_on_request_and_one_that_cannot_be_read_passes_w
             front.serve(move |_| answer(200, &[], served.clone()));
             assert!(ask("/mcp").await.text() == body);
         }
-        assert!(front.gate.events("`filter_tools`")[0]["message"].as_str().unwrap().contains("result.tools"));
+        eventually("the log says why", async || !front.gate.events("`filter_tools`: its result.tools").is_empty())
+            .await;
     }
 }
 

@@ -166,7 +166,8 @@ impl Applicant {
             None => knowledge.add_pair((&peer.named, peer.settings().trust), pairs, directory, capability)?,
         };
         let (handle, error) = slot.as_ref().map(|slot| (Arc::clone(&slot.handle), slot.error.clone())).unzip();
-        let cached = peer.trusted(slot.as_mut().and_then(|slot| knowledge.decisions.get(&mut slot.decision, now)));
+        let cached =
+            peer.trusted(slot.as_mut().and_then(|slot| knowledge.shared.decisions.get(&mut slot.decision, now)));
         let expired = slot.as_ref().is_some_and(|slot| slot.decision.has_expired(now));
         // A name that is not granted gets no further than row 4, and leaves no state behind.
         let mut no_pair = None;

@@ -1,4 +1,4 @@
-//! A peer's decisions. moka owns them: it bounds, expires and evicts them.
+//! Every peer's decisions. moka owns them: it bounds, expires and evicts them.
 
 use std::{
     sync::{
@@ -14,7 +14,9 @@ use moka::{Expiry, policy::EvictionPolicy, sync::Cache};
 use crate::{gate::pair::Grant, telemetry::clock, wire::Hash};
 
 /// How long a pair goes by its handle before it asks the cache again, which counts as a use.
-const HANDLE_LIFE: Duration = Duration::from_secs(10);
+const HANDLE_LIFE: Duration = Duration::from_secs(60);
+/// A pair has at most one, and each peer's pairs are bounded, so no one peer can fill it.
+const CAPACITY: u64 = 1 << 22;
 
 /// A decision in the cache.
 pub(crate) struct Cached {
@@ -24,10 +26,10 @@ pub(crate) struct Cached {
     pub(crate) unmet: Option<String>,
 }
 
+#[derive(Default)]
 pub(crate) struct Decisions {
-    /// Made on first use, since most of its memory is taken up front.
+    /// Made on first use. There is one for all peers, since a cache takes some 50 KiB however little it holds.
     cache: OnceLock<Cache<u64, Arc<Cached>, RandomState>>,
-    capacity: u64,
     keys_made: AtomicU64,
 }
 
@@ -40,20 +42,16 @@ pub(crate) struct DecisionHandle {
 }
 
 impl Decisions {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self { cache: OnceLock::new(), capacity: capacity as u64, keys_made: AtomicU64::new(0) }
-    }
-
-    pub(super) fn handle(&self) -> DecisionHandle {
+    pub(crate) fn handle(&self) -> DecisionHandle {
         let key = self.keys_made.fetch_add(1, Ordering::Relaxed);
         DecisionHandle { key, entry: Weak::new(), ask_again_at: Duration::MAX, expires: Duration::MAX }
     }
 
-    pub(super) fn insert(&self, handle: &mut DecisionHandle, decision: Arc<Cached>) {
+    pub(crate) fn insert(&self, handle: &mut DecisionHandle, decision: Arc<Cached>) {
         // moka's default policy may turn a newcomer away, and a fresh decision is about to be used.
         let build = || {
             Cache::builder()
-                .max_capacity(self.capacity)
+                .max_capacity(CAPACITY)
                 .eviction_policy(EvictionPolicy::lru())
                 .expire_after(WithItsTtl)
                 .build_with_hasher(RandomState::default())
@@ -74,7 +72,7 @@ impl Decisions {
     }
 
     /// Frees what has expired, which moka otherwise does only while it is being used.
-    pub(super) fn tidy(&self) {
+    pub(crate) fn tidy(&self) {
         self.cache.get().into_iter().for_each(Cache::run_pending_tasks);
     }
 }
