@@ -9,7 +9,11 @@ use super::{
 };
 use crate::{
     config::{Config, Route, file::Protocol},
-    wire::{KEYS_PATH, names::Org, url::Url},
+    wire::{
+        KEYS_PATH,
+        names::{Capability, Org},
+        url::Url,
+    },
 };
 
 #[derive(clap::Args)]
@@ -71,6 +75,8 @@ fn keys_of(route: &Route, is_open: &dyn Fn(&str) -> bool) -> Vec<String> {
         Protocol::A2a => Some("a2a"),
         Protocol::Mcp => Some("mcp"),
     };
+    // Unless the route has a capability, each tool is its own.
+    let is_usable = |tool: &&Capability| is_open(route.capability.as_ref().unwrap_or(tool));
     let values = [
         ("path", Some(quoted(&whole(&route.path)))),
         ("protocol", protocol.map(quoted)),
@@ -78,7 +84,10 @@ fn keys_of(route: &Route, is_open: &dyn Fn(&str) -> bool) -> Vec<String> {
         ("methods", route.methods.as_ref().map(|methods| quoted_list(methods.iter().map(ToString::to_string)))),
         ("capability", default.map(|name| quoted(&name) + note)),
         ("capabilities", (!choices.is_empty()).then(|| quoted_list(choices.iter().cloned()))),
-        ("tools", route.tools.as_ref().map(|tools| quoted_list(tools.iter().map(|tool| tool.spelled())))),
+        (
+            "tools",
+            route.tools.as_ref().map(|tools| quoted_list(tools.iter().filter(is_usable).map(Capability::spelled))),
+        ),
         ("card_path", route.card_path.as_deref().map(quoted)),
         ("encoded_slashes", route.encoded_slashes.then(|| "true".to_owned())),
         ("gated", (!route.gated).then(|| "false".to_owned())),

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::{
     Egress,
@@ -26,7 +26,15 @@ impl Egress {
             until(&mut peer, |_, state| !state.pairs.get(&capability).is_some_and(|slot| slot.pair.is_negotiating()))
                 .await;
         };
-        tokio::time::timeout(patience, both).await.with_context(|| format!("{name} has not answered in {patience:?}"))
+        tokio::time::timeout(patience, both)
+            .await
+            .with_context(|| format!("{name} has not answered in {patience:?}"))?;
+        let state = peer.knowledge.state.lock();
+        let slot = state.pairs.get(&capability).filter(|slot| slot.entry.is_some());
+        match state.directory.error.as_ref().or(slot.and_then(|slot| slot.error.as_ref())) {
+            Some(error) => bail!("asking {name} failed: {error}. For what was known before, leave out --refresh"),
+            None => Ok(()),
+        }
     }
 }
 

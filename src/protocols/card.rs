@@ -63,6 +63,7 @@ pub(crate) fn rewrite(headers: &mut HeaderMap, body: &[u8], rewriter: &Rewriter<
 impl Rewriter<'_> {
     fn rewrite(&self, card: &mut Map<String, Value>, dropped: &mut Vec<String>) {
         let mut keep = |holder: &mut Map<String, Value>, member: &dyn Fn() -> String| {
+            holder.retain(|name, _| !is_a_double(name));
             let Some(url) = holder.remove("url") else { return false };
             match self.map(&url, holder) {
                 Ok(mapped) => drop(holder.insert("url".to_owned(), mapped.into())),
@@ -92,7 +93,7 @@ impl Rewriter<'_> {
 
     fn map(&self, url: &Value, holder: &Map<String, Value>) -> Result<String, &'static str> {
         const FOREIGN: &str = "if that is this server, add its base URL to `aliases`";
-        let url = url.as_str().ok_or("the server must give a string there")?;
+        let url = url.as_str().filter(|url| !url.trim().is_empty()).ok_or("the server must give a URL there")?;
         let says_grpc = |names: &[&str]| {
             names.iter().any(|name| {
                 holder.get(*name).and_then(Value::as_str).is_some_and(|binding| binding.eq_ignore_ascii_case("grpc"))
@@ -110,6 +111,12 @@ impl Rewriter<'_> {
         }
         self.mapping.map_grpc(url).ok_or(FOREIGN)
     }
+}
+
+/// Go reads a member's name in any case, so its clients would take `URL` for a `url` that we had not mapped.
+fn is_a_double(name: &str) -> bool {
+    let folded = name.to_lowercase().to_uppercase();
+    INTERFACE_LISTS.iter().chain(&["url", "result"]).any(|ours| *ours != name && ours.eq_ignore_ascii_case(&folded))
 }
 
 /// Keeps a JSON-RPC `id` as it was written, which a number in a `Value` may not be.

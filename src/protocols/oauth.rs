@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, Uri, header};
 use super::rewrite::{Mapping, Neighbours, below};
 use crate::wire::RESOURCE_METADATA_PATH as WELL_KNOWN;
 
-const PARAMETER: &str = "resource_metadata=";
+const PARAMETER: &str = "resource_metadata";
 
 /// A client puts the well-known path before all of its URL's path, and so before the peer's name.
 pub(crate) fn move_under_peer<'a>(uri: &mut Uri, base_path_of: impl FnOnce(&str) -> Option<&'a str>) {
@@ -28,20 +28,36 @@ pub(crate) fn map_challenges(headers: &mut HeaderMap, mapping: &Mapping<'_>, nei
     let header::Entry::Occupied(challenges) = headers.entry(header::WWW_AUTHENTICATE) else { return };
     let challenges: Vec<_> = challenges.remove_entry_mult().1.collect();
     for challenge in challenges {
-        let text = String::from_utf8_lossy(challenge.as_bytes()).into_owned();
-        let mapped = match text.to_ascii_lowercase().find(PARAMETER) {
-            Some(start) => map_parameter(text.split_at(start + PARAMETER.len()), mapping, neighbours),
-            None => Some(challenge),
-        };
+        let text = String::from_utf8_lossy(challenge.as_bytes());
+        let parts: Option<Vec<_>> =
+            parameters(&text).iter().map(|part| map_parameter(part, mapping, neighbours)).collect();
+        let mapped = parts.and_then(|parts| HeaderValue::try_from(parts.concat()).ok());
         mapped.into_iter().for_each(|mapped| _ = headers.append(header::WWW_AUTHENTICATE, mapped));
     }
 }
 
-fn map_parameter(
-    (before, value): (&str, &str),
-    mapping: &Mapping<'_>,
-    neighbours: Option<&Neighbours<'_>>,
-) -> Option<HeaderValue> {
+/// Splits after each parameter: at a comma outside quotes, or at a space, since some servers leave out the commas.
+fn parameters(challenges: &str) -> Vec<&str> {
+    let (mut parts, mut start) = (Vec::new(), 0);
+    let (mut is_quoted, mut is_escaped, mut has_value, mut has_equals) = (false, false, false, false);
+    for (index, byte) in challenges.bytes().enumerate() {
+        is_quoted ^= byte == b'"' && !is_escaped;
+        is_escaped = is_quoted && byte == b'\\' && !is_escaped;
+        has_value |= has_equals && byte != b' ';
+        has_equals |= byte == b'=';
+        if !is_quoted && (byte == b',' || (byte == b' ' && has_value)) {
+            parts.push(&challenges[start..=index]);
+            (start, has_value, has_equals) = (index + 1, false, false);
+        }
+    }
+    parts.push(&challenges[start..]);
+    parts
+}
+
+fn map_parameter(part: &str, mapping: &Mapping<'_>, neighbours: Option<&Neighbours<'_>>) -> Option<String> {
+    let is_ours = |(name, _): &(&str, &str)| name.trim_end().to_ascii_lowercase().ends_with(PARAMETER);
+    let Some((name, value)) = part.split_once('=').filter(is_ours) else { return Some(part.to_owned()) };
+    let value = value.trim_start();
     let (url, after) = match value.strip_prefix('"') {
         Some(quoted) => quoted.split_once('"')?,
         None => value.split_at(value.find([',', ' ']).unwrap_or(value.len())),
@@ -53,5 +69,5 @@ fn map_parameter(
     // An authorisation server on the same machine may hold the document, so only a well-known path is taken for ours.
     let own = || mapping.map(url, "/").filter(|_| url.contains(WELL_KNOWN));
     let mapped = at_the_root.or_else(own).or_else(|| mapping.map_location(url, "/", neighbours))?;
-    HeaderValue::try_from(format!("{before}\"{mapped}\"{after}")).ok()
+    Some(format!("{}=\"{mapped}\"{after}", name.trim_end()))
 }

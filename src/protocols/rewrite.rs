@@ -26,7 +26,7 @@ pub(crate) struct Neighbours<'a> {
 
 impl Mapping<'_> {
     /// Our URL for one that the server gives as its own, in a document at `requested`.
-    pub(super) fn map(&self, url: &str, requested: &str) -> Option<String> {
+    pub(crate) fn map(&self, url: &str, requested: &str) -> Option<String> {
         let url = url.trim();
         let first_segment = url.split(['/', '?', '#']).next().unwrap_or_default();
         let url = match url.strip_prefix("//") {

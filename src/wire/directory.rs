@@ -50,6 +50,7 @@ pub(crate) struct Document {
 pub(crate) struct Entry {
     #[serde(deserialize_with = "either_spelling")]
     name: Capability,
+    #[serde(deserialize_with = "status")]
     status: String,
     policy_epoch: Option<PolicyEpoch>,
     /// Any value, since a directory may have had a member of this name before it meant anything.
@@ -120,6 +121,11 @@ fn objects<'a, D: Deserializer<'a>, T: Deserialize<'a>>(reader: D) -> Result<Vec
 /// A directory that is written by hand may list a tool as its server spells it.
 fn either_spelling<'a, D: Deserializer<'a>>(reader: D) -> Result<Capability, D::Error> {
     Capability::of_either(&String::deserialize(reader)?).map_err(serde::de::Error::custom)
+}
+
+fn status<'a, D: Deserializer<'a>>(reader: D) -> Result<String, D::Error> {
+    String::deserialize(reader)
+        .map_err(|_| serde::de::Error::custom("an entry's `status` must be a word such as \"granted\""))
 }
 
 fn skills(bytes: &[u8]) -> Result<Vec<Entry>> {

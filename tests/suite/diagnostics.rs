@@ -39,6 +39,10 @@ async fn explain_gives_the_age_of_what_it_knows_and_refresh_asks_again_despite_t
     peer.script().directory = json!({ "capabilities": [] });
     assert_eq!(explain(&egress, &["--refresh"]).await["reason"], "not_granted");
     assert_eq!((peer.requests_to(NEGOTIATE).len(), peer.dispatches().len()), (2, 0));
+
+    peer.script().directory = json!({ "capabilities": [{ "name": "summarize", "status": true }] });
+    let output = egress.command(&["explain", "org-b", "summarize", "--refresh"]).await;
+    assert!(!output.success && output.stderr.contains("asking org-b failed") && output.stderr.contains("`status`"));
 }
 
 #[tokio::test]
@@ -89,6 +93,23 @@ async fn the_check_finds_routes_that_the_fence_lacks_and_runs_no_work() {
     let orgs = Orgs::start(Server::ok().await, Extra::default()).await;
     assert!(orgs.egress.command(&["check", "--connect"]).await.success);
     finds_the_routes_that_differ(&orgs.ingress, &orgs.service).await;
+}
+
+#[tokio::test]
+async fn the_check_sends_no_work_to_a_path_that_the_peer_leaves_open() {
+    let route = |role: &str, path: &str, keys: &str| format!("[[{role}.routes]]\npath = '{path}'\n{keys}\n");
+    let ours = route("egress.peers.org-b", "/open", "capability = 'summarize'")
+        + &route("egress.peers.org-b", "/open/mcp", "protocol = 'mcp'")
+        + &route("egress.peers.org-b", "/absent", "protocol = 'mcp'");
+    let extra = Extra { peer: &ours, ingress: &route("ingress", "/open", "gated = false"), ..Extra::default() };
+    let orgs = Orgs::start(Server::ok().await, extra).await;
+    let said = orgs.egress.command(&["check", "--connect"]).await.stdout;
+    for line in ["POST /open was not tried", "POST /open/mcp was not tried", "POST /absent unrouted"] {
+        assert!(said.contains(line), "{said}");
+    }
+    let seen = orgs.service.seen();
+    let is_inert = |body: &[u8]| body.is_empty() || String::from_utf8_lossy(body).contains("epochgate");
+    assert!(seen.len() == 2 && seen.iter().all(|request| is_inert(request.body())), "{seen:?}");
 }
 
 #[tokio::test]

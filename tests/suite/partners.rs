@@ -7,6 +7,7 @@ use crate::{
     support::{
         client,
         front::rpc,
+        orgs::{Extra, ingress_config},
         process::{Folder, Gate},
         sdk::{SdkServer, python},
         server::{Server, answer, header},
@@ -14,7 +15,7 @@ use crate::{
 };
 
 /// Returns the egress, the ingress, and what `init` said.
-async fn set_up(upstream: &str) -> (Gate, Gate, String) {
+async fn set_up(upstream: &str, more: &[&str]) -> (Gate, Gate, String) {
     let folder = Folder::with_keys().await;
     let init = [
         "init",
@@ -28,7 +29,7 @@ async fn set_up(upstream: &str) -> (Gate, Gate, String) {
         "--config",
         "ingress.toml",
     ];
-    let output = folder.run(&init).await;
+    let output = folder.run(&[&init, more].concat()).await;
     assert!(output.success, "{output:?}");
     let config = folder.read("ingress.toml").replace(":8443", ":0").replace(":9464", ":0");
     folder.write("ingress.toml", format!("log.format = 'json'\n{config}"));
@@ -79,7 +80,7 @@ async fn an_mcp_servers_tools_become_capabilities_from_every_page_and_none_is_ca
     .await;
     for upstream in [server.url(), format!("{}/mcp", server.url())] {
         let before = server.seen().len();
-        let (egress, _ingress, _) = set_up(&upstream).await;
+        let (egress, _ingress, _) = set_up(&upstream, &[]).await;
         assert!(!format!("{:?}", &server.seen()[before..]).contains("tools/call"));
         assert_eq!(server.seen().pop().unwrap().method(), "DELETE");
         for (tool, outcome) in [
@@ -102,7 +103,7 @@ async fn an_agents_skills_become_capabilities_at_the_paths_in_its_card() {
         ],
     });
     let server = Server::start(move |_| std::future::ready(answer(200, &[], card.to_string()))).await;
-    let (egress, ingress, _) = set_up(&server.url()).await;
+    let (egress, ingress, _) = set_up(&server.url(), &[]).await;
     assert!(ingress.folder.read("ingress.toml").contains("upstream = \"http://127.0.0.1:1\""));
     for (metadata, expected) in [(json!({}), "plan%20a%20trip"), (json!({ "capability": "summarize" }), "summarize")] {
         assert_eq!(send(&egress, "/a2a/", rpc("SendMessage", json!({ "metadata": metadata }))).await, "200 DELEGATED");
@@ -112,9 +113,39 @@ async fn an_agents_skills_become_capabilities_at_the_paths_in_its_card() {
 }
 
 #[tokio::test]
+async fn a_server_under_a_path_is_called_at_that_very_path_and_its_public_name_is_mapped() {
+    const CARD: &str = "/a2a/check/.well-known/agent-card.json";
+    let card = json!({ "skills": [{ "id": "summarize" }], "url": "https://agents.example/a2a/check" });
+    let server = Server::start(move |request| {
+        std::future::ready(match request.uri().path() {
+            CARD | "/a2a/check" => answer(200, &[], card.to_string()),
+            "/needs/login" => answer(401, &[], ""),
+            _ => answer(404, &[], ""),
+        })
+    })
+    .await;
+    let (egress, _ingress, _) = set_up(&format!("{}/a2a/check", server.url()), &[]).await;
+    let card = client::get(egress.address("egress"), &format!("/org-b{CARD}")).send().await.json();
+    assert_eq!(card["url"], format!("http://{}/org-b/a2a/check", egress.address("egress")));
+    assert_eq!(send(&egress, "/a2a/check", rpc("SendMessage", json!({}))).await, "200 DELEGATED");
+
+    let (egress, _ingress, _) = set_up(&format!("{}/needs/login", server.url()), &["--protocol", "mcp"]).await;
+    assert_eq!(send(&egress, "/needs/login", rpc("tools/call", json!({ "name": "a" }))).await, "401 DELEGATED");
+}
+
+#[tokio::test]
+async fn an_invitation_leaves_out_the_tools_that_its_caller_may_not_use() {
+    let folder = Folder::with_keys().await;
+    let more = "[ingress.capabilities.secret]\ncallers = []\n[[ingress.routes]]\npath = '/mcp'\nprotocol = 'mcp'\ntools = ['summarize', 'secret']";
+    folder.write("epochgate.toml", ingress_config("http://127.0.0.1:1", &Extra { ingress: more, ..Extra::default() }));
+    let output = folder.run(&["invite", "org-a"]).await;
+    assert!(output.stdout.contains("tools = [\"summarize\"]"), "{output:?}");
+}
+
+#[tokio::test]
 async fn any_other_server_gets_one_capability_and_a_warning_and_a_private_key_is_refused() {
     let server = Server::ok().await;
-    let (egress, ingress, said) = set_up(&server.url()).await;
+    let (egress, ingress, said) = set_up(&server.url(), &[]).await;
     assert!(said.contains("no capabilities were found"), "{said}");
     assert_eq!(send(&egress, "/anything", json!({})).await, "200 DELEGATED");
     let output =
@@ -127,7 +158,7 @@ async fn any_other_server_gets_one_capability_and_a_warning_and_a_private_key_is
 async fn the_official_servers_are_recognised() {
     for (script, found) in [("a2a_server.py", "an A2A agent"), ("mcp_server.py", "an MCP server")] {
         let server = SdkServer::start(&mut python("current", script)).await;
-        let (.., said) = set_up(&format!("http://127.0.0.1:{}", server.port)).await;
+        let (.., said) = set_up(&format!("http://127.0.0.1:{}", server.port), &[]).await;
         assert!(said.contains(found), "{said}");
     }
 }

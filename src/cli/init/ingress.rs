@@ -42,6 +42,7 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
             warn(format_args!("warning: no capabilities were found at {url} ({}), so all its paths are the one capability \"{FALLBACK}\"", printable(error)));
         }).ok(),
     };
+    let mut aliases = String::new();
     let (upstream, capabilities, routes) = match found {
         Some(mut offering) => {
             say(format_args!(
@@ -51,14 +52,24 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
             if offering.capabilities.is_empty() && offering.protocol == Protocol::A2a {
                 offering.capabilities.insert(fallback()?);
             }
+            if !offering.aliases.is_empty() {
+                let names = quoted_list(offering.aliases.iter().cloned());
+                aliases = format!("aliases = {names}  # what its card calls it; remove any that is another server\n");
+            }
             let routes = routes(&offering);
             (offering.upstream, offering.capabilities, routes)
         }
-        None => (
-            url.clone(),
-            BTreeSet::from([fallback()?]),
-            format!("[[ingress.routes]]\n{}\n\n{}", route(Some(&fallback()?), args), include_str!("jobs.toml")),
-        ),
+        None => {
+            // The URL of an A2A or MCP server is that of its endpoint.
+            let is_rpc = args.protocol.is_some_and(|protocol| protocol != Protocol::Http);
+            let endpoint = Some(url.base_path()).filter(|path| is_rpc && !path.is_empty());
+            let route = route(Some(&fallback()?), endpoint, args);
+            (
+                endpoint.map_or_else(|| url.clone(), |_| url.origin()),
+                BTreeSet::from([fallback()?]),
+                format!("[[ingress.routes]]\n{route}\n\n{}", include_str!("jobs.toml")),
+            )
+        }
     };
     let names = quoted_list(args.caller.iter().map(|(name, _)| name.to_string()));
     let granted =
@@ -66,7 +77,10 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
     let capabilities = capabilities.iter().map(granted).collect::<Vec<_>>().join("\n");
     // Appended and not substituted, since a server's names could look like placeholders.
     let head = include_str!("ingress.toml").replace("{upstream}", &quoted(&upstream.to_string()));
-    Ok(Some(format!("\n{head}\n{}\n{capabilities}# terms = {{ data_residency = \"eu\" }}\n\n{routes}", callers(args))))
+    Ok(Some(format!(
+        "\n{head}{aliases}\n{}\n{capabilities}# terms = {{ data_residency = \"eu\" }}\n\n{routes}",
+        callers(args)
+    )))
 }
 
 fn callers(args: &Args) -> String {

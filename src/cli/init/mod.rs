@@ -129,19 +129,20 @@ fn peer(name: &str, url: &str, args: &Args) -> String {
     };
     include_str!("peer.toml")
         .replace("{key}", &key(name))
-        .replace("{route}", &route(args.capability.as_ref(), args))
+        .replace("{route}", &route(args.capability.as_ref(), None, args))
         .replace("{name}", name)
         .replace("{offers}", &offers)
         .replace("{url}", &quoted(url))
 }
 
-fn route(capability: Option<&Capability>, args: &Args) -> String {
+fn route(capability: Option<&Capability>, endpoint: Option<&str>, args: &Args) -> String {
     let capability = match capability {
         Some(name) => format!("capability = {}", quoted(&name.spelled())),
         None => "# capability = \"summarize.document\"  # left out: the request names it".to_owned(),
     };
-    let spoken = |protocol, endpoint| {
-        format!("protocol = \"{protocol}\"\nendpoints = [\"{endpoint}\"]  # the paths where the server speaks it")
+    let spoken = |protocol, usual| {
+        let endpoint = quoted(endpoint.unwrap_or(usual));
+        format!("protocol = \"{protocol}\"\nendpoints = [{endpoint}]  # the paths where the server speaks it")
     };
     let protocol = match args.protocol.unwrap_or_default() {
         Protocol::Http => {
@@ -151,7 +152,8 @@ fn route(capability: Option<&Capability>, args: &Args) -> String {
         Protocol::A2a => spoken("a2a", "/"),
         Protocol::Mcp => spoken("mcp", "/mcp"),
     };
-    format!("path = \"/\"  # a prefix of whole segments; the longest wins\n{capability}\n{protocol}")
+    let path = quoted(endpoint.unwrap_or("/"));
+    format!("path = {path}  # a prefix of whole segments; the longest wins\n{capability}\n{protocol}")
 }
 
 /// A dot in a bare key would start a nested table.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     config::{Link, file::Protocol},
-    protocols::{A2A_SERVICES, card::MAX_CARD_BYTES, events},
+    protocols::{A2A_SERVICES, card::MAX_CARD_BYTES, events, rewrite::Mapping},
     proxy::credentials::Upstream,
     wire::{
         CARD_PATHS,
@@ -30,6 +30,8 @@ pub(super) struct Offering {
     pub(super) capabilities: BTreeSet<Capability>,
     /// Below `upstream`.
     pub(super) endpoints: BTreeSet<String>,
+    /// The other names that its card has for it.
+    pub(super) aliases: BTreeSet<String>,
     /// The path of its gRPC service, and where that is served.
     pub(super) grpc: Option<(String, String)>,
 }
@@ -71,8 +73,10 @@ async fn from_card(server: &Arc<Upstream>) -> Result<Offering> {
         upstream,
         capabilities: skills.capabilities().cloned().collect(),
         endpoints: BTreeSet::new(),
+        aliases: BTreeSet::new(),
         grpc: None,
     };
+    let mut named = Vec::new();
     for interface in listed.chain([&card]) {
         let Some(written) = interface["url"].as_str() else { continue };
         let says_grpc = |name: &str| interface[name] == "GRPC";
@@ -86,17 +90,21 @@ async fn from_card(server: &Arc<Upstream>) -> Result<Offering> {
             offering
                 .grpc
                 .get_or_insert((format!("/{}", A2A_SERVICES[usize::from(!says_grpc("protocolBinding"))]), address));
-        } else if let Some(named) = url::Url::parse(&url.origin().to_string())
-            .and_then(|base| base.join(written))
-            .ok()
-            .as_ref()
-            .map(url::Url::path)
+        } else if let Ok(resolved) = url::Url::parse(&url.origin().to_string()).and_then(|base| base.join(written)) {
+            named.push(resolved);
+        }
+    }
+    // No request can name an upstream's base path without a slash after it, which many servers redirect.
+    if named.iter().any(|named| named.path() == offering.upstream.base_path()) {
+        offering.upstream = url.origin();
+    }
+    let (inner, base) = (&offering.upstream, offering.upstream.base_path());
+    for named in named {
+        let below = named.path().strip_prefix(base).filter(|path| path.starts_with('/'));
+        offering.endpoints.insert(format!("/{}", below.unwrap_or(named.path()).trim_matches('/')));
+        if named.has_host() && (Mapping { inner, aliases: &[], outer: url.origin() }).map(named.as_str(), "/").is_none()
         {
-            let path = named
-                .strip_prefix(offering.upstream.base_path())
-                .filter(|path| path.starts_with('/') || path.is_empty())
-                .unwrap_or(named);
-            offering.endpoints.insert(format!("/{}", path.trim_matches('/')));
+            offering.aliases.insert(named.origin().ascii_serialization() + below.map_or("", |_| base));
         }
     }
     ensure!(!offering.endpoints.is_empty() || offering.grpc.is_some(), "its agent card names no interface");
@@ -119,6 +127,7 @@ async fn from_tools(server: &Arc<Upstream>) -> Result<Offering> {
                     upstream: server.url().origin(),
                     capabilities,
                     endpoints,
+                    aliases: BTreeSet::new(),
                     grpc: None,
                 });
             }

@@ -87,7 +87,7 @@ pub(crate) struct Slot {
     pub(crate) handle: Arc<Handle>,
     /// Why the last negotiation failed.
     pub(crate) error: Option<Arc<str>>,
-    /// When it ended, in whole seconds on our clock, which keeps this small.
+    /// When the last one with an answer ended, in whole seconds on our clock, which keeps this small.
     pub(crate) negotiated_at: Option<u32>,
     /// The verdict that the history last heard of.
     pub(crate) noted: Option<Result<Status, Reason>>,

@@ -132,7 +132,9 @@ impl Negotiation {
         let (mut state, now) = (knowledge.state.lock(), clock::now());
         let previous_error = state.pairs.get_mut(&self.capability).and_then(|slot| {
             slot.pair.end_negotiation(ending, now, self.peer.delay());
-            slot.negotiated_at = now.as_secs().try_into().ok();
+            if error.is_none() {
+                slot.negotiated_at = now.as_secs().try_into().ok();
+            }
             std::mem::replace(&mut slot.error, error.clone())
         });
         if !self.peer.is_superseded() {

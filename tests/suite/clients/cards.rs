@@ -47,6 +47,7 @@ async fn local_and_relative_urls_mean_the_server_that_sent_the_card_and_cannot_l
             "/\\other.example/a2a",
             "http://localhost@other.example/",
             "http://localhost.other.example/",
+            "",
         ] {
             assert_eq!(mapped(&front, url, "JSONRPC").await, Value::Null, "{url}");
         }
@@ -150,4 +151,21 @@ async fn an_ingress_route_with_its_own_upstream_sends_only_its_own_requests_ther
         412
     );
     assert_eq!(other.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn a_member_that_differs_from_a_mapped_one_only_in_case_is_dropped() {
+    let real = "https://real.example/a2a";
+    let card = json!({
+        "URL": real,
+        "Result": { "url": real },
+        "ſupportedInterfaces": [{ "url": real }],
+        "supportedInterfaces": [{ "url": "/a2a", "Url": real }],
+    });
+    for front in Front::both().await {
+        let card = card.to_string();
+        front.serve(move |_| answer(200, &[], card.clone()));
+        let expected = json!({ "supportedInterfaces": [{ "url": format!("{}/a2a", front.url()) }] });
+        assert_eq!(front.call(Method::GET, CARD).send().await.json(), expected);
+    }
 }

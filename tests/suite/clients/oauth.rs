@@ -109,3 +109,15 @@ async fn our_own_client_can_name_the_resource_and_post_its_secret_and_shows_the_
     assert_eq!(dispatch(&egress, "summarize").send().await.code, 200);
     assert_eq!(header(&peer.dispatches()[0], "authorization"), "Bearer issued");
 }
+
+#[tokio::test]
+async fn every_challenge_in_a_header_is_mapped_and_quoted_text_is_left_alone() {
+    for front in Front::both().await {
+        let sent = r#"DPoP resource_metadata="URL", Bearer error_description="see \", resource_metadata=x" scope=a resource_metadata = URL"#;
+        let text = sent.replace("URL", &format!("{}{METADATA}", front.behind.server.url()));
+        front.serve(move |_| answer(401, &[("www-authenticate", &text)], ""));
+        let reply = front.post("/mcp", rpc("initialize", json!({}))).send().await;
+        let expected = sent.replace(" = URL", "=\"URL\"").replace("URL", &format!("{}{METADATA}", front.url()));
+        assert_eq!(reply.header("www-authenticate"), expected);
+    }
+}
