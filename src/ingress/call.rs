@@ -23,7 +23,13 @@ use crate::{
         clock,
         trace::{self, Span},
     },
-    wire::{DIRECTORY_PATH, KEYS_PATH, NEGOTIATE_PATH, headers, names::Capability, refusal::Refusal, sha256},
+    wire::{
+        DIRECTORY_PATH, KEYS_PATH, NEGOTIATE_PATH,
+        headers::{self, Field},
+        names::Capability,
+        refusal::Refusal,
+        sha256,
+    },
 };
 
 /// Whether a dispatch id has been admitted before.
@@ -99,8 +105,18 @@ impl Call {
         Ok(())
     }
 
+    /// Returns false if it has had to forget the request's dispatch id.
+    pub(super) fn keep_valid_id(&mut self) -> bool {
+        let id = &mut self.inbound.received.dispatch_id;
+        let is_valid = id.text().is_ok_and(|text| text.is_none_or(|text| is_visible(text, 64)));
+        if !is_valid {
+            *id = Field::Absent;
+        }
+        is_valid
+    }
+
     pub(super) fn dispatch_id(&self) -> Option<&HeaderValue> {
-        self.inbound.received.dispatch_id.value().filter(|id| id.to_str().is_ok_and(|id| is_visible(id, 64)))
+        self.inbound.received.dispatch_id.value()
     }
 
     /// Adds the dispatch id, and the stamp for a caller that may see it.

@@ -20,7 +20,7 @@ use crate::{
         hop_headers,
         server::{Inbound, Outward, filter_tools, host_of},
     },
-    telemetry::trace::SpanKind,
+    telemetry::trace::{Span, SpanKind},
     wire::{headers, refusal::Refusal},
 };
 
@@ -35,43 +35,41 @@ enum Next {
     TurnAway(Repeated),
 }
 
-pub(super) async fn fence(request: Request<Box<Call>>, next: impl Forward<Warrant>) -> Reply {
+pub(super) fn fence(request: Request<Box<Call>>, mut next: impl Forward<Warrant>) -> impl Future<Output = Reply> {
     let (head, mut call) = request.into_parts();
     let (uri, host) = (head.uri.clone(), head.headers.get(header::HOST).cloned());
-    let next = match admit(&mut call).await {
-        Ok(mut permit) => match claim_id(permit.call()).await {
-            Ok(()) => {
-                let sent = send(&mut permit, head, next).await;
-                settle(permit, sent)
-            }
-            Err(repeated) => {
-                permit.void();
-                Next::TurnAway(repeated)
-            }
-        },
-        Err(refused) => Next::FenceOff(refused),
-    };
-    match next {
-        Next::Relay(answer, verdict) => relay(call, &uri, host.as_ref(), answer, verdict).await,
-        Next::FenceOff(refused) => Box::pin(fence_off(call, refused)).await,
-        Next::Refuse(refusal) => Box::pin(call.refuse(refusal)).await,
-        Next::Fail(failure) => Box::pin(fail(call, failure)).await,
-        Next::TurnAway(repeated) => Box::pin(call.turn_away(repeated)).await,
+    async move {
+        let next = match admit(&mut call).await {
+            Ok(mut permit) => match claim_id(permit.call()).await {
+                Ok(()) => {
+                    let span = permit.call().span.child("attempt", SpanKind::Client);
+                    // `next` checks the permit again before the first byte.
+                    let sent = match request_for(permit.warrant(), head, permit.call(), &span) {
+                        Ok(request) => Ok(next.call(request).await.unwrap_or_else(|never| match never {})),
+                        Err(refusal) => Err(refusal),
+                    };
+                    sent.iter().for_each(|sent| forward::describe(&span, sent));
+                    settle(permit, sent)
+                }
+                Err(repeated) => {
+                    permit.void();
+                    Next::TurnAway(repeated)
+                }
+            },
+            Err(refused) => Next::FenceOff(refused),
+        };
+        match next {
+            Next::Relay(answer, verdict) => relay(call, &uri, host.as_ref(), answer, verdict).await,
+            Next::FenceOff(refused) => Box::pin(fence_off(call, refused)).await,
+            Next::Refuse(refusal) => Box::pin(call.refuse(refusal)).await,
+            Next::Fail(failure) => Box::pin(fail(call, failure)).await,
+            Next::TurnAway(repeated) => Box::pin(call.turn_away(repeated)).await,
+        }
     }
 }
 
 async fn claim_id(call: &mut Call) -> Result<(), Repeated> {
     if call.snapshot.deduplicate && call.inbound.class.kind != Kind::Pass { call.claim_id().await } else { Ok(()) }
-}
-
-/// An error means that no request could be made. `next` checks the permit again before the first byte.
-async fn send(permit: &mut Permit<'_>, mut head: Parts, mut next: impl Forward<Warrant>) -> Result<Sent, Refusal> {
-    let span = permit.call().span.child("attempt", SpanKind::Client);
-    span.propagate(&mut head.headers);
-    let request = request(permit.warrant(), head, permit.call())?;
-    let Ok(sent) = next.call(request).await;
-    forward::describe(&span, &sent);
-    Ok(sent)
 }
 
 fn settle(permit: Permit<'_>, sent: Result<Sent, Refusal>) -> Next {
@@ -84,11 +82,12 @@ fn settle(permit: Permit<'_>, sent: Result<Sent, Refusal>) -> Next {
     next
 }
 
-fn request(warrant: Warrant, mut head: Parts, call: &mut Call) -> Result<Outgoing<Warrant>, Refusal> {
+fn request_for(warrant: Warrant, mut head: Parts, call: &mut Call, span: &Span) -> Result<Outgoing<Warrant>, Refusal> {
     let upstream = Arc::clone(call.snapshot.upstream(call.route.as_deref()));
     let (memory, cuts) = (Arc::clone(&call.account().memory), Arc::clone(&call.account().cuts));
     head.uri = upstream.target(&head.uri, 0)?;
     head.extensions.clear();
+    span.propagate(&mut head.headers);
     // Only an HTTP/2 server can say that it has not taken a request.
     let replay =
         if upstream.url().secure || upstream.link().http_version == HttpVersion::Http2 { MAX_REPLAY } else { 0 };
@@ -112,8 +111,9 @@ fn request(warrant: Warrant, mut head: Parts, call: &mut Call) -> Result<Outgoin
     }
     // A fence that only observes forwards strangers, but does not lend them its credential.
     let (vouched_for, limiters) = (caller.is_some(), [by_caller, by_capability, None]);
-    let wrapped = call.inbound.wrapped.clone();
-    let attempt = Attempt { warrant, body, upstream, wrapped, vouched_for, limiters, rate_paid: false, cuts };
+    let (wrapped, is_grpc, places) = (call.inbound.wrapped.clone(), call.inbound.is_grpc(), Vec::new());
+    let attempt =
+        Attempt { warrant, body, upstream, wrapped, vouched_for, limiters, rate_paid: false, places, is_grpc, cuts };
     Ok(Request::from_parts(head, Box::new(attempt)))
 }
 

@@ -18,7 +18,7 @@ use crate::{
         server::{Incoming, check_path, path_from},
         step::{Next, check, step},
     },
-    wire::{DIRECTORY_PATH, KEYS_PATH, NEGOTIATE_PATH, headers::Field, refusal::Refusal, text::printable},
+    wire::{DIRECTORY_PATH, KEYS_PATH, NEGOTIATE_PATH, refusal::Refusal, text::printable},
 };
 
 type Calling = Request<Box<Call>>;
@@ -39,10 +39,11 @@ pub(crate) fn build(ingress: Arc<Ingress>) -> impl Next<Incoming, Response<Body>
 
 fn clean_headers(request: Calling) -> Result<Calling, BoxFuture<'static, Reply>> {
     let (mut head, mut call) = request.into_parts();
-    let checked = call.inbound.clean_headers(&mut head).and_then(|()| {
+    let cleaned = call.inbound.clean_headers(&mut head);
+    let valid = call.keep_valid_id();
+    let checked = cleaned.and_then(|()| {
         // Whether a route takes encoded slashes is only for a known caller to learn.
         check_path(&with_encoded_slashes_as(path_from(&head.uri, 0), "/"))?;
-        let valid = matches!(call.inbound.received.dispatch_id, Field::Absent) || call.dispatch_id().is_some();
         valid.then_some(()).ok_or_else(|| {
             Refusal::bad_request(
                 "bad_dispatch_id",
@@ -56,26 +57,28 @@ fn clean_headers(request: Calling) -> Result<Calling, BoxFuture<'static, Reply>>
     }
 }
 
-async fn authenticate(request: Calling, mut next: impl Next<Calling, Response<Body>>) -> Reply {
+fn authenticate(request: Calling, mut next: impl Next<Calling, Response<Body>>) -> impl Future<Output = Reply> {
     let (head, mut call) = request.into_parts();
-    if head.uri.path() == KEYS_PATH {
-        return Box::pin(endpoints::keys(head, call)).await;
-    }
-    let token = call.inbound.received.caller.value();
-    let identified = call.snapshot.callers.identify(token, &call.snapshot.org).await;
-    let is_endpoint = matches!(head.uri.path(), DIRECTORY_PATH | NEGOTIATE_PATH);
-    match identified {
-        Ok(caller) => call.caller = Some(caller),
-        Err(cause) if call.snapshot.enforce || is_endpoint => return Box::pin(turn_away(call, cause)).await,
-        Err(_) => {}
-    }
-    if let Err(refusal) = call.take_place() {
-        return Box::pin(call.refuse(refusal)).await;
-    }
-    match call.caller.as_ref().filter(|_| is_endpoint).cloned() {
-        Some(caller) if head.uri.path() == DIRECTORY_PATH => Box::pin(directory::answer(head, call, caller)).await,
-        Some(caller) => Box::pin(endpoints::negotiate(head, call, caller)).await,
-        None => next.call(Request::from_parts(head, call)).await,
+    async move {
+        if head.uri.path() == KEYS_PATH {
+            return Box::pin(endpoints::keys(head, call)).await;
+        }
+        let token = call.inbound.received.caller.value();
+        let identified = call.snapshot.callers.identify(token, &call.snapshot.org).await;
+        let is_endpoint = matches!(head.uri.path(), DIRECTORY_PATH | NEGOTIATE_PATH);
+        match identified {
+            Ok(caller) => call.caller = Some(caller),
+            Err(cause) if call.snapshot.enforce || is_endpoint => return Box::pin(turn_away(call, cause)).await,
+            Err(_) => {}
+        }
+        if let Err(refusal) = call.take_place() {
+            return Box::pin(call.refuse(refusal)).await;
+        }
+        match call.caller.as_ref().filter(|_| is_endpoint).cloned() {
+            Some(caller) if head.uri.path() == DIRECTORY_PATH => Box::pin(directory::answer(head, call, caller)).await,
+            Some(caller) => Box::pin(endpoints::negotiate(head, call, caller)).await,
+            None => next.call(Request::from_parts(head, call)).await,
+        }
     }
 }
 
@@ -91,27 +94,29 @@ async fn turn_away(call: Box<Call>, cause: anyhow::Error) -> Reply {
     call.fence_off(Refused::Unauthenticated, detail.to_owned()).await
 }
 
-async fn classify(request: Calling, mut next: impl Next<Calling, Response<Body>>) -> Reply {
+fn classify(request: Calling, mut next: impl Next<Calling, Response<Body>>) -> impl Future<Output = Reply> {
     let (mut head, mut call) = request.into_parts();
-    let Call { inbound, snapshot, caller, route: found, routed, .. } = &mut *call;
-    let memory = &caller.as_ref().map_or(&snapshot.callers.unknown, |caller| &caller.account).memory;
-    let classified = match snapshot.routes.find(&head.method, path_from(&head.uri, 0)) {
-        Ok(route) => inbound.classify(&mut head, route, 0, snapshot.max_body, memory).await.map(|()| {
-            *found = Some(Arc::clone(route));
-            *routed = match &inbound.class.kind {
-                Kind::Dispatch(named) if route.protocol == Protocol::Mcp || route.choices.contains(named) => {
-                    Some(named.clone())
-                }
-                Kind::Dispatch(_) => route.capability.clone(),
-                Kind::Pass | Kind::Unnamed | Kind::Unlisted(_) => None,
-            };
-        }),
-        Err(refusal) if refusal.code == StatusCode::BAD_REQUEST => Err(refusal),
-        // Without a route it is a dispatch of no capability, which the fence calls `unrouted`.
-        Err(_) => Ok(()),
-    };
-    match classified {
-        Ok(()) => next.call(Request::from_parts(head, call)).await,
-        Err(refusal) => Box::pin(call.refuse(refusal)).await,
+    async move {
+        let Call { inbound, snapshot, caller, route: found, routed, .. } = &mut *call;
+        let memory = &caller.as_ref().map_or(&snapshot.callers.unknown, |caller| &caller.account).memory;
+        let classified = match snapshot.routes.find(&head.method, path_from(&head.uri, 0)) {
+            Ok(route) => inbound.classify(&mut head, route, 0, snapshot.max_body, memory).await.map(|()| {
+                *found = Some(Arc::clone(route));
+                *routed = match &inbound.class.kind {
+                    Kind::Dispatch(named) if route.protocol == Protocol::Mcp || route.choices.contains(named) => {
+                        Some(named.clone())
+                    }
+                    Kind::Dispatch(_) => route.capability.clone(),
+                    Kind::Pass | Kind::Unnamed | Kind::Unlisted(_) => None,
+                };
+            }),
+            Err(refusal) if refusal.code == StatusCode::BAD_REQUEST => Err(refusal),
+            // Without a route it is a dispatch of no capability, which the fence calls `unrouted`.
+            Err(_) => Ok(()),
+        };
+        match classified {
+            Ok(()) => next.call(Request::from_parts(head, call)).await,
+            Err(refusal) => Box::pin(call.refuse(refusal)).await,
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{Error, IgnoredAny, MapAccess, Visitor},
+    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
@@ -13,11 +13,14 @@ use crate::wire::{refusal::Refusal, text::printable};
 const MAX_DEPTH: usize = 128;
 /// In an object that the decision reads. Arguments and other payloads have no such limit.
 const MAX_MEMBERS: usize = 1024;
+const SEPARATORS: [char; 6] = [':', ',', ' ', '\t', '\r', '\n'];
 
 /// The members of one object, with their values still as text.
 #[derive(Default)]
 pub(super) struct Object<'a> {
     members: Vec<Member<'a>>,
+    /// The keys in its `params`, if they were noted in passing, which saves reading most of the body again.
+    params: Option<Vec<&'a str>>,
 }
 
 struct Member<'a> {
@@ -53,25 +56,22 @@ impl<'a> Object<'a> {
 
     fn parse(text: &'a str) -> Result<Self, Refusal> {
         let mut reader = serde_json::Deserializer::from_str(text);
-        let mut members = reader.deserialize_map(Members(text)).map_err(|error| {
-            // A type error would quote the body, so only its position is given.
-            let cause = if error.is_data() {
-                format!("not an object of up to {MAX_MEMBERS} members with Unicode keys")
-            } else {
-                error.to_string()
-            };
-            Refusal::bad_request("invalid_json", format!("The body cannot be read ({cause}); send one JSON object."))
-        })?;
+        let (keys, params) = reader.deserialize_map(Keys { text, is_outer: true }).map_err(unreadable)?;
+        let members = members(text, &keys).map_err(unreadable)?;
         if reader.end().is_err() {
             return Err(Refusal::bad_request(
                 "trailing_data",
                 "Something follows the body's JSON object; send one object alone.",
             ));
         }
+        Self::of_members(members, params)
+    }
+
+    fn of_members(mut members: Vec<Member<'a>>, params: Option<Vec<&'a str>>) -> Result<Self, Refusal> {
         members.sort_unstable_by(|a, b| a.folded.cmp(&b.folded));
         match members.windows(2).find(|pair| pair[0].folded == pair[1].folded) {
             Some(pair) => Err(ambiguous(&pair[0].key, &pair[1].key)),
-            None => Ok(Self { members }),
+            None => Ok(Self { members, params }),
         }
     }
 
@@ -86,6 +86,10 @@ impl<'a> Object<'a> {
     /// A member that must be a string, unless it is absent or null.
     pub(super) fn string(&self, name: &str) -> Result<Option<Cow<'a, str>>, Refusal> {
         let Some(value) = self.get(name)? else { return Ok(None) };
+        let plain = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        if let Some(plain) = plain.filter(|plain| plain.bytes().all(|byte| byte != b'\\')) {
+            return Ok(Some(plain.into()));
+        }
         let text = serde_json::from_str::<Option<Text<'a>>>(value);
         text.map(|text| text.map(|text| text.0))
             .map_err(|_| Refusal::bad_request("invalid_rpc", format!("The body's {name:?} must be a string.")))
@@ -93,8 +97,9 @@ impl<'a> Object<'a> {
 
     /// A member's members: none, unless it is an object.
     pub(super) fn object(&self, name: &str) -> Result<Self, Refusal> {
-        match self.get(name)? {
-            Some(value) if value.starts_with('{') => Self::parse(value),
+        match (self.get(name)?, self.params.as_ref().filter(|_| name == "params")) {
+            (Some(value), Some(keys)) => Self::of_members(members(value, keys).map_err(unreadable)?, None),
+            (Some(value), None) if value.starts_with('{') => Self::parse(value),
             _ => Ok(Self::default()),
         }
     }
@@ -109,7 +114,7 @@ impl<'a> Object<'a> {
         match &members[..] {
             _ if !members.iter().any(|member| member.value.starts_with('"')) => Ok(None),
             [one, other, ..] => Err(ambiguous(&one.key, &other.key)),
-            _ => Self { members }.string(name),
+            _ => Self { members, params: None }.string(name),
         }
     }
 }
@@ -137,42 +142,81 @@ impl<'a> Visitor<'a> for Namesakes<'_> {
     }
 }
 
-/// Reads the object that is all of this text.
-struct Members<'a>(&'a str);
+/// Finds the quoted keys of an object in `text`, and those of the outer object's `params`.
+struct Keys<'a> {
+    text: &'a str,
+    is_outer: bool,
+}
 
-impl<'a> Visitor<'a> for Members<'a> {
-    type Value = Vec<Member<'a>>;
+impl<'a> Visitor<'a> for Keys<'a> {
+    type Value = (Vec<&'a str>, Option<Vec<&'a str>>);
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    /// A value is taken as the text between two keys, since `RawValue` would scan it twice.
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let offset = |key: &RawValue| key.get().as_ptr().addr() - self.0.as_ptr().addr();
-        let last_brace = self.0.rfind('}').unwrap_or_default();
-        let (mut members, mut next) = (Vec::new(), map.next_key::<&RawValue>()?);
-        while let Some(quoted) = next {
-            if members.len() == MAX_MEMBERS {
-                return Err(A::Error::custom("too many members"));
+        let (Self { text, is_outer }, mut keys, mut params) = (self, Vec::new(), None);
+        while let Some(key) = map.next_key::<&RawValue>()?.map(RawValue::get) {
+            let rest = || text.get(offset(key, text) + key.len()..).unwrap_or_default().trim_start_matches(SEPARATORS);
+            if is_outer && key == r#""params""# && rest().starts_with('{') {
+                params = Some(map.next_value_seed(Self { text, is_outer: false })?.0);
+            } else {
+                map.next_value::<IgnoredAny>()?;
             }
-            map.next_value::<IgnoredAny>()?;
-            next = map.next_key()?;
-            let between = self.0.get(offset(quoted) + quoted.get().len()..next.map_or(last_brace, offset));
-            let value = between.unwrap_or_default().trim_matches([':', ',', ' ', '\t', '\r', '\n']);
-            members.push(Member::new(quoted.get(), value).map_err(A::Error::custom)?);
+            // One too many is enough to refuse the object, if it is read at all.
+            if keys.len() <= MAX_MEMBERS {
+                keys.push(key);
+            }
         }
-        Ok(members)
+        Ok((keys, params))
     }
+}
+
+impl<'a> DeserializeSeed<'a> for Keys<'a> {
+    type Value = <Self as Visitor<'a>>::Value;
+
+    fn deserialize<D: Deserializer<'a>>(self, reader: D) -> Result<Self::Value, D::Error> {
+        reader.deserialize_map(self)
+    }
+}
+
+/// A value is taken as the text between two keys, since `RawValue` would scan it twice.
+fn members<'a>(object: &'a str, keys: &[&'a str]) -> serde_json::Result<Vec<Member<'a>>> {
+    if keys.len() > MAX_MEMBERS {
+        return Err(Error::custom("too many members"));
+    }
+    let ends = keys.iter().skip(1).map(|key| offset(key, object)).chain(object.rfind('}'));
+    let mut members = Vec::with_capacity(keys.len());
+    for (key, end) in keys.iter().zip(ends) {
+        let value = object.get(offset(key, object) + key.len()..end).unwrap_or_default().trim_matches(SEPARATORS);
+        members.push(Member::new(key, value).map_err(<serde_json::Error as Error>::custom)?);
+    }
+    Ok(members)
+}
+
+/// Past the end if `part` is elsewhere.
+fn offset(part: &str, whole: &str) -> usize {
+    part.as_ptr().addr().checked_sub(whole.as_ptr().addr()).unwrap_or(whole.len())
+}
+
+/// A type error would quote the body, so only its position is given.
+fn unreadable(error: serde_json::Error) -> Refusal {
+    let cause = if error.is_data() {
+        format!("not an object of up to {MAX_MEMBERS} members with Unicode keys")
+    } else {
+        error.to_string()
+    };
+    Refusal::bad_request("invalid_json", format!("The body cannot be read ({cause}); send one JSON object."))
 }
 
 impl<'a> Member<'a> {
     fn new(quoted_key: &'a str, value: &'a str) -> serde_json::Result<Self> {
-        if quoted_key.contains('\\') {
+        if quoted_key.bytes().any(|byte| byte == b'\\') {
             let key: String = serde_json::from_str(quoted_key)?;
             return Ok(Self { folded: fold(&key).into_owned().into(), key: key.into(), value });
         }
-        let key = quoted_key.trim_matches('"');
+        let key = quoted_key.get(1..quoted_key.len() - 1).unwrap_or_default();
         Ok(Self { folded: fold(key), key: key.into(), value })
     }
 }

@@ -116,7 +116,7 @@ fn check_mirror(headers: &HeaderMap, name: &str, in_body: Option<&str>) -> Resul
         }
         None => Some(value) == in_body.map(str::as_bytes),
     };
-    if headers.get_all(name).iter().all(|value| agrees(value.as_bytes())) {
+    if headers.iter().all(|(given, value)| !name.eq_ignore_ascii_case(given.as_str()) || agrees(value.as_bytes())) {
         return Ok(());
     }
     Err(Refusal::bad_request(MISMATCH, format!("The {name} header does not say what the body says; make them agree.")))

@@ -2,18 +2,18 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::Request;
 use tower::{ServiceBuilder, service_fn};
 
 use super::{
-    body::{Answer, Outbound},
+    body::{Answer, Outbound, Share},
     client::{
         Failure,
         limit::{self, Limiters},
     },
     credentials::Upstream,
-    step::{Next, step},
+    step::{Next, check},
     wrapped::Wrapped,
 };
 use crate::telemetry::{
@@ -40,6 +40,9 @@ pub(crate) struct Attempt<W> {
     pub(crate) limiters: Limiters,
     /// An earlier try was charged for the rate.
     pub(crate) rate_paid: bool,
+    /// Those that it has taken under the concurrency limits.
+    pub(crate) places: Vec<Share>,
+    pub(crate) is_grpc: bool,
     pub(crate) cuts: Arc<Cuts>,
 }
 
@@ -52,9 +55,9 @@ impl<W, S: Next<Outgoing<W>, Sent>> Forward<W> for S {}
 
 pub(crate) fn stack<W: Warrant>() -> impl Forward<W> {
     ServiceBuilder::new()
-        .layer(step::<_, _, Outgoing<W>>(limit))
+        .layer(check(limit))
         // Credentials come last, so that nothing that a client sends can remove or replace them.
-        .service(service_fn(|request| forward(request).map(Ok)))
+        .service(service_fn(forward))
 }
 
 /// Says on an attempt's span what came of it.
@@ -65,29 +68,34 @@ pub(crate) fn describe(span: &Span, sent: &Sent) {
     }
 }
 
-async fn limit<W>(request: Outgoing<W>, mut next: impl Forward<W>) -> Result<Sent, Infallible> {
-    let places = match limit::charge(&request.body().limiters, request.body().rate_paid) {
-        Ok(places) => places,
-        Err(failure) => return Ok(Err(failure)),
-    };
-    let mut sent = next.call(request).await?;
-    if let Ok(answer) = &mut sent {
-        answer.body_mut().keep_until_the_end(places);
+fn limit<W>(mut request: Outgoing<W>) -> Result<Outgoing<W>, BoxFuture<'static, Result<Sent, Infallible>>> {
+    let attempt = request.body_mut();
+    if attempt.limiters.iter().any(Option::is_some) {
+        let places = limit::charge(&attempt.limiters, attempt.rate_paid);
+        attempt.places = places.map_err(|failure| std::future::ready(Ok(Err(failure))).boxed())?;
     }
-    Ok(sent)
+    Ok(request)
 }
 
-async fn forward<W: Warrant>(request: Outgoing<W>) -> Sent {
+fn forward<W: Warrant>(request: Outgoing<W>) -> impl Future<Output = Result<Sent, Infallible>> {
     let (mut head, attempt) = request.into_parts();
-    let Attempt { warrant, body, upstream, wrapped, vouched_for, cuts, .. } = *attempt;
-    upstream.remove_clients_credentials(&mut head.headers);
-    let token = if vouched_for { upstream.authorize(&mut head.headers).await? } else { None };
-    let permitted = |now| warrant.still_stands(now);
-    let mut answer = match &wrapped {
-        None => upstream.client.send(Request::from_parts(head, body), permitted).await?,
-        Some(service) => service.send(Request::from_parts(head, body), upstream.link(), &permitted).await?,
-    };
-    upstream.answered(token, &answer);
-    answer.body_mut().count_cuts_in(cuts);
-    Ok(answer)
+    attempt.upstream.remove_clients_credentials(&mut head.headers);
+    async move {
+        let (warrant, upstream) = (&attempt.warrant, &attempt.upstream);
+        let token = match if attempt.vouched_for { upstream.authorize(&mut head.headers).await } else { Ok(None) } {
+            Ok(token) => token,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let permitted = |now| warrant.still_stands(now);
+        let mut sent = match &attempt.wrapped {
+            None => upstream.client.send(Request::from_parts(head, attempt.body), attempt.is_grpc, permitted).await,
+            Some(service) => service.send(Request::from_parts(head, attempt.body), upstream.link(), &permitted).await,
+        };
+        if let Ok(answer) = &mut sent {
+            upstream.answered(token, answer);
+            answer.body_mut().count_cuts_in(attempt.cuts);
+            answer.body_mut().keep_until_the_end(attempt.places);
+        }
+        Ok(sent)
+    }
 }

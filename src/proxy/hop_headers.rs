@@ -24,8 +24,12 @@ pub(crate) fn clean_request(head: &mut Parts, received: &mut Received) -> Result
         join_cookies(&mut head.headers);
     }
     // Most requests have none of these, and one pass over the names is cheaper than a look-up of each.
-    if !head.headers.keys().map(HeaderName::as_str).any(is_hop_by_hop) {
-        clean_into(&mut head.headers, received, |_, _| false);
+    let (has_hop_by_hop, has_ours) = (head.headers.keys().map(HeaderName::as_str))
+        .fold((false, false), |(hop, ours), name| (hop || is_hop_by_hop(name), ours || is_ours(name)));
+    if !has_hop_by_hop {
+        if has_ours {
+            take_ours(&mut head.headers, received);
+        }
         return Ok(());
     }
     let any_but =
@@ -51,6 +55,21 @@ pub(crate) fn clean_request(head: &mut Parts, received: &mut Received) -> Result
     Ok(())
 }
 
+/// A caller sends five, and it is cheaper to build the map anew than to remove so many.
+fn take_ours(headers: &mut HeaderMap, received: &mut Received) {
+    let mut ours = None;
+    let all = std::mem::replace(headers, HeaderMap::with_capacity(headers.len()));
+    // A repeated header comes without its name.
+    headers.extend(all.into_iter().filter_map(|(mut name, value)| {
+        if name.is_some() {
+            ours = name.take_if(|name| is_ours(name.as_str()));
+        }
+        let Some(ours) = &ours else { return Some((name, value)) };
+        received.note(ours.as_str(), value);
+        None
+    }));
+}
+
 /// Removes hop-by-hop headers, then every `Federation-*` header, which it returns.
 pub(crate) fn clean(headers: &mut HeaderMap) -> Received {
     let mut received = Received::default();
@@ -64,7 +83,7 @@ pub(crate) fn clean_into(headers: &mut HeaderMap, received: &mut Received, stays
     for (name, value) in &*headers {
         let text = name.as_str();
         if is_ours(text) {
-            received.note(text, value);
+            received.note(text, value.clone());
             if stays(text, value) {
                 continue;
             }

@@ -1,4 +1,7 @@
 //! Tower layers written as functions, with no boxed future on the way through.
+//!
+//! A step that every request takes returns an `async move` block. An `async fn` would keep room for its request twice,
+//! and the whole stack's future is copied for each request and held by each open stream.
 
 use std::{
     convert::Infallible,
@@ -20,7 +23,7 @@ impl<S, Request, Response> Next<Request, Response> for S where
 {
 }
 
-/// A layer from `async fn(request, next)`. `next` is ready for one call.
+/// A layer from an asynchronous `fn(request, next)`. `next` is ready for one call.
 pub(crate) fn step<F: Clone, S, Passed>(function: F) -> impl Layer<S, Service = Step<F, S, Passed>> {
     layer_fn(move |next| Step { function: function.clone(), next, passes: PhantomData })
 }

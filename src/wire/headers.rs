@@ -49,9 +49,9 @@ pub(crate) enum Field {
 }
 
 impl Received {
-    pub(crate) fn note(&mut self, name: &str, value: &HeaderValue) {
+    pub(crate) fn note(&mut self, name: &str, value: HeaderValue) {
         if let Some(field) = self.field(name) {
-            *field = if matches!(field, Field::Absent) { Field::One(value.clone()) } else { Field::Repeated };
+            *field = if matches!(field, Field::Absent) { Field::One(value) } else { Field::Repeated };
         }
     }
 

@@ -32,7 +32,7 @@ pub(super) struct Interest {
 }
 
 /// Just before a request is sent. Refuses a dispatch whose task there would be no room for.
-pub(super) fn prepare(progress: &mut Progress<'_>) -> Result<(), Refusal> {
+pub(super) fn prepare(progress: &mut Progress) -> Result<(), Refusal> {
     let Some(follower) = &progress.call.snapshot.follower else { return Ok(()) };
     let (route, method) = (&progress.route, &progress.head.method);
     let is_new = match &progress.call.inbound.class.topic {
@@ -54,7 +54,7 @@ pub(super) fn prepare(progress: &mut Progress<'_>) -> Result<(), Refusal> {
 }
 
 /// Before the answer's URLs are rewritten.
-pub(super) fn interest(answer: &Answer, progress: &mut Progress<'_>) -> Option<Interest> {
+pub(super) fn interest(answer: &Answer, progress: &mut Progress) -> Option<Interest> {
     let follower = progress.call.snapshot.follower.as_ref().filter(|_| progress.sent > 0)?;
     let (code, Progress { peer, route, head, start, .. }) = (answer.status(), &*progress);
     if route.protocol != Protocol::Http {
@@ -85,7 +85,7 @@ pub(super) fn interest(answer: &Answer, progress: &mut Progress<'_>) -> Option<I
 
 impl Interest {
     /// Takes the request's headers from `progress`.
-    pub(super) fn watch<B>(self, response: &Response<B>, progress: &mut Progress<'_>) -> Option<Box<Watch>> {
+    pub(super) fn watch<B>(self, response: &Response<B>, progress: &mut Progress) -> Option<Box<Watch>> {
         let (Self { route, topic, located }, call) = (self, &*progress.call);
         let applicant =
             progress.applicant.as_ref().filter(|_| topic.intent == Intent::Start && response.status().is_success());

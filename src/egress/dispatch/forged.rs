@@ -16,7 +16,7 @@ use crate::{
 
 async fn forward_unadmitted(
     peer: &Arc<Peer>,
-    progress: &mut Progress<'_>,
+    progress: &mut Progress,
     request: Request<Outbound>,
     mut next: impl Forward<Warrant>,
 ) {

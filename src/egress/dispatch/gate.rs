@@ -1,12 +1,13 @@
 //! The gates as a step of the stack: admit, send and settle, until the agent can be answered.
 
+use futures_util::future::Either;
 use http::{HeaderValue, Request, Response};
 
 use super::{
     admit::{Warrant, admit},
     attend,
     call::Routed,
-    progress::Progress,
+    progress::{Progress, applicant},
     send::send,
     settle::{Marking, Next, settle},
     tools,
@@ -21,25 +22,24 @@ use crate::{
     wire::{headers, refusal::Refusal},
 };
 
-pub(super) async fn gate(request: Request<Routed>, next: impl Forward<Warrant>) -> Reply {
-    let (head, Routed { mut call, peer, route, start }) = request.into_parts();
-    let result = match Progress::new(&mut call, head, peer, route, start) {
-        Ok(mut progress) => {
-            let result = pass(&mut progress, next).await;
-            if let Some(applicant) = &progress.applicant {
-                progress.peer.knowledge.metrics.gate_wait.observe(applicant.waited());
-            }
-            result
-        }
-        Err(refusal) => Err(refusal),
+pub(super) fn gate(request: Request<Routed>, next: impl Forward<Warrant>) -> impl Future<Output = Reply> {
+    let mut progress = match applicant(&request) {
+        Ok(applicant) => Progress::new(request, applicant),
+        Err(refusal) => return Either::Right(Box::pin(request.into_body().call.refuse(refusal))),
     };
-    match result {
-        Ok(response) => Ok(response),
-        Err(refusal) => Box::pin(call.refuse(refusal)).await,
-    }
+    Either::Left(async move {
+        let result = pass(&mut progress, next).await;
+        if let Some(applicant) = &progress.applicant {
+            progress.peer.knowledge.metrics.gate_wait.observe(applicant.waited());
+        }
+        match result {
+            Ok(response) => Ok(response),
+            Err(refusal) => Box::pin(progress.call.refuse(refusal)).await,
+        }
+    })
 }
 
-async fn pass(progress: &mut Progress<'_>, mut next: impl Forward<Warrant>) -> Result<Response<Body>, Refusal> {
+async fn pass(progress: &mut Progress, mut next: impl Forward<Warrant>) -> Result<Response<Body>, Refusal> {
     loop {
         let mut permit = admit(progress.applicant.as_mut(), &mut progress.peer, &mut progress.call.view).await?;
         attend::prepare(progress)?;
@@ -56,13 +56,13 @@ async fn pass(progress: &mut Progress<'_>, mut next: impl Forward<Warrant>) -> R
     }
 }
 
-async fn withhold(mut answer: Answer, progress: &mut Progress<'_>) {
+async fn withhold(mut answer: Answer, progress: &mut Progress) {
     if let Some(watch) = attend::interest(&answer, progress).and_then(|interest| interest.watch(&answer, progress)) {
         progress.call.opened_task = attend::read(watch, answer.body_mut(), true).await;
     }
 }
 
-async fn relay(answer: Answer, marking: Marking, progress: &mut Progress<'_>) -> Result<Response<Body>, Refusal> {
+async fn relay(answer: Answer, marking: Marking, progress: &mut Progress) -> Result<Response<Body>, Refusal> {
     let Marking { status, reason, would } = marking;
     let interest = attend::interest(&answer, progress);
     let Progress { call, peer, head, route, start, .. } = progress;

@@ -25,7 +25,7 @@ const MISMATCH_WINDOW: usize = 4096;
 const MISMATCH_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Leaves the answer with the stamp that was sent, and of the other `Federation-*` headers only the id, to be replaced.
-pub(super) async fn answer(answer: &mut Answer, progress: &mut Progress<'_>) -> Heard {
+pub(super) async fn answer(answer: &mut Answer, progress: &mut Progress) -> Heard {
     progress.call.inbound.upload.reached_upstream();
     let (code, mut received) = (answer.status(), Received::default());
     hop_headers::clean_into(answer.headers_mut(), &mut received, |name, value| {
@@ -57,7 +57,7 @@ pub(super) async fn answer(answer: &mut Answer, progress: &mut Progress<'_>) -> 
     Heard::Response { code: code.as_u16(), echo, policy_mismatch, outcome_unknown }
 }
 
-fn compare_stamps(received: &Received, progress: &mut Progress<'_>) -> Echo {
+fn compare_stamps(received: &Received, progress: &mut Progress) -> Echo {
     let call = &mut *progress.call;
     let Some(sent) = call.view.latest.as_deref() else { return Echo::NotAsked };
     let (knowledge, sent) = (&progress.peer.knowledge, &sent.stamp);
@@ -76,7 +76,7 @@ fn compare_stamps(received: &Received, progress: &mut Progress<'_>) -> Echo {
 }
 
 /// A failure that is not the peer's doing is refused here, and says nothing about the pair.
-pub(super) fn failure(failure: &Failure, progress: &mut Progress<'_>) -> Result<Heard, Refusal> {
+pub(super) fn failure(failure: &Failure, progress: &mut Progress) -> Result<Heard, Refusal> {
     progress.call.may_have_run = failure.may_have_left();
     match failure.fate {
         Fate::Overloaded | Fate::NoCredential | Fate::Lapsed => Err(progress.exchange(Err(failure)).not_sent()),

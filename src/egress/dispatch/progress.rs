@@ -5,9 +5,13 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Uri, header, request::Parts};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri, header};
 
-use super::{admit::Applicant, call::Call, refusal_text::Exchange};
+use super::{
+    admit::Applicant,
+    call::{Call, Routed},
+    refusal_text::Exchange,
+};
 use crate::{
     config::{Route, parse_wait},
     egress::{peer::Peer, tasks::Place},
@@ -18,8 +22,8 @@ use crate::{
     wire::{headers::StampHeaders, refusal::Refusal},
 };
 
-pub(super) struct Progress<'a> {
-    pub(super) call: &'a mut Call,
+pub(super) struct Progress {
+    pub(super) call: Box<Call>,
     pub(super) head: Head,
     pub(super) peer: Arc<Peer>,
     pub(super) route: Arc<Route>,
@@ -42,16 +46,11 @@ pub(super) struct Progress<'a> {
     pub(super) place: Option<Place>,
 }
 
-impl<'a> Progress<'a> {
-    pub(super) fn new(
-        call: &'a mut Call,
-        head: Parts,
-        peer: Arc<Peer>,
-        route: Arc<Route>,
-        start: usize,
-    ) -> Result<Self, Refusal> {
-        Ok(Self {
-            applicant: applicant(call, &head.headers, &peer, &route)?,
+impl Progress {
+    pub(super) fn new(request: Request<Routed>, applicant: Option<Applicant>) -> Self {
+        let (head, Routed { call, peer, route, start }) = request.into_parts();
+        Self {
+            applicant,
             head: Head { method: head.method, uri: head.uri, headers: Headers::Unsent(head.headers) },
             may_renew_token: peer.client.token.is_some(),
             attempts: 0,
@@ -64,7 +63,7 @@ impl<'a> Progress<'a> {
             peer,
             route,
             start,
-        })
+        }
     }
 
     /// The stamp that a dispatch leaves under.
@@ -88,7 +87,8 @@ impl<'a> Progress<'a> {
     }
 }
 
-fn applicant(call: &Call, headers: &HeaderMap, peer: &Peer, route: &Route) -> Result<Option<Applicant>, Refusal> {
+pub(super) fn applicant(request: &Request<Routed>) -> Result<Option<Applicant>, Refusal> {
+    let (Routed { call, peer, route, .. }, headers) = (request.body(), request.headers());
     match &call.inbound.class.kind {
         Kind::Pass => Ok(None),
         Kind::Dispatch(capability) => {

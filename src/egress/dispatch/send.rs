@@ -12,22 +12,19 @@ use super::{
 use crate::{
     gate::status::{Reason, Status},
     proxy::forward::{self, Attempt, Forward, Outgoing, Sent},
-    telemetry::trace::{self, SpanKind},
+    telemetry::trace::{self, Span, SpanKind},
     wire::{headers, refusal::Refusal},
 };
 
 /// An error means that no request could be made. `next` checks the permit again before the first byte.
 pub(super) async fn send(
     permit: &mut Permit,
-    progress: &mut Progress<'_>,
+    progress: &mut Progress,
     next: &mut impl Forward<Warrant>,
 ) -> Result<Sent, Refusal> {
     let Ok(next) = next.ready().await;
-    let mut request = request(permit, progress)?;
     let span = progress.call.span.child("attempt", SpanKind::Client);
-    span.propagate(request.headers_mut());
-    progress.call.may_have_run = true;
-    let Ok(sent) = tower::Service::call(next, request).await;
+    let Ok(sent) = tower::Service::call(next, request(permit, progress, &span)?).await;
     span.describe(|| {
         [
             trace::number("epochgate.attempt", progress.attempts),
@@ -42,7 +39,7 @@ pub(super) async fn send(
     Ok(sent)
 }
 
-fn request(permit: &mut Permit, progress: &mut Progress<'_>) -> Result<Outgoing<Warrant>, Refusal> {
+fn request(permit: &mut Permit, progress: &mut Progress, span: &Span) -> Result<Outgoing<Warrant>, Refusal> {
     let (peer, upload) = (&progress.peer, &mut progress.call.inbound.upload);
     let target = peer.client.upstream.target(&progress.head.uri, progress.start)?;
     upload.prepare(peer.settings().max_replay_body.0, &peer.knowledge.memory, peer.settings().stream_idle_timeout.0)?;
@@ -56,6 +53,8 @@ fn request(permit: &mut Permit, progress: &mut Progress<'_>) -> Result<Outgoing<
     progress.attempts += 1;
     let mut fields = progress.head.headers_for_attempt();
     add_federation_headers(&mut fields, permit.status(), progress)?;
+    span.propagate(&mut fields);
+    progress.call.may_have_run = true;
 
     let peer = &progress.peer;
     let limiters = peer.limiters(progress.applicant.as_ref().map(|applicant| &applicant.capability), &progress.route);
@@ -67,6 +66,8 @@ fn request(permit: &mut Permit, progress: &mut Progress<'_>) -> Result<Outgoing<
         vouched_for: true,
         limiters,
         rate_paid,
+        places: Vec::new(),
+        is_grpc: progress.call.inbound.is_grpc(),
         cuts: Arc::clone(&peer.knowledge.metrics.cuts),
     }));
     *request.method_mut() = progress.head.method.clone();
@@ -75,7 +76,7 @@ fn request(permit: &mut Permit, progress: &mut Progress<'_>) -> Result<Outgoing<
     Ok(request)
 }
 
-fn add_federation_headers(fields: &mut HeaderMap, status: Status, progress: &mut Progress<'_>) -> Result<(), Refusal> {
+fn add_federation_headers(fields: &mut HeaderMap, status: Status, progress: &mut Progress) -> Result<(), Refusal> {
     fields.insert(headers::DISPATCH_ID, progress.call.id.for_attempt(progress.attempts));
     // A peer that does not negotiate gets nothing else.
     let Some(tokens) = &progress.peer.client.token else { return Ok(()) };

@@ -38,7 +38,7 @@ pub(super) struct Marking {
     pub(super) would: Option<Status>,
 }
 
-pub(super) async fn settle(permit: Permit, mut sent: Sent, progress: &mut Progress<'_>) -> Next {
+pub(super) async fn settle(permit: Permit, mut sent: Sent, progress: &mut Progress) -> Next {
     if sent.as_ref().is_err_and(|failure| failure.fate == Fate::Lapsed) {
         permit.settle(Effect::None, false);
         return lapsed(progress);
@@ -69,7 +69,7 @@ pub(super) async fn settle(permit: Permit, mut sent: Sent, progress: &mut Progre
     act_on(reading, sent, (status, would), progress)
 }
 
-fn lapsed(progress: &mut Progress<'_>) -> Next {
+fn lapsed(progress: &mut Progress) -> Next {
     progress.call.may_have_run = false;
     progress.attempts -= 1;
     progress.call.inbound.upload.take_back(progress.attempts == 0);
@@ -89,7 +89,7 @@ fn act_on(
     reading: Reading,
     sent: Sent,
     (status, would): (Status, Option<(Status, &'static str)>),
-    progress: &mut Progress<'_>,
+    progress: &mut Progress,
 ) -> Next {
     let (exchange, can_resend) = (progress.exchange(sent.as_ref()), || progress.call.inbound.upload.can_resend());
     let is_patient = progress.applicant.as_ref().is_some_and(Applicant::has_patience);

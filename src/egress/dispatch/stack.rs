@@ -69,17 +69,24 @@ fn route(request: Request<Box<Call>>) -> Checked<Routed> {
     }
 }
 
-async fn classify(request: Request<Routed>, mut next: impl Next<Request<Routed>, Response<Body>>) -> Reply {
+fn classify(
+    request: Request<Routed>,
+    mut next: impl Next<Request<Routed>, Response<Body>>,
+) -> impl Future<Output = Reply> {
     let (mut head, mut routed) = request.into_parts();
-    let Routed { call, peer, route, start } = &mut routed;
-    let classified =
-        call.inbound.classify(&mut head, route, *start, call.snapshot.max_body, &peer.knowledge.memory).await;
-    // Only now is it known in which form this agent understands a refusal.
-    match classified.and_then(|()| {
-        call.agent.iter().try_for_each(|agent| agents::authorize(agent, peer.name(), route, &call.inbound.class.kind))
-    }) {
-        Ok(()) => next.call(Request::from_parts(head, routed)).await,
-        Err(refusal) => Box::pin(routed.call.refuse(refusal)).await,
+    async move {
+        let Routed { call, peer, route, start } = &mut routed;
+        let classified =
+            call.inbound.classify(&mut head, route, *start, call.snapshot.max_body, &peer.knowledge.memory).await;
+        // Only now is it known in which form this agent understands a refusal.
+        match classified.and_then(|()| {
+            call.agent
+                .iter()
+                .try_for_each(|agent| agents::authorize(agent, peer.name(), route, &call.inbound.class.kind))
+        }) {
+            Ok(()) => next.call(Request::from_parts(head, routed)).await,
+            Err(refusal) => Box::pin(routed.call.refuse(refusal)).await,
+        }
     }
 }
 

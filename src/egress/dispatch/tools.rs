@@ -13,7 +13,7 @@ use crate::{
     wire::names::Capability,
 };
 
-pub(super) async fn filter(response: &mut Response<Body>, progress: &mut Progress<'_>) {
+pub(super) async fn filter(response: &mut Response<Body>, progress: &mut Progress) {
     let (peer, route, agent) = (Arc::clone(&progress.peer), Arc::clone(&progress.route), progress.call.agent.clone());
     tokio::time::timeout(peer.settings().wait.0, first_directory(&peer)).await.ok();
     let usable = move |tool: &Capability| {

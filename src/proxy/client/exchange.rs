@@ -1,9 +1,10 @@
 //! Sending one request. It ends as not sent, as maybe sent, or with a response.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use http::{HeaderValue, Request, Response, Uri, Version, header, uri::Scheme};
 
 use super::{
@@ -42,76 +43,88 @@ impl Client {
     }
 
     /// Sends a request whose URI is only a path and a query. `permitted` is asked, with the time, each time that a connection is ready.
-    pub(in crate::proxy) async fn send(
+    pub(in crate::proxy) fn send(
         &self,
         mut request: Request<Outbound>,
+        grpc: bool,
         permitted: impl Fn(Duration) -> bool,
-    ) -> Result<Answer, Failure> {
-        let (want, pool, timeouts) = (self.want(&request), &self.opener.pool, &self.link.timeouts);
-        for number in 0..TRIES {
-            let (shared, mut now) = (number < SHARED_TRIES, clock::now());
-            let mut checkout = match shared.then(|| pool.check_out(want, now)).flatten() {
-                Some(checkout) => checkout,
-                None => {
-                    let checkout = Box::pin(self.opener.open(&self.link, &self.open, want, shared)).await?;
-                    now = clock::now();
-                    checkout
-                }
-            };
-            if !permitted(now) {
-                return Err(Failure::lapsed());
-            }
-            let deadline = clock::instant(now + timeouts.response);
-            let (answer, spare) = match &mut checkout.sender {
-                Some(Sender::Http1(connection)) => {
-                    self.address_http1(&mut request);
-                    connection.timer.as_mut().reset(deadline);
-                    let answer = tokio::select! {
-                        biased;
-                        answer = connection.sender.try_send_request(request) => answer,
-                        () = &mut connection.timer => return Err(Failure::timed_out(timeouts.response)),
-                    };
-                    match &answer {
-                        Ok(response) if connection.idle_since.is_none() => pool.reuse.hear(response.headers()),
-                        Ok(_) => {}
-                        Err(_) => pool.reuse.was_closed(connection.idle(now)),
+    ) -> impl Future<Output = Result<Answer, Failure>> {
+        let (want, pool, timeouts) = (self.want(grpc), &self.opener.pool, &self.link.timeouts);
+        async move {
+            for number in 0..TRIES {
+                let (shared, mut now) = (number < SHARED_TRIES, clock::now());
+                let mut checkout = match shared.then(|| pool.check_out(want, now)).flatten() {
+                    Some(checkout) => checkout,
+                    None => {
+                        let checkout = Box::pin(self.opener.open(&self.link, &self.open, want, shared)).await?;
+                        now = clock::now();
+                        checkout
                     }
-                    (answer, None)
+                };
+                if !permitted(now) {
+                    return Err(Failure::lapsed());
                 }
-                Some(Sender::Http2(sender, _)) => {
-                    self.address_http2(&mut request);
-                    let spare = Box::new(Spare::of(&request));
-                    let answer = Box::pin(tokio::time::timeout_at(deadline, sender.try_send_request(request))).await;
-                    (answer.map_err(|_| Failure::timed_out(timeouts.response))?, Some(spare))
-                }
-                None => break,
-            };
-            let mut error = match answer {
-                Ok(response) => {
-                    return Ok(response.map(|body| Relay::new(Source::Wire(body), checkout, timeouts.stream_idle)));
-                }
-                Err(error) => error,
-            };
-            checkout.retire();
-            // hyper hands a request back only if it wrote no byte of it.
-            let unsent = match error.take_message() {
-                None if was_not_taken(error.error()) => spare.and_then(|spare| spare.into_request()),
-                None => {
-                    return Err(Failure::new(Fate::Broken, "connection_lost", anyhow::Error::new(error.into_error())));
-                }
-                unsent => unsent,
-            };
-            let Some(unsent) = unsent else { break };
-            request = unsent;
+                let deadline = clock::instant(now + timeouts.response);
+                let (answer, spare) = match &mut checkout.sender {
+                    Some(Sender::Http1(connection)) => {
+                        self.address_http1(&mut request);
+                        connection.timer.as_mut().reset(deadline);
+                        let answer = pin!(connection.sender.try_send_request(request));
+                        let Either::Left((answer, _)) = select(answer, &mut connection.timer).await else {
+                            return Err(Failure::timed_out(timeouts.response));
+                        };
+                        match &answer {
+                            Ok(response) if connection.idle_since.is_none() => pool.reuse.hear(response.headers()),
+                            Ok(_) => {}
+                            Err(_) => pool.reuse.was_closed(connection.idle(now)),
+                        }
+                        (answer, None)
+                    }
+                    Some(Sender::Http2(sender, _)) => {
+                        self.address_http2(&mut request);
+                        let spare = Box::new(Spare::of(&request));
+                        let answer =
+                            Box::pin(tokio::time::timeout_at(deadline, sender.try_send_request(request))).await;
+                        (answer.map_err(|_| Failure::timed_out(timeouts.response))?, Some(spare))
+                    }
+                    None => break,
+                };
+                let mut error = match answer {
+                    Ok(response) => {
+                        return Ok(response.map(|body| Relay::new(Source::Wire(body), checkout, timeouts.stream_idle)));
+                    }
+                    Err(error) => error,
+                };
+                checkout.retire();
+                // hyper hands a request back only if it wrote no byte of it.
+                let unsent = match error.take_message() {
+                    None if was_not_taken(error.error()) => spare.and_then(|spare| spare.into_request()),
+                    None => {
+                        return Err(Failure::new(
+                            Fate::Broken,
+                            "connection_lost",
+                            anyhow::Error::new(error.into_error()),
+                        ));
+                    }
+                    unsent => unsent,
+                };
+                let Some(unsent) = unsent else { break };
+                request = unsent;
+            }
+            let cause = format!("{} closed connections without taking the request", self.link.target());
+            Err(Failure::new(Fate::Unreachable, "connect_failed", cause))
         }
-        let cause = format!("{} closed connections without taking the request", self.link.target());
-        Err(Failure::new(Fate::Unreachable, "connect_failed", cause))
+    }
+
+    pub(in crate::proxy) async fn send_own(&self, request: Request<Bytes>) -> Result<Answer, Failure> {
+        let grpc = is_grpc(request.headers().get(header::CONTENT_TYPE));
+        self.send(request.map(outbound), grpc, |_| true).await
     }
 
     /// Sends a request of our own and reads the whole answer, within `fetch_timeout`.
     pub(in crate::proxy) async fn fetch(&self, request: Request<Bytes>, limit: usize) -> Result<Response<Bytes>> {
         let exchange = async {
-            let (head, body) = self.send(request.map(outbound), |_| true).await?.into_parts();
+            let (head, body) = self.send_own(request).await?.into_parts();
             Ok(Response::from_parts(head, body.read_whole(limit).await?))
         };
         let patience = self.link.timeouts.fetch;
@@ -129,8 +142,7 @@ impl Client {
             .map(drop)
     }
 
-    fn want(&self, request: &Request<Outbound>) -> Want {
-        let grpc = is_grpc(request.headers().get(header::CONTENT_TYPE));
+    fn want(&self, grpc: bool) -> Want {
         let version = match self.link.http_version {
             HttpVersion::Auto if self.link.tls.is_none() && grpc => HttpVersion::Http2,
             HttpVersion::Auto if self.link.tls.is_none() => HttpVersion::Http1,

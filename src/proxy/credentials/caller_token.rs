@@ -6,7 +6,6 @@ use anyhow::Result;
 use arc_swap::ArcSwapOption;
 use http::HeaderValue;
 
-use super::oauth::sensitive;
 use crate::{
     telemetry::clock,
     wire::{names::Org, signer::Signer, token},
@@ -34,7 +33,10 @@ impl CallerToken {
         {
             return Ok(header.clone());
         }
-        let header = sensitive(token::mint(&self.signer, &self.caller, &self.peer, now)?)?;
+        // Not marked sensitive, which would have HTTP/2 send all of it with every request. The mark guards against
+        // guesses at HPACK's table (RFC 7541, 7.1), but a guess must match name and whole value: no agent can send
+        // this name, and the value ends in a signature.
+        let header = HeaderValue::try_from(token::mint(&self.signer, &self.caller, &self.peer, now)?)?;
         self.current.store(Some(Arc::new((now, header.clone()))));
         Ok(header)
     }

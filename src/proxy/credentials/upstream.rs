@@ -11,7 +11,7 @@ use crate::{
     config::{self, Link},
     protocols::oauth,
     proxy::{
-        body::{Answer, Quota, outbound},
+        body::{Answer, Quota},
         client::{Client, Failure, Fate},
     },
     wire::{refusal::Refusal, url::Url},
@@ -86,7 +86,7 @@ impl Upstream {
     /// The same, with the answer's body still to be read.
     pub(crate) async fn open(&self, mut request: Request<Bytes>) -> Result<Answer, Failure> {
         let token = self.authorize(request.headers_mut()).await?;
-        let answer = self.client.send(request.map(outbound), |_| true).await?;
+        let answer = self.client.send_own(request).await?;
         self.answered(token, &answer);
         Ok(answer)
     }
