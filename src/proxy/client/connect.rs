@@ -71,7 +71,8 @@ async fn start_http1(stream: Stream, place: Share) -> anyhow::Result<Sender> {
     let handshake = http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).writev(false).handshake(TokioIo::new(stream));
     let (sender, connection) = handshake.await?;
     tokio::spawn(run(connection, place));
-    Ok(Sender::Http1(Box::new(Http1 { sender, timer: Box::pin(tokio::time::sleep(Duration::ZERO)), idle_since: None })))
+    let timer = Box::pin(tokio::time::sleep(Duration::ZERO));
+    Ok(Sender::Http1(Box::new(Http1 { sender, timer, idle_since: None, witness: None })))
 }
 
 /// Returns once the server has said how many streams it allows.
@@ -101,6 +102,7 @@ async fn start_http2(link: &Link, grpc: bool, window: u32, stream: Stream, place
 }
 
 /// A connection's errors reach the request that it carries, which reports them.
-async fn run(connection: impl Future, _place: Share) {
-    connection.await;
+fn run(connection: impl Future, place: Share) -> impl Future<Output = ()> {
+    // An async function would hold the connection twice: as its argument, and as what it awaits.
+    connection.map(move |_| drop(place))
 }

@@ -12,7 +12,11 @@ use std::{
 use hyper::client::conn::{http1, http2};
 use tokio::{sync::Notify, time::Sleep};
 
-use crate::{config::file::HttpVersion, proxy::body::Outbound, telemetry::clock};
+use crate::{
+    config::file::HttpVersion,
+    proxy::body::{Outbound, Share},
+    telemetry::clock,
+};
 
 /// What HTTP/2 servers are advised to allow. Past it we open another connection.
 pub(super) const MAX_STREAMS: usize = 100;
@@ -36,6 +40,8 @@ pub(super) struct Http1 {
     pub(super) timer: Pin<Box<Sleep>>,
     /// None until it has been used.
     pub(super) idle_since: Option<Duration>,
+    /// Its place among those that are kept only to show how long the server keeps them.
+    pub(super) witness: Option<Share>,
 }
 
 impl Http1 {

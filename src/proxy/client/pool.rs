@@ -16,11 +16,13 @@ use super::{
 };
 use crate::{
     config::{Timeouts, file::HttpVersion},
-    proxy::body::Outbound,
+    proxy::body::{Outbound, Quota},
     telemetry::clock,
 };
 
 pub(crate) static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, Into::into));
+/// Connections that stay open beside their replacements. Without a limit, a thousand quiet peers would each have one.
+static WITNESSES: LazyLock<Arc<Quota>> = LazyLock::new(|| Quota::new(32, None));
 
 thread_local! {
     /// Workers count from 1. Every other thread is 0.
@@ -90,14 +92,18 @@ impl Pool {
         }
         // The newest first: it is the least likely to be closing.
         while want.version != HttpVersion::Http2
-            && let Some(connection) = kept.http1.pop()
+            && let Some(mut connection) = kept.http1.pop()
         {
             let idle = connection.idle(now);
+            connection.witness = None;
             if connection.sender.is_ready() && idle < self.idle_timeout && self.reuse.allows(idle) {
                 return Some(self.checkout(Sender::Http1(connection)));
             }
-            if self.learn_from(&connection, now) {
+            if self.learn_from(&connection, now)
+                && let Some(place) = WITNESSES.take(1)
+            {
                 // It stays, to show how long the server keeps it.
+                connection.witness = Some(place);
                 kept.http1.push(connection);
                 break;
             }
@@ -214,5 +220,39 @@ async fn reap(pool: Weak<Pool>, period: Duration) {
 fn spawn(task: impl Future<Output = ()> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(task);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper::client::conn::http1;
+    use hyper_util::rt::TokioIo;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn many_peers_keep_only_a_few_connections_that_are_too_idle_to_use() {
+        let idle_timeout = Duration::from_secs(4);
+        let mut pools = Vec::new();
+        for _ in 0..100 {
+            let (near, far) = tokio::io::duplex(64);
+            let (mut sender, connection) = http1::handshake(TokioIo::new(near)).await.unwrap();
+            tokio::spawn(connection);
+            sender.ready().await.unwrap();
+            let pool = Arc::new(Pool {
+                shards: PerWorker::default(),
+                idle_timeout,
+                ping: None,
+                reuse: Reuse::new(idle_timeout),
+            });
+            let timer = Box::pin(tokio::time::sleep(Duration::ZERO));
+            pool.shard().http1.push(Box::new(Http1 { sender, timer, idle_since: Some(Duration::ZERO), witness: None }));
+            assert!(
+                pool.check_out(Want { version: HttpVersion::Http1, grpc: false }, Duration::from_secs(2)).is_none()
+            );
+            pools.push((pool, far));
+        }
+        let kept: usize = pools.iter().map(|(pool, _)| pool.shard().http1.len()).sum();
+        assert!((1..=32).contains(&kept), "{kept} were kept");
     }
 }

@@ -83,7 +83,7 @@ impl Listener {
                     }
                     continue;
                 };
-                let work = serve(stream, connection, place, settings, service.clone());
+                let work = serve(stream, connection, place, Box::new(settings), service.clone());
                 tasks.spawn_on(work, workers.as_ref().map_or(&here, |workers| workers.next()));
             }
         });

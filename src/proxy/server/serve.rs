@@ -3,7 +3,7 @@
 use std::{
     pin::pin,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -50,7 +50,8 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     stream: std::net::TcpStream,
     connection: Arc<Connection>,
     _place: Share,
-    settings: Listener,
+    // Boxed, so that its room is freed once the connection is open.
+    settings: Box<Listener>,
     service: S,
 ) {
     let stream = tokio::select! {
@@ -73,8 +74,7 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
             response.map(|body| Guarded { body, _guard: guard })
         })
     });
-    let builder = builder();
-    let mut serving = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
+    let mut serving = pin!(BUILDER.serve_connection(TokioIo::new(Lingering::new(stream)), service));
     // In a task of its own, so that it is not polled again each time that the connection is.
     let watched = Arc::clone(&connection);
     let watch = async move { watched.closing.run_until_cancelled(watched.idle_for(watched.client_timeout)).await };
@@ -112,18 +112,18 @@ async fn must_close(connection: &Connection) {
     }
 }
 
-fn builder() -> auto::Builder<StreamExecutor> {
+static BUILDER: LazyLock<auto::Builder<StreamExecutor>> = LazyLock::new(|| {
     let mut builder = auto::Builder::new(StreamExecutor);
     // Copying a small response into one buffer is cheaper than a vectored write.
     builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES).writev(false);
     builder.http2().timer(TokioTimer::new()).max_header_list_size(MAX_HEAD_BYTES as u32);
     builder.http2().initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
     builder
-}
+});
 
 type Stream = Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>;
 
-async fn open(stream: std::net::TcpStream, connection: &Connection, settings: Listener) -> Result<Stream> {
+async fn open(stream: std::net::TcpStream, connection: &Connection, settings: Box<Listener>) -> Result<Stream> {
     let stream = TcpStream::from_std(stream)?;
     tune(&stream, settings.client_timeout)?;
     let Some(tls) = settings.tls else { return Ok(Either::Left(stream)) };
