@@ -9,6 +9,7 @@ use crate::{
     config::{self, Config, DirectorySource, Remote, read_file},
     proxy::{
         body::Quota,
+        client::Lone,
         credentials::{CallerToken, Document, KeyRing, Upstream},
         hop_headers,
     },
@@ -76,6 +77,14 @@ impl PeerClient {
 
     /// None if the directory still has the tag `known`.
     pub(crate) async fn read_directory(&self, known: Option<HeaderValue>) -> Result<Option<Tagged>> {
+        self.read_directory_as(known, None).await
+    }
+
+    pub(super) async fn read_directory_as(
+        &self,
+        known: Option<HeaderValue>,
+        lone: Option<Lone>,
+    ) -> Result<Option<Tagged>> {
         let format = self.config.settings.directory_format;
         match self.directory.as_ref().context("a pinned peer has no directory")? {
             Source::File(path) => {
@@ -90,6 +99,7 @@ impl PeerClient {
                     let request = known
                         .iter()
                         .fold(Request::builder(), |request, tag| request.header(header::IF_NONE_MATCH, tag));
+                    let request = lone.into_iter().fold(request, |request, lone| request.extension(lone));
                     let mut response = document
                         .fetch(request.header(header::ACCEPT, "application/json"), Vec::new(), MAX_DIRECTORY_BYTES)
                         .await?;

@@ -9,6 +9,7 @@ use super::{Peer, client::Tagged, directory::PACE, knowledge::State};
 use crate::{
     config::file::Trust,
     gate::{Listing, status::Reason},
+    proxy::client::Lone,
     telemetry::clock,
     wire::{names::Capability, text::printable},
 };
@@ -16,6 +17,7 @@ use crate::{
 /// Reads the directory on schedule and on demand, until the peer is removed.
 pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
     let knowledge = Arc::clone(&peer.knowledge);
+    let mut is_scheduled = true;
     loop {
         let begun = clock::now();
         let begin = |peer: &Arc<Peer>, state: &mut State| {
@@ -34,7 +36,8 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
             None => return,
         };
         let asked = Arc::clone(&peer);
-        let result = Box::pin(asked.client.read_directory(tag)).await;
+        let is_lone = is_scheduled && peer.settings().directory_refresh.0 > peer.settings().pool_idle_timeout.0;
+        let result = Box::pin(asked.client.read_directory_as(tag, is_lone.then_some(Lone))).await;
         knowledge.metrics.directory_reads.count(result.is_ok());
         Peer::with_current(&mut peer, |peer, state| {
             if peer.client.shares_directory_with(&asked.client) {
@@ -49,7 +52,7 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
         tokio::time::sleep_until(clock::instant(begun + PACE)).await;
         // With jitter, so that peers that start together do not stay in step.
         let due = clock::instant(begun + peer.settings().directory_refresh.0.mul_f64(1.0 - fastrand::f64() / 4.0));
-        tokio::time::timeout_at(due, knowledge.directory_wanted.notified()).await.ok();
+        is_scheduled = tokio::time::timeout_at(due, knowledge.directory_wanted.notified()).await.is_err();
     }
 }
 

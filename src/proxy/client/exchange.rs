@@ -25,6 +25,10 @@ use crate::{
 const TRIES: usize = 6;
 const SHARED_TRIES: usize = 3;
 
+/// Marks a request that no other will follow soon, so that a connection opened for it need not be kept.
+#[derive(Clone, Copy)]
+pub(crate) struct Lone;
+
 pub(in crate::proxy) struct Client {
     pub(in crate::proxy) link: Link,
     host: HeaderValue,
@@ -56,6 +60,7 @@ impl Client {
                 let mut checkout = match shared.then(|| pool.check_out(want, now)).flatten() {
                     Some(checkout) => checkout,
                     None => {
+                        let shared = shared && request.extensions().get::<Lone>().is_none();
                         let checkout = Box::pin(self.opener.open(&self.link, &self.open, want, shared)).await?;
                         now = clock::now();
                         checkout

@@ -12,5 +12,6 @@ mod reuse;
 
 pub(super) use dial::tune;
 pub(super) use exchange::Client;
+pub(crate) use exchange::Lone;
 pub(crate) use failure::{Failure, Fate};
 pub(super) use pool::{CORES, WORKER};

@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub(crate) static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, Into::into));
-/// Connections that stay open beside their replacements. Without a limit, a thousand quiet peers would each have one.
+/// Connections that stay open only to show how long a server keeps them. Without a limit, each quiet peer would have one.
 static WITNESSES: LazyLock<Arc<Quota>> = LazyLock::new(|| Quota::new(32, None));
 
 thread_local! {
@@ -69,6 +69,7 @@ struct Kept {
 pub(super) struct Checkout {
     pub(super) sender: Option<Sender>,
     pool: Arc<Pool>,
+    stays: bool,
 }
 
 impl Pool {
@@ -111,12 +112,20 @@ impl Pool {
         None
     }
 
-    /// Unless it is `shared`, an HTTP/2 connection carries only this request.
-    pub(super) fn adopt(self: &Arc<Self>, sender: Sender, shared: bool) -> Checkout {
-        if let (Sender::Http2(sender, streams), true) = (&sender, shared) {
-            self.keep(|kept| kept.http2.push((sender.clone(), Arc::clone(streams), clock::now())));
+    /// Unless it is `shared`, the connection is for this request, and stays only if there is room for a witness.
+    pub(super) fn adopt(self: &Arc<Self>, mut sender: Sender, shared: bool) -> Checkout {
+        let mut stays = shared;
+        match &mut sender {
+            Sender::Http2(sender, streams) if shared => {
+                self.keep(|kept| kept.http2.push((sender.clone(), Arc::clone(streams), clock::now())));
+            }
+            Sender::Http1(connection) if !shared => {
+                connection.witness = WITNESSES.take(1);
+                stays = connection.witness.is_some();
+            }
+            _ => {}
         }
-        self.checkout(sender)
+        Checkout { sender: Some(sender), pool: Arc::clone(self), stays }
     }
 
     /// Closes an idle connection of any worker, if there is one, to make room for a new one.
@@ -146,7 +155,7 @@ impl Pool {
     }
 
     fn checkout(self: &Arc<Self>, sender: Sender) -> Checkout {
-        Checkout { sender: Some(sender), pool: Arc::clone(self) }
+        Checkout { sender: Some(sender), pool: Arc::clone(self), stays: true }
     }
 
     fn shard(&self) -> MutexGuard<'_, Kept> {
@@ -178,7 +187,7 @@ impl Checkout {
 
 impl Drop for Checkout {
     fn drop(&mut self) {
-        match self.sender.take() {
+        match self.sender.take().filter(|_| self.stays) {
             Some(Sender::Http1(connection)) if connection.sender.is_ready() => self.pool.keep_http1(connection),
             Some(Sender::Http1(mut connection)) if !connection.sender.is_closed() => {
                 let pool = Arc::clone(&self.pool);

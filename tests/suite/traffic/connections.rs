@@ -8,6 +8,7 @@ use super::ends::*;
 use crate::support::{
     client, eventually,
     orgs::{Extra, egress_config, ingress_config},
+    peer::Peer,
     process::{Folder, Gate},
     server::answer,
     tls::Authority,
@@ -141,4 +142,24 @@ async fn connect_timeout_covers_a_tls_handshake_that_never_starts() {
     let egress = Gate::start(&folder, "negotiating", &config).await;
     let reply = client::post(egress.address("egress"), "/org-b/summarize").send().await;
     assert_eq!((reply.code, reply.json()["dispatched"].as_str()), (503, Some("no")), "{reply:?}");
+}
+
+#[tokio::test]
+async fn quiet_peers_do_not_each_keep_a_connection_for_their_directory() {
+    let (peer, folder) = (Peer::start().await, Folder::with_keys().await);
+    let peers: String = (0..200)
+        .map(|number| {
+            format!(
+                "[egress.peers.peer-{number}]\nurl = '{}'\nkeys = 'org-b.jwks.json'\npool_idle_timeout = '2m'\n\
+                 directory_refresh = '3m'\ndirectory_max_age = '10m'\nroutes = [{{ path = '/', capability = 'summarize' }}]\n",
+                peer.server.url()
+            )
+        })
+        .collect();
+    let config = format!("org = 'org-a'\nsigning_key = 'org-a.key'\n[egress]\nlisten = '127.0.0.1:0'\n{peers}");
+    let egress = Gate::start(&folder, "egress", &config).await;
+    let reads = async || egress.metric("directory_reads_total", &[("result", "ok")]).await;
+    eventually("every directory is read", async || reads().await >= 200.0).await;
+    let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", egress.pid())).unwrap().count();
+    eventually("most connections are closed", async || descriptors() < 150).await;
 }
