@@ -71,3 +71,14 @@ fn map_parameter(part: &str, mapping: &Mapping<'_>, neighbours: Option<&Neighbou
     let mapped = at_the_root.or_else(own).or_else(|| mapping.map_location(url, "/", neighbours))?;
     Some(format!("{}=\"{mapped}\"{after}", name.trim_end()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_metadata_for_the_peers_own_base_path_leaves_that_path() {
+        let leaves = |below: &str| is_at_the_root(&format!("{WELL_KNOWN}{below}"), "/api");
+        assert_eq!(["/api", "/api/mcp", "/api-admin", "/other", ""].map(leaves), [true, true, false, false, false]);
+    }
+}
