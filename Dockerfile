@@ -3,12 +3,15 @@ ARG BUILD_IMAGE=rust:1.95-slim-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build
+RUN apt-get update && apt-get install -y --no-install-recommends curl nginx openssl \
+    && rustup component add llvm-tools
 WORKDIR /source
 COPY Cargo.toml Cargo.lock askama.toml ./
 COPY benches benches
+COPY scripts scripts
 COPY src src
-RUN cargo install --locked --path . --root /out \
-    && strip /out/bin/epochgate \
+RUN scripts/build-pgo \
+    && install -D --strip target/pgo/release/epochgate /out/bin/epochgate \
     && mkdir /out/state
 
 FROM ${RUNTIME_IMAGE}

@@ -56,12 +56,12 @@ pub async fn report(rig: &Rig) {
     println!("{stored} open tasks add {added:.1} MiB at the peak; after kill -9, ready in {ready:.0?}");
 
     drop(restarted);
-    console(rig, &config(true)).await;
-
     let times: Vec<f64> = rig.folder.read("looks.log").lines().map(|time| time.parse().unwrap()).collect();
     let within_a_second = |first: usize| times[first..].iter().take_while(|time| **time < times[first] + 1.0).count();
     let most = (0..times.len()).map(within_a_second).max().unwrap();
     println!("The most looks that the peer saw in any second: {most}, with a poll_rate of {POLL_RATE}");
+
+    console(rig, &config(true)).await;
 }
 
 /// On the same tasks, beside 1,000 peers.
