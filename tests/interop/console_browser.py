@@ -62,7 +62,7 @@ def actions(page, watcher, folder):
     look(page, "sign-in")
     page.get_by_label("Admin token").fill((state / "admin.token").read_text().strip())
     page.keyboard.press("Enter")
-    expect(page.locator(".map")).to_contain_text(re.compile("org-a.*extract.text.*org-c", re.S))
+    expect(page.locator(".map")).to_contain_text(re.compile("org-a.*extract.text.*org-c", re.DOTALL))
     watcher.goto(page.url)
     tab_to(watcher, "org-c")
 
