@@ -3,18 +3,19 @@
 use std::{fmt::Display, future::poll_fn, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use rustls_pki_types::ServerName;
 use tokio::net::TcpStream;
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_rustls::TlsConnector;
 use tokio_util::{either::Either, io::InspectReader};
 
 use super::{
     connection::{Heard, Http1, MAX_STREAMS, Sender, Streams, Want},
     dial::dial,
     failure::{Failure, Fate},
+    socket::{MAX_HEAD_BYTES, Socket, Stream},
 };
 use crate::{
     config::{Link, file::HttpVersion},
@@ -22,7 +23,6 @@ use crate::{
     telemetry::clock,
 };
 
-const MAX_HEAD_BYTES: usize = 64 << 10;
 /// A stream's window, and the one for a server that takes this long to reach. TCP's own grows about as far.
 const WINDOW: u32 = 512 << 10;
 const FAR_WINDOW: u32 = 8 << 20;
@@ -30,19 +30,15 @@ const FAR: Duration = Duration::from_millis(15);
 /// A stock gRPC server hangs up on pings that are under five minutes apart while it sends nothing.
 const GRPC_PING: Duration = Duration::from_secs(330);
 
-type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
-
-/// Runs the connection in a task that holds `place` until it closes. `last_took` is how long the one before took to open.
+/// The connection holds `place` until it closes. `last_took` is how long the one before took to open.
 pub(super) async fn connect(link: &Link, want: Want, place: Share, last_took: Duration) -> Result<Sender, Failure> {
     let begun = clock::now();
     let (stream, is_http2) = secure(link, want.version, dial(link).await?).await?;
-    let opened = if is_http2 {
-        let window = if last_took.max(clock::now() - begun) < FAR { WINDOW } else { FAR_WINDOW };
-        start_http2(link, want.grpc, window, stream, place).await
-    } else {
-        start_http1(stream, place).await
-    };
-    opened.map_err(|error| {
+    if !is_http2 {
+        return Ok(Sender::Http1(Http1::new(Socket::Resting(stream, place))));
+    }
+    let window = if last_took.max(clock::now() - begun) < FAR { WINDOW } else { FAR_WINDOW };
+    start_http2(link, want.grpc, window, stream, place).await.map_err(|error| {
         Failure::new(Fate::Unreachable, "connect_failed", format!("no HTTP handshake with {}: {error}", link.target()))
     })
 }
@@ -67,14 +63,6 @@ async fn secure(link: &Link, version: HttpVersion, stream: TcpStream) -> Result<
     Ok((Either::Right(Box::new(stream)), is_http2))
 }
 
-async fn start_http1(stream: Stream, place: Share) -> anyhow::Result<Sender> {
-    let handshake = http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).writev(false).handshake(TokioIo::new(stream));
-    let (sender, connection) = handshake.await?;
-    tokio::spawn(run(connection, place));
-    let timer = Box::pin(tokio::time::sleep(Duration::ZERO));
-    Ok(Sender::Http1(Box::new(Http1 { sender, timer, idle_since: None, witness: None })))
-}
-
 /// Returns once the server has said how many streams it allows.
 async fn start_http2(link: &Link, grpc: bool, window: u32, stream: Stream, place: Share) -> anyhow::Result<Sender> {
     let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -91,7 +79,8 @@ async fn start_http2(link: &Link, grpc: bool, window: u32, stream: Stream, place
         builder.handshake(TokioIo::new(InspectReader::new(stream, move |_| listener.mark()))).await?;
     let connection = Arc::new(Mutex::new(connection));
     let watched = Arc::downgrade(&connection);
-    tokio::spawn(run(poll_fn(move |cx| connection.lock().poll_unpin(cx)), place));
+    // A connection's errors reach the requests that it carries, which report them.
+    tokio::spawn(poll_fn(move |cx| connection.lock().poll_unpin(cx)).map(move |_| drop(place)));
     let allowed = move || watched.upgrade().map_or(0, |connection| connection.lock().current_max_send_streams());
     while allowed() == 0 {
         // A close is not always a read.
@@ -99,10 +88,4 @@ async fn start_http2(link: &Link, grpc: bool, window: u32, stream: Stream, place
         sender.ready().await?;
     }
     Ok(Sender::Http2(sender, Arc::new(Streams { allowed: Box::new(allowed), heard, grpc })))
-}
-
-/// A connection's errors reach the request that it carries, which reports them.
-fn run(connection: impl Future, place: Share) -> impl Future<Output = ()> {
-    // An async function would hold the connection twice: as its argument, and as what it awaits.
-    connection.map(move |_| drop(place))
 }

@@ -9,9 +9,10 @@ use std::{
     time::Duration,
 };
 
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http2;
 use tokio::{sync::Notify, time::Sleep};
 
+use super::socket::Socket;
 use crate::{
     config::file::HttpVersion,
     proxy::body::{Outbound, Share},
@@ -35,16 +36,23 @@ pub(super) enum Sender {
 }
 
 pub(super) struct Http1 {
-    pub(super) sender: http1::SendRequest<Outbound>,
+    pub(super) socket: Socket,
     /// For each response in turn, since moving a timer on costs less than setting one.
     pub(super) timer: Pin<Box<Sleep>>,
     /// None until it has been used.
     pub(super) idle_since: Option<Duration>,
     /// Its place among those that are kept only to show how long the server keeps them.
     pub(super) witness: Option<Share>,
+    /// Its place among those that do not rest between requests.
+    pub(super) wakeful: Option<Share>,
 }
 
 impl Http1 {
+    pub(super) fn new(socket: Socket) -> Box<Self> {
+        let timer = Box::pin(tokio::time::sleep(Duration::ZERO));
+        Box::new(Self { socket, timer, idle_since: None, witness: None, wakeful: None })
+    }
+
     pub(super) fn idle(&self, now: Duration) -> Duration {
         now.saturating_sub(self.idle_since.unwrap_or(now))
     }

@@ -72,9 +72,10 @@ impl Client {
                 let deadline = clock::instant(now + timeouts.response);
                 let (answer, spare) = match &mut checkout.sender {
                     Some(Sender::Http1(connection)) => {
+                        let Some(sender) = connection.socket.wake() else { continue };
                         self.address_http1(&mut request);
                         connection.timer.as_mut().reset(deadline);
-                        let answer = pin!(connection.sender.try_send_request(request));
+                        let answer = pin!(sender.try_send_request(request));
                         let Either::Left((answer, _)) = select(answer, &mut connection.timer).await else {
                             return Err(Failure::timed_out(timeouts.response));
                         };

@@ -9,6 +9,7 @@ pub(crate) mod limit;
 mod opener;
 mod pool;
 mod reuse;
+mod socket;
 
 pub(super) use dial::tune;
 pub(super) use exchange::Client;

@@ -23,6 +23,8 @@ use crate::{
 pub(crate) static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, Into::into));
 /// Connections that stay open only to show how long a server keeps them. Without a limit, each quiet peer would have one.
 static WITNESSES: LazyLock<Arc<Quota>> = LazyLock::new(|| Quota::new(32, None));
+/// HTTP/1.1 connections that keep their buffers between requests. The others rest, and make them anew for each.
+static WAKEFUL: LazyLock<Arc<Quota>> = LazyLock::new(|| Quota::new(128, None));
 
 thread_local! {
     /// Workers count from 1. Every other thread is 0.
@@ -97,10 +99,10 @@ impl Pool {
         {
             let idle = connection.idle(now);
             connection.witness = None;
-            if connection.sender.is_ready() && idle < self.idle_timeout && self.reuse.allows(idle) {
+            if connection.socket.is_ready() && idle < self.idle_timeout && self.reuse.allows(idle) {
                 return Some(self.checkout(Sender::Http1(connection)));
             }
-            if self.learn_from(&connection, now)
+            if self.learn_from(&mut connection, now)
                 && let Some(place) = WITNESSES.take(1)
             {
                 // It stays, to show how long the server keeps it.
@@ -138,8 +140,8 @@ impl Pool {
     }
 
     /// Returns whether it is worth keeping.
-    fn learn_from(&self, connection: &Http1, now: Duration) -> bool {
-        let (idle, is_open) = (connection.idle(now), connection.sender.is_ready());
+    fn learn_from(&self, connection: &mut Http1, now: Duration) -> bool {
+        let (idle, is_open) = (connection.idle(now), connection.socket.is_ready());
         if is_open {
             self.reuse.survived(idle)
         } else {
@@ -172,6 +174,10 @@ impl Pool {
 
     fn keep_http1(self: &Arc<Self>, mut connection: Box<Http1>) {
         connection.idle_since = Some(clock::now());
+        connection.wakeful = connection.wakeful.take().or_else(|| WAKEFUL.take(1));
+        if connection.wakeful.is_none() {
+            connection.socket.rest();
+        }
         self.keep(|kept| kept.http1.push(connection));
     }
 }
@@ -188,14 +194,19 @@ impl Checkout {
 impl Drop for Checkout {
     fn drop(&mut self) {
         match self.sender.take().filter(|_| self.stays) {
-            Some(Sender::Http1(connection)) if connection.sender.is_ready() => self.pool.keep_http1(connection),
-            Some(Sender::Http1(mut connection)) if !connection.sender.is_closed() => {
-                let pool = Arc::clone(&self.pool);
-                spawn(async move {
-                    if connection.sender.ready().await.is_ok() {
-                        pool.keep_http1(connection);
-                    }
-                });
+            Some(Sender::Http1(mut connection)) => {
+                if connection.socket.is_busy() {
+                    let pool = Arc::clone(&self.pool);
+                    spawn(async move {
+                        if let Some(sender) = connection.socket.wake()
+                            && sender.ready().await.is_ok()
+                        {
+                            pool.keep_http1(connection);
+                        }
+                    });
+                } else if connection.socket.is_ready() {
+                    self.pool.keep_http1(connection);
+                }
             }
             // It is idle from the end of its last stream.
             Some(Sender::Http2(_, streams)) => {
@@ -205,7 +216,7 @@ impl Drop for Checkout {
                     *used = clock::now();
                 }
             }
-            Some(Sender::Http1(_)) | None => {}
+            None => {}
         }
     }
 }
@@ -216,7 +227,7 @@ async fn reap(pool: Weak<Pool>, period: Duration) {
         tokio::time::sleep(period).await;
         let Some(pool) = pool.upgrade() else { return };
         let (now, mut kept) = (clock::now(), pool.shard());
-        kept.http1.retain(|connection| pool.learn_from(connection, now));
+        kept.http1.retain_mut(|connection| pool.learn_from(connection, now));
         pool.drop_spent_http2(&mut kept, now);
         if kept.http1.is_empty() && kept.http2.is_empty() {
             *kept = Kept::default();
@@ -234,28 +245,21 @@ fn spawn(task: impl Future<Output = ()> + Send + 'static) {
 
 #[cfg(test)]
 mod tests {
-    use hyper::client::conn::http1;
-    use hyper_util::rt::TokioIo;
-
-    use super::*;
+    use super::{super::socket, *};
 
     #[tokio::test]
     async fn many_peers_keep_only_a_few_connections_that_are_too_idle_to_use() {
         let idle_timeout = Duration::from_secs(4);
         let mut pools = Vec::new();
         for _ in 0..100 {
-            let (near, far) = tokio::io::duplex(64);
-            let (mut sender, connection) = http1::handshake(TokioIo::new(near)).await.unwrap();
-            tokio::spawn(connection);
-            sender.ready().await.unwrap();
+            let (socket, far) = socket::tests::open(&Quota::new(1, None)).await;
             let pool = Arc::new(Pool {
                 shards: PerWorker::default(),
                 idle_timeout,
                 ping: None,
                 reuse: Reuse::new(idle_timeout),
             });
-            let timer = Box::pin(tokio::time::sleep(Duration::ZERO));
-            pool.shard().http1.push(Box::new(Http1 { sender, timer, idle_since: Some(Duration::ZERO), witness: None }));
+            pool.shard().http1.push(Box::new(Http1 { idle_since: Some(Duration::ZERO), ..*Http1::new(socket) }));
             assert!(
                 pool.check_out(Want { version: HttpVersion::Http1, grpc: false }, Duration::from_secs(2)).is_none()
             );

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tokio::{net::TcpListener, time::sleep};
 
-use super::ends::*;
+use super::{
+    ends::*,
+    versions::{ROOT, certified_folder, tls_service},
+};
 use crate::support::{
     client, eventually,
     orgs::{Extra, egress_config, ingress_config},
@@ -32,6 +35,35 @@ async fn a_connection_is_reused_within_pool_idle_timeout() {
         eventually("two requests share a connection", async || {
             let connection = round_trip(&egress, &service).await.connection;
             std::mem::replace(&mut last, connection) == connection
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn more_connections_than_keep_their_buffers_are_still_reused() {
+    const AT_ONCE: usize = 200;
+    let folder = certified_folder().await;
+    for (service, root) in [(Service::start(None).await, ""), (tls_service(&folder, &["http/1.1"]).await, ROOT)] {
+        let egress = pinned_egress(&folder, &service.url, &format!("{root}\npool_idle_timeout = \"10m\"")).await;
+        let mut opened = 0;
+        eventually("a whole round opens no connection", async || {
+            let send_one = |_| send(egress.address("egress"), HTTP1, summarize(), whole("a task"));
+            let pending: Vec<_> = (0..AT_ONCE).map(send_one).collect();
+            let mut exchanges = Vec::new();
+            while exchanges.len() < AT_ONCE {
+                exchanges.push(service.next().await);
+            }
+            let before = opened;
+            for mut exchange in exchanges {
+                opened = opened.max(exchange.connection);
+                assert_eq!(rest(exchange.request.body_mut()).await.unwrap().0, "a task");
+                exchange.reply(answer(200, &[], "done"));
+            }
+            for pending in pending {
+                assert_eq!(rest(pending.response().await.body_mut()).await.unwrap().0, "done");
+            }
+            opened == before
         })
         .await;
     }

@@ -15,15 +15,15 @@ use crate::support::{
 };
 
 const TLS: &str = "tls = { cert_file = \"server.pem\", key_file = \"server.key\" }";
-const ROOT: &str = "ca_file = \"root.pem\"";
+pub(super) const ROOT: &str = "ca_file = \"root.pem\"";
 
-async fn certified_folder() -> Folder {
+pub(super) async fn certified_folder() -> Folder {
     let folder = Folder::with_keys().await;
     Authority::new(&folder, "root").server("server", &["127.0.0.1"]);
     folder
 }
 
-async fn tls_service(folder: &Folder, protocols: &[&str]) -> Service {
+pub(super) async fn tls_service(folder: &Folder, protocols: &[&str]) -> Service {
     let chain = vec![CertificateDer::from_pem_file(folder.path("server.pem")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(folder.path("server.key")).unwrap();
     let mut config = ServerConfig::builder_with_provider(default_provider().into())
