@@ -134,12 +134,16 @@ impl Snapshot {
         self.shared.memory.set_limit(self.max_buffered);
         self.shared.agent_connections.set_limit(self.listener.max_connections);
         self.shared.peer_connections.set_limit(self.max_peer_connections);
+        let mut started = 0;
         for (name, peer) in &self.peers {
             peer.knowledge.set_limits(peer.settings(), self.peers.len() > 1);
             peer.client.keys.iter().for_each(|keys| keys.keep_fresh());
             match previous.get(name) {
                 Some(previous) => previous.hand_over(Some(peer)),
-                None => drop(tokio::spawn(directory_reader::keep_fresh(Arc::clone(peer)))),
+                None => {
+                    tokio::spawn(directory_reader::keep_fresh(Arc::clone(peer), started));
+                    started += 1;
+                }
             }
         }
         self.dependencies.values().for_each(|(dependency, needed_by)| dependency.serve(needed_by.clone()));

@@ -87,8 +87,11 @@ impl Directory {
         let pending = pending.map(|entry| entry.name.clone()).collect();
         let (granted, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.status == GRANTED);
         let quoted = |status: &str| format!("{:?}", status.chars().take(40).collect::<String>()).into();
+        // Many entries have the same policy epoch, and one copy of it serves them all.
+        let mut epochs = HashMap::default();
+        let mut shared = |epoch: PolicyEpoch| epochs.entry(epoch.clone()).or_insert(epoch).clone();
         Ok(Self {
-            granted: granted.into_iter().map(|entry| (entry.name, entry.policy_epoch)).collect(),
+            granted: granted.into_iter().map(|entry| (entry.name, entry.policy_epoch.map(&mut shared))).collect(),
             others: others.into_iter().map(|entry| (entry.name, quoted(&entry.status))).collect(),
             pending,
             stamp: None,

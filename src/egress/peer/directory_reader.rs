@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use tokio::sync::Notify;
 use tracing::{info, warn};
 
 use super::{Peer, client::Tagged, directory::PACE, knowledge::State};
@@ -14,10 +15,14 @@ use crate::{
     wire::{names::Capability, text::printable},
 };
 
-/// Reads the directory on schedule and on demand, until the peer is removed.
-pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
+/// New peers start in groups, since each read in flight holds a connection's buffers.
+const GROUP: usize = 32;
+const GROUP_GAP: Duration = Duration::from_millis(25);
+
+/// Reads the directory on schedule and on demand, until the peer is removed. `turn` counts the peers that start with it.
+pub(crate) async fn keep_fresh(mut peer: Arc<Peer>, turn: usize) {
     let knowledge = Arc::clone(&peer.knowledge);
-    let mut is_scheduled = true;
+    let mut is_scheduled = wait_for_turn(turn, &knowledge.directory_wanted).await;
     loop {
         let begun = clock::now();
         let begin = |peer: &Arc<Peer>, state: &mut State| {
@@ -54,6 +59,12 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>) {
         let due = clock::instant(begun + peer.settings().directory_refresh.0.mul_f64(1.0 - fastrand::f64() / 4.0));
         is_scheduled = tokio::time::timeout_at(due, knowledge.directory_wanted.notified()).await.is_err();
     }
+}
+
+/// False if the directory was wanted before then.
+async fn wait_for_turn(turn: usize, wanted: &Notify) -> bool {
+    let delay = GROUP_GAP.mul_f64((turn / GROUP) as f64);
+    delay.is_zero() || tokio::time::timeout(delay, wanted.notified()).await.is_err()
 }
 
 /// Returns the pairs whose verdict may have changed.
@@ -99,4 +110,21 @@ fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Du
     }
     (copy.directory, copy.tag) = (Some(directory), tag);
     affected
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_later_groups_wait_and_never_once_the_directory_is_wanted() {
+        let wanted = Notify::new();
+        assert_eq!(wait_for_turn(GROUP - 1, &wanted).now_or_never(), Some(true));
+        assert_eq!(wait_for_turn(100_000, &wanted).now_or_never(), None);
+        assert!(wait_for_turn(GROUP, &wanted).await);
+        wanted.notify_one();
+        assert_eq!(wait_for_turn(100_000, &wanted).now_or_never(), Some(false));
+    }
 }
