@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::{
     Key, Keys, Link, Listener, Loader, MAX_FILE_BYTES, Route,
     file::{self, Limits, Protocol, RefusalForm},
-    link, listener, read_file, routes,
+    link, listener, read_file, routes, terms,
     way::Names,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
         Digest,
         policy::{Capability, Policy},
     },
-    wire::{bundle::MAX_BUNDLE_BYTES, directory::MAX_ENTRIES, names, sha256, signer::Signer},
+    wire::{directory::MAX_ENTRIES, names, sha256, signer::Signer},
 };
 
 pub(crate) struct Ingress {
@@ -146,18 +146,9 @@ fn policy(ingress: &file::Ingress, key: &Key, loader: &Loader) -> Result<Policy>
             let fix = format_args!("there is no caller {caller}; add [ingress.callers.{caller}], or remove it here");
             loader.require(ingress.callers.contains_key(caller), &key.at("callers"), fix)?;
         }
-        // Through the canonical form, so that `30` and `30.0` are one policy here as they are in the digest.
-        let terms = serde_json_canonicalizer::to_vec(&entry.terms)?;
-        loader.require(
-            terms.len() <= MAX_BUNDLE_BYTES / 2,
-            &key.at("terms"),
-            "they would not fit in a bundle; keep them under 32 KiB",
-        )?;
+        let terms = terms::canonical(&entry.terms).map_err(|fault| loader.error(&key.at("terms"), fault))?;
         let callers = entry.callers.iter().map(ToString::to_string).collect();
-        capabilities.insert(
-            name.to_string(),
-            Capability { callers, state: entry.state.into(), terms: serde_json::from_slice(&terms)? },
-        );
+        capabilities.insert(name.to_string(), Capability { callers, state: entry.state.into(), terms });
     }
     Ok(Policy {
         callers: ingress.callers.iter().map(|(name, caller)| (name.to_string(), caller.state.into())).collect(),

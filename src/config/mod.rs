@@ -12,9 +12,11 @@ mod loader;
 mod routes;
 mod sections;
 mod store;
+mod terms;
 mod tls;
 mod values;
 mod warnings;
+mod watched;
 mod way;
 
 use std::{
@@ -37,6 +39,7 @@ pub(crate) use loader::{MAX_FILE_BYTES, Sources, read_file};
 pub(crate) use routes::Route;
 pub(crate) use store::Postgres;
 pub(crate) use values::{HostName, Secret, parse_wait};
+pub(crate) use watched::WatchedFiles;
 pub(crate) use way::ForwardProxy;
 
 use crate::wire::{keys::KeySet, names::Org, signer::Signer, text};

@@ -29,7 +29,11 @@ impl Requirement {
             // An empty list promises nothing, like a missing term.
             (_, Value::Array(members)) => !members.is_empty() && members.iter().all(|member| self.allows(member)),
             (Self::OneOf(allowed), Value::Number(number)) => {
-                allowed.iter().any(|value| value.as_f64() == number.as_f64())
+                allowed.iter().any(|value| match (value.as_i64(), number.as_i64()) {
+                    // Large integers that differ can round to the same float.
+                    (Some(allowed), Some(signed)) => allowed == signed,
+                    _ => value.as_f64() == number.as_f64(),
+                })
             }
             (Self::OneOf(allowed), _) => allowed.contains(term),
             (Self::Range { min, max }, _) => term

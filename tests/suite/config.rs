@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use crate::support::{
     client,
+    orgs::{Extra, egress_config, ingress_config},
+    peer::dispatch,
     process::{Folder, Gate},
     server::Server,
 };
@@ -183,4 +185,26 @@ async fn files_work_as_editors_save_them_and_utf16_is_named() {
             assert!(output.success && output.stdout == public_keys, "{file}: {output:?}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_term_is_signed_as_written_or_refused() {
+    let (folder, service) = (Folder::with_keys().await, Server::ok().await);
+    let with = |term: &str| {
+        ingress_config(&service.url(), &Extra::default()).replace("\"eu\" }", &format!("\"eu\", until = {term} }}"))
+    };
+    let deep = format!("{}1{}", "[".repeat(40), "]".repeat(40));
+    for (term, cause) in [("9007199254740993", "would round"), ("[nan]", "nan or inf"), (&deep, "32 levels")] {
+        folder.write("epochgate.toml", with(term));
+        let check = folder.run(&["check"]).await;
+        assert!(!check.success && check.stderr.contains(cause) && check.stderr.contains("until"), "{check:?}");
+    }
+    let ingress = Gate::start(&folder, "ingress", &with("2027-03-01, seats = 9007199254740992")).await;
+    let require = "wait = '20s'\nrequire = { until = '2027-03-01', seats = 9007199254740992 }";
+    let url = format!("http://{}", ingress.address("ingress"));
+    let egress =
+        Gate::start(&folder, "egress", &egress_config(&url, &Extra { peer: require, ..Extra::default() })).await;
+    assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), "200 DELEGATED");
+    egress.edit_config("740992", "740993").await;
+    assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), "403 CAPABILITY_DENIED terms_unmet");
 }
