@@ -35,7 +35,7 @@ use crate::{
         step::Next,
     },
     telemetry::{Telemetry, audit::Operator},
-    wire::{Hash, headers::bearer, names::Org, sha256, text::printable},
+    wire::{Hash, headers::bearer, names::Org, sha256, text::as_typed},
 };
 
 const MAX_CALL_BYTES: usize = 16 << 10;
@@ -173,7 +173,7 @@ impl Fields {
 
 /// These travel beside a call's body, which a running process of an older version would refuse with them in it.
 fn operator(fields: &Fields) -> Operator {
-    Operator { by: fields.get("by").map(printable), why: fields.get("reason").map(printable) }
+    Operator { by: fields.get("by").map(as_typed), why: fields.get("reason").map(as_typed) }
 }
 
 fn failure(code: StatusCode, message: &str) -> Response<Body> {

@@ -10,7 +10,7 @@ use super::{Egress, peer::floors};
 use crate::{
     gate::{Epoch, floor::PeerRecord},
     telemetry::audit::{Entry, Operator},
-    wire::text::{or_none, printable},
+    wire::text::{as_typed, or_none, printable},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -47,8 +47,8 @@ impl Egress {
             .inspect(|stored| knowledge.learn(*stored))
             .context("cannot write the store")?;
 
-        let reason = printable(reason);
-        warn!(peer = name, reason, by = operator.by, floor = or_none(floor), "an operator released the peer");
+        let (reason, by) = (as_typed(reason), operator.by.as_ref().map(printable));
+        warn!(peer = name, reason = printable(&reason), by, floor = or_none(floor), "an operator released the peer");
         let entry = Entry {
             event: "release",
             role: "egress",

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     follow::{Reason, Record, State},
     store::tasks::Filter,
-    wire::text::printable,
+    wire::text::{as_typed, printable},
 };
 
 const PAGE: usize = 1000;
@@ -30,7 +30,7 @@ impl Egress {
         ensure!(!reason.trim().is_empty(), "give a reason for closing it; it goes into the record and the audit log");
         let unknown = || format!("no task has the dispatch id \"{}\"; `epochgate tasks` lists them", printable(id));
         let follower = self.snapshot.load().follower.clone().with_context(unknown)?;
-        let by = format!("An operator closed it: {}", printable(reason.trim().trim_end_matches('.')));
+        let by = format!("An operator closed it: {}", as_typed(reason).trim_end_matches('.'));
         let closed = follower.close(id.trim(), Viewer::Operator, (State::Failed, Some(Reason::Closed)), by).await?;
         let record = closed.with_context(unknown)?;
         ensure!(record.reason == Some(Reason::Closed), "the task has already ended as {}", record.state.word());

@@ -6,7 +6,7 @@ use super::{Ingress, lease};
 use crate::{
     gate::{Epoch, pause::Pause, policy::Edition},
     telemetry::audit::{Entry, Operator},
-    wire::text::printable,
+    wire::text::{as_typed, printable},
 };
 
 const MAX_PAUSES: usize = 1024;
@@ -22,10 +22,16 @@ impl Ingress {
                 "replicas of an older epochgate, which knows no pauses, hold a lease ({older} of them); upgrade them first"
             );
         }
-        let pause = Pause { reason: printable(pause.reason.trim()), ..pause };
+        let pause = Pause { reason: as_typed(&pause.reason), ..pause };
         self.change_pauses("pause", operator, pause, |edition, pause| {
             check_names(edition, pause)?;
-            edition.pauses.retain(|other| !other.is_same(pause));
+            // Or one operator's `resume` would lift another's pause.
+            if let Some(standing) = edition.pauses.iter().find(|other| other.is_same(pause)) {
+                bail!(
+                    "`pause{standing}` is in force already, with the reason \"{}\"; it stays until `resume{standing}`",
+                    printable(&standing.reason)
+                );
+            }
             ensure!(edition.pauses.len() < MAX_PAUSES, "there are {MAX_PAUSES} pauses already; resume some first");
             edition.pauses.push(pause.clone());
             Ok(())
@@ -35,7 +41,7 @@ impl Ingress {
 
     /// A pause can be removed even if the policy has since lost its names.
     pub(crate) async fn resume(&self, pause: Pause, operator: &Operator) -> Result<Epoch> {
-        self.change_pauses("resume", operator, Pause { reason: printable(pause.reason.trim()), ..pause }, |edition, pause| {
+        self.change_pauses("resume", operator, Pause { reason: as_typed(&pause.reason), ..pause }, |edition, pause| {
             if edition.pauses.extract_if(.., |other| other.is_same(pause)).count() > 0 {
                 return Ok(());
             }

@@ -61,11 +61,22 @@ fn escape(text: &str, max_chars: usize) -> String {
     for (count, letter) in text.chars().enumerate() {
         match letter {
             _ if count == max_chars => return line + "…",
-            '"' | '\'' | '\\' => line.push(letter),
-            _ => line.extend(letter.escape_debug()),
+            _ if harms_a_terminal(letter) => line.extend(letter.escape_debug()),
+            _ => line.push(letter),
         }
     }
     line
+}
+
+/// Controls, line breaks, and what reorders the text after it. Vowel signs and joiners are a part of many scripts.
+fn harms_a_terminal(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// An operator's own words, as they are stored: unescaped, and cut only past 1,000 characters.
+pub(crate) fn as_typed(text: &str) -> String {
+    // PostgreSQL's text can hold no NUL.
+    text.trim().chars().filter(|letter| *letter != '\0').take(1000).collect()
 }
 
 /// An optional value for a person to read.

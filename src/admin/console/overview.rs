@@ -161,7 +161,7 @@ fn of_a_pause(pause: &Pause) -> Concern {
             pause.caller.as_deref().unwrap_or("every caller"),
             pause.capability.as_deref().unwrap_or("every capability")
         ),
-        text: pause.reason.clone(),
+        text: printable_line(&pause.reason),
         link: Some((format!("/ui/actions/resume?{query}"), "Resume…")),
     }
 }

@@ -1,6 +1,6 @@
 //! `pause` and `resume`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::NOT_CONVERGED;
 use crate::{
@@ -129,4 +129,36 @@ async fn the_released_binary_is_never_left_to_ignore_a_pause() {
         let epoch = succeeds(&Gate::run_as(&[BINARY], &folder, "old").await, "resume").await;
         assert_eq!(Gate::run_as(&[&released], &folder, "old").await.status().await["ingress"]["stamp"]["epoch"], epoch);
     }
+}
+
+#[tokio::test]
+async fn a_second_pause_of_the_same_work_is_refused_and_shows_the_first() {
+    let Orgs { ingress, .. } = Orgs::start(Server::ok().await, Extra::default()).await;
+    assert!(ingress.command(&["pause", "--caller", "org-a", "--reason", "a leaked key"]).await.success);
+    let second = ingress.command(&["pause", "--caller", "org-a", "--reason", "a migration"]).await;
+    assert!(!second.success && second.stderr.contains("a leaked key"), "{second:?}");
+    assert_eq!(ingress.status().await["ingress"]["pauses"][0]["reason"], "a leaked key");
+}
+
+#[tokio::test]
+async fn an_operators_words_are_stored_as_typed_and_escaped_only_where_they_would_harm_a_terminal() {
+    const WORDS: &str = "कुंजी बदली กุญแจที่รั่ว விசை மாற்றம் کلید\u{200c}ها";
+    let Orgs { ingress, egress, .. } = Orgs::start(Server::ok().await, Extra::default()).await;
+    let reason = format!("{WORDS}\u{1b}[2J\u{202e}");
+    for (gate, command) in [(&ingress, &["pause"][..]), (&egress, &["release", "org-b"])] {
+        assert!(gate.command(&[command, &["--reason", &reason, "--by", WORDS]].concat()).await.success);
+        let mut event = Value::Null;
+        eventually("the history has it", async || {
+            let history: Value = serde_json::from_str(&gate.command(&["history", "--json"]).await.stdout).unwrap();
+            let mut events = history["events"].as_array().unwrap().iter();
+            event = events.find(|event| event["event"] == command[0]).cloned().unwrap_or_default();
+            !event.is_null()
+        })
+        .await;
+        assert_eq!((event["reason"].as_str(), event["by"].as_str()), (Some(&*reason), Some(WORDS)));
+        assert!(gate.command(&["history"]).await.stdout.contains(&format!("{WORDS}\\u{{1b}}[2J\\u{{202e}}")));
+        assert!(!gate.log().contains(['\u{1b}', '\u{202e}']));
+    }
+    assert_eq!(ingress.status().await["ingress"]["pauses"][0]["reason"], reason);
+    assert!(ingress.command(&["status"]).await.stdout.contains(&format!("{WORDS}\\u{{1b}}")));
 }
