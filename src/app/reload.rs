@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, watch},
     task::spawn_blocking,
@@ -15,7 +16,7 @@ use tracing::{error, info, warn};
 
 use crate::{
     admin::{Admin, Reload},
-    config::{self, Config, Sources},
+    config::{self, Config, Sources, WatchedFiles},
     store::{self, Store},
     telemetry::{audit::Entry, clock},
     wire::{Hash, random_text, sha256, text::printable_line},
@@ -74,6 +75,11 @@ impl Reloader {
 
     async fn reload(&mut self, is_retry: bool) {
         let failure = self.try_reload().await.err().map(printable_line);
+        if failure.is_some()
+            && let Err(error) = self.admin.telemetry.audit.reopen()
+        {
+            error!(error = printable_line(error), "the audit log stays where it was");
+        }
         self.watch.retry_at = failure.as_ref().map(|_| clock::now() + RETRY);
         if is_retry && failure == self.failure {
             return;
@@ -157,7 +163,7 @@ impl Fixed {
                     .map(|store| format!("{} {:?}", store.describe(), store.lease))
                     .unwrap_or_default(),
             ),
-            ("[tracing]", config.collector.as_ref().map(|link| link.url.to_string()).unwrap_or_default()),
+            ("[tracing]", config.collector.as_ref().map(|link| link.url.with_path()).unwrap_or_default()),
             ("admin.listen", config.admin.listen.to_string()),
             ("egress.listen", format!("{:?}", config.egress.as_ref().map(|egress| egress.listener.address))),
             ("ingress.listen", format!("{:?}", config.ingress.as_ref().map(|ingress| ingress.listener.address))),
@@ -174,12 +180,13 @@ impl Fixed {
 /// The files that the last load read, whether it worked or not.
 struct Watch {
     loaded: Arc<Sources>,
+    files: Arc<Mutex<WatchedFiles<u64>>>,
     retry_at: Option<Duration>,
 }
 
 impl Watch {
     fn new(loaded: Sources) -> Self {
-        Self { loaded: Arc::new(loaded), retry_at: None }
+        Self { loaded: Arc::new(loaded), files: Arc::new(Sources::watcher().into()), retry_at: None }
     }
 
     async fn differs(&self) -> bool {
@@ -204,7 +211,7 @@ impl Watch {
     }
 
     async fn read(&self) -> Option<Sources> {
-        let loaded = Arc::clone(&self.loaded);
-        spawn_blocking(move || loaded.reread()).await.ok()
+        let (loaded, files) = (Arc::clone(&self.loaded), Arc::clone(&self.files));
+        spawn_blocking(move || loaded.reread(&mut files.lock())).await.ok()
     }
 }

@@ -15,7 +15,7 @@ use rustls::RootCertStore;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
-use super::Secret;
+use super::{Secret, WatchedFiles};
 use crate::wire::text;
 
 pub(crate) const MAX_FILE_BYTES: usize = 64 << 20;
@@ -40,9 +40,13 @@ pub(crate) struct Sources(BTreeMap<PathBuf, Option<u64>>);
 
 impl Sources {
     /// The same files as they are now. Opening by path follows a swapped symlink.
-    pub(crate) fn reread(&self) -> Self {
-        let hash = |path| read_file(path, MAX_FILE_BYTES).ok().map(|bytes| fingerprint(&bytes));
-        Self(self.0.keys().map(|path| (path.clone(), hash(path))).collect())
+    pub(crate) fn reread(&self, files: &mut WatchedFiles<u64>) -> Self {
+        Self(self.0.keys().cloned().zip(files.hashes(self.0.keys())).collect())
+    }
+
+    /// For [`Sources::reread`].
+    pub(crate) fn watcher() -> WatchedFiles<u64> {
+        WatchedFiles::new(fingerprint)
     }
 
     fn read(&mut self, path: &Path) -> Result<Vec<u8>> {
@@ -52,7 +56,7 @@ impl Sources {
     }
 }
 
-/// Taken at every poll, where SHA-256 of a large config would cost a share of a core. It never leaves the process.
+/// It never leaves the process.
 fn fingerprint(bytes: &[u8]) -> u64 {
     static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
     HASHER.hash_one(bytes)

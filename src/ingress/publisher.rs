@@ -1,7 +1,6 @@
 //! Puts this replica's own policy in the store: at start, and when its own files change.
 
 use std::{
-    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -14,7 +13,7 @@ use tracing::error;
 
 use super::epochs::Epochs;
 use crate::{
-    config::{self, MAX_FILE_BYTES, read_file},
+    config::{self, WatchedFiles},
     gate::{
         Digest,
         policy::{Draft, Policy},
@@ -47,14 +46,14 @@ impl Own {
     }
 
     /// Covers content and not paths, which may differ between replicas. A file that is gone has changed.
-    async fn inputs(&self, seen: &mut Seen) -> Result<String> {
-        let (watch, mut hashes) = (self.watch.clone(), vec![self.key]);
+    async fn inputs(&self, files: &Files) -> Result<String> {
+        let (watch, files, mut hashes) = (self.watch.clone(), Arc::clone(files), vec![self.key]);
         if !watch.is_empty() {
-            let before = seen.clone();
-            let look = move || watch.into_iter().map(|path| (look_at(&path, &before), path)).collect::<Vec<_>>();
-            let now = tokio::task::spawn_blocking(look).await?;
-            hashes.extend(now.iter().map(|((_, hash), _)| hash));
-            *seen = now.into_iter().map(|(sight, path)| (path, sight)).collect();
+            let read = move || {
+                let hashes = files.lock().hashes(&watch).into_iter().zip(&watch);
+                hashes.map(|(hash, path)| hash.unwrap_or_else(|| hash_of_unreadable(path))).collect::<Vec<_>>()
+            };
+            hashes.extend(tokio::task::spawn_blocking(read).await?);
         }
         Ok(hex::encode(sha256(hashes.as_flattened())))
     }
@@ -64,16 +63,11 @@ impl Own {
     }
 }
 
-/// Each watched file's size and time, and its hash.
-type Seen = BTreeMap<PathBuf, (String, Hash)>;
+type Files = Arc<parking_lot::Mutex<WatchedFiles<Hash>>>;
 
-/// A file that cannot be read, as when descriptors have run out, goes by its size and time.
-fn look_at(path: &Path, before: &Seen) -> (String, Hash) {
-    let outside = format!("{:?}", fs::metadata(path).map(|file| (file.len(), file.modified().ok())).ok());
-    let unchanged = before.get(path).filter(|(known, _)| *known == outside).map(|(_, hash)| *hash);
-    let hash = read_file(path, MAX_FILE_BYTES).ok().map(|bytes| sha256(&bytes)).or(unchanged);
-    let hash = hash.unwrap_or_else(|| sha256(outside.as_bytes()));
-    (outside, hash)
+/// A file that cannot be read goes by its size and time.
+fn hash_of_unreadable(path: &Path) -> Hash {
+    sha256(format!("{:?}", fs::metadata(path).map(|file| (file.len(), file.modified().ok())).ok()).as_bytes())
 }
 
 pub(super) struct Publisher {
@@ -83,7 +77,7 @@ pub(super) struct Publisher {
 
 struct State {
     own: Own,
-    seen: Seen,
+    files: Files,
     /// What this replica last stored, which need not be what the store holds now: replicas that
     /// compared themselves with the store would fight over it. None after a write that failed.
     published: Option<(Digest, String)>,
@@ -91,11 +85,11 @@ struct State {
 
 impl Publisher {
     pub(super) async fn start(own: Own, store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Result<Arc<Self>> {
-        let mut seen = Seen::new();
-        let inputs = own.inputs(&mut seen).await?;
+        let files = Arc::new(WatchedFiles::new(sha256).into());
+        let inputs = own.inputs(&files).await?;
         let epochs = Epochs::start(own.draft(&inputs), store, telemetry).await?;
         let published = Some((own.digest.clone(), inputs));
-        let publisher = Arc::new(Self { epochs, state: Mutex::new(State { own, seen, published }) });
+        let publisher = Arc::new(Self { epochs, state: Mutex::new(State { own, files, published }) });
         let watcher = Arc::clone(&publisher);
         tokio::spawn(async move {
             loop {
@@ -113,7 +107,7 @@ impl Publisher {
     }
 
     async fn sync(&self, state: &mut State) {
-        let Ok(inputs) = state.own.inputs(&mut state.seen).await else { return };
+        let Ok(inputs) = state.own.inputs(&state.files).await else { return };
         let cause = match &state.published {
             Some((digest, _)) if *digest != state.own.digest => "policy",
             Some((_, published)) if *published == inputs => return,

@@ -69,7 +69,9 @@ pub(crate) struct Audit {
 /// An open destination.
 pub(crate) struct Output {
     settings: file::Audit,
-    lines: Lines,
+    lines: Arc<Lines>,
+    /// As opposed to standard output, a pipe or a device.
+    is_file: bool,
 }
 
 impl Audit {
@@ -80,10 +82,25 @@ impl Audit {
     /// Opens a destination for [`Audit::switch`]. Opening a file afresh is what lets it be rotated.
     pub(crate) fn open(&self, settings: Option<&file::Audit>) -> Result<Option<Arc<Output>>> {
         let Some(settings) = settings else { return Ok(None) };
-        let opened =
-            lines::Output::open(&settings.path).and_then(|output| Lines::start("audit", output, self.dropped.clone()));
-        let lines = opened.with_context(|| format!("cannot open the audit log {}", settings.path.display()))?;
-        Ok(Some(Arc::new(Output { settings: settings.clone(), lines })))
+        let path = &settings.path;
+        // Nobody rotates a pipe, and a second thread would only wait beside the first while it is stalled.
+        let kept =
+            self.output.load_full().filter(|open| open.settings.path == *path && !open.is_file && !path.is_file());
+        let lines = match kept {
+            Some(open) => Arc::clone(&open.lines),
+            None => lines::Output::open(path)
+                .and_then(|output| Lines::start("audit", output, self.dropped.clone()))
+                .with_context(|| format!("cannot open the audit log {}", path.display()))?
+                .into(),
+        };
+        Ok(Some(Arc::new(Output { settings: settings.clone(), lines, is_file: path.is_file() })))
+    }
+
+    /// Opens the same destination afresh, for a rotation while the config does not load.
+    pub(crate) fn reopen(&self) -> Result<()> {
+        let current = self.output.load_full();
+        self.switch(self.open(current.as_ref().map(|output| &output.settings))?);
+        Ok(())
     }
 
     pub(crate) fn switch(&self, output: Option<Arc<Output>>) {

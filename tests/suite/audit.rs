@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::{
     client::{self, Connection},
     eventually,
-    orgs::{Extra, Orgs},
+    orgs::{Extra, Orgs, egress_config},
     peer::{Peer, dispatch},
     process::{BINARY, Folder, Gate},
     server::{Server, header},
@@ -172,4 +172,46 @@ async fn the_log_is_plain_text_unless_json_is_asked_for() {
         assert_eq!(serde_json::from_str::<Value>(first).is_ok(), is_json, "{log}");
         assert!(first.contains("INFO") && !log.contains('\u{1b}'), "{log:?}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs logrotate"]
+async fn logrotate_gets_a_new_audit_log_even_while_the_config_does_not_load() {
+    let Orgs { ingress, .. } =
+        Orgs::start(Server::ok().await, Extra { top: "audit.path = 'audit.jsonl'", ..Extra::default() }).await;
+    let folder = &ingress.folder;
+    folder.write("ingress.toml", folder.read("ingress.toml") + "mistake = 1");
+    eventually("the reload fails", async || ingress.events("cannot reload").len() == 1).await;
+    let (log, pid) = (folder.path("audit.jsonl"), ingress.pid());
+    folder.write(
+        "rotate.conf",
+        format!("{} {{\nrotate 1\ncreate\npostrotate\nkill -HUP {pid}\nendscript\n}}", log.display()),
+    );
+    let mut logrotate = Command::new("logrotate");
+    logrotate.args(["--force", "--state", "rotate.state", "rotate.conf"]).current_dir(folder.path(""));
+    assert!(logrotate.status().unwrap().success());
+    eventually("the signal is handled", async || ingress.events("cannot reload").len() == 2).await;
+    client::post(ingress.address("ingress"), "/summarize").send().await;
+    line_with(&ingress, "audit.jsonl", json!({ "reason": "unauthenticated" })).await;
+}
+
+#[tokio::test]
+async fn reloads_leave_no_thread_behind_while_the_audit_logs_pipe_is_stalled() {
+    let (peer, folder) = (Peer::start().await, Folder::with_keys().await);
+    let config = egress_config(&peer.server.url(), &Extra { top: "audit.path = '-'", ..Extra::default() });
+    assert!(Command::new("mkfifo").arg(folder.path("egress.out")).status().unwrap().success());
+    let _never_read = fs::File::options().read(true).write(true).open(folder.path("egress.out")).unwrap();
+    let egress = Gate::start(&folder, "egress", &config).await;
+    let mut agent = Connection::open(egress.address("egress")).await;
+    // A pipe holds 64 KiB.
+    for (reloads, refusals) in [600, 1, 1, 1].into_iter().enumerate() {
+        for _ in 0..refusals {
+            assert_eq!(agent.send(client::post(egress.address("egress"), "/nobody")).await.code, 404);
+        }
+        egress.signal("HUP");
+        eventually("it has reloaded", async || egress.events("reloaded").len() > reloads).await;
+    }
+    let threads = fs::read_dir(format!("/proc/{}/task", egress.pid())).unwrap();
+    let names = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("comm")).ok());
+    assert_eq!(names.filter(|name| name == "audit\n").count(), 1);
 }

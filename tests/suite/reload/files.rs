@@ -1,6 +1,6 @@
 //! Each kind of file is taken in without a signal.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{fs, io::Write, os::unix::fs::symlink, time::Duration};
 
 use serde_json::json;
 
@@ -120,4 +120,30 @@ async fn only_the_current_admin_token_is_accepted() {
     reload_after(&egress, || egress.folder.write("token", "the-second-token\n")).await;
     assert_eq!([code("the-second-token").await, code("the-first-token").await], [200, 401]);
     assert_eq!(egress.status().await["org"], "org-a");
+}
+
+#[tokio::test]
+async fn a_polled_file_is_not_read_again_until_it_changes() {
+    const SIZE: usize = 1 << 20;
+    let (folder, service) = (Folder::with_keys().await, Server::ok().await);
+    folder.write("credential", "a".repeat(SIZE));
+    let config = ingress_config(&service.url(), &Extra { ingress: "watch = ['credential']", ..Extra::default() });
+    let ingress = Gate::start(&folder, "ingress", &format!("{config}# {}", "a".repeat(SIZE))).await;
+    let bytes_read = || {
+        let counters = fs::read_to_string(format!("/proc/{}/io", ingress.pid())).unwrap();
+        counters.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap()
+    };
+    eventually("a second passes without a read of either file", async || {
+        let before = bytes_read();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        bytes_read() - before < SIZE
+    })
+    .await;
+
+    // In place, and with the size and the time that it had, as `rsync --inplace --times` can leave it.
+    let (stamp, path) = (ingress.status().await["ingress"]["stamp"].take(), folder.path("credential"));
+    let modified = fs::metadata(&path).unwrap().modified().unwrap();
+    let mut file = fs::File::options().write(true).open(path).unwrap();
+    file.write_all(b"b").and_then(|()| file.set_modified(modified)).unwrap();
+    eventually("the epoch rises", async || ingress.status().await["ingress"]["stamp"] != stamp).await;
 }
