@@ -33,7 +33,7 @@ impl Spans {
             warnings: Throttle::default(),
         };
         let exporter =
-            SpanExporter::builder().with_http().with_endpoint(link.url.to_string()).with_http_client(client).build()?;
+            SpanExporter::builder().with_http().with_endpoint(link.url.with_path()).with_http_client(client).build()?;
         let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "epochgate".to_owned());
         let about = [
             KeyValue::new("epochgate.org", org.to_owned()),

@@ -36,7 +36,7 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
             "there is no caller {caller}; add [ingress.callers.{caller}] first"
         );
     }
-    let url = args.url.as_ref().or(listener.public_url.as_ref()).map(Url::to_string).unwrap_or_else(|| {
+    let url = args.url.as_ref().or(listener.public_url.as_ref()).map(Url::with_path).unwrap_or_else(|| {
         warn(
             "warning: the URL is the listener's own address; for another organisation, set `public_url` or give --url",
         );

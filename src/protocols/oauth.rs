@@ -64,7 +64,7 @@ fn map_parameter(part: &str, mapping: &Mapping<'_>, neighbours: Option<&Neighbou
     };
     let at_the_root = [mapping.inner].into_iter().chain(mapping.aliases).find_map(|base| {
         let rest = below(&base.origin().join(WELL_KNOWN).join(base.base_path()), url)?;
-        Some(format!("{}{WELL_KNOWN}{}{rest}", mapping.outer, mapping.inner.base_path()))
+        Some(format!("{}{WELL_KNOWN}{}{rest}", mapping.outer.with_path(), mapping.inner.base_path()))
     });
     // An authorisation server on the same machine may hold the document, so only a well-known path is taken for ours.
     let own = || mapping.map(url, "/").filter(|_| url.contains(WELL_KNOWN));

@@ -38,7 +38,7 @@ impl Mapping<'_> {
             None => resolve(self.inner, &requested.replace("/.well-known/", "/"), url)?.into(),
         };
         if let Some(rest) = self.below_any(&url) {
-            return Some(format!("{}{rest}", self.outer));
+            return Some(format!("{}{rest}", self.outer.with_path()));
         }
         if below(&self.outer, &url).is_some() {
             return Some(url);
@@ -46,7 +46,7 @@ impl Mapping<'_> {
         // A server that calls itself localhost knows neither its address nor what a gateway puts before its paths.
         let local = url.split('#').next()?.parse::<Url>().ok().filter(Url::is_local)?.origin();
         let target = below(&local, &url)?;
-        Some(format!("{}{}", self.outer, under(self.inner, target).unwrap_or(target)))
+        Some(format!("{}{}", self.outer.with_path(), under(self.inner, target).unwrap_or(target)))
     }
 
     /// Our address for a gRPC target, which has no path and often no scheme.
@@ -99,7 +99,7 @@ impl Mapping<'_> {
         if let Some(rest) = self.below_any(resolved.as_str()) {
             let path = format!("{}{rest}", self.outer.base_path());
             let stays_a_path = names_no_host && path.starts_with('/') && !path.starts_with("//");
-            return Some(if stays_a_path { path } else { format!("{}{rest}", self.outer) });
+            return Some(if stays_a_path { path } else { format!("{}{rest}", self.outer.with_path()) });
         }
         // An ingress has one server behind it, whose address is not the caller's to know.
         let Some(neighbours) = neighbours else { return Some(written.to_owned()) };

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// An http or https URL.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(inline, with = "String")]
 pub(crate) struct Url {
@@ -34,6 +34,11 @@ impl Url {
 
     pub(crate) fn join(&self, path: &str) -> Self {
         Self { target: format!("{}{path}", self.base_path()), ..self.clone() }
+    }
+
+    /// With its path, and without its query or a final slash. It is for use, and never for a message.
+    pub(crate) fn with_path(&self) -> String {
+        format!("{self}{}", self.base_path().split('?').next().unwrap_or_default())
     }
 
     pub(crate) fn is_loopback(&self) -> bool {
@@ -83,10 +88,15 @@ impl TryFrom<String> for Url {
     }
 }
 
-/// Without the query, which may hold a secret, and without a final slash.
+/// Only the origin: hosted servers hand out URLs with a key in the path or the query.
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = self.base_path().split('?').next().unwrap_or_default();
-        write!(f, "{}://{}{path}", if self.secure { "https" } else { "http" }, self.authority)
+        write!(f, "{}://{}", if self.secure { "https" } else { "http" }, self.authority)
+    }
+}
+
+impl fmt::Debug for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }

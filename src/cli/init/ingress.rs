@@ -76,7 +76,7 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
         |name: &Capability| format!("[ingress.capabilities.{}]\ncallers = {names}\n", quoted(&name.spelled()));
     let capabilities = capabilities.iter().map(granted).collect::<Vec<_>>().join("\n");
     // Appended and not substituted, since a server's names could look like placeholders.
-    let head = include_str!("ingress.toml").replace("{upstream}", &quoted(&upstream.to_string()));
+    let head = include_str!("ingress.toml").replace("{upstream}", &quoted(&upstream.with_path()));
     Ok(Some(format!(
         "\n{head}{aliases}\n{}\n{capabilities}# terms = {{ data_residency = \"eu\" }}\n\n{routes}",
         callers(args)

@@ -95,7 +95,7 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         text += concat!("\n", include_str!("egress.toml"));
     }
     for (name, url) in &args.peer {
-        text += &peer(name, &url.to_string(), args);
+        text += &peer(name, &url.with_path(), args);
     }
     if wants_egress && args.peer.is_empty() {
         let example = peer("org-b", "https://agents.org-b.example", args);

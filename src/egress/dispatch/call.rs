@@ -138,7 +138,7 @@ impl Call {
     fn ready_url(&self) -> Option<String> {
         let (peer, capability) = (self.peer.as_ref()?.name(), utf8_percent_encode(self.capability()?, RESERVED));
         let own = self.snapshot.listener.public_url.clone().or_else(|| self.inbound.own_url(self.host.as_deref()))?;
-        Some(format!("{own}/-/ready/{peer}/{capability}"))
+        Some(format!("{}/-/ready/{peer}/{capability}", own.with_path()))
     }
 
     /// For a question to the egress itself, which is no dispatch and has no outcome.

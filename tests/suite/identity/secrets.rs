@@ -5,9 +5,9 @@ use base64::prelude::*;
 use super::{API_KEY, egress_with, oauth_settings};
 use crate::support::{
     client, eventually,
-    orgs::{Extra, ingress_config},
+    orgs::{Extra, egress_config, ingress_config},
     peer::{DIRECTORY, NEGOTIATE, Peer, dispatch},
-    process::Gate,
+    process::{Folder, Gate},
     server::{Answer, Seen, Server, answer, header},
 };
 
@@ -89,4 +89,29 @@ async fn an_ingress_shows_no_secret_and_no_caller_token() {
         replies += &format!("{reply:?}");
     }
     assert_clean(&(output(&ingress, 3).await + &replies), &peer);
+}
+
+#[tokio::test]
+async fn of_a_peers_url_only_the_origin_is_shown() {
+    let (server, folder) = (Server::start(async |_| answer(404, &[], "")).await, Folder::with_keys().await);
+    let url = format!("{}/s/hush-key/v1", server.url());
+    let config = egress_config(&url, &Extra { top: VERBOSE, peer: "wait = '300ms'", ..Extra::default() });
+    let config = config.replace("\"org-b.jwks.json\"", &format!("'{url}/jwks.json'"));
+    let egress = Gate::start(&folder, "egress", &config).await;
+    let mut shown = String::new();
+    eventually("the refusal gives the cause", async || {
+        shown = dispatch(&egress, "summarize").send().await.text();
+        shown.contains("404")
+    })
+    .await;
+    assert!(shown.contains(&server.url()), "{shown}");
+    shown += &output(&egress, 1).await;
+    for command in
+        [&["history"][..], &["check", "--connect"], &["explain", "org-b", "summarize"], &["conform", "org-b"]]
+    {
+        let output = egress.command(command).await;
+        shown += &(output.stdout + &output.stderr);
+    }
+    assert!(!shown.contains("hush"), "{shown}");
+    assert!(server.seen().iter().all(|request| request.uri().path().starts_with("/s/hush-key/v1/")));
 }
