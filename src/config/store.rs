@@ -9,6 +9,17 @@ use tokio_postgres::config::{Host, SslMode};
 
 use super::{Key, Loader, Secret, file, tls};
 
+/// The options of libpq and of the driver. No other name is ever shown, since it may be a part of a password.
+const SUPPORTED: &str =
+    "application_name channel_binding connect_timeout dbname host hostaddr keepalives keepalives_idle
+    keepalives_interval keepalives_retries load_balance_hosts options password port sslmode sslnegotiation
+    target_session_attrs tcp_user_timeout user";
+const UNSUPPORTED: &str = "client_encoding fallback_application_name gssdelegation gssencmode gsslib keepalives_count
+    krbsrvname max_protocol_version min_protocol_version oauth_client_id oauth_client_secret oauth_issuer oauth_scope
+    passfile replication require_auth requirepeer requiressl scram_client_key scram_server_key service servicefile ssl
+    ssl_max_protocol_version ssl_min_protocol_version sslcert sslcertmode sslcompression sslcrl sslcrldir sslkey
+    sslkeylogfile sslpassword sslsni";
+
 #[derive(Clone)]
 pub(crate) struct Postgres {
     pub(crate) connection: tokio_postgres::Config,
@@ -35,8 +46,7 @@ impl Postgres {
         let (url, roots) = take_option(&url, "sslrootcert");
         let ca_file = store.ca_file.clone().or(roots.as_ref().filter(|path| *path != "system").map(PathBuf::from));
         // The driver's own message can quote a part of the password.
-        let mut connection: tokio_postgres::Config =
-            url.parse().map_err(|_| invalid(loader, "its port, an escape or an option is not valid"))?;
+        let mut connection: tokio_postgres::Config = url.parse().map_err(|_| invalid(loader, &fault_in(&url)))?;
         if connection.get_hosts().is_empty() || connection.get_user().is_none() {
             return Err(invalid(loader, "it has no host or no user"));
         }
@@ -78,6 +88,23 @@ impl Postgres {
         let (user, database) = (connection.get_user().unwrap_or_default(), connection.get_dbname().unwrap_or_default());
         format!("postgres://{user}@{}/{database}", hosts.collect::<Vec<_>>().join(","))
     }
+}
+
+/// Why the driver refuses a URL.
+fn fault_in(url: &str) -> String {
+    let after_password = url.rsplit('@').next().unwrap_or_default();
+    let query = after_password.split_once('?').unwrap_or_default().1;
+    let fault = |option: &str| {
+        let name = option.split('=').next()?;
+        let is_in = |names: &str| names.split_whitespace().any(|known| known == name);
+        if is_in(UNSUPPORTED) {
+            return Some(format!("epochgate does not support the option `{name}`"));
+        }
+        let is_refused = format!("postgres://?{option}").parse::<tokio_postgres::Config>().is_err();
+        (is_in(SUPPORTED) && is_refused).then(|| format!("the value of `{name}` is not valid, or not supported"))
+    };
+    let faults: Vec<_> = query.split('&').filter_map(fault).collect();
+    if faults.is_empty() { "its port, an escape or an option is not valid".to_owned() } else { faults.join(", and ") }
 }
 
 /// Takes an option that the driver does not know out of the URL.
