@@ -11,8 +11,7 @@ async fn main() -> Result<(), tower::BoxError> {
     let listener = tokio::net::TcpListener::bind(address).await?;
     println!("{}", listener.local_addr()?.port());
     axum::serve(listener, app).with_graceful_shutdown(async { _ = tokio::signal::ctrl_c().await }).await?;
-    node.stop().await;
-    Ok(())
+    node.stop().await
 }
 
 async fn summarize(headers: HeaderMap, text: String) -> String {

@@ -12,6 +12,5 @@ async fn main() -> Result<(), tower::BoxError> {
         ServiceBuilder::new().layer(node.gate_layer()?).service(Client::builder(TokioExecutor::new()).build_http());
     let (head, body) = client.oneshot(http::Request::post(url).body("a short task".to_owned())?).await?.into_parts();
     println!("{:?}: {:?}", head.headers["federation-status"], body.collect().await?.to_bytes());
-    node.stop().await;
-    Ok(())
+    node.stop().await
 }

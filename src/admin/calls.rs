@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
@@ -13,8 +13,11 @@ use crate::{
     egress::{Egress, dependency::DependencyReport, report::PeerReport},
     gate::Epoch,
     ingress::{Ingress, IngressReport},
-    store::history::Query,
-    telemetry::{audit::Operator, journal::Event},
+    store::{MayBeStored, history::Query},
+    telemetry::{
+        audit::{Entry, Operator},
+        journal::Event,
+    },
     wire::{
         names::Org,
         text::{parse_json, printable},
@@ -138,7 +141,23 @@ impl Admin {
                 _ => return Ok(None),
             }))
         };
-        answer.await.transpose()
+        answer.await.map_err(|error| self.unless_stored(path.trim_start_matches('/'), operator, error)).transpose()
+    }
+
+    /// A change that the store may hold is recorded, and is not said to have failed.
+    fn unless_stored(&self, call: &str, operator: &Operator, error: Error) -> Error {
+        let Some(doubt) = error.downcast_ref::<MayBeStored>() else { return error };
+        let detail = doubt.to_string();
+        self.telemetry.record(&Entry {
+            event: "store",
+            role: if call == "release" { "egress" } else { "ingress" },
+            verdict: Some("unconfirmed"),
+            reason: Some(call),
+            by: operator.by.as_deref(),
+            detail: Some(&detail),
+            ..Entry::default()
+        });
+        anyhow!("{detail}; `epochgate status` shows whether the {call} stands")
     }
 
     /// Reloads first, or an edit just made would leave the old policy signed under the new epoch.
@@ -149,7 +168,7 @@ impl Admin {
             "that would leave under a trillion epochs, and an epoch never falls again; give a lower number"
         );
         let failure = self.reload_if_changed().await?;
-        let epoch = ingress.bump(to, operator).await?;
+        let epoch = ingress.bump(to, operator).await.map_err(|error| self.unless_stored("bump", operator, error))?;
         match failure {
             None => Ok(Bumped { epoch }),
             Some(cause) => {

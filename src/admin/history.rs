@@ -61,7 +61,7 @@ impl Chronicle {
             let mut written = self.flush().await;
             if written.is_ok() && clock::now() >= next_sweep {
                 next_sweep = clock::now() + SWEEP;
-                written = async { self.open().await?.forget_before(Timestamp::now() - KEPT_FOR).await }.await;
+                written = async { self.open().await?.forget_older_than(KEPT_FOR, Timestamp::now()).await }.await;
             }
             if let (Err(error), false) = (&written, std::mem::replace(&mut is_failing, written.is_err())) {
                 warn!(

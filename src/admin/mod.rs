@@ -57,6 +57,8 @@ pub(crate) struct Admin {
     pub(crate) reloads: mpsc::Sender<Reload>,
     pub(crate) draining: CancellationToken,
     pub(crate) reload_ok: AtomicBool,
+    /// False while what was deleted or replaced in the state directory cannot be written again.
+    pub(crate) state_is_kept: AtomicBool,
     /// Each scrape under way holds a copy of the gauges.
     pub(crate) scrapes: Arc<Semaphore>,
 }
@@ -146,6 +148,8 @@ impl Admin {
     fn readiness(&self) -> Response<Body> {
         let (code, text) = if self.draining.is_cancelled() {
             (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+        } else if !self.state_is_kept.load(Ordering::Relaxed) {
+            (StatusCode::SERVICE_UNAVAILABLE, "the state directory is lost or damaged\n")
         } else if self.ingress.as_ref().is_some_and(|ingress| !ingress.report().admitting) {
             (StatusCode::SERVICE_UNAVAILABLE, "the store cannot confirm the ingress's epoch\n")
         } else if self.ingress.as_ref().is_some_and(|ingress| !ingress.has_started()) {

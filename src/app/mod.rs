@@ -1,19 +1,20 @@
 //! A running epochgate: wiring, reload and drain.
 
+mod keeper;
 mod reload;
 pub(crate) mod signals;
 mod spans;
 
 use std::{
-    fs,
     net::SocketAddr,
     path::Path,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arc_swap::ArcSwap;
+use keeper::Keeper;
 use reload::{Reloader, admin_token_hash, log_warnings};
 use signals::{Signal, Signals};
 use spans::Spans;
@@ -40,7 +41,7 @@ pub(crate) struct App {
     shutdown: Shutdown,
     spans: Option<Spans>,
     _workers: Option<Arc<Workers>>,
-    _state_dir: StateDir,
+    keeper: Arc<Keeper>,
 }
 
 /// Where the egress's and the ingress's requests come from.
@@ -68,14 +69,15 @@ impl App {
             .filter(|_| listens)
             .map(|ingress| Listener::bind(ingress.listener.address, "ingress.listen"))
             .transpose()?;
-        let store = store::open(&config, &state_dir).await?;
         let telemetry = Arc::new(Telemetry::new());
+        let store = store::open(&config, &state_dir, &telemetry).await?;
         telemetry.audit.switch(telemetry.audit.open(config.audit.as_ref())?);
         let spans = config.collector.as_ref().map(|link| Spans::start(link, &config.org, &telemetry)).transpose()?;
         let history = Chronicle::start(Arc::clone(&store), Arc::clone(&telemetry));
+        if config.admin_token.is_none() {
+            keeper::make_token(&config.admin.token_file)?;
+        }
         let token_hash = ArcSwap::from_pointee(admin_token_hash(&config)?);
-        fs::write(config.admin.address_file(), admin_listener.address.to_string())
-            .context("cannot write to the state directory")?;
 
         let shutdown = Shutdown::default();
         let draining = shutdown.draining.clone();
@@ -94,6 +96,7 @@ impl App {
             draining,
             scrapes: Arc::new(Semaphore::new(admin::MAX_SCRAPES)),
             reload_ok: AtomicBool::new(true),
+            state_is_kept: AtomicBool::new(true),
         };
         if let Some(egress) = &config.egress {
             admin.egress = Some(
@@ -123,6 +126,7 @@ impl App {
 
         let workers = listens.then(|| Workers::start(config.workers).map(Arc::new)).transpose()?;
         let admin = Arc::new(admin);
+        let keeper = Keeper::start(state_dir, &config, admin_listener.address, Arc::clone(&admin), Arc::clone(&store))?;
         let reloader = Reloader::new(path, &config, sources, Arc::clone(&admin), store);
         let app = Self {
             egress_address: egress_listener.as_ref().map(|listener| listener.address),
@@ -133,7 +137,7 @@ impl App {
             shutdown,
             spans,
             _workers: workers.clone(),
-            _state_dir: state_dir,
+            keeper,
         };
         tokio::spawn(reloader.run(reload_requests));
         if let Some((listener, egress)) = egress_listener.zip(app.admin.egress.clone()) {
@@ -170,7 +174,7 @@ impl App {
     }
 
     /// Obeys signals until it is told to stop, and then drains.
-    pub(crate) async fn serve(self, mut signals: Signals) {
+    pub(crate) async fn serve(self, mut signals: Signals) -> Result<()> {
         while signals.next().await == Signal::Reload {
             // A full queue has a reload waiting already.
             self.admin.reloads.try_send(Reload::Always).ok();
@@ -184,17 +188,18 @@ impl App {
             () = tokio::time::sleep(drain_timeout) => warn!(connections = self.shutdown.tasks.len(), "drain_timeout has passed; cutting what is left"),
             () = signals.stop() => warn!("told to stop again; cutting what is left"),
         }
-        self.stop().await;
+        self.stop().await
     }
 
-    /// Gives up the lease, and writes what is still in memory.
-    pub(crate) async fn stop(self) {
+    /// Gives up the lease, and writes what is still in memory. Fails if some state may be lost.
+    pub(crate) async fn stop(self) -> Result<()> {
         self.shutdown.draining.cancel();
+        let mut kept = self.keeper.stop().await;
         if let Some(ingress) = &self.admin.ingress {
             ingress.stop().await;
         }
         if let Some(egress) = &self.admin.egress {
-            egress.stop().await;
+            kept = egress.stop().await.and(kept);
         }
         self.admin.history.close().await;
         if let Some(spans) = self.spans {
@@ -202,5 +207,6 @@ impl App {
         }
         self.admin.telemetry.audit.close().await;
         info!("stopped");
+        kept
     }
 }

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::say;
 use crate::{
     config::Config,
+    gate::floor::PeerRecord,
     store::{self, Postgres, Sqlite, StateDir},
     telemetry::clock,
     wire::text::or_none,
@@ -33,7 +34,8 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         database.display(),
         config.org
     );
-    for (peer, record) in &imported.records {
+    store::note_import(directory, &config.org)?;
+    for (peer, record) in imported.records.iter().filter(|(_, record)| *record != PeerRecord::default()) {
         say(format_args!(
             "{peer}: floor {}{}",
             or_none(record.floor),

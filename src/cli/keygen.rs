@@ -1,6 +1,5 @@
 use std::{
     fs,
-    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -8,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::say;
 use crate::{
-    store::create_private,
+    store::files::{create_private, create_public},
     wire::{keys::KeySet, signer::Signer},
 };
 
@@ -36,8 +35,9 @@ pub(super) fn write(name: &Path) -> Result<[PathBuf; 2]> {
     let mut set = KeySet::default();
     set.add(Signer::from_pem(&pem)?.public)?;
     create_private(&private, &pem).with_context(|| format!("cannot write {}", private.display()))?;
-    fs::File::create_new(&public)
-        .and_then(|mut file| file.write_all(set.to_json().as_bytes()))
+    create_public(&public, &set.to_json())
+        // A key without its public half would stop the next try.
+        .inspect_err(|_| drop(fs::remove_file(&private)))
         .with_context(|| format!("cannot write {}", public.display()))?;
     Ok([private, public])
 }

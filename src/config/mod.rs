@@ -179,6 +179,10 @@ impl Admin {
         Self { listen: admin.listen.0, state_dir, token_file, hosts: admin.hosts.clone() }
     }
 
+    pub(crate) fn default_token_file(&self) -> PathBuf {
+        self.state_dir.join(TOKEN_FILE)
+    }
+
     /// Where the process writes the address that it got, for when the configured port is 0.
     pub(crate) fn address_file(&self) -> PathBuf {
         self.state_dir.join(ADDRESS_FILE)

@@ -19,7 +19,7 @@ pub(crate) mod tasks;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use arc_swap::ArcSwap;
 use dependency::Dependency;
 pub(crate) use dispatch::stack;
@@ -57,6 +57,7 @@ impl Egress {
     ) -> Result<Arc<Self>> {
         let shared = Arc::new(Shared {
             store,
+            records: Default::default(),
             telemetry,
             draining,
             waiting: Arc::default(),
@@ -70,6 +71,7 @@ impl Egress {
         let snapshot = Snapshot::new(config, egress, &shared, None).await?;
         snapshot.take_over(&HashMap::default());
         let egress = Arc::new(Self { snapshot: ArcSwap::from_pointee(snapshot) });
+        egress.compare_with_store().await.context("cannot read the floors from the store")?;
         tokio::spawn(follow_replicas(Arc::clone(&egress)));
         Ok(egress)
     }
@@ -101,11 +103,28 @@ impl Egress {
         (needs, Arc::clone(&snapshot.shared.dependencies_changed))
     }
 
-    /// After the drain.
-    pub(crate) async fn stop(&self) {
-        if let Some(follower) = &self.snapshot.load_full().follower {
-            tasks::stop(follower).await;
+    /// Takes in what other replicas have written, and writes what the store lacks.
+    pub(crate) async fn compare_with_store(&self) -> Result<()> {
+        let shared = Arc::clone(&self.snapshot.load().shared);
+        let records = shared.counted(shared.records.compare(&*shared.store).await)?;
+        let snapshot = self.snapshot.load_full();
+        for (name, record) in records {
+            snapshot.peers.get(&*name).iter().for_each(|peer| peer.knowledge.learn(record));
         }
+        shared.counted(shared.records.write_unstored(&*shared.store).await)
+    }
+
+    /// After the drain. Fails if a quarantine or a task may be lost.
+    pub(crate) async fn stop(&self) -> Result<()> {
+        let snapshot = self.snapshot.load_full();
+        let tasks = async {
+            match &snapshot.follower {
+                Some(follower) => tasks::stop(follower).await,
+                None => Ok(()),
+            }
+        };
+        let (records, tasks) = tokio::join!(snapshot.shared.records.write_last(&*snapshot.shared.store), tasks);
+        records.and(tasks)
     }
 
     pub(crate) fn listener(&self) -> config::Listener {
@@ -149,16 +168,12 @@ async fn follow_replicas(egress: Arc<Egress>) {
     let mut failing = false;
     loop {
         tokio::time::timeout(STORE_POLL, changes.changed()).await.ok();
-        let records = shared.counted(shared.store.records(None).await);
-        if let (Err(error), false) = (&records, std::mem::replace(&mut failing, records.is_err())) {
+        let compared = egress.compare_with_store().await;
+        if let (Err(error), false) = (&compared, std::mem::replace(&mut failing, compared.is_err())) {
             warn!(
                 error = printable(error),
-                "cannot read the store; live decisions run to their TTL, and no new one is made"
+                "cannot use the store; live decisions run to their TTL, and no new one is made"
             );
-        }
-        let snapshot = egress.snapshot.load();
-        for (name, record) in records.unwrap_or_default() {
-            snapshot.peers.get(&*name).iter().for_each(|peer| peer.knowledge.learn(record));
         }
     }
 }

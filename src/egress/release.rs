@@ -44,6 +44,7 @@ impl Egress {
         let PeerRecord { floor, .. } = knowledge
             .shared
             .counted(stored)
+            .inspect(|stored| knowledge.shared.records.saw(name, *stored))
             .inspect(|stored| knowledge.learn(*stored))
             .context("cannot write the store")?;
 

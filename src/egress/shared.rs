@@ -9,12 +9,13 @@ use tokio_util::sync::CancellationToken;
 use super::decisions::Decisions;
 use crate::{
     proxy::body::Quota,
-    store::Store,
+    store::{Records, Store},
     telemetry::{Telemetry, peer_metrics::Tally},
 };
 
 pub(crate) struct Shared {
     pub(super) store: Arc<dyn Store>,
+    pub(super) records: Records,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) decisions: Decisions,
     pub(super) draining: CancellationToken,

@@ -24,6 +24,10 @@ pub(super) async fn start(epochs: &Arc<Epochs>) -> Result<()> {
         let mut failing = false;
         loop {
             tokio::time::timeout(POLL.min(fleet.lease() / 4), changes.changed()).await.ok();
+            if failing {
+                // A store that confirms no write may still show one, such as a pause that has failed.
+                epochs.refresh().await.ok();
+            }
             let result = renew(&epochs, fleet).await;
             match (std::mem::replace(&mut failing, result.is_err()), result) {
                 (false, Err(error)) => {

@@ -118,6 +118,11 @@ impl Ingress {
         Ok(epoch)
     }
 
+    /// A store that has gone back gets the running policy and pauses again, under a new epoch.
+    pub(crate) async fn compare_with_store(&self) -> Result<()> {
+        self.publisher.epochs.refresh().await
+    }
+
     /// Gives up the lease, so that no bump waits for a replica that has stopped.
     pub(crate) async fn stop(&self) {
         lease::leave(&self.publisher.epochs).await;

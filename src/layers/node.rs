@@ -1,9 +1,15 @@
-use std::{fmt, path::Path, sync::Arc, thread};
+use std::{
+    fmt,
+    path::Path,
+    sync::{Arc, OnceLock},
+    thread,
+};
 
 use anyhow::anyhow;
 use tokio::{runtime, sync::oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tower::BoxError;
+use tracing::error;
 
 use super::service::{FenceLayer, GateLayer, Life, Role};
 use crate::{
@@ -35,6 +41,8 @@ struct Running {
     runtime: runtime::Handle,
     stop: DropGuard,
     stopped: CancellationToken,
+    /// What the stop could not store.
+    loss: Arc<OnceLock<String>>,
 }
 
 impl Node {
@@ -43,6 +51,8 @@ impl Node {
         let (path, stop, stopped) = (config.as_ref().to_owned(), CancellationToken::new(), CancellationToken::new());
         let (started, outcome) = oneshot::channel();
         let (must_stop, has_stopped, stop) = (stop.clone(), stopped.clone().drop_guard(), stop.drop_guard());
+        let loss = Arc::new(OnceLock::new());
+        let found_loss = Arc::clone(&loss);
         let run = async move {
             let (config, sources) = Config::load_with_sources(&path);
             match async { App::start(&path, config?, sources, Entrance::Layers).await }.await {
@@ -50,7 +60,9 @@ impl Node {
                 Ok(app) => {
                     started.send(Ok((Arc::clone(&app.admin), runtime::Handle::current()))).ok();
                     must_stop.cancelled().await;
-                    app.stop().await;
+                    if let Err(cause) = app.stop().await {
+                        error!(error = found_loss.get_or_init(|| printable_line(cause)), "the stop has lost state");
+                    }
                 }
             }
         };
@@ -63,7 +75,7 @@ impl Node {
         })?;
         let (admin, runtime) =
             outcome.await.unwrap_or_else(|_| Err(anyhow!("cannot start a runtime"))).map_err(printable_line)?;
-        Ok(Self(Arc::new(Running { admin, runtime, stop, stopped })))
+        Ok(Self(Arc::new(Running { admin, runtime, stop, stopped, loss })))
     }
 
     /// The gates, for an HTTP client. It fails if the config has no `[egress]`.
@@ -86,9 +98,12 @@ impl Node {
     }
 
     /// Writes the records of tasks and the audit log, and frees the state directory. Its layers then refuse everything.
-    pub async fn stop(self) {
+    ///
+    /// It fails if the store has not taken a quarantine or a task, which the next start may then lack.
+    pub async fn stop(self) -> Result<(), BoxError> {
         self.0.stop.token().cancel();
         self.0.stopped.cancelled().await;
+        self.0.loss.get().map_or(Ok(()), |loss| Err(loss.as_str().into()))
     }
 
     fn life(&self) -> Life {

@@ -1,9 +1,13 @@
 //! One pipelined connection to PostgreSQL, for queries and notifications, replaced when it fails.
+//!
+//! A pooler may run each transaction in another backend, which other programs use too. So every setting lasts for one
+//! transaction, and only a backend of our own is told to listen.
 
-use std::{future::poll_fn, sync::Arc, time::Duration};
+use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow};
 use arc_swap::ArcSwap;
+use futures_util::future::{FutureExt, maybe_done};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::{Semaphore, watch},
@@ -12,17 +16,25 @@ use tokio::{
 };
 use tokio_postgres::{
     AsyncMessage, Client, NoTls, Row,
+    error::{Severity, SqlState},
     types::{ToSql, Type},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::unconfirmed::Unconfirmed;
 use crate::{config, telemetry::clock, wire::text::printable};
 
 pub(super) const CHANNEL: &str = "epochgate";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that takes longer is taken for dead. The callers' polls are its heartbeat.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
-const STATEMENT_TIMEOUT: Duration = Duration::from_millis(2500);
+/// The server must give up too, or each of our timeouts would leave a backend waiting, or a lock held. A commit is
+/// durable before it is acknowledged, whatever the server's default.
+pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL statement_timeout = 2500; SET LOCAL idle_in_transaction_session_timeout = 2500;
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+/// In place of notifications, behind a pooler.
+const CHANGE_POLL: Duration = Duration::from_millis(100);
 const RECONNECT_PACE: Duration = Duration::from_millis(250);
 /// Queries on the wire, and those that may wait for a turn.
 const IN_FLIGHT: usize = 32;
@@ -41,6 +53,8 @@ pub(super) struct Connections {
 
 pub(super) struct Connection {
     pub(super) client: Client,
+    /// Keeps the three messages of a transaction together.
+    sending: parking_lot::Mutex<()>,
     driver: AbortHandle,
     /// Closes when the driver ends.
     ended: watch::Receiver<()>,
@@ -50,6 +64,71 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.driver.abort();
     }
+}
+
+impl Connection {
+    /// Runs a statement in a transaction of its own, in one round trip.
+    pub(super) async fn query(&self, statement: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
+        let client = &self.client;
+        let steps = async {
+            tokio::join!(
+                biased;
+                client.batch_execute(BEGIN),
+                client.query_typed(statement, parameters),
+                client.batch_execute("COMMIT")
+            )
+        };
+        let mut steps = pin!(maybe_done(tokio::task::unconstrained(steps)));
+        {
+            // The driver queues a message when its future is first polled.
+            let _turn = self.sending.lock();
+            steps.as_mut().now_or_never();
+        }
+        timeout(QUERY_TIMEOUT, steps.as_mut()).await.ok();
+        let Some((begun, rows, committed)) = steps.take_output() else {
+            self.driver.abort();
+            return Err(Unconfirmed::because(anyhow!("the database did not answer within {QUERY_TIMEOUT:?}")));
+        };
+        let rows = begun.and(rows).map_err(|error| {
+            // After a failover, a new connection may reach the writable server.
+            if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
+                self.driver.abort();
+            }
+            if was_rolled_back(&error) { describe(error) } else { Unconfirmed::because(describe(error)) }
+        })?;
+        committed.map(|()| rows).map_err(|error| Unconfirmed::because(describe(error)))
+    }
+
+    /// No timeout covers a commit that waits for a synchronous standby, and it does not notice that its client has
+    /// gone. This ends those of our earlier connections, and those that a process left when it stopped. They have
+    /// committed on the primary, and others see them from now on.
+    async fn end_abandoned_commits(&self, name: &str) -> Result<()> {
+        let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                   WHERE wait_event = 'SyncRep' AND usename = session_user AND datname = current_database()
+                   AND (application_name = $1
+                        OR application_name ~ 'epochgate-[0-9a-f]{12}$' AND query_start < now() - interval '30 seconds')";
+        while !self.query(end, &[(&name, Type::TEXT)]).await?.is_empty() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    /// Returns false behind a pooler, whose backends were not started under our name.
+    async fn listen(&self, name: &str) -> Result<bool> {
+        let own = "SELECT 1::bigint FROM pg_settings WHERE name = 'application_name' AND reset_val = $1";
+        let is_direct = !self.query(own, &[(&name, Type::TEXT)]).await?.is_empty();
+        if is_direct {
+            self.query(&format!("LISTEN {CHANNEL}"), &[]).await?;
+        }
+        Ok(is_direct)
+    }
+}
+
+/// Class 08 is a failure of the connection, which a pooler may report for a statement that has run.
+fn was_rolled_back(error: &tokio_postgres::Error) -> bool {
+    error.as_db_error().is_some_and(|server| {
+        server.parsed_severity() == Some(Severity::Error) && !server.code().code().starts_with("08")
+    })
 }
 
 impl Connections {
@@ -83,33 +162,23 @@ impl Connections {
         let _place = self.waiting.try_acquire().map_err(|_| anyhow!("the store has too much work waiting"))?;
         let _turn = self.in_flight.acquire().await?;
         let current = self.current.subscribe().wait_for(Option::is_some).await?.clone();
-        let connection = current.context("no connection")?.map_err(Error::msg)?;
-        match timeout(QUERY_TIMEOUT, connection.client.query_typed(statement, parameters)).await {
-            Ok(Ok(rows)) => Ok(rows),
-            Ok(Err(error)) => {
-                // After a failover, a new connection may reach the writable server.
-                if error.code() == Some(&tokio_postgres::error::SqlState::READ_ONLY_SQL_TRANSACTION) {
-                    connection.driver.abort();
-                }
-                Err(describe(error))
-            }
-            Err(_) => {
-                connection.driver.abort();
-                Err(anyhow!("the database did not answer within {QUERY_TIMEOUT:?}"))
-            }
-        }
+        current.context("no connection")?.map_err(Error::msg)?.query(statement, parameters).await
     }
 
     async fn keep_connected(self: Arc<Self>, org: String) {
+        let name = application_name(&self.settings());
         loop {
             let next_try = clock::now() + RECONNECT_PACE;
-            let cause = match connect(&self.settings.load_full(), Some((org.clone(), self.changes.clone()))).await {
-                Ok(connection) => {
+            let cause = match self.open(&org, &name).await {
+                Ok((connection, listens)) => {
                     let mut ended = connection.ended.clone();
                     self.current.send_replace(Some(Ok(Arc::new(connection))));
                     // Notifications are not replayed, so everyone reads again now that we listen.
                     self.changes.send_replace(());
-                    ended.changed().await.ok();
+                    tokio::select! {
+                        _ = ended.changed() => {}
+                        () = self.poll_for_changes(&org), if !listens => {}
+                    }
                     "the connection to the database was lost".to_owned()
                 }
                 Err(error) => printable(error),
@@ -118,6 +187,39 @@ impl Connections {
             tokio::time::sleep_until(clock::instant(next_try)).await;
         }
     }
+
+    /// Also returns whether the connection gets notifications.
+    async fn open(&self, org: &str, name: &str) -> Result<(Connection, bool)> {
+        let mut settings = config::Postgres::clone(&self.settings());
+        settings.connection.application_name(name);
+        let connection = connect(&settings, Some((org.to_owned(), self.changes.clone()))).await?;
+        // A role may lack the right to do so, and can still use the store.
+        timeout(QUERY_TIMEOUT, connection.end_abandoned_commits(name)).await.ok();
+        let listens = connection.listen(name).await?;
+        Ok((connection, listens))
+    }
+
+    async fn poll_for_changes(&self, org: &str) {
+        let summary = "SELECT concat_ws(' ', (SELECT epoch FROM epochgate_editions WHERE org = $1), sum(floor), sum(releases), sum(revision))
+                       FROM epochgate_peers WHERE org = $1";
+        let mut last = None::<String>;
+        loop {
+            tokio::time::sleep(CHANGE_POLL).await;
+            if self.changes.receiver_count() > 0
+                && let Ok(rows) = self.query(summary, &[(&org, Type::TEXT)]).await
+            {
+                let now = rows.first().and_then(|row| row.try_get(0).ok());
+                self.changes.send_if_modified(|()| std::mem::replace(&mut last, now) != last);
+            }
+        }
+    }
+}
+
+/// Tells one connection and its successors from all others, within the 63 bytes that the server keeps.
+fn application_name(settings: &config::Postgres) -> String {
+    let given = settings.connection.get_application_name().unwrap_or_default();
+    let given: String = given.chars().filter(|letter| matches!(letter, ' '..='~')).take(40).collect();
+    format!("{given} epochgate-{:012x}", fastrand::u64(..1 << 48)).trim_start().to_owned()
 }
 
 /// Whose notifications to pass on, and where.
@@ -125,20 +227,10 @@ type Listen = Option<(String, watch::Sender<()>)>;
 
 pub(super) async fn connect(settings: &config::Postgres, listen: Listen) -> Result<Connection> {
     let open = async {
-        // Durable before it is acknowledged, whatever the server's default.
-        let mut setup =
-            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';"
-                .to_owned();
-        setup += "SET default_transaction_isolation = 'read committed';";
-        // The server must give up too, or each of our timeouts would leave a backend waiting.
-        let limit = STATEMENT_TIMEOUT.as_millis();
-        setup += &format!("SET statement_timeout = {};", if listen.is_some() { limit } else { 10 * limit });
-        setup.extend(listen.as_ref().map(|_| format!("LISTEN {CHANNEL};")));
-        let connection = match &settings.tls {
+        Ok(match &settings.tls {
             Some(tls) => drive(settings.connection.connect(MakeRustlsConnect::new(tls.clone())).await?, listen),
             None => drive(settings.connection.connect(NoTls).await?, listen),
-        };
-        connection.client.batch_execute(&setup).await.map(|()| connection)
+        })
     };
     let patience = CONNECT_TIMEOUT * settings.connection.get_hosts().len() as u32;
     let opened = timeout(patience, open).await.ok().with_context(|| format!("no connection within {patience:?}"))?;
@@ -167,7 +259,7 @@ where
             }
         }
     });
-    Connection { client, driver: driver.abort_handle(), ended }
+    Connection { client, sending: Default::default(), driver: driver.abort_handle(), ended }
 }
 
 /// The driver calls everything that the server says "db error".

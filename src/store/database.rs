@@ -1,68 +1,25 @@
 //! The connections that tasks and the history use, apart from those for floors and leases, and the little SQL that differs.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rusqlite::{Connection, types::ValueRef};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::Mutex;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::{connection::Connections, row::check_version};
+use super::connection::Connections;
+use super::side_file::SideFile;
+pub(super) use super::side_file::{Lane, Layout};
 
-const VERSION: i64 = 1;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a SQLite file holds.
-pub(super) struct Layout {
-    pub(super) name: &'static str,
-    /// In the file's header.
-    pub(super) application_id: i64,
-    pub(super) schema: &'static str,
-    /// Run at each start.
-    pub(super) settings: &'static str,
-}
-
 pub(super) enum Database {
-    /// A connection for each [`Lane`].
-    Sqlite([Arc<Mutex<Connection>>; 2]),
-    Postgres {
-        connections: Arc<Connections>,
-        lease: Duration,
-    },
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Lane {
-    Main,
-    /// For reads that may be slow or many, and must not hold up an acknowledgement.
-    Side,
+    Sqlite(Arc<SideFile>),
+    Postgres { connections: Arc<Connections>, lease: Duration },
 }
 
 impl Database {
-    /// A file of its own: the floors' file stays as the last release wrote it, and small enough to verify at each start.
-    pub(super) fn sqlite(path: &Path, Layout { name, application_id, schema, settings }: &Layout) -> Result<Self> {
-        let connect = || {
-            let connection = Connection::open(path)?;
-            connection.busy_timeout(Duration::from_millis(500))?;
-            connection.set_prepared_statement_cache_capacity(32);
-            let read = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
-            let (version, is_new) = (read("user_version")?, read("schema_version")? == 0);
-            ensure!(is_new || read("application_id")? == *application_id, "it is not an epochgate store of {name}");
-            check_version(version, VERSION)?;
-            connection.execute_batch("PRAGMA journal_mode = WAL")?;
-            if is_new {
-                let header = format!("PRAGMA application_id = {application_id}; PRAGMA user_version = {VERSION};");
-                connection.execute_batch(&format!("BEGIN IMMEDIATE; {header} {schema} COMMIT;"))?;
-            }
-            connection.execute_batch(settings)?;
-            Ok(Arc::new(Mutex::new(connection)))
-        };
-        let both = || anyhow::Ok(Self::Sqlite([connect()?, connect()?]));
-        both().with_context(|| format!("cannot open the store {}", path.display()))
-    }
-
     pub(super) fn lease(&self) -> Option<Duration> {
         match self {
             Self::Sqlite(_) => None,
@@ -106,12 +63,9 @@ impl Database {
     async fn query(&self, lane: Lane, sql: &str, values: Vec<Value>) -> Result<Vec<Value>> {
         match self {
             Self::Postgres { connections, .. } => query_postgres(connections, sql, &values).await,
-            Self::Sqlite(lanes) => {
+            Self::Sqlite(file) => {
                 let sql = sql.replace('$', "?");
-                let query = async {
-                    let connection = Arc::clone(&lanes[lane as usize]).lock_owned().await;
-                    tokio::task::spawn_blocking(move || query_sqlite(&connection, &sql, values)).await?
-                };
+                let query = file.run(lane, move |connection| query_sqlite(connection, &sql, values));
                 tokio::time::timeout(TIMEOUT, query).await.ok().context("the store does not answer")?
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -27,6 +28,11 @@ pub(super) const FILE: Layout = Layout {
 
 /// What a statement removes at most, so that it never runs into a time limit.
 const CHUNK: usize = 5000;
+/// So many of the newest events outlast any age.
+const ALWAYS_KEPT: usize = 1000;
+/// Replicas' clocks may differ by this much. An event that is dated later came from a wrong clock: it is not the
+/// present state, and pushes nothing out.
+const SKEW_MICROSECONDS: i64 = 60_000_000;
 
 pub(crate) struct History {
     pub(super) database: Database,
@@ -37,9 +43,9 @@ pub(crate) struct History {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Query {
     pub(crate) peer: Option<String>,
-    pub(crate) since: Option<jiff::Timestamp>,
+    pub(crate) since: Option<Timestamp>,
     /// For the page before one that began at this time.
-    pub(crate) before: Option<jiff::Timestamp>,
+    pub(crate) before: Option<Timestamp>,
 }
 
 impl History {
@@ -66,7 +72,9 @@ impl History {
             ]));
             kinds.insert([peer, &event.event]);
         }
-        let (each, same_kind) = (self.database.each("$2"), "peer = value ->> 0 AND org = $1 AND event = value ->> 1");
+        let present = events.last().filter(|_| are_latest).map(|last| last.time.as_microsecond() + SKEW_MICROSECONDS);
+        let (present, each) = (present.unwrap_or(i64::MAX), self.database.each("$2"));
+        let same_kind = "peer = value ->> 0 AND org = $1 AND event = value ->> 1 AND at <= $3";
         let insert = format!(
             "INSERT INTO epochgate_history (org, peer, event, capability, at, state, record)
              SELECT $1, value ->> 0, value ->> 1, value ->> 2, CAST(value ->> 3 AS bigint), value ->> 4, value ->> 5 FROM {each}
@@ -74,13 +82,13 @@ impl History {
                  SELECT state FROM epochgate_history WHERE {same_kind} AND capability = value ->> 2 ORDER BY at DESC LIMIT 1), '')
              ON CONFLICT DO NOTHING"
         );
-        self.run::<()>(Lane::Main, &insert, json!([serde_json::to_string(&rows)?])).await?;
+        self.run::<()>(Lane::Main, &insert, json!([serde_json::to_string(&rows)?, present])).await?;
         let last_too_old = format!(
             "SELECT at FROM epochgate_history WHERE {same_kind} ORDER BY at DESC LIMIT 1 OFFSET {KEPT_OF_A_KIND}"
         );
         let excess = format!("SELECT value ->> 0, value ->> 1, ({last_too_old}) FROM {each}");
         let excess = self
-            .run::<(String, String, Option<i64>)>(Lane::Main, &excess, json!([serde_json::to_string(&kinds)?]))
+            .run::<(String, String, Option<i64>)>(Lane::Main, &excess, json!([serde_json::to_string(&kinds)?, present]))
             .await?;
         for excess in excess.into_iter().filter(|(.., at)| at.is_some()) {
             let delete = "DELETE FROM epochgate_history WHERE peer = $2 AND org = $1 AND event = $3 AND at <= $4";
@@ -108,7 +116,13 @@ impl History {
         Ok(rows.iter().map(|(record,)| serde_json::from_str(record)).collect::<Result<_, _>>()?)
     }
 
-    pub(crate) async fn forget_before(&self, time: jiff::Timestamp) -> Result<()> {
+    /// Age counts back from the oldest of the events that are always kept, so a clock that is ahead removes no more
+    /// than a right one.
+    pub(crate) async fn forget_older_than(&self, age: SignedDuration, now: Timestamp) -> Result<()> {
+        let kept = "SELECT at FROM epochgate_history WHERE org = $1 AND at <= $2 ORDER BY at DESC LIMIT 1 OFFSET $3";
+        let kept = self.run::<(i64,)>(Lane::Main, kept, json!([now.as_microsecond(), ALWAYS_KEPT - 1])).await?;
+        let Some(&(kept,)) = kept.first() else { return Ok(()) };
+        let time = Timestamp::from_microsecond(kept)?.checked_sub(age)?;
         let oldest = format!("SELECT at FROM epochgate_history WHERE at < $2 AND org = $1 ORDER BY at LIMIT {CHUNK}");
         let delete = format!(
             "DELETE FROM epochgate_history WHERE org = $1 AND {} RETURNING at",
@@ -137,7 +151,7 @@ impl History {
 /// What the history must do in every store.
 #[cfg(test)]
 pub(super) async fn contract(history: &History) {
-    let time = |second: usize| jiff::Timestamp::from_second(second as i64).unwrap();
+    let time = |second: usize| Timestamp::from_second(second as i64).unwrap();
     let event = |second, peer: &str, event: &str| Event {
         time: time(second),
         event: event.to_owned(),
@@ -159,6 +173,14 @@ pub(super) async fn contract(history: &History) {
     assert_eq!((of("calm").await.len(), flapping.len(), flapping[0].time), (1, KEPT_OF_A_KIND + 1, time(1599)));
     let window = Query { peer: None, since: Some(time(2)), before: Some(time(601)) };
     assert_eq!(history.list(&window, 9999).await.unwrap().len(), 2);
-    history.forget_before(time(1500)).await.unwrap();
-    assert_eq!((of("calm").await.len(), of("flapping").await.len()), (0, 100));
+    // The thousandth newest is at 600, whatever the clock says.
+    history.forget_older_than(SignedDuration::from_secs(598), time(9_000_000)).await.unwrap();
+    assert_eq!((of("calm").await.len(), of("flapping").await.len()), (0, KEPT_OF_A_KIND + 1));
+
+    history.append(&[event(9_000_000, "early", "epoch")]).await.unwrap();
+    for second in [2000, 2001, 2003] {
+        history.append(&[event(second, "early", "epoch")]).await.unwrap();
+    }
+    let times: Vec<_> = of("early").await.iter().map(|event| event.time).collect();
+    assert_eq!(times, [9_000_000, 2001, 2000].map(time), "an event from the future is not the present state");
 }

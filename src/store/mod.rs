@@ -1,37 +1,62 @@
 //! Durable state: each peer's floor and quarantine, the ingress's edition, followed tasks, and the history.
 
 mod connection;
+mod continuity;
 mod database;
+pub(crate) mod files;
 pub(crate) mod history;
 mod import;
+mod in_place;
 mod postgres;
+mod records;
 mod row;
+mod side_file;
 mod sqlite;
 mod state_dir;
 pub(crate) mod tasks;
 #[cfg(test)]
 mod tests;
+mod unconfirmed;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
+pub(crate) use continuity::{Note, Survey, note_import};
+pub(crate) use files::create_private;
 pub(crate) use import::import;
 pub(crate) use postgres::Postgres;
+pub(crate) use records::Records;
 pub(crate) use sqlite::Sqlite;
-pub(crate) use state_dir::{StateDir, create_private};
+pub(crate) use state_dir::StateDir;
 use tasks::Tasks;
+use tracing::info;
+pub(crate) use unconfirmed::MayBeStored;
 
 use crate::{
     config::{self, Config},
     gate::{Epoch, floor::PeerRecord, policy::Edition},
+    telemetry::{Telemetry, audit::Entry},
 };
 
-pub(crate) async fn open(config: &Config, _claimed: &StateDir) -> Result<Arc<dyn Store>> {
-    Ok(match &config.postgres {
-        Some(settings) => Arc::new(Postgres::open(settings, &config.org).await?),
-        None => Arc::new(Sqlite::open(&StateDir::database_in(&config.admin.state_dir), &config.org)?),
-    })
+pub(crate) async fn open(config: &Config, directory: &StateDir, telemetry: &Telemetry) -> Result<Arc<dyn Store>> {
+    let survey = Survey::take(config).await?;
+    survey.check()?;
+    survey.note_first_try()?;
+    let file = StateDir::database_in(directory.path());
+    let (store, place): (Arc<dyn Store>, _) = match &config.postgres {
+        Some(settings) => (Arc::new(Postgres::open(settings, &config.org).await?), settings.describe()),
+        None => (Arc::new(Sqlite::open(&file, &config.org)?), file.display().to_string()),
+    };
+    if !survey.knows_org() {
+        let written = store.change_record(&config.org, Box::new(|stored| stored)).await;
+        written.with_context(|| format!("cannot write the store {place}"))?;
+    }
+    if survey.is_first_use() {
+        info!(store = place, org = %config.org, "the store is new: it has no floor, quarantine or pause");
+        telemetry.journal.note(&Entry { event: "store", verdict: Some("new"), ..Entry::default() });
+    }
+    Ok(store)
 }
 
 /// Each peer's record, for a command that runs beside the process or without it. It makes no store where there is none.
@@ -69,6 +94,11 @@ pub(crate) trait Store: Send + Sync {
 
     /// It makes its table if need be.
     async fn history(&self) -> Result<history::History>;
+
+    /// Writes again the files that were deleted or replaced. The caller must own the state directory.
+    async fn repair(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// What a store that replicas share adds.
     fn fleet(&self) -> Option<&dyn Fleet> {

@@ -10,15 +10,24 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
-use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior, params};
-use tokio::sync::{mpsc, oneshot};
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
+use tokio::{
+    sync::{OnceCell, mpsc, oneshot},
+    task::spawn_blocking,
+};
 
 use super::{
     EditionChange, RecordChange, Store, Stored,
+    continuity::Orgs,
     database::Database,
+    files::sync_folder_of,
     history::{self, History},
+    in_place::{Identity, put_back},
     row,
+    side_file::{Layout, SideFile},
     tasks::{self, Tasks},
+    unconfirmed::Unconfirmed,
 };
 use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
 
@@ -41,7 +50,16 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Sqlite {
     org: String,
     jobs: mpsc::Sender<Job>,
-    tasks_file: PathBuf,
+    path: PathBuf,
+    /// The store's thread holds the lock while it works.
+    file: Arc<Mutex<OpenFile>>,
+    tasks: OnceCell<Arc<SideFile>>,
+    history: OnceCell<Arc<SideFile>>,
+}
+
+struct OpenFile {
+    connection: Connection,
+    identity: Option<Identity>,
 }
 
 /// Does its work, and returns what tells the caller once the transaction's fate is known.
@@ -58,21 +76,49 @@ impl Sqlite {
             create(path).with_context(|| format!("cannot create the store {}", path.display()))?;
         }
         let advice = "it is left as it is, since a new one would forget every floor; restore it from a backup, or move it away to start afresh";
-        let mut connection = connect(path)
+        let connection = connect(path)
             .map_err(|error| anyhow!("the store {} is corrupt or unreadable: {error:#}; {advice}", path.display()))?;
         let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         row::check_version(version, row::VERSION_WITH_PAUSES)
             .with_context(|| format!("cannot open the store {}", path.display()))?;
         verify(&connection, org)
             .map_err(|error| anyhow!("the store {} is corrupt: {error:#}; {advice}", path.display()))?;
-        let (jobs, mut queue) = mpsc::channel(QUEUE);
+        let file = Arc::new(Mutex::new(OpenFile { connection, identity: Identity::at(path)? }));
+        let ((jobs, mut queue), shared) = (mpsc::channel(QUEUE), Arc::clone(&file));
         thread::Builder::new().name("store".to_owned()).spawn(move || {
             let mut batch = Vec::new();
             while queue.blocking_recv_many(&mut batch, BATCH) > 0 {
-                run(&mut connection, std::mem::take(&mut batch));
+                run(&mut shared.lock().connection, std::mem::take(&mut batch));
             }
         })?;
-        Ok(Self { org: org.to_owned(), jobs, tasks_file: path.with_file_name("tasks.db") })
+        Ok(Self {
+            org: org.to_owned(),
+            jobs,
+            path: path.to_owned(),
+            file,
+            tasks: OnceCell::new(),
+            history: OnceCell::new(),
+        })
+    }
+
+    pub(super) async fn orgs(&self) -> Result<Orgs> {
+        let query = "SELECT org, max(has_state) FROM (
+                         SELECT org, floor IS NOT NULL OR quarantine IS NOT NULL AS has_state FROM peers
+                         UNION ALL SELECT org, true FROM editions) GROUP BY org";
+        self.call(false, move |connection, _| {
+            connection.prepare(query)?.query_and_then([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        })
+        .await
+    }
+
+    async fn side_file(&self, cell: &OnceCell<Arc<SideFile>>, layout: &'static Layout) -> Result<Database> {
+        let path = self.path_of(layout);
+        let open = async || spawn_blocking(move || SideFile::open(&path, layout)).await?;
+        Ok(Database::Sqlite(Arc::clone(cell.get_or_try_init(open).await?)))
+    }
+
+    fn path_of(&self, layout: &Layout) -> PathBuf {
+        self.path.with_file_name(layout.name).with_extension("db")
     }
 
     async fn call<T: Send + 'static>(
@@ -85,11 +131,15 @@ impl Sqlite {
         let work = Box::new(move |connection: Result<&Connection, &str>| -> Reply {
             let result = connection.map_err(|error| anyhow!("{error}")).and_then(|connection| work(connection, &org));
             Box::new(|committed| {
-                drop(reply.send(result.and_then(|value| committed.map(|()| value).map_err(|error| anyhow!("{error}")))))
+                drop(reply.send(result.and_then(|value| {
+                    committed.map(|()| value).map_err(|error| Unconfirmed::because(anyhow!("{error}")))
+                })))
             })
         });
         self.jobs.try_send(Job { writes, work }).map_err(|_| anyhow!("the store has too much work waiting"))?;
-        tokio::time::timeout(TIMEOUT, answer).await.ok().context("the store does not answer")??
+        let answer = tokio::time::timeout(TIMEOUT, answer).await;
+        let result = answer.unwrap_or_else(|_| Ok(Err(Unconfirmed::because(anyhow!("the store does not answer")))))?;
+        if writes { result.map_err(Unconfirmed::mark) } else { result }
     }
 }
 
@@ -135,14 +185,42 @@ impl Store for Sqlite {
     }
 
     async fn tasks(&self, create: bool) -> Result<Option<Arc<Tasks>>> {
-        let open = || Ok(Arc::new(Tasks::new(Database::sqlite(&self.tasks_file, &tasks::schema::FILE)?, &self.org)?));
-        (create || self.tasks_file.try_exists()?).then(open).transpose()
+        let layout = &tasks::schema::FILE;
+        if !create && !self.tasks.initialized() && !self.path_of(layout).try_exists()? {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(Tasks::new(self.side_file(&self.tasks, layout).await?, &self.org)?)))
     }
 
     async fn history(&self) -> Result<History> {
-        let file = self.tasks_file.with_file_name("history.db");
-        let database = tokio::task::spawn_blocking(move || Database::sqlite(&file, &history::FILE)).await??;
-        Ok(History { database, org: self.org.clone() })
+        Ok(History { database: self.side_file(&self.history, &history::FILE).await?, org: self.org.clone() })
+    }
+
+    async fn repair(&self) -> Result<()> {
+        let (file, path) = (Arc::clone(&self.file), self.path.clone());
+        spawn_blocking(move || file.lock().repair(&path)).await??;
+        if let Some(history) = self.history.get() {
+            // No failure of the history stops a dispatch.
+            history.repair().await.ok();
+        }
+        match self.tasks.get() {
+            Some(tasks) => tasks.repair().await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl OpenFile {
+    fn repair(&mut self, path: &Path) -> Result<()> {
+        if Identity::at(path)? != self.identity {
+            put_back(&self.connection, path)?;
+            *self = Self { connection: connect(path)?, identity: Identity::at(path)? };
+        }
+        match self.connection.pragma_query_value(None, "application_id", |row| row.get(0)) {
+            Ok(APPLICATION_ID) => Ok(()),
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(()),
+            _ => Err(anyhow!("{} is no longer a readable store; copy a backup over it", path.display())),
+        }
     }
 }
 
@@ -188,7 +266,7 @@ fn create(path: &Path) -> Result<()> {
     );
     Connection::open(&draft)?.execute_batch(&(header + SCHEMA))?;
     fs::rename(&draft, path)?;
-    Ok(fs::File::open(path.parent().context("it has no directory")?)?.sync_all()?)
+    Ok(sync_folder_of(path)?)
 }
 
 fn connect(path: &Path) -> Result<Connection> {

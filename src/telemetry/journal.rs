@@ -13,6 +13,8 @@ use crate::wire::text::printable_line;
 /// For each peer, here and in the store. So neither a flapping peer nor a flood of tasks pushes anything else out.
 pub(crate) const KEPT_OF_A_KIND: usize = 1000;
 const MAX_WAITING: usize = 32_768;
+/// How far ahead of the clock a burst of events may be dated.
+const MAX_LEAD_MICROSECONDS: i64 = 100_000;
 
 /// The members mean what they do in the audit log.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -85,8 +87,9 @@ impl Journal {
         let text =
             |text: Option<&str>| text.map(|text| text.chars().take(1000).filter(|letter| *letter != '\0').collect());
         let mut waiting = self.waiting.lock();
-        // Each has a time of its own, which is then its place in the order.
-        waiting.last_microsecond = Timestamp::now().as_microsecond().max(waiting.last_microsecond + 1);
+        // Each has a time of its own, which is then its place in the order. A clock that was set back is followed.
+        let (now, next) = (Timestamp::now().as_microsecond(), waiting.last_microsecond + 1);
+        waiting.last_microsecond = if (now..now + MAX_LEAD_MICROSECONDS).contains(&next) { next } else { now };
         let event = Event {
             time: Timestamp::from_microsecond(waiting.last_microsecond).unwrap_or_default(),
             event: entry.event.to_owned(),

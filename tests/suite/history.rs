@@ -1,9 +1,9 @@
 //! The history: changes and not traffic, kept across restarts and shared by replicas.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::{
-    chain::{Chain, admin},
+    chain::Chain,
     eventually,
     orgs::{Extra, egress_config},
     peer::{Key, Peer, dispatch, is_dispatch},
@@ -51,7 +51,8 @@ async fn it_has_each_change_of_a_peer_once_whatever_the_traffic_and_outlives_a_r
     eventually("it is quarantined", async || dispatch(&egress, "summarize").send().await.code == 423).await;
     egress.command(&["release", "org-b", "--reason", "restored", "--accept-epoch", "40"]).await;
     egress.edit_config("'20s'", "'21s'").await;
-    let mut expected = vec![
+    let expected = [
+        "store new",
         "epoch bundle 41",
         "verdict summarize DELEGATED",
         "hold summarize on_hold",
@@ -68,7 +69,7 @@ async fn it_has_each_change_of_a_peer_once_whatever_the_traffic_and_outlives_a_r
 
     egress.restart().await;
     traffic(&egress).await;
-    expected.pop();
+    let expected = &expected[1..expected.len() - 1];
     assert_eq!(history(&egress, &["--peer", "org-b", "--since", "2d"]).await, expected);
     assert!(history(&egress, &["--since", "2999-01-01T00:00:00Z"]).await.is_empty());
     assert!(egress.command(&["history"]).await.stdout.contains("released (restored) by "));
@@ -91,14 +92,14 @@ async fn it_has_pauses_and_dependencies() {
 async fn a_history_that_is_too_new_is_left_alone_and_stops_no_dispatch() {
     let peer = Peer::start().await;
     let mut egress = peer.egress("wait = '20s'").await;
-    assert_eq!(admin(&egress, "/history", "{}").await["events"], json!([]));
+    until_it_ends_with(&egress, "store new").await;
     egress.kill();
     let file = rusqlite::Connection::open(egress.folder.path("egress.state/history.db")).unwrap();
     file.pragma_update(None, "user_version", 99).unwrap();
     egress.restart().await;
     assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), "200 DELEGATED");
     assert!(egress.command(&["history"]).await.stderr.contains("99"));
-    assert_eq!(file.query_row("SELECT count(*) FROM epochgate_history", [], |row| row.get(0)), Ok(0));
+    assert_eq!(file.query_row("SELECT count(*) FROM epochgate_history", [], |row| row.get(0)), Ok(1));
 }
 
 #[tokio::test]
@@ -115,7 +116,7 @@ async fn replicas_share_it_and_tell_of_a_change_once() {
     dispatch(&other, "translate").send().await;
     until_it_ends_with(&one, "verdict translate DELEGATED").await;
     assert_eq!(
-        history(&one, &[]).await,
+        history(&one, &["--peer", "org-b"]).await,
         ["epoch bundle 41", "verdict summarize DELEGATED", "verdict translate DELEGATED"]
     );
 }

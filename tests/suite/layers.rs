@@ -180,7 +180,7 @@ async fn the_wrapped_client_gets_only_what_is_delegated_and_its_error_is_never_r
         assert_eq!(send(url).await, "OUTCOME_UNKNOWN connection_lost");
     }
     assert!(node.fence_layer().unwrap_err().to_string().contains("[ingress]"));
-    node.stop().await;
+    node.stop().await.unwrap();
     assert_eq!(send(&url).await, "OVERLOADED stopped");
     assert_eq!(*sent.lock(), [(url.clone(), Some(7)), (url, Some(7))]);
 }
@@ -207,6 +207,6 @@ async fn a_bad_config_is_an_error_and_a_stopped_node_frees_its_state() {
     let first = fence(&folder, "").await;
     let epoch = first.bump().await.unwrap();
     assert!(Node::start(folder.path("fence.toml")).await.unwrap_err().to_string().contains("in use"));
-    first.stop().await;
+    first.stop().await.unwrap();
     assert!(fence(&folder, "").await.bump().await.unwrap() > epoch);
 }

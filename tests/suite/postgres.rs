@@ -64,8 +64,9 @@ async fn a_database_that_cannot_be_written_makes_no_new_decision_until_it_can() 
         for fault in faults {
             database.sql(fault);
         }
-        let readers = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'SELECT peer%'";
-        eventually("the egress reads the database", async || database.sql(readers) != "0").await;
+        let readers =
+            "SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'epochgate-%' AND query = 'COMMIT'";
+        eventually("the egress reads the database", async || database.sql(readers) == "2").await;
         until(&egress, "translate", UNAVAILABLE).await;
         eventually("the log has the cause", async || egress.log().contains(cause)).await;
         assert_eq!(outcome(&egress, "summarize").await, DELEGATED, "{case}");

@@ -56,6 +56,7 @@ Still serving; Ctrl-C stops it. Try these in another terminal:\n
 To let analyze.records through, set its state to \"CONVERGED\" in {folder}/org-b.toml.\n"
     ))?;
     logs::init(Log::default())?;
-    tokio::join!(stage.org_a.serve(signals.0), stage.org_b.serve(signals.1), stage.org_c.serve(signals.2));
-    Ok(())
+    let (a, b, c) =
+        tokio::join!(stage.org_a.serve(signals.0), stage.org_b.serve(signals.1), stage.org_c.serve(signals.2));
+    a.and(b).and(c)
 }

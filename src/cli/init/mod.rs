@@ -1,13 +1,14 @@
 mod ingress;
 mod offering;
 
-use std::{fs, io::Write, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{keygen, say};
 use crate::{
     config::file::{Protocol, Trust},
+    store::files::create_public,
     wire::{
         KEYS_PATH,
         names::{Capability, Org},
@@ -102,9 +103,7 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         text.extend(example.lines().map(|line| if line.is_empty() { "\n".to_owned() } else { format!("# {line}\n") }));
     }
     text.extend(ingress);
-    fs::File::create_new(path)
-        .and_then(|mut file| file.write_all(text.as_bytes()))
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    create_public(path, &text).with_context(|| format!("cannot write {}", path.display()))?;
     let first = match &args.upstream {
         None if args.peer.is_empty() => "add a peer to it, ",
         Some(_) if args.caller.is_empty() => "add a caller to it, ",

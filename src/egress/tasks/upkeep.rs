@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashSet};
 use tokio::task::JoinSet;
 use tracing::error;
@@ -42,17 +42,24 @@ pub(crate) fn configure(follower: &Arc<Follower>, peers: &HashMap<Org, Arc<Peer>
 }
 
 /// Stores what still waits, and leaves this replica's tasks to the others.
-pub(crate) async fn stop(follower: &Follower) {
+pub(crate) async fn stop(follower: &Follower) -> Result<()> {
     let stop = async {
         follower.submit(Change::Barrier, None)?.await.ok();
         follower.store.stay(follower.store.lease().and(Some(Duration::ZERO))?).await.ok()
     };
     tokio::time::timeout(STOP_PATIENCE, stop).await.ok();
-    for task in follower.unstored.lock().values() {
+    let unstored = follower.unstored.lock();
+    for task in unstored.values() {
         let (peer, dispatch_id, task_id) =
             (&task.peer, &task.dispatch_id, task.handle.as_ref().map(|handle| &handle.id));
         error!(peer, dispatch_id, task_id, "the store never took this acknowledged task, so it will not be followed");
     }
+    ensure!(
+        unstored.is_empty(),
+        "the store has not confirmed {} acknowledged tasks; the log names them",
+        unstored.len()
+    );
+    Ok(())
 }
 
 async fn run_pollers(follower: Arc<Follower>) {
@@ -83,8 +90,8 @@ async fn sweep(follower: Arc<Follower>) {
     loop {
         let period = Duration::from_millis((follower.retention.load(Relaxed) / 4).clamp(1_000, 30_000));
         tokio::time::sleep(if more { Duration::from_millis(50) } else { period }).await;
-        let before = clock::unix_ms().saturating_sub(follower.retention.load(Relaxed));
-        more = follower.shared.counted(follower.store.sweep(before).await).unwrap_or(false);
+        let swept = follower.store.sweep(clock::unix_ms(), follower.retention.load(Relaxed)).await;
+        more = follower.shared.counted(swept).unwrap_or(false);
     }
 }
 

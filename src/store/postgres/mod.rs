@@ -20,10 +20,12 @@ use tokio_postgres::{Row, types::Type};
 use super::{
     EditionChange, Fleet, IdAction, RecordChange, Store, Stored,
     connection::{self, CHANNEL, Connections},
+    continuity::Orgs,
     database::Database,
     history::History,
     row,
     tasks::Tasks,
+    unconfirmed::Unconfirmed,
 };
 use crate::{
     config,
@@ -79,7 +81,25 @@ impl Postgres {
             }
             anyhow::Ok(schema::CORE.version(&connection).await? > 0)
         };
-        check.await.with_context(|| format!("cannot use the store {}", settings.describe()))
+        let checked = tokio::time::timeout(OPEN_TIMEOUT, check).await.context("it does not answer");
+        checked.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))
+    }
+
+    /// Changes nothing. None if there are no tables.
+    pub(super) async fn orgs(settings: &config::Postgres) -> Result<Option<Orgs>> {
+        let query = "SELECT org, bool_or(has_state) FROM (
+                         SELECT org, floor IS NOT NULL OR quarantine IS NOT NULL AS has_state FROM epochgate_peers
+                         UNION ALL SELECT org, true FROM epochgate_editions) AS known GROUP BY org";
+        let read = async {
+            let connection = connection::connect(settings, None).await?;
+            if schema::CORE.version(&connection).await? == 0 {
+                return Ok(None);
+            }
+            let rows = connection.query(query, &[]).await?;
+            rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect::<Result<_>>().map(Some)
+        };
+        let read = tokio::time::timeout(OPEN_TIMEOUT, read).await.context("it does not answer");
+        read.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))
     }
 
     async fn edition_row(&self, known: Option<Epoch>) -> Result<Option<Row>> {
@@ -122,7 +142,7 @@ impl Store for Postgres {
             let mut values: Vec<connection::Parameter<'_>> = vec![(&self.org, Type::TEXT), (&peer, Type::TEXT)];
             values.extend(numbers.iter().map(|number| (number as _, Type::INT8)));
             values.push((&changed, Type::BOOL));
-            if !self.connections.query(&swap, &values).await?.is_empty() {
+            if !self.connections.query(&swap, &values).await.map_err(Unconfirmed::mark)?.is_empty() {
                 return Ok(record);
             }
         }
@@ -143,7 +163,7 @@ impl Store for Postgres {
             let (epoch, json) = (row::number(edition.stamp.epoch), row::edition_to(&edition)?);
             let values: [connection::Parameter<'_>; 4] =
                 [(&self.org, Type::TEXT), (&epoch, Type::INT8), (&json, Type::TEXT), (&old, Type::INT8)];
-            if !self.connections.query(&swap, &values).await?.is_empty() {
+            if !self.connections.query(&swap, &values).await.map_err(Unconfirmed::mark)?.is_empty() {
                 return Ok(edition);
             }
         }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::store::{
-    connection::{Connection, describe},
+    connection::{BEGIN, Connection, describe},
     history, row, tasks,
 };
 
@@ -67,7 +67,8 @@ impl Schema {
         let run = async |statements: String| connection.client.batch_execute(&statements).await.map_err(describe);
         // A replica that is cut off here must not keep the lock.
         run(format!(
-            "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'; SELECT pg_advisory_xact_lock({LOCK})"
+            "{BEGIN}; SET LOCAL statement_timeout = '25s'; SET LOCAL idle_in_transaction_session_timeout = '10s';
+             SELECT pg_advisory_xact_lock({LOCK})"
         ))
         .await?;
         let version = self.version(connection).await?;

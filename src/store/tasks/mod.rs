@@ -1,5 +1,6 @@
 //! The records of followed tasks. Both stores run the same statements, each of which is atomic by itself.
 
+mod retention;
 mod rows;
 pub(super) mod schema;
 #[cfg(test)]
@@ -7,13 +8,18 @@ pub(super) mod tests;
 mod turns;
 
 use anyhow::Result;
+use parking_lot::Mutex;
+use retention::Retention;
 pub(crate) use rows::{Row, Write};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use turns::Turns;
 
 use super::database::{Database, Lane};
-use crate::follow::{Millis, State, Task};
+use crate::{
+    follow::{Millis, State, Task},
+    telemetry::clock,
+};
 
 /// What a statement changes at most, so that it never holds up acknowledgements for long.
 const CHUNK: usize = 2000;
@@ -21,11 +27,13 @@ const CHUNK: usize = 2000;
 const MAX_RECORDS: u64 = 250_000;
 /// The state of a row that leads from a later message to the task that it continued.
 const MESSAGE: &str = "message";
+const SWEPT_STATES: [&str; 5] = ["done", "failed", "lost", "stalled", MESSAGE];
 
 pub(crate) struct Tasks {
     database: Database,
     org: String,
     turns: Turns,
+    retention: Mutex<Retention>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -47,7 +55,7 @@ pub(crate) struct Tally {
 
 impl Tasks {
     pub(super) fn new(database: Database, org: &str) -> Result<Self> {
-        Ok(Self { turns: Turns::new()?, database, org: org.to_owned() })
+        Ok(Self { turns: Turns::new()?, retention: Mutex::default(), database, org: org.to_owned() })
     }
 
     async fn query<T: serde::de::DeserializeOwned>(&self, lane: Lane, sql: &str, values: Value) -> Result<Vec<T>> {
@@ -145,14 +153,21 @@ impl Tasks {
         Ok(self.query::<(String,)>(Lane::Main, &sql, values).await?.len() == CHUNK)
     }
 
-    /// Removes records that have not been open since `before`, and the oldest of too many. Returns whether there may be more.
-    pub(crate) async fn sweep(&self, before: Millis) -> Result<bool> {
-        self.sweep_to(before, MAX_RECORDS).await
+    /// Removes records that have not been open for `retention`, and the oldest of too many. Returns whether there may be more.
+    pub(crate) async fn sweep(&self, now: Millis, retention: Millis) -> Result<bool> {
+        let mut oldest = now;
+        for state in SWEPT_STATES {
+            let sql = "SELECT since FROM epochgate_tasks WHERE state = $2 AND org = $1 ORDER BY since LIMIT 1";
+            let first = self.query::<(Millis,)>(Lane::Side, sql, json!([state])).await?.pop();
+            oldest = first.map_or(oldest, |(since,)| since.min(oldest));
+        }
+        let before = self.retention.lock().cutoff(oldest, now, retention, clock::now());
+        self.sweep_to(before.unwrap_or(0), MAX_RECORDS).await
     }
 
     async fn sweep_to(&self, before: Millis, most: u64) -> Result<bool> {
         let mut more = false;
-        for state in ["done", "failed", "lost", "stalled", MESSAGE] {
+        for state in SWEPT_STATES {
             let sql =
                 "SELECT since FROM epochgate_tasks WHERE state = $2 AND org = $1 ORDER BY since DESC LIMIT 1 OFFSET $3";
             let excess =

@@ -77,7 +77,7 @@ pub(in crate::store) async fn contract(tasks: &Tasks, other_org: &Tasks) {
     let kept = async || tasks.list(&Filter::default(), None, 9).await.unwrap().0.len();
     tasks.sweep_to(0, 1).await.unwrap();
     assert_eq!((kept().await, tasks.get("a").await.unwrap()), (2, None), "the oldest of too many goes");
-    tasks.sweep(1 << 50).await.unwrap();
+    tasks.sweep(60_000, 1).await.unwrap();
     assert_eq!(kept().await, 1, "an open task outlasts any retention");
 }
 

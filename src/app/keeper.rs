@@ -1,0 +1,141 @@
+//! Keeps the state directory in step with the running process, whatever is deleted or replaced in it.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use tokio::{sync::Mutex, task::spawn_blocking};
+use tracing::{error, info, warn};
+
+use crate::{
+    admin::Admin,
+    config::{self, Config},
+    store::{Note, StateDir, Store, files},
+    wire::{Hash, random_text, sha256, text::printable},
+};
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+pub(super) struct Keeper {
+    directory: StateDir,
+    note: Note,
+    address: (PathBuf, SocketAddr),
+    token_file: PathBuf,
+    /// Of the token that was last seen in that file.
+    token_hash: parking_lot::Mutex<Option<Hash>>,
+    admin: Arc<Admin>,
+    store: Arc<dyn Store>,
+    is_stopped: Mutex<bool>,
+}
+
+impl Keeper {
+    pub(super) fn start(
+        directory: StateDir,
+        config: &Config,
+        address: SocketAddr,
+        admin: Arc<Admin>,
+        store: Arc<dyn Store>,
+    ) -> Result<Arc<Self>> {
+        let keeper = Arc::new(Self {
+            note: Note::of(config),
+            address: (config.admin.address_file(), address),
+            token_file: config.admin.default_token_file(),
+            token_hash: Default::default(),
+            directory,
+            admin,
+            store,
+            is_stopped: false.into(),
+        });
+        keeper.write_files()?;
+        // Weak, so that the directory is free as soon as the process has stopped.
+        let running = Arc::downgrade(&keeper);
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(PERIOD).await;
+                let Some(keeper) = running.upgrade() else { return };
+                let is_stopped = keeper.is_stopped.lock().await;
+                if !*is_stopped {
+                    keeper.keep().await.ok();
+                }
+            }
+        });
+        Ok(keeper)
+    }
+
+    /// Fails if the next start would not find the state.
+    pub(super) async fn stop(self: &Arc<Self>) -> Result<()> {
+        *self.is_stopped.lock().await = true;
+        let kept = self.keep().await;
+        // With PostgreSQL, no state is in the directory.
+        if self.store.fleet().is_some() { Ok(()) } else { kept }
+    }
+
+    async fn keep(self: &Arc<Self>) -> Result<()> {
+        let repaired = self.repair().await;
+        match (self.admin.state_is_kept.swap(repaired.is_ok(), Relaxed), &repaired) {
+            (true, Err(cause)) => error!(error = printable(cause), "cannot keep the state directory; not ready"),
+            (false, Ok(())) => info!("the state directory is whole again"),
+            _ => {}
+        }
+        repaired.inspect_err(|_| self.admin.telemetry.metrics.store_errors.inc())?;
+        // A copy that was written over the open file shows only in what it holds. Replicas compare all the time.
+        if self.store.fleet().is_none() {
+            if let Some(ingress) = &self.admin.ingress {
+                ingress.compare_with_store().await?;
+            }
+            if let Some(egress) = &self.admin.egress {
+                // What it cannot write now waits for the next time, or for its last write.
+                egress.compare_with_store().await.ok();
+            }
+        }
+        Ok(())
+    }
+
+    async fn repair(self: &Arc<Self>) -> Result<()> {
+        let keeper = Arc::clone(self);
+        spawn_blocking(move || keeper.directory.reclaim().and_then(|()| keeper.write_files())).await??;
+        self.store.repair().await
+    }
+
+    fn write_files(&self) -> Result<()> {
+        self.note.write(self.directory.path())?;
+        let (file, address) = &self.address;
+        files::replace(file, &address.to_string()).with_context(|| format!("cannot write {}", file.display()))?;
+        self.keep_token()
+    }
+
+    /// A token that was deleted may have leaked, so a new one takes its place.
+    fn keep_token(&self) -> Result<()> {
+        let (file, mut seen) = (&self.token_file, self.token_hash.lock());
+        let was_in_use = *seen == Some(**self.admin.token_hash.load());
+        let is_new = was_in_use && !file.try_exists()?;
+        if is_new {
+            make_token(file)?;
+            warn!(file = %file.display(), "the admin token was deleted, and a new one has been made");
+        }
+        let Ok(token) = config::admin_token(file) else { return Ok(()) };
+        let hash = *seen.insert(sha256(token.expose().as_bytes()));
+        if is_new {
+            self.admin.token_hash.store(Arc::new(hash));
+        }
+        Ok(())
+    }
+}
+
+/// Makes the admin token, unless the file has one.
+pub(super) fn make_token(file: &Path) -> Result<()> {
+    let make = || {
+        match fs::metadata(file) {
+            Ok(present) if present.len() > 0 => return Ok(()),
+            Ok(_) => fs::remove_file(file)?,
+            Err(_) => {}
+        }
+        anyhow::Ok(files::create_private(file, &(random_text()? + "\n"))?)
+    };
+    make().with_context(|| format!("cannot write {}", file.display()))
+}

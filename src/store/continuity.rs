@@ -1,0 +1,181 @@
+//! Refusing to start on a store that lacks the state which the state directory was last used with.
+//!
+//! A start would otherwise lift every pause and quarantine without a word. The directory notes where its org's state
+//! is, and the store has a record under the org's own name, so that "nothing stored yet" differs from "lost".
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::{Postgres, Sqlite, StateDir, files};
+use crate::config::Config;
+
+const FILE: &str = "store.json";
+/// A directory without a note shows by any of these that a process has run in it.
+const TRACES: [&str; 3] = ["admin.address", "history.db", "tasks.db"];
+
+/// Each org that a store knows, and whether it has a floor, a quarantine or an epoch there.
+pub(super) type Orgs = BTreeMap<String, bool>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Note {
+    org: String,
+    store: Place,
+}
+
+#[derive(Serialize, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Place {
+    /// No start has come to its end yet.
+    Nowhere,
+    Sqlite,
+    /// In both, until the next start.
+    Imported,
+    Postgres(String),
+}
+
+impl Note {
+    /// For a process that has started with this config.
+    pub(crate) fn of(config: &Config) -> Self {
+        let store = config.postgres.as_ref().map_or(Place::Sqlite, |settings| Place::Postgres(settings.describe()));
+        Self { org: config.org.to_string(), store }
+    }
+
+    pub(crate) fn write(&self, directory: &Path) -> Result<()> {
+        let path = directory.join(FILE);
+        files::replace(&path, &serde_json::to_string(self)?).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn read(directory: &Path) -> Result<Option<Self>> {
+        let path = directory.join(FILE);
+        match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read
+                .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+                .with_context(|| format!("cannot read {}; restore it, or delete it", path.display())),
+        }
+    }
+}
+
+/// Lets the directory be used with the store that it was imported into.
+pub(crate) fn note_import(directory: &Path, org: &str) -> Result<()> {
+    match Note::read(directory)? {
+        Some(note) if note.org == org && note.store == Place::Sqlite => {
+            Note { store: Place::Imported, ..note }.write(directory)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What the directory and the configured store hold, as found before either is changed.
+pub(crate) struct Survey<'a> {
+    config: &'a Config,
+    note: Option<Note>,
+    has_traces: bool,
+    /// In the directory's own database. None if there is none, or if nothing depends on it.
+    local: Option<Orgs>,
+    /// None if the store has no file, or no tables.
+    configured: Option<Orgs>,
+}
+
+impl<'a> Survey<'a> {
+    pub(crate) async fn take(config: &'a Config) -> Result<Self> {
+        let (directory, org) = (&config.admin.state_dir, &*config.org);
+        let file = StateDir::database_in(directory);
+        let read_local = async || match file.try_exists()? {
+            true => Sqlite::open(&file, org)?.orgs().await.map(Some),
+            false => Ok(None),
+        };
+        let configured = match &config.postgres {
+            Some(settings) => Postgres::orgs(settings).await?,
+            None => read_local().await?,
+        };
+        let has_traces = TRACES.iter().any(|name| directory.join(name).exists());
+        let mut survey = Self { config, note: Note::read(directory)?, has_traces, local: None, configured };
+        if !survey.knows_org() {
+            survey.local = read_local().await?;
+        }
+        Ok(survey)
+    }
+
+    pub(super) fn knows_org(&self) -> bool {
+        self.configured.as_ref().is_some_and(|orgs| orgs.contains_key(&*self.config.org))
+    }
+
+    pub(super) fn is_first_use(&self) -> bool {
+        !self.knows_org() && (self.note.is_some() || !self.has_traces)
+    }
+
+    /// So that what a failed first start leaves behind is not taken for state.
+    pub(super) fn note_first_try(&self) -> Result<()> {
+        if self.note.is_some() || self.has_traces {
+            return Ok(());
+        }
+        Note { store: Place::Nowhere, ..Note::of(self.config) }.write(&self.config.admin.state_dir)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let Some(cause) = self.objection() else { return Ok(()) };
+        bail!(
+            "{cause}. To start afresh instead, without the floors, quarantines and pauses, move the directory {} away",
+            self.config.admin.state_dir.display()
+        )
+    }
+
+    fn objection(&self) -> Option<String> {
+        let (org, is_shared) = (&*self.config.org, self.config.postgres.is_some());
+        let file = StateDir::database_in(&self.config.admin.state_dir).display().to_string();
+        let store = self.config.postgres.as_ref().map_or(file.clone(), |settings| settings.describe());
+        let import = format!("the state of {org} is in {file}, and not in {store}; run `epochgate store import`");
+        let lost = format!("{store} holds nothing for {org}, which has run here before; restore it from a backup");
+        let renamed = |earlier: &str| {
+            format!("{store} holds nothing for {org}, and the state here is that of {earlier}; change `org` back")
+        };
+
+        let note = self.note.as_ref().filter(|note| note.store != Place::Nowhere);
+        // Whatever the configured store holds, the other one has had the later changes.
+        match note.filter(|note| note.org == org).map(|note| &note.store) {
+            Some(Place::Sqlite) if is_shared => return Some(import),
+            Some(Place::Postgres(earlier)) if !is_shared => {
+                return Some(format!("the state of {org} is in {earlier}; put [store] back into the config"));
+            }
+            _ if self.knows_org() => return None,
+            Some(Place::Postgres(earlier)) if *earlier != store => {
+                return Some(format!("{lost}, or change store.url back to {earlier}"));
+            }
+            Some(Place::Imported) if is_shared => return Some(import),
+            Some(_) => return Some(lost),
+            None => {}
+        }
+        if let Some(note) = note {
+            return Some(renamed(&note.org));
+        }
+        let mut with_state = self.local.iter().flatten().filter(|(_, has_state)| **has_state).map(|(name, _)| name);
+        if with_state.clone().any(|name| name == org) {
+            return Some(import);
+        }
+        if let Some(earlier) = with_state.next() {
+            return Some(renamed(earlier));
+        }
+        if self.note.is_some() || !self.has_traces || self.may_have_stored_nothing() {
+            return None;
+        }
+        Some(match (&self.local, is_shared) {
+            (Some(_), _) => import,
+            (None, true) => format!("{lost}, or change `org` or store.url back"),
+            (None, false) => format!("{lost}, or put [store] back into the config if it had one"),
+        })
+    }
+
+    /// For a directory without a note, whose store has no record under the org's name either.
+    fn may_have_stored_nothing(&self) -> bool {
+        let has_tasks = self.config.admin.state_dir.join("tasks.db").exists();
+        if self.local.is_some() && !has_tasks {
+            return true;
+        }
+        let Some(orgs) = &self.configured else { return false };
+        let negotiates = self.config.egress.iter().flat_map(|egress| &egress.peers).any(|peer| peer.keys.is_some());
+        self.config.postgres.is_none() || (self.config.ingress.is_none() && (orgs.is_empty() || !negotiates))
+    }
+}

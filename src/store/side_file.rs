@@ -1,0 +1,154 @@
+//! A SQLite file beside that of the floors, which so stays small enough to verify at each start.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::Connection;
+use tokio::{sync::Mutex, task::spawn_blocking};
+
+use super::{
+    in_place::{Identity, beside, put_back},
+    row::check_version,
+};
+
+const VERSION: i64 = 1;
+
+/// What the file holds.
+pub(super) struct Layout {
+    pub(super) name: &'static str,
+    /// In the file's header.
+    pub(super) application_id: i64,
+    pub(super) schema: &'static str,
+    /// Run at each start.
+    pub(super) settings: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Main,
+    /// For reads that may be slow or many, and must not hold up an acknowledgement.
+    Side,
+}
+
+pub(super) struct SideFile {
+    path: PathBuf,
+    layout: &'static Layout,
+    main: Arc<Mutex<Writer>>,
+    side: Arc<Mutex<Connection>>,
+}
+
+/// The connection that writes, and how it left the file.
+struct Writer {
+    connection: Connection,
+    /// Of the database and its log.
+    identities: [Option<Identity>; 2],
+    modified: Option<SystemTime>,
+    checkpoint: (i64, i64),
+}
+
+impl SideFile {
+    pub(super) fn open(path: &Path, layout: &'static Layout) -> Result<Arc<Self>> {
+        let (main, side) = connect_both(path, layout)?;
+        Ok(Arc::new(Self { path: path.to_owned(), layout, main: Arc::new(main.into()), side: Arc::new(side.into()) }))
+    }
+
+    pub(super) async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        lane: Lane,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if let Lane::Side = lane {
+            let connection = Arc::clone(&self.side).lock_owned().await;
+            return spawn_blocking(move || work(&connection)).await?;
+        }
+        let (file, mut writer) = (Arc::clone(self), Arc::clone(&self.main).lock_owned().await);
+        spawn_blocking(move || {
+            writer.check_not_overwritten(&file.path)?;
+            let result = work(&writer.connection);
+            writer.note(&file.path)?;
+            result
+        })
+        .await?
+    }
+
+    /// Writes the file again if it was deleted or replaced.
+    pub(super) async fn repair(self: &Arc<Self>) -> Result<()> {
+        let (file, mut writer) = (Arc::clone(self), Arc::clone(&self.main).lock_owned().await);
+        spawn_blocking(move || {
+            writer.check_not_overwritten(&file.path)?;
+            if identities(&file.path)? != writer.identities {
+                put_back(&writer.connection, &file.path)?;
+                (*writer, *file.side.blocking_lock()) = connect_both(&file.path, file.layout)?;
+            }
+            Ok(())
+        })
+        .await?
+    }
+}
+
+impl Writer {
+    /// SQLite changes the file only in a checkpoint, ours or another program's. After any other change, our log belongs
+    /// to a database that is gone, and going on would corrupt the copy as well.
+    fn check_not_overwritten(&mut self, path: &Path) -> Result<()> {
+        if self.modified(path).is_none_or(|modified| Some(modified) == self.modified) {
+            return Ok(());
+        }
+        ensure!(
+            self.checkpoint()? != self.checkpoint,
+            "{} was overwritten while in use; stop the process, delete that file with its -wal and -shm, and copy the backup in again",
+            path.display()
+        );
+        self.note(path)
+    }
+
+    fn note(&mut self, path: &Path) -> Result<()> {
+        (self.modified, self.checkpoint) = (self.modified(path), self.checkpoint()?);
+        Ok(())
+    }
+
+    /// None if the path no longer leads to our file.
+    fn modified(&self, path: &Path) -> Option<SystemTime> {
+        fs::metadata(path).ok().filter(|file| Some(Identity::of(file)) == self.identities[0])?.modified().ok()
+    }
+
+    /// The frames in the log, and how many of them are in the database too.
+    fn checkpoint(&self) -> Result<(i64, i64)> {
+        let mut report = self.connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
+        Ok(report.query_row([], |row| Ok((row.get(1)?, row.get(2)?)))?)
+    }
+}
+
+fn identities(path: &Path) -> Result<[Option<Identity>; 2]> {
+    Ok([Identity::at(path)?, Identity::at(&beside(path, "-wal"))?])
+}
+
+fn connect_both(path: &Path, layout: &Layout) -> Result<(Writer, Connection)> {
+    let both = || {
+        let (connection, side) = (connect(path, layout)?, connect(path, layout)?);
+        let mut writer = Writer { connection, identities: identities(path)?, modified: None, checkpoint: (0, 0) };
+        writer.note(path).map(|()| (writer, side))
+    };
+    both().with_context(|| format!("cannot open the store {}", path.display()))
+}
+
+fn connect(path: &Path, Layout { name, application_id, schema, settings }: &Layout) -> Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_millis(500))?;
+    connection.set_prepared_statement_cache_capacity(32);
+    let read = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
+    let (version, is_new) = (read("user_version")?, read("schema_version")? == 0);
+    ensure!(is_new || read("application_id")? == *application_id, "it is not an epochgate store of {name}");
+    check_version(version, VERSION)?;
+    connection.execute_batch("PRAGMA journal_mode = WAL")?;
+    if is_new {
+        let header = format!("PRAGMA application_id = {application_id}; PRAGMA user_version = {VERSION};");
+        connection.execute_batch(&format!("BEGIN IMMEDIATE; {header} {schema} COMMIT;"))?;
+    }
+    connection.execute_batch(settings)?;
+    Ok(connection)
+}
