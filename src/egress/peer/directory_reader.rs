@@ -56,8 +56,12 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>, turn: usize) {
         knowledge.changed.notify_waiters();
         tokio::time::sleep_until(clock::instant(begun + PACE)).await;
         // With jitter, so that peers that start together do not stay in step.
-        let due = clock::instant(begun + peer.settings().directory_refresh.0.mul_f64(1.0 - fastrand::f64() / 4.0));
-        is_scheduled = tokio::time::timeout_at(due, knowledge.directory_wanted.notified()).await.is_err();
+        let due = begun + peer.settings().directory_refresh.0.mul_f64(1.0 - fastrand::f64() / 4.0);
+        is_scheduled = tokio::select! {
+            biased;
+            () = knowledge.directory_wanted.notified() => false,
+            () = clock::sleep_until(due) => true,
+        };
     }
 }
 

@@ -30,6 +30,8 @@ pub(crate) struct KeyRing {
     keys: Arc<ArcSwap<KeySet>>,
     document: Option<Document>,
     reads: Reads,
+    /// How long the machine had slept when the last read began.
+    asleep_at_read: parking_lot::Mutex<Duration>,
     /// Whoever holds the lock is reading.
     reading: Arc<Mutex<History>>,
 }
@@ -55,7 +57,8 @@ impl KeyRing {
                 (keys, reading, Some(Document::new(remote, origin)))
             }
         };
-        Arc::new(Self { keys, document, reads, reading })
+        let asleep_at_read = previous.map_or_else(clock::asleep, |previous| *previous.asleep_at_read.lock()).into();
+        Arc::new(Self { keys, document, reads, asleep_at_read, reading })
     }
 
     /// Reads a URL now, and again every five minutes for as long as the ring is in use.
@@ -76,15 +79,16 @@ impl KeyRing {
         self.keys.load().holds(thumbprint)
     }
 
-    /// The key that `jws` names. An unknown one causes a read, which is shared and paced.
+    /// The key that `jws` names. An unknown one causes a read, which is shared and paced. So does a long sleep.
     pub(crate) async fn key_for(self: &Arc<Self>, jws: &[u8]) -> Result<PublicKey> {
         let id = keys::key_id(jws)?;
         let find = || self.keys.load().find(&id).cloned();
-        if let Some(key) = find() {
+        if let Some(key) = find().filter(|_| !self.slept_through_a_refresh()) {
             return Ok(key);
         }
         let mut history = Arc::clone(&self.reading).lock_owned().await;
-        if self.document.is_some() && find().is_none() && clock::now() >= history.next_on_demand {
+        let is_missing = self.document.is_some() && find().is_none() && clock::now() >= history.next_on_demand;
+        if is_missing || self.slept_through_a_refresh() {
             if history.tried {
                 history.next_on_demand = clock::now() + ON_DEMAND_PACE;
             }
@@ -102,8 +106,13 @@ impl KeyRing {
         })
     }
 
+    fn slept_through_a_refresh(&self) -> bool {
+        self.document.is_some() && clock::asleep() >= *self.asleep_at_read.lock() + REFRESH
+    }
+
     async fn read(&self, history: &mut History) {
         let Some(document) = &self.document else { return };
+        let asleep = clock::asleep();
         let response = document.fetch(Request::builder(), Vec::new(), MAX_JWKS_BYTES).await;
         let set = response.and_then(|response| KeySet::parse(response.body()));
         self.reads.count(set.is_ok());
@@ -112,6 +121,7 @@ impl KeyRing {
             set.skipped.iter().for_each(|cause| warn!(url = %document.url, "in the JWKS at `keys`, {cause}"));
         }
         history.failure = set.map(|set| self.keys.store(Arc::new(set))).err().map(printable);
+        *self.asleep_at_read.lock() = asleep;
         if let Some(error) = &history.failure {
             warn!(url = %document.url, error, "cannot read a JWKS; the keys stay as they were");
         }
@@ -127,6 +137,6 @@ async fn refresh(ring: Weak<KeyRing>) {
         retry = if history.failure.is_some() { REFRESH.min(retry * 2) } else { FIRST_RETRY };
         drop(history);
         drop(ring);
-        tokio::time::sleep(pause).await;
+        clock::sleep_until(clock::now() + pause).await;
     }
 }
