@@ -21,8 +21,8 @@ mod tasks;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
-use clap::{CommandFactory, Parser, Subcommand};
-use output::{say, warn};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use output::{say, say_json_error, warn};
 
 use crate::{
     admin::client::Target,
@@ -95,19 +95,26 @@ enum StoreCommand {
 
 /// Runs the `epochgate` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let wants_json =
+        matches.subcommand().is_some_and(|(_, flags)| matches!(flags.try_get_one("json"), Ok(Some(&true))));
     let result =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
             let result = runtime.block_on(execute(cli));
             runtime.block_on(logs::close());
-            // A DNS look-up that hangs must not hold up the exit.
+            // A read of a file that hangs must not hold up the exit.
             runtime.shutdown_background();
             result
         });
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            warn(format_args!("error: {}", printable_line(error)));
+            let message = printable_line(error);
+            warn(format_args!("error: {message}"));
+            if wants_json {
+                say_json_error(&message);
+            }
             ExitCode::FAILURE
         }
     }

@@ -3,10 +3,13 @@
 use std::{
     fmt::Display,
     io::{self, ErrorKind, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use anyhow::Result;
 use serde::Serialize;
+
+static HAS_SAID_JSON: AtomicBool = AtomicBool::new(false);
 
 /// A line on standard output. A reader that has had enough, such as `head`, is no error.
 pub(super) fn say(text: impl Display) -> Result<()> {
@@ -29,7 +32,15 @@ pub(super) fn say_json(value: &impl Serialize) -> Result<()> {
             _ => ascii += &format!("\\u{unit:04x}"),
         }
     }
+    HAS_SAID_JSON.store(true, Relaxed);
     say(ascii)
+}
+
+/// With `--json`, standard output holds one document, however the command ends.
+pub(super) fn say_json_error(message: &str) {
+    if !HAS_SAID_JSON.load(Relaxed) {
+        say_json(&serde_json::json!({ "error": message })).ok();
+    }
 }
 
 /// Aligns columns under their headings.

@@ -92,3 +92,15 @@ async fn a_failure_shows_what_was_sent_and_what_came_back_and_the_help_warns() {
     assert!(front.gate.command(&["conform", "--help"]).await.stdout.contains("A broken fence may run them"));
     assert!(front.gate.command(&["conform", "org-x"]).await.stderr.contains("the peers are: org-b"));
 }
+
+#[tokio::test]
+async fn a_command_that_fails_still_prints_json_when_asked_to() {
+    let Orgs { mut egress, mut ingress, .. } = Orgs::start(Server::ok().await, Extra::default()).await;
+    ingress.kill();
+    egress.kill();
+    for command in ["conform org-b", "conform org-x", "status", "explain org-b summarize", "tasks", "history"] {
+        let output = egress.command(&command.split(' ').chain(["--json"]).collect::<Vec<_>>()).await;
+        let printed: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{command}: {output:?}"));
+        assert!(!output.success && output.stderr.contains(printed["error"].as_str().unwrap()), "{output:?}");
+    }
+}
