@@ -5,11 +5,11 @@ use futures_util::{StreamExt, stream};
 
 use super::{say, warn};
 use crate::{
-    config::{self, Config},
+    config::{self, Config, Lapse},
     egress::connect_check::{Finding, check_peer},
     proxy::credentials::{KeyRing, Upstream},
     store,
-    telemetry::{Telemetry, metrics::Metrics, peer_metrics::Reads},
+    telemetry::{Telemetry, clock, metrics::Metrics, peer_metrics::Reads},
     wire::text::{printable, printable_line},
 };
 
@@ -25,6 +25,7 @@ pub(super) struct Args {
 pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     let config = Config::load(path)?;
     config.warnings().iter().for_each(|warning| warn(format_args!("warning: {warning}")));
+    check_certificates(&config)?;
     say(format_args!("{} is valid.", path.display()))?;
     if !args.connect {
         return Ok(());
@@ -73,10 +74,22 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     Ok(())
 }
 
+fn check_certificates(config: &Config) -> Result<()> {
+    let mut invalid = Vec::new();
+    for certificate in config.certificates() {
+        match certificate.lapse(clock::unix()) {
+            Some(Lapse::Soon) => warn(format_args!("warning: {}", certificate.describe(Lapse::Soon))),
+            Some(lapse) => invalid.push(certificate.describe(lapse)),
+            None => {}
+        }
+    }
+    ensure!(invalid.is_empty(), "{}", invalid.join(". "));
+    Ok(())
+}
+
 async fn check_ingress(ingress: &config::Ingress, metrics: &Metrics) -> Vec<Finding> {
     let upstream = Upstream::new(ingress.link.clone(), None);
-    let reached =
-        upstream.try_out().await.map_err(|failure| format!("{failure}; {}", failure.advice(&ingress.link, "upstream")));
+    let reached = upstream.try_out().await.map_err(|failure| failure.with_advice(&ingress.link, "upstream"));
     let mut findings = vec![reached.map(|()| format!("connected to {}", upstream.url()))];
     for (name, caller) in &ingress.callers {
         let failure = KeyRing::new(&caller.keys, (&upstream, None), Reads::of_keys(metrics, "ingress", name), None)

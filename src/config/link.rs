@@ -8,6 +8,7 @@ use rustls::ClientConfig;
 
 use super::{
     Key, Loader, Secret,
+    certificate::Validity,
     file::{self, HttpVersion},
     tls::{client, key_mismatch, parse_chain, parse_key, roots},
     way::{Names, ProxyKeys, Way},
@@ -24,6 +25,8 @@ pub(crate) struct Link {
     pub(crate) tls: Option<Arc<ClientConfig>>,
     /// Stands for the content of the files that `tls` was made from.
     pub(super) tls_files: Vec<Option<u64>>,
+    /// Of `client_cert_file`.
+    pub(super) client_validity: Option<Validity>,
     pub(crate) way: Way,
     pub(crate) http_version: HttpVersion,
     pub(crate) timeouts: Timeouts,
@@ -145,6 +148,7 @@ impl Settings<'_> {
             ((Some(cert), Some(private)), Some(_)) => {
                 let roots = roots(self.reach.ca_file, self.key, loader)?;
                 let chain = loader.read(&self.key.at("client_cert_file"), cert, parse_chain)?;
+                link.client_validity = Validity::of_chain(&chain);
                 let config = loader.read(&self.key.at("client_key_file"), private, |bytes| {
                     client(roots)?.with_client_auth_cert(chain, parse_key(bytes)?).map_err(key_mismatch)
                 })?;
@@ -278,6 +282,7 @@ impl Link {
             aliases: Vec::new(),
             tls: None,
             tls_files: Vec::new(),
+            client_validity: None,
             way: Way::default(),
             http_version: HttpVersion::Auto,
             timeouts,

@@ -3,16 +3,20 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use rustls::{ServerConfig, server::WebPkiClientVerifier};
+use rustls::{
+    ServerConfig,
+    server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
+};
+use rustls_pki_types::{CertificateDer, UnixTime};
 
-use super::{Key, Loader, file, tls};
+use super::{Key, Loader, certificate::Validity, file, tls};
 use crate::wire::url::Url;
 
 #[derive(Clone)]
 pub(crate) struct Listener {
     pub(crate) address: SocketAddr,
     pub(crate) public_url: Option<Url>,
-    pub(crate) tls: Option<Arc<ServerConfig>>,
+    pub(crate) tls: Option<Arc<ListenerTls>>,
     pub(crate) client_timeout: Duration,
     pub(crate) max_connections: usize,
 }
@@ -24,7 +28,26 @@ impl Listener {
     }
 }
 
-pub(super) fn tls(tls: Option<&file::Tls>, key: &Key, loader: &mut Loader) -> Result<Option<Arc<ServerConfig>>> {
+pub(crate) struct ListenerTls {
+    pub(crate) config: Arc<ServerConfig>,
+    pub(super) validity: Option<Validity>,
+    verifier: Arc<dyn ClientCertVerifier>,
+}
+
+impl ListenerTls {
+    /// Whether a client with this chain, which may be empty, would pass a handshake now.
+    pub(crate) fn accepts(&self, chain: &[CertificateDer<'_>]) -> bool {
+        match chain.split_first() {
+            None => !self.verifier.client_auth_mandatory(),
+            Some((own, issuers)) => {
+                self.verifier.offer_client_auth()
+                    && self.verifier.verify_client_cert(own, issuers, UnixTime::now()).is_ok()
+            }
+        }
+    }
+}
+
+pub(super) fn tls(tls: Option<&file::Tls>, key: &Key, loader: &mut Loader) -> Result<Option<Arc<ListenerTls>>> {
     let Some(tls) = tls else { return Ok(None) };
     let key = key.at("tls");
     let verifier = match (&tls.client_ca_file, tls.require_client_cert) {
@@ -41,13 +64,17 @@ pub(super) fn tls(tls: Option<&file::Tls>, key: &Key, loader: &mut Loader) -> Re
         }
     };
     let chain = loader.read(&key.at("cert_file"), &tls.cert_file, tls::parse_chain)?;
+    let validity = Validity::of_chain(&chain);
     let mut config = loader.read(&key.at("key_file"), &tls.key_file, |bytes| {
         let builder = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
         builder
-            .with_client_cert_verifier(verifier)
+            .with_client_cert_verifier(Arc::clone(&verifier))
             .with_single_cert(chain, tls::parse_key(bytes)?)
             .map_err(tls::key_mismatch)
     })?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Some(Arc::new(config)))
+    // A resumed session shows no certificate, so an expired one would go on working.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(Some(Arc::new(ListenerTls { config: Arc::new(config), validity, verifier })))
 }

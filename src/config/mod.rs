@@ -1,5 +1,6 @@
 //! The configuration: [`file`] is its shape, and the rest is the checked form made from it.
 
+mod certificate;
 mod dependencies;
 mod descriptors;
 mod egress;
@@ -27,13 +28,14 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+pub(crate) use certificate::{Lapse, Validity};
 pub(crate) use dependencies::Dependencies;
 use descriptors::Descriptors;
 pub(crate) use egress::{Agent, DirectorySource, Egress, Peer};
 pub(crate) use follow::{Follow, StatusDocument};
 pub(crate) use ingress::Ingress;
 pub(crate) use link::{Credential, Keys, Link, OAuth, Remote, Timeouts};
-pub(crate) use listener::Listener;
+pub(crate) use listener::{Listener, ListenerTls};
 use loader::{Key, Loader};
 pub(crate) use loader::{MAX_FILE_BYTES, Sources, read_file};
 pub(crate) use routes::Route;

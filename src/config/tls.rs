@@ -6,7 +6,11 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
-use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
+use rustls::{
+    ClientConfig, ConfigBuilder, RootCertStore,
+    client::{Resumption, WantsClientCert},
+    crypto::CryptoProvider,
+};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use super::{Key, Loader, loader::pem};
@@ -30,12 +34,31 @@ pub(super) fn roots(ca_file: Option<&Path>, section: &Key, loader: &mut Loader) 
     Ok(roots)
 }
 
-pub(super) fn client(
-    roots: Arc<RootCertStore>,
-) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>> {
-    Ok(ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots))
+pub(super) fn client(roots: Arc<RootCertStore>) -> Result<Client> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Client(builder.with_root_certificates(roots)))
+}
+
+/// Makes configs that resume no session. A resumed one shows no certificate, so an expired one would go on working.
+pub(super) struct Client(ConfigBuilder<ClientConfig, WantsClientCert>);
+
+impl Client {
+    pub(super) fn with_no_client_auth(self) -> ClientConfig {
+        without_resumption(self.0.with_no_client_auth())
+    }
+
+    pub(super) fn with_client_auth_cert(
+        self,
+        chain: Vec<CertificateDer<'static>>,
+        key: PrivateKeyDer<'static>,
+    ) -> Result<ClientConfig, rustls::Error> {
+        self.0.with_client_auth_cert(chain, key).map(without_resumption)
+    }
+}
+
+fn without_resumption(mut config: ClientConfig) -> ClientConfig {
+    config.resumption = Resumption::disabled();
+    config
 }
 
 pub(super) fn provider() -> Arc<CryptoProvider> {

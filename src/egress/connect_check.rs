@@ -9,6 +9,7 @@ use super::{
 use crate::{
     config::{self, Config, file::Trust},
     gate::{Decision, Facts, Listing, Row, State, floor::PeerRecord, judge, terms},
+    proxy::credentials::ClockSkew,
     telemetry::{metrics::Metrics, peer_metrics::Reads},
     wire::{
         directory::Directory,
@@ -31,7 +32,7 @@ pub(crate) async fn check_peer(
 ) -> Vec<Finding> {
     let client = PeerClient::new(config, peer, Reads::of_keys(metrics, "egress", &peer.name), None, None);
     if let Err(failure) = client.upstream.try_out().await {
-        return vec![Err(format!("{failure}; {}", failure.advice(&peer.link, "url")))];
+        return vec![Err(failure.with_advice(&peer.link, "url"))];
     }
     let mut findings = vec![Ok(format!("connected to {}", peer.link.url))];
     findings.extend(record.quarantine.map(|signed| {
@@ -129,7 +130,7 @@ async fn try_capability(
 /// A 401 speaks from the peer's side, so this adds what to do on ours.
 fn advised(error: &anyhow::Error) -> String {
     let text = printable(error);
-    if !text.contains("it answered 401") {
+    if !text.contains("it answered 401") || error.is::<ClockSkew>() {
         return text;
     }
     format!(

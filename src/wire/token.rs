@@ -11,8 +11,8 @@ use super::{
 };
 
 pub(crate) const TYPE: &str = "federation-caller+jwt";
-const LIFE_SECONDS: u64 = 300;
-const SKEW_SECONDS: f64 = 60.0;
+pub(crate) const LIFE_SECONDS: u64 = 300;
+pub(crate) const SKEW_SECONDS: f64 = 60.0;
 pub(crate) const MAX_TOKEN_BYTES: usize = 4096;
 
 pub(crate) fn mint(signer: &Signer, caller: &str, peer: &str, unix: u64) -> Result<String> {

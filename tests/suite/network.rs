@@ -1,7 +1,12 @@
-//! The guarantees on real networks: HTTP/2, balancers, forward proxies, and a process under strain.
+//! The guarantees on real networks: HTTP/2, balancers, forward proxies, TLS, names, clocks, and a process under strain.
 
 mod balancers;
+mod certificates;
+mod clocks;
+mod handshakes;
 mod http2;
+mod machine;
+mod names;
 mod process;
 mod repeats;
 mod ways;

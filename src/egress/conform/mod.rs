@@ -44,11 +44,7 @@ pub(crate) async fn run(config: &Config, name: &str, extras: &Extras<'_>) -> Res
         "{name} does not negotiate, so it has no fence to test; give it trust = \"negotiated\""
     );
     let client = PeerClient::new(config, peer, Reads::of_keys(&Telemetry::new().metrics, "egress", name), None, None);
-    client
-        .upstream
-        .try_out()
-        .await
-        .map_err(|failure| anyhow::anyhow!("{failure}; {}", failure.advice(&peer.link, "url")))?;
+    client.upstream.try_out().await.map_err(|failure| anyhow::Error::msg(failure.with_advice(&peer.link, "url")))?;
     let signer = Arc::clone(config.signer.as_ref().context("the config has no `signing_key`")?);
     let prober = Prober { client, signer, org: config.org.clone() };
 

@@ -1,14 +1,11 @@
 //! TLS and the HTTP handshake on a new connection.
 
-use std::{fmt::Display, future::poll_fn, sync::Arc, time::Duration};
+use std::{future::poll_fn, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use rustls_pki_types::ServerName;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 use tokio_util::{either::Either, io::InspectReader};
 
 use super::{
@@ -16,6 +13,7 @@ use super::{
     dial::dial,
     failure::{Failure, Fate},
     socket::{MAX_HEAD_BYTES, Socket, Stream},
+    tls::Tls,
 };
 use crate::{
     config::{Link, file::HttpVersion},
@@ -29,38 +27,41 @@ const FAR_WINDOW: u32 = 8 << 20;
 const FAR: Duration = Duration::from_millis(15);
 /// A stock gRPC server hangs up on pings that are under five minutes apart while it sends nothing.
 const GRPC_PING: Duration = Duration::from_secs(330);
+/// How long a server gets to refuse our certificate, beyond the network's delay.
+const REFUSAL_TIME: Duration = Duration::from_millis(20);
+const CHECK_REFUSAL_TIME: Duration = Duration::from_secs(1);
 
 /// The connection holds `place` until it closes. `last_took` is how long the one before took to open.
 pub(super) async fn connect(link: &Link, want: Want, place: Share, last_took: Duration) -> Result<Sender, Failure> {
     let begun = clock::now();
-    let (stream, is_http2) = secure(link, want.version, dial(link).await?).await?;
-    if !is_http2 {
-        return Ok(Sender::Http1(Http1::new(Socket::Resting(stream, place))));
+    let stream = dial(link).await?;
+    let (mut stream, is_http2, client_auth) = match &link.tls {
+        Some(config) => {
+            let tls = Box::new(Tls::connect(link, config, want.version, stream).await?);
+            let (is_http2, client_auth) = (tls.chose_http2(), tls.unconfirmed.clone());
+            (Either::Right(tls), is_http2, client_auth)
+        }
+        None => (Either::Left(stream), false, None),
+    };
+    let took = clock::now() - begun;
+    if !is_http2 && want.version != HttpVersion::Http2 {
+        if let Either::Right(tls) = &mut stream {
+            // The handshakes took two round trips, and a refusal takes one. Most of `connect_timeout` stays free.
+            let patience = took + if want.is_check { CHECK_REFUSAL_TIME } else { REFUSAL_TIME };
+            tls.await_acceptance(link, patience.min(link.timeouts.connect.saturating_sub(took) / 2)).await?;
+        }
+        return Ok(Sender::Http1(Http1::new(Socket::Resting(stream, place), client_auth)));
     }
-    let window = if last_took.max(clock::now() - begun) < FAR { WINDOW } else { FAR_WINDOW };
+    let window = if last_took.max(took) < FAR { WINDOW } else { FAR_WINDOW };
     start_http2(link, want.grpc, window, stream, place).await.map_err(|error| {
-        Failure::new(Fate::Unreachable, "connect_failed", format!("no HTTP handshake with {}: {error}", link.target()))
+        client_auth.and_then(|auth| auth.unanswered(link, &error)).unwrap_or_else(|| {
+            Failure::new(
+                Fate::Unreachable,
+                "connect_failed",
+                format!("no HTTP handshake with {}: {error}", link.target()),
+            )
+        })
     })
-}
-
-/// Also tells whether it is to speak HTTP/2.
-async fn secure(link: &Link, version: HttpVersion, stream: TcpStream) -> Result<(Stream, bool), Failure> {
-    let Some(config) = &link.tls else { return Ok((Either::Left(stream), version == HttpVersion::Http2)) };
-    let protocols: &[&[u8]] = match version {
-        HttpVersion::Auto => &[b"h2", b"http/1.1"],
-        HttpVersion::Http1 => &[b"http/1.1"],
-        HttpVersion::Http2 => &[b"h2"],
-    };
-    let failed = |error: &dyn Display| {
-        Failure::new(Fate::Unreachable, "tls_failed", format!("TLS failed with {}: {error}", link.target()))
-    };
-    let name = link.way.server_name.as_deref().unwrap_or(link.url.host());
-    let name = ServerName::try_from(name.to_owned()).map_err(|error| failed(&error))?;
-    let connector = TlsConnector::from(Arc::clone(config));
-    let connector = connector.with_alpn(protocols.iter().map(|protocol| protocol.to_vec()).collect());
-    let stream = connector.connect(name, stream).await.map_err(|error| failed(&error))?;
-    let is_http2 = version == HttpVersion::Http2 || stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    Ok((Either::Right(Box::new(stream)), is_http2))
 }
 
 /// Returns once the server has said how many streams it allows.

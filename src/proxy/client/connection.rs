@@ -12,7 +12,7 @@ use std::{
 use hyper::client::conn::http2;
 use tokio::{sync::Notify, time::Sleep};
 
-use super::socket::Socket;
+use super::{socket::Socket, tls::ClientAuth};
 use crate::{
     config::file::HttpVersion,
     proxy::body::{Outbound, Share},
@@ -28,6 +28,8 @@ pub(super) struct Want {
     pub(super) version: HttpVersion,
     /// gRPC has connections of its own, since its servers hang up on frequent pings.
     pub(super) grpc: bool,
+    /// No request follows, so a refusal that comes late would go unseen.
+    pub(super) is_check: bool,
 }
 
 pub(super) enum Sender {
@@ -37,6 +39,8 @@ pub(super) enum Sender {
 
 pub(super) struct Http1 {
     pub(super) socket: Socket,
+    /// If the server may refuse our certificate in place of its first answer.
+    pub(super) client_auth: Option<Arc<ClientAuth>>,
     /// For each response in turn, since moving a timer on costs less than setting one.
     pub(super) timer: Pin<Box<Sleep>>,
     /// None until it has been used.
@@ -48,9 +52,9 @@ pub(super) struct Http1 {
 }
 
 impl Http1 {
-    pub(super) fn new(socket: Socket) -> Box<Self> {
+    pub(super) fn new(socket: Socket, client_auth: Option<Arc<ClientAuth>>) -> Box<Self> {
         let timer = Box::pin(tokio::time::sleep(Duration::ZERO));
-        Box::new(Self { socket, timer, idle_since: None, witness: None, wakeful: None })
+        Box::new(Self { socket, client_auth, timer, idle_since: None, witness: None, wakeful: None })
     }
 
     pub(super) fn idle(&self, now: Duration) -> Duration {

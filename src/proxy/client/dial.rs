@@ -7,10 +7,13 @@ use http::{Uri, uri::Authority};
 use hyper_util::{client::legacy::connect::proxy::Tunnel, rt::TokioIo};
 use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tower::{Service, service_fn};
 
-use super::failure::{Failure, Fate};
+use super::{
+    failure::{Failure, Fate},
+    resolver::resolve,
+};
 use crate::config::{ForwardProxy, Link};
 
 /// RFC 8305's head start for each address.
@@ -22,8 +25,9 @@ pub(super) async fn dial(link: &Link) -> Result<TcpStream, Failure> {
     let failed = |error: &dyn Display| {
         Failure::new(Fate::Unreachable, "connect_failed", format!("cannot connect to {}: {error}", link.first_hop()))
     };
-    let addresses = lookup_host(hop.as_str()).await.map_err(|error| failed(&error))?;
-    let stream = race(addresses.collect()).await.map_err(|error| failed(&error))?;
+    let addresses =
+        resolve(hop.host(), hop.port_u16().unwrap_or(link.url.port())).await.map_err(|error| failed(&error))?;
+    let stream = race(addresses).await.map_err(|error| failed(&error))?;
     tune(&stream, link.timeouts.stream_idle).map_err(|error| failed(&error))?;
     let Some(proxy) = &link.way.proxy else { return Ok(stream) };
     tunnel(stream, proxy, &target).await.map_err(|error| {

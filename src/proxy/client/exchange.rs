@@ -82,7 +82,10 @@ impl Client {
                         match &answer {
                             Ok(response) if connection.idle_since.is_none() => pool.reuse.hear(response.headers()),
                             Ok(_) => {}
-                            Err(_) => pool.reuse.was_closed(connection.idle(now)),
+                            Err(_) => match connection.client_auth.as_ref().and_then(|auth| auth.refusal(&self.link)) {
+                                Some(refusal) => return Err(refusal),
+                                None => pool.reuse.was_closed(connection.idle(now)),
+                            },
                         }
                         (answer, None)
                     }
@@ -143,7 +146,7 @@ impl Client {
     /// Opens a connection, and sends nothing.
     pub(in crate::proxy) async fn try_out(&self) -> Result<(), Failure> {
         self.opener
-            .open(&self.link, &self.open, Want { version: self.link.http_version, grpc: false }, true)
+            .open(&self.link, &self.open, Want { version: self.link.http_version, grpc: false, is_check: true }, true)
             .await
             .map(drop)
     }
@@ -154,7 +157,7 @@ impl Client {
             HttpVersion::Auto if self.link.tls.is_none() => HttpVersion::Http1,
             version => version,
         };
-        Want { version, grpc }
+        Want { version, grpc, is_check: false }
     }
 
     fn address_http1(&self, request: &mut Request<Outbound>) {

@@ -25,11 +25,22 @@ pub(crate) struct Failure {
     pub(crate) fate: Fate,
     pub(crate) reason: &'static str,
     cause: String,
+    /// Whether the cause says what to do.
+    has_advice: bool,
 }
 
 impl Failure {
     pub(in crate::proxy) fn new(fate: Fate, reason: &'static str, cause: impl fmt::Display) -> Self {
-        Self { fate, reason, cause: printable(cause) }
+        Self { fate, reason, cause: printable(cause), has_advice: false }
+    }
+
+    pub(super) fn tls(link: &Link, error: impl fmt::Display, advice: Option<&str>) -> Self {
+        let mut failure =
+            Self::new(Fate::Unreachable, "tls_failed", format!("TLS failed with {}: {error}", link.target()));
+        if let Some(advice) = advice {
+            (failure.cause, failure.has_advice) = (format!("{}; {advice}", failure.cause), true);
+        }
+        failure
     }
 
     pub(in crate::proxy) fn lapsed() -> Self {
@@ -40,8 +51,12 @@ impl Failure {
         Self::new(Fate::TimedOut, "response_timeout", format!("no answer within {limit:?}"))
     }
 
-    /// Which keys to look at. `url_key` is the one that holds the link's URL.
-    pub(crate) fn advice(&self, link: &Link, url_key: &str) -> String {
+    /// The cause, and which keys to look at. `url_key` is the one that holds the link's URL.
+    pub(crate) fn with_advice(&self, link: &Link, url_key: &str) -> String {
+        if self.has_advice { self.cause.clone() } else { format!("{self}; {}", self.advice(link, url_key)) }
+    }
+
+    fn advice(&self, link: &Link, url_key: &str) -> String {
         let way = &link.way;
         match self.reason {
             "tls_failed" => {

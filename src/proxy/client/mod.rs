@@ -8,11 +8,15 @@ mod failure;
 pub(crate) mod limit;
 mod opener;
 mod pool;
+mod resolver;
 mod reuse;
 mod socket;
+mod tls;
+mod tls_advice;
 
 pub(super) use dial::tune;
 pub(super) use exchange::Client;
 pub(crate) use exchange::Lone;
 pub(crate) use failure::{Failure, Fate};
 pub(super) use pool::{CORES, WORKER};
+pub(crate) use tls_advice::certificate_advice;

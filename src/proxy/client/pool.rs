@@ -259,9 +259,13 @@ mod tests {
                 ping: None,
                 reuse: Reuse::new(idle_timeout),
             });
-            pool.shard().http1.push(Box::new(Http1 { idle_since: Some(Duration::ZERO), ..*Http1::new(socket) }));
+            pool.shard().http1.push(Box::new(Http1 { idle_since: Some(Duration::ZERO), ..*Http1::new(socket, None) }));
             assert!(
-                pool.check_out(Want { version: HttpVersion::Http1, grpc: false }, Duration::from_secs(2)).is_none()
+                pool.check_out(
+                    Want { version: HttpVersion::Http1, grpc: false, is_check: false },
+                    Duration::from_secs(2)
+                )
+                .is_none()
             );
             pools.push((pool, far));
         }

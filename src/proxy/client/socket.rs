@@ -20,14 +20,14 @@ use tokio::{
     net::TcpStream,
     task::AbortHandle,
 };
-use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
+use super::tls::Tls;
 use crate::proxy::body::{Outbound, Share};
 
 pub(super) const MAX_HEAD_BYTES: usize = 64 << 10;
 
-pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub(super) type Stream = Either<TcpStream, Box<Tls>>;
 
 /// The share is its place under `max_connections`, which it holds until it closes.
 pub(super) enum Socket {

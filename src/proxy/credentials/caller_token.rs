@@ -41,8 +41,9 @@ impl CallerToken {
         Ok(header)
     }
 
-    /// Forgets a token that the peer refused, unless it has been replaced already.
-    pub(crate) fn refused(&self, header: &HeaderValue) {
-        self.current.rcu(|current| current.clone().filter(|current| current.1 != *header));
+    /// Forgets a token that the peer refused, unless it has been replaced already. Tells its age in seconds.
+    pub(crate) fn refused(&self, header: &HeaderValue) -> Option<u64> {
+        let before = self.current.rcu(|current| current.clone().filter(|current| current.1 != *header));
+        before.filter(|before| before.1 == *header).map(|before| clock::unix().as_secs().saturating_sub(before.0))
     }
 }

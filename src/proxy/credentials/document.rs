@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{Response, StatusCode, header, request};
 use serde_json::Value;
 
-use super::{caller_token::CallerToken, upstream::Upstream};
+use super::{caller_token::CallerToken, clock_skew::ClockSkew, upstream::Upstream};
 use crate::{
     config::Remote,
     wire::{USER_AGENT, headers, text::printable, url::Url},
@@ -50,7 +50,10 @@ impl Document {
         if let Some((tokens, sent)) =
             self.token.as_ref().zip(token).filter(|_| response.status() == StatusCode::UNAUTHORIZED)
         {
-            tokens.refused(&sent);
+            let age = tokens.refused(&sent).unwrap_or(0);
+            if let Some(skew) = ClockSkew::that_voids_a_token(age, response.headers()) {
+                return Err(anyhow::Error::new(skew).context("it answered 401 Unauthorized"));
+            }
         }
         if matches!(response.status(), StatusCode::OK | StatusCode::NOT_MODIFIED) {
             return Ok(response);

@@ -21,6 +21,7 @@ pub(crate) struct Connection {
     pub(crate) client_timeout: Duration,
     /// The DNS and URI names in the client's verified certificate.
     pub(super) certificate_names: OnceLock<Vec<String>>,
+    is_distrusted: AtomicBool,
     /// Asks it to close: for a drain, or to make room.
     pub(super) closing: CancellationToken,
     /// The same, without the token's lock.
@@ -45,6 +46,7 @@ impl Connection {
             secure: settings.tls.is_some(),
             client_timeout: settings.client_timeout,
             certificate_names: OnceLock::new(),
+            is_distrusted: false.into(),
             closing,
             is_closing: false.into(),
             evicted: false.into(),
@@ -55,7 +57,13 @@ impl Connection {
     }
 
     pub(crate) fn certificate_names(&self) -> &[String] {
-        self.certificate_names.get().map_or(&[], Vec::as_slice)
+        self.certificate_names.get().filter(|_| !self.is_distrusted.load(Relaxed)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Its certificate would no longer pass a handshake.
+    pub(super) fn distrust(&self) {
+        self.is_distrusted.store(true, Relaxed);
+        self.closing.cancel();
     }
 
     /// A request on it has shown that it is `owner`'s, so it is no longer among the first to be closed.

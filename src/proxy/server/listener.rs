@@ -5,11 +5,19 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use http::Response;
 use socket2::SockRef;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::watch,
+};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
 use tracing::warn;
 
-use super::{connection::Connection, crowd::Crowd, inbound::Incoming, serve::serve, workers::Workers};
+use super::{
+    client_certificate, connection::Connection, crowd::Crowd, inbound::Incoming, serve::serve, workers::Workers,
+};
 use crate::{
     config,
     proxy::{body::Body, step::Next},
@@ -55,7 +63,7 @@ impl Listener {
     pub(crate) fn serve<S: Next<Incoming, Response<Body>>>(
         self,
         service: S,
-        settings: impl Fn() -> config::Listener + Send + 'static,
+        settings: impl Fn() -> config::Listener + Clone + Send + 'static,
         workers: Option<Arc<Workers>>,
         shutdown: &Shutdown,
     ) {
@@ -63,6 +71,8 @@ impl Listener {
         shutdown.tasks.spawn(async move {
             let (mut crowd, throttle, here) =
                 (Crowd::default(), Throttle::default(), tokio::runtime::Handle::current());
+            let current_tls = watch::Sender::new(settings().tls);
+            let _publishing = AbortOnDropHandle::new(tokio::spawn(client_certificate::publish(settings.clone(), current_tls.clone())));
             while let Some(accepted) = self.accept(&draining).await {
                 let (local, remote, stream) = match accepted.and_then(|(stream, remote)| Ok((stream.local_addr()?, remote, stream.into_std()?))) {
                     Ok(accepted) => accepted,
@@ -75,7 +85,7 @@ impl Listener {
                         continue;
                     }
                 };
-                let settings = settings();
+                let (current_tls, settings) = (current_tls.subscribe(), settings());
                 let connection = Connection::new(local, remote, &settings, draining.child_token());
                 let Some(place) = crowd.admit(&connection, settings.max_connections).await else {
                     if throttle.allows() {
@@ -83,7 +93,7 @@ impl Listener {
                     }
                     continue;
                 };
-                let work = serve(stream, connection, place, Box::new(settings), service.clone());
+                let work = serve(stream, connection, place, Box::new(settings), current_tls, service.clone());
                 tasks.spawn_on(work, workers.as_ref().map_or(&here, |workers| workers.next()));
             }
         });

@@ -1,5 +1,6 @@
 //! Serving clients: listeners, accepted connections, workers and routes.
 
+mod client_certificate;
 mod connection;
 mod crowd;
 mod inbound;

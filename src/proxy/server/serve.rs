@@ -23,6 +23,7 @@ use tower::ServiceExt;
 use tracing::debug;
 
 use super::{
+    client_certificate::{CurrentTls, close_when_refused},
     connection::{Connection, InFlight},
     inbound::{Inbound, Incoming},
     linger::Lingering,
@@ -31,7 +32,7 @@ use crate::{
     config::Listener,
     proxy::{
         body::{Body, Guarded, Share, Source, StreamExecutor},
-        client::tune,
+        client::{certificate_advice, tune},
         step::Next,
     },
     wire::text::printable,
@@ -52,14 +53,24 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     _place: Share,
     // Boxed, so that its room is freed once the connection is open.
     settings: Box<Listener>,
+    current_tls: CurrentTls,
     service: S,
 ) {
     let stream = tokio::select! {
         opened = Box::pin(open(stream, &connection, settings)) => match opened {
             Ok(opened) => opened,
-            Err(error) => return debug!(error = printable(error), "a connection failed to open"),
+            Err(error) => {
+                return debug!(error = printable(&error), advice = certificate_advice(&*error), "a connection failed to open");
+            }
         },
         () = Box::pin(must_close(&connection)) => return,
+    };
+    let _rechecking = match &stream {
+        Either::Left(_) => None,
+        Either::Right(tls) => {
+            let chain = tls.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+            Some(AbortOnDropHandle::new(tokio::spawn(close_when_refused(Arc::clone(&connection), chain, current_tls))))
+        }
     };
     let is_http2 = AtomicBool::new(false);
     connection.mark_activity();
@@ -127,7 +138,7 @@ async fn open(stream: std::net::TcpStream, connection: &Connection, settings: Bo
     let stream = TcpStream::from_std(stream)?;
     tune(&stream, settings.client_timeout)?;
     let Some(tls) = settings.tls else { return Ok(Either::Left(stream)) };
-    let stream = time::timeout(settings.client_timeout, TlsAcceptor::from(tls).accept(stream))
+    let stream = time::timeout(settings.client_timeout, TlsAcceptor::from(Arc::clone(&tls.config)).accept(stream))
         .await
         .context("TLS handshake")??;
     if let Some(certificate) = stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {

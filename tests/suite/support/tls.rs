@@ -1,5 +1,7 @@
 //! A certificate authority that writes PEM files.
 
+use std::time::{Duration, SystemTime};
+
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, SanType,
 };
@@ -9,6 +11,8 @@ use super::process::Folder;
 pub struct Authority {
     folder: Folder,
     issuer: CertifiedIssuer<'static, KeyPair>,
+    /// When what it issues begins and ends, in days from now.
+    days: Option<[i64; 2]>,
 }
 
 impl Authority {
@@ -19,7 +23,12 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         folder.write(&format!("{file}.pem"), issuer.pem());
-        Self { folder: folder.clone(), issuer }
+        Self { folder: folder.clone(), issuer, days: None }
+    }
+
+    /// What it issues from here on is valid between these days, counted from today.
+    pub fn valid_between(self, first: i64, last: i64) -> Self {
+        Self { days: Some([first, last]), ..self }
     }
 
     /// Writes `FILE.pem` and `FILE.key`. Each name is an IP address, a URI or a DNS name.
@@ -41,6 +50,12 @@ impl Authority {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
         params.distinguished_name.push(DnType::CommonName, file);
         params.subject_alt_names = names.iter().map(alternative).collect();
+        if let Some(days) = self.days {
+            [params.not_before, params.not_after] = days.map(|days| {
+                let today = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() / 86_400;
+                rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(today.strict_add_signed(days) * 86_400)
+            });
+        }
         params.extended_key_usages = vec![purpose];
         self.folder.write(&format!("{file}.pem"), params.signed_by(&key, &self.issuer).unwrap().pem());
         self.folder.write(&format!("{file}.key"), key.serialize_pem());

@@ -1,0 +1,97 @@
+//! The dates of certificates, and of our own in particular.
+
+use std::time::Duration;
+
+use rustls_pki_types::CertificateDer;
+use x509_cert::der::Decode;
+
+use super::Config;
+
+/// The alert `EpochgateCertificateExpiring` has the same two numbers. A certificate that lasts hours is always near
+/// its end, and whatever renews it does so with a third or more of its life to go.
+const NOTICE: Duration = Duration::from_secs(14 * 86_400);
+const NOTICE_SHARE: u32 = 6;
+const LISTENER_KEY: &str = "tls.cert_file";
+const CLIENT_KEY: &str = "client_cert_file";
+
+/// In Unix time.
+#[derive(Clone, Copy)]
+pub(crate) struct Validity {
+    pub(crate) not_before: Duration,
+    pub(crate) not_after: Duration,
+}
+
+/// One that a listener or a client of ours shows.
+pub(crate) struct Certificate {
+    /// The setting that names its file.
+    pub(crate) key: String,
+    pub(crate) validity: Validity,
+    pub(crate) is_listeners: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Lapse {
+    NotYetValid,
+    Soon,
+    Expired,
+}
+
+impl Config {
+    pub(crate) fn certificates(&self) -> Vec<Certificate> {
+        let mut certificates = Vec::new();
+        let mut add = |section: &str, name: &str, validity: Option<Validity>| {
+            if let Some(validity) = validity {
+                let (key, is_listeners) = (format!("{section}.{name}"), name == LISTENER_KEY);
+                certificates.push(Certificate { key, validity, is_listeners });
+            }
+        };
+        if let Some(egress) = &self.egress {
+            add("egress", LISTENER_KEY, egress.listener.tls.as_ref().and_then(|tls| tls.validity));
+            for peer in &egress.peers {
+                add(&format!("egress.peers.{}", peer.name), CLIENT_KEY, peer.link.client_validity);
+            }
+        }
+        if let Some(ingress) = &self.ingress {
+            add("ingress", LISTENER_KEY, ingress.listener.tls.as_ref().and_then(|tls| tls.validity));
+            add("ingress", CLIENT_KEY, ingress.link.client_validity);
+        }
+        certificates
+    }
+}
+
+impl Validity {
+    pub(crate) fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
+        let dates = x509_cert::Certificate::from_der(certificate).ok()?.tbs_certificate.validity;
+        Some(Self { not_before: dates.not_before.to_unix_duration(), not_after: dates.not_after.to_unix_duration() })
+    }
+
+    /// Its issuer counts too. Further up, a chain may hold an expired cross-signature that no client needs.
+    pub(super) fn of_chain(chain: &[CertificateDer<'_>]) -> Option<Self> {
+        chain.iter().take(2).filter_map(Self::of).min_by_key(|validity| validity.not_after)
+    }
+
+    pub(crate) fn lifetime(self) -> Duration {
+        self.not_after.saturating_sub(self.not_before)
+    }
+}
+
+impl Certificate {
+    pub(crate) fn lapse(&self, unix: Duration) -> Option<Lapse> {
+        match self.validity.not_after.checked_sub(unix) {
+            None => Some(Lapse::Expired),
+            Some(_) if unix < self.validity.not_before => Some(Lapse::NotYetValid),
+            Some(left) => (left < NOTICE.min(self.validity.lifetime() / NOTICE_SHARE)).then_some(Lapse::Soon),
+        }
+    }
+
+    pub(crate) fn describe(&self, lapse: Lapse) -> String {
+        let Validity { not_before, not_after } = self.validity;
+        let (what, time, fix) = match lapse {
+            Lapse::NotYetValid => ("is not valid until", not_before, "check this machine's clock"),
+            Lapse::Soon => ("expires at", not_after, "renew it"),
+            Lapse::Expired => ("expired at", not_after, "renew it"),
+        };
+        let time = jiff::Timestamp::from_second(time.as_secs() as i64).unwrap_or(jiff::Timestamp::MAX);
+        format!("the certificate in {} {what} {time}; {fix}", self.key)
+    }
+}
