@@ -1,14 +1,14 @@
 //! Rewriting an A2A agent card.
 
-use std::io::Read;
+use std::{borrow::Cow, collections::BTreeMap, fmt, io::Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, HeaderValue, header};
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::Value;
 
 use super::rewrite::Mapping;
-use crate::wire::{headers::visible, sha256, text};
+use crate::wire::{headers::visible, json, sha256, text};
 
 pub(crate) const MAX_CARD_BYTES: usize = 1 << 20;
 const MAX_REPORTED: usize = 4;
@@ -16,6 +16,15 @@ const MAX_REPORTED: usize = 4;
 /// The SDKs accept both spellings.
 const INTERFACE_LISTS: [&str; 4] =
     ["supportedInterfaces", "supported_interfaces", "additionalInterfaces", "additional_interfaces"];
+/// What says how a `url` beside it is spoken to.
+const BINDINGS: [&str; 6] = [
+    "transport",
+    "preferredTransport",
+    "preferred_transport",
+    "protocolBinding",
+    "protocol_binding",
+    "protocolVersion",
+];
 
 /// Makes sure that the server answers with the whole document, as it is.
 pub(crate) fn prepare_request(headers: &mut HeaderMap) {
@@ -43,13 +52,15 @@ pub(crate) struct Rewriter<'a> {
 /// Rewrites a card, bare or inside a JSON-RPC response, and the headers that describe it.
 pub(crate) fn rewrite(headers: &mut HeaderMap, body: &[u8], rewriter: &Rewriter<'_>) -> Result<Rewritten> {
     let body = decompress(headers, body)?;
-    let mut document: Map<String, Value> = text::parse_json(&body, "a JSON object")?;
+    let mut document = Object::read(text::decode(&body)?).context("it is not a JSON object")?;
     let mut dropped = Vec::new();
-    rewriter.rewrite(&mut document, &mut dropped);
-    if let Some(Value::Object(result)) = document.get_mut("result") {
-        rewriter.rewrite(result, &mut dropped);
+    rewriter.rewrite(&mut document, &mut dropped)?;
+    if let Some(result) = document.known.get_mut("result").filter(|result| result.starts_with('{')) {
+        let mut card = Object::read(result)?;
+        rewriter.rewrite(&mut card, &mut dropped)?;
+        *result = card.to_string().into();
     }
-    let body = serialise(&document, &body)?;
+    let body = document.to_string().into_bytes();
     for name in
         ["content-encoding", "content-digest", "repr-digest", "digest", "content-md5", "accept-ranges", "trailer"]
     {
@@ -61,48 +72,55 @@ pub(crate) fn rewrite(headers: &mut HeaderMap, body: &[u8], rewriter: &Rewriter<
 }
 
 impl Rewriter<'_> {
-    fn rewrite(&self, card: &mut Map<String, Value>, dropped: &mut Vec<String>) {
-        let mut keep = |holder: &mut Map<String, Value>, member: &dyn Fn() -> String| {
-            holder.retain(|name, _| !is_a_double(name));
-            let Some(url) = holder.remove("url") else { return false };
-            match self.map(&url, holder) {
-                Ok(mapped) => drop(holder.insert("url".to_owned(), mapped.into())),
+    fn rewrite(&self, card: &mut Object<'_>, dropped: &mut Vec<String>) -> Result<()> {
+        let mut keep = |holder: &mut Object<'_>, member: &dyn Fn() -> String| {
+            let Some(url) = holder.known.remove("url") else { return false };
+            match self.map(&json::shallow(&url), holder) {
+                Ok(mapped) => drop(holder.known.insert("url", Value::from(mapped).to_string().into())),
                 Err(_) if dropped.len() == MAX_REPORTED => {}
                 Err(fix) => dropped.push(format!("{} is {}; {fix}", member(), text::printable(url))),
             }
-            holder.contains_key("url")
+            holder.known.contains_key("url")
         };
-        let had_url = card.contains_key("url");
+        let had_url = card.known.contains_key("url");
         let lost_url = !keep(card, &|| "url".to_owned()) && had_url;
+        let mut next = None;
         for name in INTERFACE_LISTS {
-            let Some(Value::Array(interfaces)) = card.get_mut(name) else { continue };
-            let mut index = 0;
-            interfaces.retain_mut(|interface| {
+            let Some(list) = card.known.get_mut(name).filter(|list| list.starts_with('[')) else { continue };
+            let (mut kept, mut index) = (String::new(), 0);
+            json::for_each_element(list, |interface| {
+                let mut holder = if interface.starts_with('{') { Object::read(interface)? } else { Object::default() };
+                if keep(&mut holder, &|| format!("{name}[{index}].url")) {
+                    kept.extend([if kept.is_empty() { "" } else { "," }, &holder.to_string()]);
+                    if name == "additionalInterfaces" && next.is_none() {
+                        next = Some(["url", "transport"].map(|name| holder.text(name).to_owned()));
+                    }
+                }
                 index += 1;
-                interface.as_object_mut().is_some_and(|holder| keep(holder, &|| format!("{name}[{}].url", index - 1)))
-            });
+                Ok(())
+            })?;
+            *list = format!("[{kept}]").into();
         }
         // A 0.3 card is invalid without `url`, so the first interface that is left takes its place.
-        if let Some(next) = card.get("additionalInterfaces").and_then(|list| list.get(0)).filter(|_| lost_url).cloned()
-        {
-            card.insert("url".to_owned(), next["url"].clone());
-            card.insert("preferredTransport".to_owned(), next["transport"].clone());
+        if let Some([url, transport]) = next.filter(|_| lost_url) {
+            card.known.extend([("url", url.into()), ("preferredTransport", transport.into())]);
         }
-        card.remove("signatures");
+        card.known.remove("signatures");
+        Ok(())
     }
 
-    fn map(&self, url: &Value, holder: &Map<String, Value>) -> Result<String, &'static str> {
+    fn map(&self, url: &Value, holder: &Object<'_>) -> Result<String, &'static str> {
         const FOREIGN: &str = "if that is this server, add its base URL to `aliases`";
         let url = url.as_str().filter(|url| !url.trim().is_empty()).ok_or("the server must give a URL there")?;
         let says_grpc = |names: &[&str]| {
             names.iter().any(|name| {
-                holder.get(*name).and_then(Value::as_str).is_some_and(|binding| binding.eq_ignore_ascii_case("grpc"))
+                json::shallow(holder.text(name)).as_str().is_some_and(|binding| binding.eq_ignore_ascii_case("grpc"))
             })
         };
         let is_legacy = match () {
             () if says_grpc(&["transport", "preferredTransport", "preferred_transport"]) => true,
             () if says_grpc(&["protocolBinding", "protocol_binding"]) => {
-                holder.get("protocolVersion").and_then(Value::as_str).is_some_and(|version| version.starts_with("0."))
+                json::shallow(holder.text("protocolVersion")).as_str().is_some_and(|version| version.starts_with("0."))
             }
             () => return self.mapping.map(url, self.requested).ok_or(FOREIGN),
         };
@@ -113,18 +131,50 @@ impl Rewriter<'_> {
     }
 }
 
+/// One level of a card, as text.
+#[derive(Default)]
+struct Object<'a> {
+    /// The members that are read or changed. Of a repeated one, only the last is passed on.
+    known: BTreeMap<&'static str, Cow<'a, str>>,
+    /// The others, with their values as they were written.
+    others: String,
+}
+
+impl<'a> Object<'a> {
+    fn read(text: &'a str) -> Result<Self> {
+        let mut object = Self::default();
+        json::for_each_member(text, |name, value| {
+            let mut known = INTERFACE_LISTS.iter().chain(&BINDINGS).chain(&["url", "result", "signatures"]);
+            if let Some(name) = known.find(|known| **known == name) {
+                object.known.insert(name, value.into());
+            } else if !is_a_double(name) {
+                let comma = if object.others.is_empty() { "" } else { "," };
+                object.others.extend([comma, &Value::from(name).to_string(), ":", value]);
+            }
+        })?;
+        Ok(object)
+    }
+
+    fn text(&self, name: &str) -> &str {
+        self.known.get(name).map_or("null", |value| value)
+    }
+}
+
+impl fmt::Display for Object<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{{{}", self.others)?;
+        for (index, (name, value)) in self.known.iter().enumerate() {
+            let comma = if index == 0 && self.others.is_empty() { "" } else { "," };
+            write!(f, "{comma}\"{name}\":{value}")?;
+        }
+        f.write_str("}")
+    }
+}
+
 /// Go reads a member's name in any case, so its clients would take `URL` for a `url` that we had not mapped.
 fn is_a_double(name: &str) -> bool {
     let folded = name.to_lowercase().to_uppercase();
     INTERFACE_LISTS.iter().chain(&["url", "result"]).any(|ours| *ours != name && ours.eq_ignore_ascii_case(&folded))
-}
-
-/// Keeps a JSON-RPC `id` as it was written, which a number in a `Value` may not be.
-fn serialise(document: &Map<String, Value>, original: &[u8]) -> Result<Vec<u8>> {
-    type Members = std::collections::BTreeMap<String, Box<RawValue>>;
-    let mut members: Members = serde_json::from_slice(&serde_json::to_vec(document)?)?;
-    members.extend(text::parse_json::<Members>(original, "a JSON object")?.remove_entry("id"));
-    Ok(serde_json::to_vec(&members)?)
 }
 
 fn decompress(headers: &HeaderMap, body: &[u8]) -> Result<Vec<u8>> {

@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
 use super::events;
-use crate::wire::names::Capability;
+use crate::wire::{json, names::Capability};
 
 /// Whether the caller may ever use a tool.
 pub(crate) type Usable = Box<dyn Fn(&Capability) -> bool + Send + Sync>;
@@ -27,7 +27,7 @@ struct Listed<'a> {
 
 #[derive(Deserialize)]
 struct Tool {
-    name: Value,
+    name: String,
 }
 
 /// None for another message, such as an error or a notification.
@@ -35,14 +35,16 @@ pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
     let message = message.trim_start_matches('\u{feff}');
     let Message { result } = serde_json::from_str(message).context("it is not a JSON-RPC message with result.tools")?;
     let Some(Listed { tools, cache_scope }) = result else { return Ok(None) };
-    let mut kept: Vec<&RawValue> = serde_json::from_str(tools.get()).context("its result.tools is not a list")?;
-    kept.retain(|tool| {
-        let name = serde_json::from_str::<Tool>(tool.get())
-            .ok()
-            .and_then(|tool| Capability::of_name(tool.name.as_str()?).ok());
-        name.is_some_and(|name| usable(&name))
-    });
-    let mut edits = vec![(tools.get(), serde_json::to_string(&kept)?)];
+    let mut kept = String::new();
+    json::for_each_element(tools.get(), |tool| {
+        let name = serde_json::from_str::<Tool>(tool).ok().and_then(|tool| Capability::of_name(&tool.name).ok());
+        if name.is_some_and(|name| usable(&name)) {
+            kept.extend([if kept.is_empty() { "" } else { "," }, tool]);
+        }
+        Ok(())
+    })
+    .context("its result.tools is not a list")?;
+    let mut edits = vec![(tools.get(), format!("[{kept}]"))];
     // The list is now this caller's own.
     edits.extend(cache_scope.map(|scope| (scope.get(), r#""private""#.to_owned())));
     edits.sort_by_key(|(old, _)| std::cmp::Reverse(old.as_ptr()));
@@ -56,7 +58,8 @@ pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
 
 /// The same for one whole event.
 pub(crate) fn filter_event(event: &str, usable: &Usable) -> Result<Option<String>> {
-    let data = events::values(event, "data").collect::<Vec<_>>().join("\n");
+    let mut data: String = events::values(event, "data").flat_map(|line| [line, "\n"]).collect();
+    data.pop();
     if data.trim().is_empty() {
         return Ok(None);
     }

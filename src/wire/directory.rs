@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
+    json,
     names::Capability,
     text::{self, Object},
 };
@@ -40,9 +41,8 @@ pub(crate) struct Directory {
     pub(crate) stamp: Option<Stamp>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub(crate) struct Document {
-    #[serde(deserialize_with = "objects")]
     pub(crate) capabilities: Vec<Entry>,
 }
 
@@ -52,9 +52,10 @@ pub(crate) struct Entry {
     name: Capability,
     #[serde(deserialize_with = "status")]
     status: String,
+    #[serde(default, deserialize_with = "json::read_shallow")]
     policy_epoch: Option<PolicyEpoch>,
     /// Any value, since a directory may have had a member of this name before it meant anything.
-    #[serde(default, skip_serializing_if = "Value::is_null")]
+    #[serde(default, deserialize_with = "json::read_shallow", skip_serializing_if = "Value::is_null")]
     state: Value,
 }
 
@@ -71,14 +72,9 @@ impl Entry {
 impl Directory {
     pub(crate) fn parse(bytes: &[u8], format: DirectoryFormat) -> Result<Self> {
         let entries = match format {
-            DirectoryFormat::Federation => {
-                text::parse_json::<Object<Document>>(bytes, r#"a directory such as {"capabilities": [...]}"#)?
-                    .0
-                    .capabilities
-            }
+            DirectoryFormat::Federation => entries(bytes)?,
             DirectoryFormat::AgentCard => skills(bytes)?,
         };
-        ensure!(entries.len() <= MAX_ENTRIES, "it lists more than {MAX_ENTRIES} capabilities");
         let mut seen = HashSet::default();
         for entry in &entries {
             ensure!(seen.insert(&entry.name), "it lists {} twice", entry.name);
@@ -117,8 +113,23 @@ impl Directory {
     }
 }
 
-fn objects<'a, D: Deserializer<'a>, T: Deserialize<'a>>(reader: D) -> Result<Vec<T>, D::Error> {
-    Ok(Vec::deserialize(reader)?.into_iter().map(|Object(entry)| entry).collect())
+fn entries(bytes: &[u8]) -> Result<Vec<Entry>> {
+    #[derive(Deserialize)]
+    struct Listed {
+        capabilities: Box<RawValue>,
+    }
+    const EXPECTED: &str = r#"a directory such as {"capabilities": [...]}"#;
+    let Object::<Listed>(listed) = text::parse_json(bytes, EXPECTED)?;
+    let mut entries = Vec::new();
+    json::for_each_element(listed.capabilities.get(), |entry| {
+        let index = entries.len();
+        ensure!(index < MAX_ENTRIES, "it lists more than {MAX_ENTRIES} capabilities");
+        let Object(entry) = serde_json::from_str(entry).with_context(|| format!("capabilities[{index}]"))?;
+        entries.push(entry);
+        Ok(())
+    })
+    .with_context(|| format!("it is not {EXPECTED}"))?;
+    Ok(entries)
 }
 
 /// A directory that is written by hand may list a tool as its server spells it.
@@ -134,11 +145,17 @@ fn status<'a, D: Deserializer<'a>>(reader: D) -> Result<String, D::Error> {
 fn skills(bytes: &[u8]) -> Result<Vec<Entry>> {
     #[derive(Deserialize)]
     struct Card {
-        skills: Vec<Value>,
+        skills: Box<RawValue>,
     }
-    let Object::<Card>(card) = text::parse_json(bytes, "an agent card with a list of `skills`")?;
+    const EXPECTED: &str = "an agent card with a list of `skills`";
+    let Object::<Card>(card) = text::parse_json(bytes, EXPECTED)?;
+    ensure!(card.skills.get().starts_with('['), "it is not {EXPECTED}");
     // A skill with no id that a dispatch could name grants nothing, and one that is repeated grants it once.
-    let names: BTreeSet<_> =
-        card.skills.iter().filter_map(|skill| Capability::of_name(skill["id"].as_str()?).ok()).collect();
+    let mut names = BTreeSet::new();
+    json::for_each_element(card.skills.get(), |skill| {
+        names.extend(json::pick(skill, &["id"])["id"].as_str().and_then(|id| Capability::of_name(id).ok()));
+        ensure!(names.len() <= MAX_ENTRIES, "it lists more than {MAX_ENTRIES} capabilities");
+        Ok(())
+    })?;
     Ok(names.into_iter().map(|name| Entry::granted(name, None)).collect())
 }

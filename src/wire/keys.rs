@@ -4,10 +4,17 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED, ED25519, ParsedPublicKey};
 use base64::prelude::*;
 use jsonwebtoken::{Algorithm, DecodingKey};
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, json, value::RawValue};
 
-use super::{Hash, sha256, text};
+use super::{
+    Hash,
+    json::{for_each_element, pick},
+    sha256, text,
+};
 
 pub(crate) const MAX_JWKS_BYTES: usize = 64 << 10;
 const MAX_WARNINGS: usize = 8;
@@ -24,31 +31,35 @@ impl KeySet {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Document {
-            keys: Vec<Value>,
+            keys: Box<RawValue>,
         }
         const PRIVATE: &str = "it holds a private key where a public JWKS belongs; use the .jwks.json file that `epochgate keygen` writes";
         ensure!(!text::decode(bytes)?.contains("PRIVATE KEY-----"), PRIVATE);
-        ensure!(!text::parse_json::<Value>(bytes, "a JWK").is_ok_and(|lone| lone.get("d").is_some()), PRIVATE);
-        let text::Object::<Document>(document) = text::parse_json(bytes, r#"a JWKS such as {"keys": [...]}"#)?;
+        ensure!(pick(text::decode(bytes)?, &["d"]).get("d").is_none(), PRIVATE);
+        const EXPECTED: &str = r#"a JWKS such as {"keys": [...]}"#;
+        let text::Object::<Document>(document) = text::parse_json(bytes, EXPECTED)?;
+        ensure!(document.keys.get().starts_with('['), "it is not {EXPECTED}");
         let mut set = Self::default();
-        let mut disputed = Vec::new();
-        for (index, jwk) in document.keys.iter().enumerate() {
+        let (mut disputed, mut index) = (Vec::new(), 0);
+        for_each_element(document.keys.get(), |jwk| {
+            let jwk = &pick(jwk, &["kty", "crv", "use", "x", "y", "kid", "d"]);
             ensure!(jwk.get("d").is_none(), PRIVATE);
             let added = PublicKey::from_jwk(jwk).and_then(|key| {
                 let id = key.id.clone();
                 set.add(key).inspect_err(|_| disputed.push(id))
             });
-            if let Err(error) = added {
+            if let Some(error) = added.err().filter(|_| set.skipped.len() < MAX_WARNINGS) {
                 let id = jwk["kid"].as_str().map(|id| format!(" (kid {id:?})")).unwrap_or_default();
                 set.skipped.push(text::printable(format!("keys[{index}]{id} is skipped: {error}")));
             }
-        }
+            index += 1;
+            Ok(())
+        })?;
         // Nothing says which of the two its owner meant.
         set.keys.retain(|key| !disputed.contains(&key.id));
-        set.skipped.truncate(MAX_WARNINGS);
         // An empty list is how an owner withdraws every key.
         ensure!(
-            document.keys.is_empty() || !set.keys.is_empty(),
+            index == 0 || !set.keys.is_empty(),
             "it holds no Ed25519 or P-256 signing key; {}",
             set.skipped.join("; ")
         );
@@ -169,7 +180,7 @@ struct Header {
     alg: String,
     typ: Option<String>,
     kid: Option<String>,
-    crit: Option<Value>,
+    crit: Option<IgnoredAny>,
 }
 
 /// The id of the key that a JWS says it was signed with.

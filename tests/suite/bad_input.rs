@@ -1,6 +1,7 @@
 //! What the egress does with requests that are malformed, ambiguous or forged.
 
 mod certificates;
+mod costs;
 mod documents;
 mod limits;
 

@@ -15,7 +15,7 @@ use crate::{
     config::{OAuth, file::AuthMethod},
     proxy::client::Client,
     telemetry::clock,
-    wire::{names::RESERVED, text::printable},
+    wire::{json, names::RESERVED, text::printable},
 };
 
 const MAX_ANSWER_BYTES: usize = 64 << 10;
@@ -114,7 +114,7 @@ impl Tokens {
             .header(header::ACCEPT, "application/json");
         let issued = clock::now();
         let response = self.client.fetch(request.body(form(&self.settings).into())?, MAX_ANSWER_BYTES).await?;
-        let answer: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        let answer = json::pick(response.body(), &["access_token", "token_type", "expires_in", "error"]);
         // Some endpoints send their error with a 200.
         if !response.status().is_success() || (answer["access_token"].is_null() && !answer["error"].is_null()) {
             bail!("it answered {}{}", response.status(), explain(&answer, client_secret.expose()));
