@@ -134,7 +134,7 @@ async fn the_audit_log_has_who_made_each_change_and_an_epoch_that_rose_at_start_
     ];
     for (gate, command) in commands {
         assert!(gate.command(&[command, &["--by", "on call & \x1b[31m"]].concat()).await.success);
-        line_with(gate, "audit.jsonl", json!({ "event": command[0], "by": "on call & \\u{1b}[31m" })).await;
+        line_with(gate, "audit.jsonl", json!({ "event": command[0], "by": "on call & \u{1b}[31m" })).await;
     }
     orgs.ingress.command(&["bump", "--reason", "a new password"]).await;
     let line = line_with(&orgs.ingress, "audit.jsonl", json!({ "event": "bump", "detail": "a new password" })).await;

@@ -1,5 +1,6 @@
 //! A process whose log nobody reads, whose descriptors or disk run out, or whose database is locked.
 
+use std::io::{BufRead, BufReader};
 use std::{fs, process::Stdio};
 
 use tokio::{
@@ -63,7 +64,7 @@ async fn running_out_of_descriptors_is_no_change_of_a_watched_file() {
 }
 
 #[tokio::test]
-async fn an_audit_fifo_with_no_reader_keeps_no_thread_past_a_reload() {
+async fn an_audit_fifo_with_no_reader_keeps_one_thread_and_its_lines_through_reloads() {
     let folder = Folder::with_keys().await;
     assert!(Command::new("mkfifo").arg(folder.path("fifo")).status().await.unwrap().success());
     let egress = Gate::start(
@@ -81,7 +82,8 @@ async fn an_audit_fifo_with_no_reader_keeps_no_thread_past_a_reload() {
     let is_audit =
         |thread: &fs::DirEntry| fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "audit\n");
     eventually("one thread is left", async || threads().filter(is_audit).count() == 1).await;
-    assert_eq!(egress.metric("audit_dropped_total", &[]).await, 4.0);
+    let reader = BufReader::new(fs::File::open(folder.path("fifo")).unwrap());
+    assert_eq!(reader.lines().take(4).filter(|line| line.as_ref().unwrap().contains("unknown_peer")).count(), 4);
 }
 
 #[tokio::test]

@@ -106,6 +106,6 @@ async fn an_operator_lists_tasks_and_closes_one() {
     assert!(closed.success, "{closed:?}");
     let all: Value = serde_json::from_str(&egress.command(&["tasks", "--json"]).await.stdout).unwrap();
     assert_eq!(state(&all["tasks"][0]), "failed closed");
-    assert_says(&all["tasks"][0], r"An operator closed it: sent again\u{1b}[2J.");
+    assert_says(&all["tasks"][0], "An operator closed it: sent again\u{1b}[2J.");
     assert_eq!(egress.metric("tasks", &[]).await, 0.0);
 }
