@@ -1,6 +1,5 @@
 //! A process whose log nobody reads, whose descriptors or disk run out, or whose database is locked.
 
-use std::io::{BufRead, BufReader};
 use std::{fs, process::Stdio};
 
 use tokio::{
@@ -82,8 +81,10 @@ async fn an_audit_fifo_with_no_reader_keeps_one_thread_and_its_lines_through_rel
     let is_audit =
         |thread: &fs::DirEntry| fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "audit\n");
     eventually("one thread is left", async || threads().filter(is_audit).count() == 1).await;
-    let reader = BufReader::new(fs::File::open(folder.path("fifo")).unwrap());
-    assert_eq!(reader.lines().take(4).filter(|line| line.as_ref().unwrap().contains("unknown_peer")).count(), 4);
+    let mut lines = BufReader::new(tokio::fs::File::open(folder.path("fifo")).await.unwrap()).lines();
+    for _ in 0..4 {
+        assert!(lines.next_line().await.unwrap().unwrap().contains("unknown_peer"));
+    }
 }
 
 #[tokio::test]
