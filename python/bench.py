@@ -1,4 +1,4 @@
-"""Prints the time that the fence adds to an admitted request with a known token, without a server or a network."""
+"""Prints the time that the fence adds to a request with a known token, without a server or a network."""
 
 import asyncio
 import json
@@ -16,6 +16,13 @@ BODIES = {
     "/http": {"text": TEXT},
     "/mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "x", "arguments": {"text": TEXT}}},
     "/a2a": {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": {"parts": [{"text": TEXT}]}}},
+}
+LARGE_CALLS, LARGE_SIZE = 16, 3_500_000
+ITEMS = {
+    "numbers": b"0",
+    "objects": b'{"a":[0]}',
+    "nested": b"[" * 100 + b"]" * 100,
+    "text": b'"%s"' % (b"a" * 3_400_000),
 }
 
 
@@ -45,10 +52,26 @@ async def call(app, verb, path, headers, body=b""):
     return took, sent[0]["headers"]
 
 
+async def beside_large_calls(fence, headers, item):
+    """The seconds that the large calls took, and those of each small one meanwhile, with one turn of the loop."""
+    items = b",".join([item] * (LARGE_SIZE // (len(item) + 1)))
+    large = b'{"method":"tools/call","params":{"name":"x","arguments":{"items":[%s]}}}' % items
+    small, waits, start = json.dumps(BODIES["/mcp"]).encode(), [], time.perf_counter()
+    calls = asyncio.gather(*(call(fence, "POST", "/mcp", headers, large) for _ in range(LARGE_CALLS)))
+    while not calls.done():
+        sent = time.perf_counter()
+        await call(fence, "POST", "/mcp", headers, small)
+        waits.append(time.perf_counter() - sent)
+    await calls
+    return time.perf_counter() - start, waits
+
+
 async def main(folder):
     (folder / "key").write_bytes(new_key())
     key, now = SigningKey(folder / "key"), int(time.time())
     (folder / "jwks").write_text(json.dumps({"keys": [key.jwk]}))
+    # A key file that has only just changed is read for each request.
+    await asyncio.sleep(2)
     fence = Fence(
         bare,
         org="org-b",
@@ -69,6 +92,12 @@ async def main(folder):
         added = [(await call(fence, *request))[0] - (await call(bare, *request))[0] for _ in range(REQUESTS)]
         cuts = statistics.quantiles(added, n=100)
         print(f"{path[1:]:4}  median {cuts[49]:.0f} µs  p99 {cuts[98]:.0f} µs")
+    for name, item in ITEMS.items():
+        took, waits = await beside_large_calls(fence, headers, item)
+        median, longest = statistics.median(waits) * 1e3, max(waits) * 1e3
+        print(
+            f"{LARGE_CALLS} calls of {name:7} {took:.1f} s; a small one: median {median:.1f} ms  longest {longest:.0f} ms"
+        )
 
 
 with tempfile.TemporaryDirectory() as name:

@@ -1,10 +1,12 @@
 import asyncio
 import json
+import threading
 import time
 from types import SimpleNamespace
 
+import jwt
 import pytest
-from make_vectors import ED, KEYS
+from make_vectors import ED, KEYS, NONCE
 
 from epochgate_fence import Caller, Capability, Fence, Route
 from epochgate_fence.keys import new_key
@@ -13,6 +15,12 @@ from epochgate_fence.keys import new_key
 def token(org="org-a", key=ED):
     now = int(time.time())
     return key.sign("caller", {"iss": org, "aud": "org-b", "iat": now, "exp": now + 300})
+
+
+def finish_key_reads():
+    for thread in threading.enumerate():
+        if thread.name.startswith("epochgate-keys"):
+            thread.join(10)
 
 
 class Site:
@@ -57,7 +65,29 @@ class Site:
         stamp = [(name, headers[name]) for name in ("federation-epoch", "federation-policy-digest")]
         return [*stamp, ("federation-capability", capability)]
 
-    def call(self, verb, path, headers=(), body=b"", org="org-a", sent=None, **scope):
+    def dispatch(self, worker=None, key=ED, org="org-a"):
+        """How a dispatch under the current stamp is refused, or None if it ran. `worker` takes all calls from now."""
+        self.fence = worker or self.fence
+        signed = [("federation-caller", token(org, key)), ("federation-capability", "x")]
+        shown = self.call("GET", "/.well-known/federation/directory", signed, org=None).headers
+        stamp = [(name, value) for name, value in shown.items() if name.startswith("federation-")]
+        answer = self.call("POST", "/work", signed + stamp, org=None)
+        assert answer.refused or answer.body == b"ran"
+        return answer.refused
+
+    def negotiate(self, capability="x"):
+        offer = json.dumps({"version": 1, "capability": capability, "nonce": NONCE}).encode()
+        return self.call("POST", "/.well-known/federation/negotiate", body=offer)
+
+    def bundle(self, capability="x"):
+        """Its claims, checked against the keys that the same worker serves."""
+        keys = jwt.PyJWKSet.from_json(self.call("GET", "/.well-known/federation/jwks.json", org=None).body)
+        return jwt.decode(self.negotiate(capability).body, keys.keys[0], audience="org-a", issuer="org-b")
+
+    def call(self, *arguments, **options):
+        return asyncio.run(self.request(*arguments, **options))
+
+    async def request(self, verb, path, headers=(), body=b"", org="org-a", sent=None, **scope):
         """`body` may be an iterable of chunks."""
         headers = [*headers, *([("federation-caller", token(org))] if org else [])]
         scope = {"type": "http", "method": verb, "path": path, **scope}
@@ -71,7 +101,7 @@ class Site:
         async def send(message):
             sent.append(message)
 
-        asyncio.run(self.fence(scope, receive, send))
+        await self.fence(scope, receive, send)
         headers = {name.decode().lower(): value.decode() for name, value in sent[0]["headers"]}
         body = b"".join(message.get("body", b"") for message in sent)
         return SimpleNamespace(

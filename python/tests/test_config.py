@@ -3,7 +3,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from conftest import token
+from conftest import finish_key_reads, token
 from cryptography.hazmat.primitives import serialization as pem
 from make_vectors import ED, KEYS, OTHER, P256
 from test_store import command
@@ -27,6 +27,8 @@ from epochgate_fence import Caller, Capability, ConfigError, Route, sources, tok
         ({"routes": [Route("/a/*", capability="x")]}, "plain path"),
         ({"routes": [Route("/a", capability="x", gated=False)]}, "not gated"),
         ({"routes": [Route("/a", capability="x"), Route("/a/", gated=False)]}, "same path"),
+        ({"routes": [Route("/a", capability="x"), Route("/A", gated=False)]}, "only in case"),
+        ({"trusted_proxies": ["balancer"]}, "trusted_proxies takes addresses"),
         ({"publish_keys": ["b.key"]}, "not a usable JWKS"),
         ({"public": "/health"}, "must be a list"),
         ({"bundle_ttl": 0}, "at least 1"),
@@ -89,7 +91,9 @@ def test_keys_at_a_url_rotate_and_outlast_a_failure(site, monkeypatch):
     held = {key: token(key=key) for key in (ED, OTHER)}
 
     def status(key):
-        return site.call("GET", "/open", [("federation-caller", held[key])], org=None).status
+        answer = site.call("GET", "/open", [("federation-caller", held[key])], org=None)
+        finish_key_reads()
+        return answer.status
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

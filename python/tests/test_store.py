@@ -1,14 +1,16 @@
+import logging
 import multiprocessing
+import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
 
-from epochgate_fence import Route, StoreError, bump
+from epochgate_fence import Capability, Route, StoreError
 from epochgate_fence.keys import new_key
-from epochgate_fence.store import Store
 
 
 def command(*arguments):
@@ -51,7 +53,7 @@ def test_only_a_change_raises_the_epoch(site):
     assert first < second < epoch(site)
 
 
-def test_a_worker_with_the_old_policy_admits_nothing(site):
+def test_a_worker_admits_nothing_on_a_route_that_a_later_start_changed(site):
     old, stamp = site.fence, site.stamp()
     site.fence = site.worker(routes=[])
     stamps = stamp, site.stamp()
@@ -79,6 +81,62 @@ def test_a_replaced_store_stops_the_workers_of_the_old_one(site):
     assert site.call("POST", "/work", stamp).refused == "unavailable"
 
 
+def back_up(site):
+    with closing(sqlite3.connect(site.folder / "epoch.db")) as db, closing(sqlite3.connect(site.folder / "old")) as old:
+        db.backup(old)
+
+
+@pytest.mark.parametrize("loss", ["deleted", "moved over", "copied over"])
+@pytest.mark.parametrize("step", ["start", "bump"])
+def test_a_revocation_and_the_epoch_outlast_the_database(site, loss, step):
+    idle, path = site.fence, site.folder / "epoch.db"
+    assert site.dispatch() is None
+    back_up(site)
+    assert site.dispatch(site.worker(capabilities={name: Capability([]) for name in ("x", "held", "shut")})) == "denied"
+    busy, before = site.fence, epoch(site)
+    if loss == "deleted":
+        path.unlink()
+    else:
+        subprocess.run(["mv" if loss == "moved over" else "cp", site.folder / "old", path], check=True)
+    assert site.dispatch(idle) in ("unavailable", "denied")
+    if step == "start":
+        assert site.dispatch(site.worker()) == "denied"
+    else:
+        assert command("bump", path).returncode == 0
+    assert [site.dispatch(worker) for worker in (idle, busy)] == ["denied"] * 2
+    assert epoch(site) > before
+
+
+def test_a_start_on_a_restored_folder_raises_the_epoch(site, tmp_path_factory):
+    restored = tmp_path_factory.mktemp("backup")
+    shutil.copytree(site.folder, restored, dirs_exist_ok=True)
+    shown = site.fence.bump()
+    # Epochs follow the clock, in milliseconds.
+    time.sleep(0.01)
+    site.fence = site.worker(store=restored / "epoch.db")
+    assert epoch(site) > shown
+
+
+def test_a_wholly_new_store_is_logged(site, caplog):
+    caplog.set_level(logging.INFO)
+    for _ in "new", "known":
+        site.worker(store=site.folder / "new.db")
+    assert caplog.text.count("made a new store") == 1
+
+
+def test_a_store_that_holds_only_a_stamp_opens_and_its_epoch_rises(site):
+    for statement in (
+        "PRAGMA application_id = 1162298960",
+        "CREATE TABLE stamp (version INTEGER NOT NULL, epoch INTEGER NOT NULL, digest TEXT NOT NULL)",
+        f"INSERT INTO stamp VALUES (1, {10**14}, 'sha256:00')",
+        "PRAGMA journal_mode = WAL",
+    ):
+        sql(site.folder / "first.db", statement)
+    assert command("bump", site.folder / "first.db").stdout == f"{10**14 + 1}\n"
+    assert site.dispatch(site.worker(store=site.folder / "first.db")) is None
+    assert epoch(site) == 10**14 + 2
+
+
 def test_the_epoch_rises_when_the_clock_is_behind(site):
     sql(site.folder / "epoch.db", f"UPDATE stamp SET epoch = {10**15 - 2}")
     assert site.fence.bump() == 10**15 - 1
@@ -94,13 +152,16 @@ def test_a_newer_or_foreign_store_is_refused(site):
             site.worker(store=site.folder / name)
 
 
-def start_and_bump(path):
-    store = Store(path, "d")
-    return [(bump(path), store.stamp().epoch) for _ in range(20)]
+def start_and_bump(site):
+    site.fence = site.worker()
+    return [(site.fence.bump(), epoch(site)) for _ in range(20)]
 
 
-def test_workers_that_start_and_bump_together_never_share_an_epoch(tmp_path):
+def test_workers_that_start_and_bump_together_never_share_an_epoch(site):
+    site.fence = None
+    for path in site.folder.glob("epoch.db*"):
+        path.unlink()
     with multiprocessing.get_context("fork").Pool(4) as pool:
-        pairs = [pair for run in pool.map(start_and_bump, [tmp_path / "epoch.db"] * 4) for pair in run]
+        pairs = [pair for run in pool.map(start_and_bump, [site] * 4) for pair in run]
     assert len({bumped for bumped, _ in pairs}) == 80
     assert all(seen >= bumped for bumped, seen in pairs)

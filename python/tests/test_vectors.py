@@ -8,13 +8,13 @@ import jwt
 import make_vectors
 import pytest
 
-from epochgate_fence import Caller, Capability
+from epochgate_fence import Capability
+from epochgate_fence.database import Stamp
 from epochgate_fence.errors import Refused
 from epochgate_fence.keys import JWS, parse_key_set
 from epochgate_fence.names import wire_name
 from epochgate_fence.policy import Policy
 from epochgate_fence.sources import KeyFile
-from epochgate_fence.store import Stamp
 from epochgate_fence.tokens import BadToken, Tokens
 
 TEXT = (Path(__file__).parents[2] / "tests/data/protocol.json").read_bytes()
@@ -50,7 +50,7 @@ def test_tokens(case, tmp_path):
     tokens = Tokens(given["audience"], {given["issuer"]: KeyFile(tmp_path / "keys")})
     for _ in "first", "cached":
         try:
-            org = asyncio.run(tokens.caller(case["token"], case["now"]))
+            org = asyncio.run(tokens.caller(case["token"], case["now"])).org
         except BadToken:
             org = None
         assert org == (given["issuer"] if case["valid"] else None)
@@ -72,8 +72,7 @@ def test_offers(case, site):
 @each(VECTORS["fence"]["cases"])
 def test_fence(case):
     given = VECTORS["fence"]
-    callers = {org: Caller("", state) for org, state in given["callers"].items()}
-    policy = Policy(callers, {name: Capability(**it) for name, it in given["capabilities"].items()})
+    policy = Policy(given["callers"], {name: Capability(**it) for name, it in given["capabilities"].items()})
     sent = [case[name] or "" for name in ("epoch", "digest", "claimed")]
     routed, refused = [case["routed"]] if case["routed"] else [], None
     try:

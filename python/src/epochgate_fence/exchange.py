@@ -7,14 +7,17 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .errors import Rejected
+from .forwarded import Header, TrustedProxies
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
-Header = tuple[bytes, bytes]
 
 READ_TIMEOUT, DRAIN_TIMEOUT = 60.0, 5.0
+# Some frameworks take these for the request's true path or method, which the fence would then not have judged.
+PATH_OVERRIDES = frozenset({b"x-original-url", b"x-rewrite-url"})
+OVERRIDES = PATH_OVERRIDES | {b"x-http-method-override", b"x-http-method", b"x-method-override"}
 
 
 class Answer(NamedTuple):
@@ -38,6 +41,7 @@ class Exchange:
             self.headers[name] = value
         self.for_caller: list[Header] = []
         self.for_app: list[Header] = []
+        self.may_override_method = False
         self._body: bytes | None = None
         self._more = True
         self._started = False
@@ -79,8 +83,10 @@ class Exchange:
         body = json.dumps(error.problem).encode()
         await self.answer(Answer(error.status, b"application/problem+json", body, error.headers))
 
-    async def forward(self, app: App) -> None:
-        scope = {**self.scope, "headers": _without_ours(self.scope["headers"]) + self.for_app}
+    async def forward(self, app: App, proxies: TrustedProxies) -> None:
+        barred = PATH_OVERRIDES if self.may_override_method else OVERRIDES
+        headers = [it for it in _without_ours(self.scope["headers"]) if it[0].lower().replace(b"_", b"-") not in barred]
+        scope = {**self.scope, "headers": proxies.correct(headers, self.scope.get("client")) + self.for_app}
         try:
             await app(scope, self._replay, self._relay)
         finally:

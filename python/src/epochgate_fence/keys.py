@@ -27,6 +27,7 @@ JWS.register_algorithm("Ed25519", OKPAlgorithm())
 class PublicKey:
     jwk: dict[str, str]
     algorithms: tuple[str, ...]
+    thumbprint: str
     key: Any = field(compare=False)
 
 
@@ -86,7 +87,7 @@ def _public_key(entry: dict[str, Any]) -> PublicKey | None:
         or entry.get("alg", algorithms[0]) not in algorithms
     ):
         return None
-    return PublicKey(jwk | {"kid": kid, "alg": algorithms[0], "use": "sig"}, algorithms, key)
+    return PublicKey(jwk | {"kid": kid, "alg": algorithms[0], "use": "sig"}, algorithms, thumbprint.decode(), key)
 
 
 def new_key() -> bytes:
@@ -113,6 +114,5 @@ class SigningKey:
 
     def sign(self, typ: str, claims: dict[str, object]) -> bytes:
         header = {"typ": typ, "kid": self.jwk["kid"]}
-        return JWS.encode(
-            json.dumps(claims, separators=(",", ":")).encode(), self._key, self.jwk["alg"], header
-        ).encode()
+        payload = json.dumps(claims, ensure_ascii=False, separators=(",", ":")).encode()
+        return JWS.encode(payload, self._key, self.jwk["alg"], header).encode()

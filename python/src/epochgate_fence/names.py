@@ -16,7 +16,8 @@ def wire_name(name: str) -> str | None:
         return None
     if _is_kept(name):
         return name
-    encoded = quote(name, safe="")
+    # No more than this shows, and encoding megabytes would hold up the event loop.
+    encoded = quote(name[:129], safe="")
     return encoded if len(encoded) <= 128 else f"{encoded[:62]}%~{hashlib.sha256(name.encode()).hexdigest()}"
 
 

@@ -1,14 +1,15 @@
 """Who may use what, and the fence's checks."""
 
-import json
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
+from .database import Stamp
 from .errors import ConfigError, Refused
 from .keys import File
 from .names import ORG, wire_name
-from .store import Stamp
+from .terms import checked_terms
 
 STATES = ("CONVERGED", "DENIED", "PENDING", "PENDING_RENEGOTIATION", "RENEGOTIATING", "DEGRADED")
 DIGITS = re.compile(r"[0-9]{1,15}")
@@ -18,7 +19,8 @@ DIGITS = re.compile(r"[0-9]{1,15}")
 class Caller:
     """Another organisation. `keys` is its JWKS, as a file or URL."""
 
-    keys: File
+    # A URL may hold a secret.
+    keys: File = field(repr=False)
     state: str = "CONVERGED"
 
 
@@ -32,39 +34,13 @@ class Capability:
 
 
 class Policy:
-    def __init__(self, callers: Mapping[str, Caller], capabilities: Mapping[str, Capability]) -> None:
-        for org, caller in callers.items():
-            check_org(org)
-            if not isinstance(caller, Caller):
-                raise ConfigError(f"the caller {org} must be a Caller, such as Caller('{org}.jwks.json')")
-            _check_state(caller.state, org)
-        if len(capabilities) > 10_000:
-            raise ConfigError("a directory cannot list more than 10,000 capabilities")
-        self.callers = {org: caller.state for org, caller in callers.items()}
-        self.capabilities = dict(self._checked(name, capability) for name, capability in capabilities.items())
-
-    def _checked(self, name: str, capability: Capability) -> tuple[str, Capability]:
-        if not (wire := wire_name(name)):
-            raise ConfigError(f"the capability {name!r} is empty or has a control character")
-        if not isinstance(capability, Capability) or isinstance(capability.callers, str):
-            raise ConfigError(f"the capability {name} must be a Capability with a list, such as Capability(['org-a'])")
-        if unknown := set(capability.callers) - self.callers.keys():
-            raise ConfigError(f"the capability {name} lists {min(unknown)}, which is not in `callers`")
-        _check_state(capability.state, name)
-        try:
-            terms = json.dumps(dict(capability.terms), allow_nan=False)
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"the terms of {name} are not a JSON object: {error}") from None
-        if len(terms) > 32 * 1024:
-            raise ConfigError(f"the terms of {name} are over 32 KiB")
-        # A copy, since a later change to the arguments would raise no epoch.
-        return wire, replace(capability, callers=frozenset(capability.callers), terms=json.loads(terms))
-
-    def identity(self) -> object:
-        return self.callers, {name: (sorted(it.callers), it.state, it.terms) for name, it in self.capabilities.items()}
+    def __init__(self, callers: Mapping[str, str], capabilities: Mapping[str, Capability]) -> None:
+        """`callers` has the state of each, and `capabilities` go by their names on the wire."""
+        self._callers, self.capabilities = callers, capabilities
+        self._listed = {org for capability in capabilities.values() for org in capability.callers}
 
     def state(self, caller: str, name: str) -> str:
-        capability, own = self.capabilities.get(name), self.callers[caller]
+        capability, own = self.capabilities.get(name), self._callers.get(caller, "DENIED")
         if capability is None or caller not in capability.callers or "DENIED" in (own, capability.state):
             return "DENIED"
         return capability.state if own == "CONVERGED" else own
@@ -84,10 +60,39 @@ class Policy:
             raise Refused("pending", f"The capability is {state} for this caller.")
 
     def check_pass(self, caller: str, served: Collection[str] | None) -> None:
-        """`served` is the route's capabilities, or None if it is open to every caller."""
-        listed = served is None or any(caller in self.capabilities[name].callers for name in served)
-        if not listed or self.callers[caller] == "DENIED":
+        """`served` is the route's capabilities, empty if any counts, or None if it is open to every caller."""
+        if served:
+            listed = any(caller in self.capabilities[name].callers for name in served)
+        else:
+            listed = served is None or caller in self._listed
+        if not listed or self._callers.get(caller, "DENIED") == "DENIED":
             raise Refused("denied", "This caller may not use this route.")
+
+
+def checked_callers(callers: Mapping[str, Caller]) -> dict[str, str]:
+    for org, caller in callers.items():
+        check_org(org)
+        if not isinstance(caller, Caller):
+            raise ConfigError(f"the caller {org} must be a Caller, such as Caller('{org}.jwks.json')")
+        _check_state(caller.state, org)
+    return {org: caller.state for org, caller in callers.items()}
+
+
+def checked_capabilities(capabilities: Mapping[str, Capability], callers: Collection[str]) -> dict[str, dict[str, Any]]:
+    if len(capabilities) > 10_000:
+        raise ConfigError("a directory cannot list more than 10,000 capabilities")
+    checked = {}
+    for name, capability in capabilities.items():
+        if not (wire := wire_name(name)):
+            raise ConfigError(f"the capability {name!r} is empty or has a control character")
+        if not isinstance(capability, Capability) or isinstance(capability.callers, str):
+            raise ConfigError(f"the capability {name} must be a Capability with a list, such as Capability(['org-a'])")
+        if unknown := [org for org in capability.callers if org not in callers]:
+            raise ConfigError(f"the capability {name} lists {min(unknown)}, which is not in `callers`")
+        _check_state(capability.state, name)
+        terms = checked_terms(name, capability.terms)
+        checked[wire] = {"callers": sorted(set(capability.callers)), "state": capability.state, "terms": terms}
+    return checked
 
 
 def check_org(org: str) -> None:

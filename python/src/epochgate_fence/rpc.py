@@ -1,15 +1,14 @@
 """Which MCP and A2A requests are dispatches."""
 
 import base64
-import json
 import re
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .errors import Rejected, WrongMethod
 from .names import wire_name
+from .outline import MAX_MEMBERS, Members, read_outline
 
-MAX_DEPTH, MAX_MEMBERS = 128, 1024
 MCP_PASSES = re.compile(
     r"initialize|server/discover|ping|logging/setLevel|completion/complete|.*/list|notifications/.*"
     r"|(resources|events)/(un)?subscribe|subscriptions/listen|tasks/(get|result|update|cancel)"
@@ -29,33 +28,32 @@ A2A_PATH_PASSES = {
 CHARSET = re.compile(r'charset\s*=\s*"?([^";,\s]*)')
 
 
-def mcp_dispatch(verb: str, headers: Mapping[str, str], body: bytes) -> str | None:
+async def mcp_dispatch(verb: str, headers: Mapping[str, str], body: bytes) -> str | None:
     """The capability that the request needs, or None if it passes."""
     if not body and verb != "POST":
         if verb not in ("GET", "DELETE"):
             raise WrongMethod("GET", "POST", "DELETE")
         return None
-    message = _message(headers, body)
+    message, all_params = await _message(headers, body)
     if "method" not in message and ("result" in message or "error" in message):
         _agree(headers, "mcp-method", None)
         return None
-    method = message.get("method")
+    method = message.get("method") or ""
     capability = _capability(method)
     _agree(headers, "mcp-method", method)
-    params = _members(message.get("params"), "name", "uri")
-    if named := {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}.get(message["method"]):
+    params = _members(all_params, "name", "uri")
+    if named := {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}.get(method):
         _agree(headers, "mcp-name", params.get(named))
     if method == "tools/call":
         return _capability(params.get("name"))
-    return None if MCP_PASSES.fullmatch(message["method"]) else capability
+    return None if MCP_PASSES.fullmatch(method) else capability
 
 
-def is_a2a_dispatch(verb: str, rest: str, headers: Mapping[str, str], body: bytes) -> bool:
+async def is_a2a_dispatch(verb: str, rest: str, headers: Mapping[str, str], body: bytes) -> bool:
     """`rest` is the path below the endpoint."""
-    message = _message(headers, body) if body else {}
+    message, _ = await _message(headers, body) if body else ({}, [])
     if "method" in message:
-        _capability(message["method"])
-        if not A2A_PASSES.fullmatch(message["method"]):
+        if not A2A_PASSES.fullmatch(_capability(message["method"])):
             return True
         if not rest:
             return verb != "POST"
@@ -83,38 +81,18 @@ def _agree(headers: Mapping[str, str], name: str, expected: object) -> None:
     _invalid("header_mismatch", f"The header {name} differs from the body.")
 
 
-def _message(headers: Mapping[str, str], body: bytes) -> dict[str, Any]:
+async def _message(headers: Mapping[str, str], body: bytes) -> tuple[dict[str, str | None], Members]:
+    """Its members, and those of its `params`."""
     if headers.get("content-encoding", "identity").lower() != "identity":
         raise Rejected(415, "compressed_body", "A compressed body cannot be judged.")
     if any(name not in ("utf-8", "utf8") for name in CHARSET.findall(headers.get("content-type", "").lower())):
         raise Rejected(415, "not_utf8", "The charset must be UTF-8.")
-    try:
-        value = _DECODER.decode(body.decode())
-    except UnicodeDecodeError:
-        _invalid("not_utf8", "The body is not UTF-8.")
-    except ValueError:
-        _invalid("invalid_json", "The body is not one JSON object.")
-    except RecursionError:
-        _invalid("json_too_deep", f"The body has more than {MAX_DEPTH} levels.")
-    if not isinstance(value, tuple):
-        _invalid("batch" if isinstance(value, list) else "invalid_json", "Send one JSON object in each request.")
-    if body.count(b"{") + body.count(b"[") > MAX_DEPTH and _is_too_deep(value):
-        _invalid("json_too_deep", f"The body has more than {MAX_DEPTH} levels.")
-    return _members(value, "jsonrpc", "id", "method", "params", "result", "error")
+    outline = await read_outline(body)
+    return _members(outline.members, "jsonrpc", "id", "method", "params", "result", "error"), outline.params
 
 
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        children = (item if isinstance(it, list) else item[1] for it in level for item in it)
-        level = [child for child in children if isinstance(child, list | tuple)]
-    return bool(level)
-
-
-def _members(pairs: object, *read: str) -> dict[str, Any]:
+def _members(pairs: Members, *read: str) -> dict[str, str | None]:
     """Refuses an object that the application's parser might read in another way."""
-    if not isinstance(pairs, tuple):
-        return {}
     if len(pairs) > MAX_MEMBERS:
         _invalid("invalid_json", f"An object has more than {MAX_MEMBERS} members.")
     members = dict(pairs)
@@ -122,7 +100,3 @@ def _members(pairs: object, *read: str) -> dict[str, Any]:
     if len(folded) < len(pairs) or any(key in folded and key not in members for key in read):
         _invalid("colliding_keys", "A key is repeated, or differs from another only in case.")
     return members
-
-
-# Objects become tuples of pairs, so that repeated keys show. `int` refuses NaN and Infinity.
-_DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=float, parse_constant=int)

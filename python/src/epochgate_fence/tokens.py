@@ -23,6 +23,7 @@ class BadToken(Exception):
 class Verified(NamedTuple):
     org: str
     key: PublicKey
+    fingerprint: str
     start: float
     end: float
 
@@ -32,16 +33,23 @@ class Tokens:
         self._audience, self._sources = audience, sources
         self._cache: OrderedDict[str, Verified] = OrderedDict()
 
-    async def caller(self, token: str, now: float) -> str:
-        """The organisation that the token proves."""
+    async def caller(self, token: str, now: float) -> Verified:
+        """The organisation that the token proves, and by which key."""
         known = self._cache.get(token)
         if known is None or await self._sources[known.org].get(known.key.jwk["kid"]) != known.key:
             known = self._cache[token] = await self._verify(token)
             if len(self._cache) > MAX_CACHED:
                 self._cache.popitem(last=False)
-        if not known.start - SKEW <= now <= known.end + SKEW:
-            raise BadToken(f"the token of {known.org} has expired or is not valid yet; compare the clocks")
-        return known.org
+        if now < known.start - SKEW:
+            raise BadToken(
+                f"the token of {known.org} starts in {known.start - now:.0f} s: our clock is behind, or theirs is ahead"
+            )
+        if now > known.end + SKEW:
+            raise BadToken(
+                f"the token of {known.org} expired {now - known.end:.0f} s ago: it is old, our clock is ahead, or "
+                "theirs is behind"
+            )
+        return known
 
     async def _verify(self, token: str) -> Verified:
         if len(token) > MAX_TOKEN or not COMPACT.fullmatch(token):
@@ -52,8 +60,9 @@ class Tokens:
             raise BadToken("the token has another typ, or a crit")
         if not isinstance(org, str) or org not in self._sources:
             raise BadToken(f"the issuer {org!r:.80} is not one of the callers")
-        if not isinstance(kid, str) or not (key := await self._sources[org].get(kid)):
-            raise BadToken(f"{org} has no key {kid!r:.80}")
+        source = self._sources[org]
+        if not isinstance(kid, str) or not (key := await source.get(kid)):
+            raise BadToken(f"{org} has no key {kid!r:.80}" + (f": {source.failure}" if source.failure else ""))
         try:
             JWS.decode(token, key.key, key.algorithms)
         except (jwt.PyJWTError, TypeError, ValueError):
@@ -63,7 +72,7 @@ class Tokens:
         issued, end = _time(claims.get("iat")), _time(claims.get("exp"))
         if not 0 <= end - issued <= LIFETIME:
             raise BadToken(f"the token of {org} does not last from 0 to {LIFETIME} seconds")
-        return Verified(org, key, max(issued, _time(claims.get("nbf", issued))), end)
+        return Verified(org, key, source.fingerprint(key), max(issued, _time(claims.get("nbf", issued))), end)
 
 
 def _object(part: str) -> dict[str, Any]:
