@@ -21,8 +21,8 @@ use tokio_postgres::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::unconfirmed::Unconfirmed;
-use crate::{config, telemetry::clock, wire::text::printable};
+use super::{hosts, unconfirmed::Unconfirmed};
+use crate::{config, proxy::client::certificate_advice, telemetry::clock, wire::text::printable};
 
 pub(super) const CHANNEL: &str = "epochgate";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -226,16 +226,20 @@ fn application_name(settings: &config::Postgres) -> String {
 type Listen = Option<(String, watch::Sender<()>)>;
 
 pub(super) async fn connect(settings: &config::Postgres, listen: Listen) -> Result<Connection> {
-    let open = async {
-        Ok(match &settings.tls {
-            Some(tls) => drive(settings.connection.connect(MakeRustlsConnect::new(tls.clone())).await?, listen),
-            None => drive(settings.connection.connect(NoTls).await?, listen),
-        })
-    };
+    let open = hosts::try_each(&settings.connection, |host| {
+        let listen = listen.clone();
+        async move {
+            Ok(match &settings.tls {
+                Some(tls) => drive(host.connect(MakeRustlsConnect::new(tls.clone())).await.map_err(describe)?, listen),
+                None => drive(host.connect(NoTls).await.map_err(describe)?, listen),
+            })
+        }
+    });
     let patience = CONNECT_TIMEOUT * settings.connection.get_hosts().len() as u32;
     let opened = timeout(patience, open).await.ok().with_context(|| format!("no connection within {patience:?}"))?;
-    opened.map_err(describe).map_err(|error| match format!("{error:#}") {
-        text if text.contains("certificate") => {
+    opened.map_err(|error| match (format!("{error:#}"), certificate_advice(&*error)) {
+        (text, Some(advice)) => anyhow!("{text}; {advice}"),
+        (text, None) if text.contains("certificate") => {
             anyhow!("{text}; every sslmode but `disable` verifies the certificate and its name, so give its CA as store.ca_file or sslrootcert")
         }
         _ => error,

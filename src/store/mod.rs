@@ -5,6 +5,7 @@ mod continuity;
 mod database;
 pub(crate) mod files;
 pub(crate) mod history;
+mod hosts;
 mod import;
 mod in_place;
 mod postgres;

@@ -27,11 +27,16 @@ static WOKEN: Notify = Notify::const_new();
 
 /// Monotonic time, with the time asleep.
 pub(crate) fn now() -> Duration {
-    let awake = START.elapsed();
+    let awake = awake();
     if lead_ms(unix(), awake).abs_diff(LEAD_MS.load(Ordering::Acquire)) > TOLERANCE_MS as u64 {
         compare_clocks();
     }
     awake + known_sleep()
+}
+
+/// Monotonic time without it, for what must not end early when the wall clock is set forward.
+pub(crate) fn awake() -> Duration {
+    START.elapsed()
 }
 
 /// How long the machine has slept since the process began.
@@ -63,8 +68,8 @@ fn compare_clocks() {
     static COMPARING: Mutex<()> = Mutex::new(());
     let _comparing = COMPARING.lock();
     // The system's own clock, which no test pauses. It is read twice, since this thread may be held up in between.
-    let awake = || START.into_std().elapsed();
-    let (before, wall, after) = (awake(), unix(), awake());
+    let elapsed = || START.into_std().elapsed();
+    let (before, wall, after) = (elapsed(), unix(), elapsed());
     let (least, most, known) = (lead_ms(wall, after), lead_ms(wall, before), LEAD_MS.load(Ordering::Relaxed));
     if least.saturating_sub(known) > TOLERANCE_MS / 2 {
         ASLEEP_MS.fetch_add(least.abs_diff(known), Ordering::Relaxed);

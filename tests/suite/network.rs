@@ -5,7 +5,6 @@ mod certificates;
 mod clocks;
 mod handshakes;
 mod http2;
-mod machine;
 mod names;
 mod process;
 mod repeats;

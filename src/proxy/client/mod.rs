@@ -19,4 +19,5 @@ pub(super) use exchange::Client;
 pub(crate) use exchange::Lone;
 pub(crate) use failure::{Failure, Fate};
 pub(super) use pool::{CORES, WORKER};
+pub(crate) use resolver::resolve;
 pub(crate) use tls_advice::certificate_advice;

@@ -161,7 +161,7 @@ impl Tasks {
             let first = self.query::<(Millis,)>(Lane::Side, sql, json!([state])).await?.pop();
             oldest = first.map_or(oldest, |(since,)| since.min(oldest));
         }
-        let before = self.retention.lock().cutoff(oldest, now, retention, clock::now());
+        let before = self.retention.lock().cutoff(oldest, now, retention, clock::awake());
         self.sweep_to(before.unwrap_or(0), MAX_RECORDS).await
     }
 

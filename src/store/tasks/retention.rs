@@ -13,7 +13,7 @@ const OVERDUE_PER_WAIT: u64 = 24;
 
 #[derive(Default)]
 pub(super) struct Retention {
-    /// By the monotonic clock.
+    /// In time awake, which no change of the wall clock moves.
     overdue_since: Option<Duration>,
 }
 

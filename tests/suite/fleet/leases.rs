@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::{Fleet, LONG_LEASE, SHORT_LEASE};
-use crate::support::eventually;
+use crate::support::{
+    client, eventually,
+    machine::{HOUR, Machine},
+};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
@@ -83,5 +86,18 @@ async fn while_the_database_is_down_a_lease_admits_work_until_the_replicas_own_f
     fleet.database.resume();
     for replica in [&first, &second] {
         eventually("the change is served", async || fleet.dispatch(replica, &old).await == "412 stale").await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_lease_runs_out_while_the_machine_sleeps() {
+    let (fleet, machine) = (Fleet::new().await, Machine::new());
+    let replica = fleet.replica("first", LONG_LEASE, "eu").await;
+    let gate = machine.take_over(replica.gate).await;
+    replica.wire.change(|wire| wire.frozen = true);
+    for (ahead, code) in [(0, 200), (8 * HOUR, 503)] {
+        machine.set_clock(ahead);
+        assert_eq!(client::get(gate.address("admin"), "/readyz").send().await.code, code);
     }
 }

@@ -11,9 +11,9 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::machine::{DAY, Machine};
 use crate::support::{
     client, eventually,
+    machine::{DAY, Machine},
     orgs::{Extra, ingress_config},
     process::{Folder, Gate},
     server::Server,

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use serde_json::json;
 
-use super::machine::{HOUR, Machine};
 use crate::support::{
     eventually,
+    machine::{HOUR, Machine},
     orgs::{Extra, Orgs},
     peer::{KEYS, Key, NEGOTIATE, Peer, dispatch},
     process::Gate,

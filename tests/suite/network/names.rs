@@ -2,8 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::machine::Machine;
-use crate::support::{client, eventually, process::Folder, server::Server};
+use crate::support::{client, eventually, machine::Machine, postgres::Database, process::Folder, server::Server};
 
 /// More than tokio has threads for blocking work.
 const MANY: usize = 520;
@@ -42,4 +41,15 @@ async fn a_changed_file_counts_while_many_names_hang() {
     let egress = machine.start(&Folder::new(), "egress", &egress(&peers.collect::<String>())).await;
     eventually("the look-ups hang", async || machine.hung_lookups().len() >= 512).await;
     egress.edit_config("hangs-0.test", "hangs-still.test").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_database_host_whose_name_hangs_gives_way_to_the_next() {
+    let (database, machine) = (Database::start(), Machine::new());
+    let url = database.url().replace("127.0.0.1", &format!("hangs.test:{},database.test", database.port));
+    let config = egress(&format!("[store]\nurl = '{url}?sslmode=disable&connect_timeout=1'"));
+    let egress = machine.start(&Folder::new(), "egress", &config).await;
+    assert!(egress.command(&["health"]).await.success);
+    assert_eq!(machine.hung_lookups(), ["hangs.test"]);
 }

@@ -5,6 +5,7 @@ pub mod balancer;
 pub mod chain;
 pub mod client;
 pub mod front;
+pub mod machine;
 pub mod orgs;
 pub mod peer;
 pub mod postgres;

@@ -2,7 +2,7 @@
 
 use std::{fs::OpenOptions, os::unix::fs::FileExt, process::Command};
 
-use crate::support::process::{BINARY, Folder, Gate};
+use super::process::{BINARY, Folder, Gate};
 
 pub const HOUR: i64 = 3600;
 pub const DAY: i64 = 24 * HOUR;

@@ -1,0 +1,103 @@
+//! Trying a database's hosts in turn. The driver would look their names up on tokio's blocking pool, with no limit of
+//! time, so it is given addresses.
+
+use anyhow::{Context, Result, anyhow};
+use tokio::time::timeout;
+use tokio_postgres::{
+    Config,
+    config::{Host, LoadBalanceHosts},
+};
+
+use crate::proxy::client::resolve;
+
+const DEFAULT_PORT: u16 = 5432;
+
+/// Calls `connect` with the settings for one host after another, until it works.
+pub(super) async fn try_each<T, F: Future<Output = Result<T>>>(
+    all: &Config,
+    connect: impl Fn(Config) -> F,
+) -> Result<T> {
+    let (hosts, ports) = (all.get_hosts(), all.get_ports());
+    // The second is a mistake, which the driver reports.
+    if !all.get_hostaddrs().is_empty() || (ports.len() > 1 && ports.len() != hosts.len()) {
+        return connect(all.clone()).await;
+    }
+    let mut hosts: Vec<_> =
+        hosts.iter().zip(ports.iter().copied().cycle().chain(std::iter::repeat(DEFAULT_PORT))).collect();
+    if all.get_load_balance_hosts() == LoadBalanceHosts::Random {
+        fastrand::shuffle(&mut hosts);
+    }
+    let mut failure = anyhow!("the URL has no host");
+    for (host, port) in hosts {
+        failure = match for_host(all, host, port).await {
+            Ok(one) => match connect(one).await {
+                Ok(connected) => return Ok(connected),
+                Err(error) => error,
+            },
+            Err(error) => error,
+        };
+    }
+    Err(failure)
+}
+
+async fn for_host(all: &Config, host: &Host, port: u16) -> Result<Config> {
+    let mut one = without_hosts(all);
+    one.port(port);
+    match host {
+        Host::Unix(folder) => drop(one.host_path(folder)),
+        Host::Tcp(name) => {
+            let patience = all.get_connect_timeout().copied().unwrap_or(std::time::Duration::MAX);
+            let found = timeout(patience, resolve(name, port)).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+            // The name stays, for the certificate.
+            for address in found.with_context(|| format!("cannot look up {name}"))? {
+                one.host(name).hostaddr(address.ip());
+            }
+        }
+    }
+    Ok(one)
+}
+
+/// The driver can add a host to its settings, but not remove one.
+fn without_hosts(all: &Config) -> Config {
+    let mut one = Config::new();
+    one.ssl_mode(all.get_ssl_mode())
+        .ssl_negotiation(all.get_ssl_negotiation())
+        .channel_binding(all.get_channel_binding())
+        .target_session_attrs(all.get_target_session_attrs())
+        .load_balance_hosts(all.get_load_balance_hosts())
+        .keepalives(all.get_keepalives())
+        .keepalives_idle(all.get_keepalives_idle());
+    copy(&mut one, all.get_user(), Config::user);
+    copy(&mut one, all.get_password(), Config::password);
+    copy(&mut one, all.get_dbname(), Config::dbname);
+    copy(&mut one, all.get_options(), Config::options);
+    copy(&mut one, all.get_application_name(), Config::application_name);
+    copy(&mut one, all.get_connect_timeout().copied(), Config::connect_timeout);
+    copy(&mut one, all.get_tcp_user_timeout().copied(), Config::tcp_user_timeout);
+    copy(&mut one, all.get_keepalives_interval(), Config::keepalives_interval);
+    copy(&mut one, all.get_keepalives_retries(), Config::keepalives_retries);
+    one
+}
+
+fn copy<T>(config: &mut Config, value: Option<T>, set: impl FnOnce(&mut Config, T) -> &mut Config) {
+    if let Some(value) = value {
+        set(config, value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_host_keeps_every_other_setting() {
+        let options = "user=me password=secret dbname=work options=-cx=y application_name=gate sslmode=require \
+                       sslnegotiation=direct channel_binding=require target_session_attrs=read-write connect_timeout=3 \
+                       load_balance_hosts=random tcp_user_timeout=4 keepalives=0 keepalives_idle=5 \
+                       keepalives_interval=6 keepalives_retries=7";
+        let parse = |hosts| format!("{options} {hosts}").parse::<Config>().unwrap();
+        let all = parse("host=127.0.0.1,127.0.0.2 port=1,2");
+        let one = for_host(&all, &all.get_hosts()[1], 2).await.unwrap();
+        assert_eq!(one, parse("host=127.0.0.2 hostaddr=127.0.0.2 port=2"));
+    }
+}
