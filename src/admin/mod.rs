@@ -29,6 +29,7 @@ use crate::{
     config::HostName,
     egress::Egress,
     ingress::Ingress,
+    protocols::target::check_target,
     proxy::{
         body::{self, Body, Quota, Relay, Source},
         server::{Incoming, check_origin},
@@ -82,6 +83,9 @@ pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, Response<Body>> 
 impl Admin {
     async fn answer(self: Arc<Self>, request: Incoming) -> Response<Body> {
         let (head, mut inbound) = request.into_parts();
+        if let Err(refusal) = check_target(&head, inbound.connection.local, None, &self.hosts.load()) {
+            return failure(refusal.code, &format!("{}: {}", refusal.reason, refusal.detail));
+        }
         if head.uri.path() == "/ui" || head.uri.path().starts_with("/ui/") {
             return Box::pin(console::answer(self, head, inbound)).await;
         }

@@ -25,7 +25,7 @@ pub(crate) struct Ingress {
     pub(crate) link: Link,
     /// To the upstreams that routes have of their own.
     pub(crate) route_links: Vec<Link>,
-    pub(crate) trusted_proxies: Option<Vec<IpNet>>,
+    pub(crate) trusted_proxies: Vec<IpNet>,
     pub(crate) watch: Vec<PathBuf>,
     pub(crate) bundle_ttl: Duration,
     pub(crate) enforce: bool,
@@ -94,10 +94,7 @@ impl Ingress {
             },
             link,
             route_links,
-            trusted_proxies: ingress
-                .trusted_proxies
-                .as_ref()
-                .map(|ranges| ranges.iter().map(|range| range.0).collect()),
+            trusted_proxies: ingress.trusted_proxies.iter().map(|range| range.0).collect(),
             signer,
             watch,
             bundle_ttl: ingress.bundle_ttl.0,

@@ -1,8 +1,6 @@
 //! Settings that are valid, and probably not meant.
 
-use std::sync::Arc;
-
-use super::{Config, Keys, Route};
+use super::{Config, Keys};
 
 impl Config {
     pub(crate) fn warnings(&self) -> Vec<String> {
@@ -21,14 +19,12 @@ impl Config {
                 format!("{name}'s directory_refresh is not below its directory_max_age, so dispatches will wait for the directory to be read")
             }));
             warnings.extend(peer.keys.iter().flat_map(|keys| skipped_keys(name, keys)));
-            warnings.extend(without_endpoints(name, &peer.routes));
         }
         if let Some(ingress) = &self.ingress {
             warnings.extend(
                 (!ingress.enforce).then(|| "the ingress has enforce = false, so its fence refuses nothing".to_owned()),
             );
             warnings.extend(ingress.callers.iter().flat_map(|(name, caller)| skipped_keys(name, &caller.keys)));
-            warnings.extend(without_endpoints("the ingress", &ingress.routes));
         }
         warnings
     }
@@ -37,14 +33,4 @@ impl Config {
 fn skipped_keys(owner: &str, keys: &Keys) -> Vec<String> {
     let Keys::File(set) = keys else { return Vec::new() };
     set.skipped.iter().map(|cause| format!("in {owner}'s `keys`, {cause}")).collect()
-}
-
-fn without_endpoints(owner: &str, routes: &[Arc<Route>]) -> impl Iterator<Item = String> {
-    routes.iter().filter(|route| route.lacks_endpoints()).map(move |route| {
-        let path = if route.path.is_empty() { "/" } else { &route.path };
-        format!(
-            "{owner}'s route {path} has no `endpoints`, so a request that looks like no dispatch passes at any path under it; \
-             list where the protocol is spoken, as endpoints = [\"{path}\"]"
-        )
-    })
 }

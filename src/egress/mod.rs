@@ -131,15 +131,15 @@ impl Egress {
         self.snapshot.load().listener.clone()
     }
 
-    /// The path at which an agent would ask us for `url`. A host that is no peer's becomes a peer's name.
+    /// The path at which an agent would ask us for `url`. None unless it is under a peer's.
     pub(crate) fn path_for(&self, url: &Uri) -> Option<Uri> {
-        let (host, text, snapshot) = (url.host()?, url.to_string(), self.snapshot.load());
+        url.host()?;
+        let (text, snapshot) = (url.to_string(), self.snapshot.load());
         let under = snapshot
             .peers
             .values()
             .filter_map(|peer| Some((&**peer.name(), below(peer.client.upstream.url(), &text)?)));
-        let whole = url.path_and_query().map_or("", |target| target.as_str());
-        let (peer, rest) = under.min_by_key(|(name, rest)| (rest.len(), *name)).unwrap_or((host, whole));
+        let (peer, rest) = under.min_by_key(|(name, rest)| (rest.len(), *name))?;
         Some(format!("/{peer}{rest}").parse().unwrap_or_default())
     }
 

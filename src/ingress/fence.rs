@@ -12,7 +12,7 @@ use super::{
 use crate::{
     config::file::HttpVersion,
     gate::{State, fence::Refused, status::Status},
-    protocols::{A2A_SERVICES, Expects, Kind},
+    protocols::{A2A_SERVICES, Kind, ListRequest},
     proxy::{
         body::{Answer, Body, Reply},
         client::{Failure, Fate},
@@ -106,9 +106,8 @@ fn request_for(warrant: Warrant, mut head: Parts, call: &mut Call, span: &Span) 
     }
     let by_caller = caller.and_then(|caller| if is_dispatch { &caller.limiter } else { &caller.pass_limiter }.clone());
     let by_capability = call.routed.as_ref().and_then(|name| call.snapshot.limiters.get(name)).cloned();
-    if let Some(trusted) = &call.snapshot.trusted_proxies {
-        forwarded::correct(&mut head.headers, call.inbound.connection.remote.ip(), trusted);
-    }
+    let (public_url, trusted) = (call.snapshot.listener.public_url.as_ref(), &call.snapshot.trusted_proxies);
+    forwarded::correct(&mut head.headers, &call.inbound.connection, public_url, trusted);
     // A fence that only observes forwards strangers, but does not lend them its credential.
     let (vouched_for, limiters) = (caller.is_some(), [by_caller, by_capability, None]);
     let (wrapped, is_grpc, places) = (call.inbound.wrapped.clone(), call.inbound.is_grpc(), Vec::new());
@@ -145,8 +144,8 @@ async fn relay(
         Ok(response) => response,
         Err(refusal) => return Ok(Box::pin(call.respond(&refusal)).await),
     };
-    if call.inbound.class.expects == Expects::Tools {
-        hide_denied_tools(&mut response, &call);
+    if let Some(asked) = call.inbound.class.tool_list.take() {
+        hide_denied_tools(&mut response, asked, &call);
     }
     call.sign_off(response.headers_mut());
     if !snapshot.enforce {
@@ -155,7 +154,7 @@ async fn relay(
     Ok(response)
 }
 
-fn hide_denied_tools(response: &mut Response<Body>, call: &Call) {
+fn hide_denied_tools(response: &mut Response<Body>, asked: ListRequest, call: &Call) {
     let (Some(route), Some(caller), true) = (call.route.clone(), call.caller.clone(), call.snapshot.enforce) else {
         return;
     };
@@ -165,7 +164,7 @@ fn hide_denied_tools(response: &mut Response<Body>, call: &Call) {
             .capability_of_tool(tool)
             .is_some_and(|capability| *current.edition.state(&caller.name, &capability) != State::Denied)
     };
-    filter_tools(response, &call.account().memory, Box::new(usable));
+    filter_tools(response, asked, &call.account().memory, Box::new(usable));
 }
 
 fn mark_observed(response: &mut Response<Body>, verdict: Result<(), Refused>, passes: bool) {

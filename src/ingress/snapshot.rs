@@ -27,7 +27,7 @@ pub(super) struct Snapshot {
     pub(super) bundle_ttl: Duration,
     pub(super) enforce: bool,
     pub(super) deduplicate: bool,
-    pub(super) trusted_proxies: Option<Vec<IpNet>>,
+    pub(super) trusted_proxies: Vec<IpNet>,
     upstream: Arc<Upstream>,
     route_upstreams: Vec<Arc<Upstream>>,
     pub(super) routes: Routes,

@@ -11,7 +11,7 @@ use super::{Ingress, admit::Warrant, call::Call, directory, endpoints, fence::fe
 use crate::{
     config::file::Protocol,
     gate::fence::Refused,
-    protocols::{Kind, path::with_encoded_slashes_as},
+    protocols::{Kind, path::with_encoded_slashes_as, target::check_target},
     proxy::{
         body::{Body, Reply},
         forward::{self, Outgoing},
@@ -42,6 +42,10 @@ fn clean_headers(request: Calling) -> Result<Calling, BoxFuture<'static, Reply>>
     let cleaned = call.inbound.clean_headers(&mut head);
     let valid = call.keep_valid_id();
     let checked = cleaned.and_then(|()| {
+        // A layer cannot know its server's address, and hands on the URL as it came.
+        if call.inbound.wrapped.is_none() {
+            check_target(&head, call.inbound.connection.local, call.snapshot.listener.public_url.as_ref(), &[])?;
+        }
         // Whether a route takes encoded slashes is only for a known caller to learn.
         check_path(&with_encoded_slashes_as(path_from(&head.uri, 0), "/"))?;
         valid.then_some(()).ok_or_else(|| {
@@ -116,6 +120,20 @@ fn classify(request: Calling, mut next: impl Next<Calling, Response<Body>>) -> i
         };
         match classified {
             Ok(()) => next.call(Request::from_parts(head, call)).await,
+            Err(refusal) if refusal.code == StatusCode::NOT_FOUND => {
+                if call.snapshot.shared.warnings.allows() {
+                    warn!(
+                        detail = refusal.detail,
+                        "a request that is no dispatch is not at one of its route's endpoints"
+                    );
+                }
+                // Not a 404, which would tell the caller that its task or session is gone.
+                if call.snapshot.enforce {
+                    return Box::pin(call.fence_off(Refused::Unrouted, refusal.detail)).await;
+                }
+                call.inbound.class.kind = Kind::Unnamed;
+                next.call(Request::from_parts(head, call)).await
+            }
             Err(refusal) => Box::pin(call.refuse(refusal)).await,
         }
     }

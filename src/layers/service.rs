@@ -47,8 +47,8 @@ pub struct GateLayer(pub(super) Arc<Role>);
 /// Puts the fence and the well-known endpoints before a server, such as axum's or tonic's. Made by
 /// [`Node::fence_layer`](crate::Node::fence_layer).
 ///
-/// It must see every request, so add it last. With `trusted_proxies`, put the client's [`SocketAddr`] in the request's
-/// extensions; without one, no proxy is trusted.
+/// It must see every request, so add it last. Put the client's [`SocketAddr`] in the request's extensions. Without
+/// one, no proxy is trusted, and the server gets no `X-Forwarded-For`.
 #[derive(Clone, Debug)]
 pub struct FenceLayer(pub(super) Arc<Role>);
 

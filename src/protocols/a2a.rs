@@ -26,8 +26,12 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     if let Some(method) = grpc_method(subject) {
         let operation = by_method(method);
         let kind = if operation == Operation::Dispatch { dispatch(subject, &Object::default())? } else { Kind::Pass };
-        let expects = if operation == Operation::Subscribe { Expects::Updates } else { Expects::Anything };
-        return Ok(Class { kind, dialect: Dialect::Grpc, expects, topic: None });
+        let expects = match operation {
+            Operation::Subscribe => Expects::Updates,
+            _ if is_card_path(subject) => Expects::Card,
+            _ => Expects::Anything,
+        };
+        return Ok(Class { kind, dialect: Dialect::Grpc, expects, ..Class::default() });
     }
     let envelope = if body.is_empty() { Object::default() } else { Object::of_body(body)? };
     let method = envelope.string("method")?;
@@ -53,10 +57,11 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
         kind,
         dialect,
         expects: match () {
-            () if asks(Operation::Card) => Expects::Card,
+            () if asks(Operation::Card) || is_card_path(subject) => Expects::Card,
             () if asks(Operation::Subscribe) && !asks(Operation::Dispatch) => Expects::Updates,
             () => Expects::Anything,
         },
+        tool_list: None,
     })
 }
 
@@ -66,8 +71,28 @@ pub(super) fn grpc_method<'a>(subject: &Subject<'a>) -> Option<&'a str> {
     (service.ends_with(".A2AService") && is_grpc(subject.head.headers.get(header::CONTENT_TYPE))).then_some(method)
 }
 
+/// Whether any server could answer with a card at this path, be the request a dispatch or not.
 pub(super) fn is_card_path(subject: &Subject<'_>) -> bool {
-    by_path(subject) == Some(Operation::Card)
+    let is_get = subject.head.method == Method::GET;
+    if is_get && subject.route.card_path.as_deref() == Some(subject.path) {
+        return true;
+    }
+    let decoded = path::with_encoded_slashes_as(subject.path, "/");
+    let Ok(path) = path::lenient(&decoded) else { return false };
+    let mut segments = path.rsplit('/');
+    let (last, parent) = (segments.next().unwrap_or_default(), segments.next().unwrap_or_default());
+    (is_get && names_a_card(parent, last))
+        || (parent.ends_with(".a2aservice") && matches!(last, "getextendedagentcard" | "getagentcard"))
+}
+
+/// By a path's last two segments, read leniently.
+fn names_a_card(parent: &str, last: &str) -> bool {
+    matches!(
+        (parent, last),
+        (".well-known", "agent-card.json" | "agent.json")
+            | ("v1", "card")
+            | (_, "extendedagentcard" | "authenticatedextendedcard")
+    )
 }
 
 /// Some clients read nothing but events from these methods, and take plain JSON for an empty stream.
@@ -107,13 +132,7 @@ fn by_path(subject: &Subject<'_>) -> Option<Operation> {
     // Lenient reading must not hide an ending that a strict server would act on.
     let strict_verb = subject.path.ends_with(last.rfind(':').map_or("", |colon| &last[colon..]));
     Some(match (parent, last, verb) {
-        (".well-known", "agent-card.json" | "agent.json", _)
-        | ("v1", "card", _)
-        | (_, "extendedagentcard" | "authenticatedextendedcard", _)
-            if get =>
-        {
-            Operation::Card
-        }
+        _ if get && names_a_card(parent, last) => Operation::Card,
         ("tasks", _, Some("subscribe")) if (get || post) && strict_verb => Operation::Subscribe,
         ("tasks", _, Some("cancel")) if post && strict_verb => Operation::Manage,
         (_, "message:send" | "message:stream", _) => Operation::Dispatch,

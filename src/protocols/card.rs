@@ -1,13 +1,12 @@
 //! Rewriting an A2A agent card.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, io::Read};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
 
-use anyhow::{Context, Result, bail, ensure};
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use anyhow::{Context, Result};
 use http::{HeaderMap, HeaderValue, header};
 use serde_json::Value;
 
-use super::rewrite::Mapping;
+use super::{compression::decompress, rewrite::Mapping};
 use crate::wire::{headers::visible, json, sha256, text};
 
 pub(crate) const MAX_CARD_BYTES: usize = 1 << 20;
@@ -31,6 +30,7 @@ pub(crate) fn prepare_request(headers: &mut HeaderMap) {
     for name in [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE, header::RANGE, header::IF_RANGE] {
         headers.remove(name);
     }
+    headers.remove("grpc-accept-encoding");
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
 }
 
@@ -51,7 +51,7 @@ pub(crate) struct Rewriter<'a> {
 
 /// Rewrites a card, bare or inside a JSON-RPC response, and the headers that describe it.
 pub(crate) fn rewrite(headers: &mut HeaderMap, body: &[u8], rewriter: &Rewriter<'_>) -> Result<Rewritten> {
-    let body = decompress(headers, body)?;
+    let body = decompress(headers.get(header::CONTENT_ENCODING), body, MAX_CARD_BYTES)?;
     let mut document = Object::read(text::decode(&body)?).context("it is not a JSON object")?;
     let mut dropped = Vec::new();
     rewriter.rewrite(&mut document, &mut dropped)?;
@@ -77,8 +77,7 @@ impl Rewriter<'_> {
             let Some(url) = holder.known.remove("url") else { return false };
             match self.map(&json::shallow(&url), holder) {
                 Ok(mapped) => drop(holder.known.insert("url", Value::from(mapped).to_string().into())),
-                Err(_) if dropped.len() == MAX_REPORTED => {}
-                Err(fix) => dropped.push(format!("{} is {}; {fix}", member(), text::printable(url))),
+                Err(fix) => note_dropped(dropped, &member(), url, fix),
             }
             holder.known.contains_key("url")
         };
@@ -110,20 +109,28 @@ impl Rewriter<'_> {
     }
 
     fn map(&self, url: &Value, holder: &Object<'_>) -> Result<String, &'static str> {
-        const FOREIGN: &str = "if that is this server, add its base URL to `aliases`";
-        let url = url.as_str().filter(|url| !url.trim().is_empty()).ok_or("the server must give a URL there")?;
         let says_grpc = |names: &[&str]| {
             names.iter().any(|name| {
                 json::shallow(holder.text(name)).as_str().is_some_and(|binding| binding.eq_ignore_ascii_case("grpc"))
             })
         };
-        let is_legacy = match () {
-            () if says_grpc(&["transport", "preferredTransport", "preferred_transport"]) => true,
-            () if says_grpc(&["protocolBinding", "protocol_binding"]) => {
-                json::shallow(holder.text("protocolVersion")).as_str().is_some_and(|version| version.starts_with("0."))
-            }
-            () => return self.mapping.map(url, self.requested).ok_or(FOREIGN),
+        let is_legacy_grpc = match () {
+            () if says_grpc(&["transport", "preferredTransport", "preferred_transport"]) => Some(true),
+            () if says_grpc(&["protocolBinding", "protocol_binding"]) => Some(
+                json::shallow(holder.text("protocolVersion")).as_str().is_some_and(|version| version.starts_with("0.")),
+            ),
+            () => None,
         };
+        self.map_url(url.as_str().unwrap_or_default(), is_legacy_grpc)
+    }
+
+    /// `is_legacy_grpc` is None unless the interface is gRPC. An error says how the URL could be kept.
+    pub(super) fn map_url(&self, url: &str, is_legacy_grpc: Option<bool>) -> Result<String, &'static str> {
+        const FOREIGN: &str = "if that is this server, add its base URL to `aliases`";
+        if url.trim().is_empty() {
+            return Err("the server must give a URL there");
+        }
+        let Some(is_legacy) = is_legacy_grpc else { return self.mapping.map(url, self.requested).ok_or(FOREIGN) };
         if !self.takes_grpc[usize::from(is_legacy)] {
             return Err("to keep it, add its gRPC service, such as \"/lf.a2a.v1.A2AService\", to `routes`");
         }
@@ -171,22 +178,14 @@ impl fmt::Display for Object<'_> {
     }
 }
 
+pub(super) fn note_dropped(dropped: &mut Vec<String>, member: &str, url: impl fmt::Display, fix: &str) {
+    if dropped.len() < MAX_REPORTED {
+        dropped.push(format!("{member} is {}; {fix}", text::printable(url)));
+    }
+}
+
 /// Go reads a member's name in any case, so its clients would take `URL` for a `url` that we had not mapped.
 fn is_a_double(name: &str) -> bool {
     let folded = name.to_lowercase().to_uppercase();
     INTERFACE_LISTS.iter().chain(&["url", "result"]).any(|ours| *ours != name && ours.eq_ignore_ascii_case(&folded))
-}
-
-fn decompress(headers: &HeaderMap, body: &[u8]) -> Result<Vec<u8>> {
-    let encoding = headers.get(header::CONTENT_ENCODING).map(|value| value.as_bytes().to_ascii_lowercase());
-    let reader: Box<dyn Read> = match encoding.as_deref() {
-        None | Some(b"identity") => Box::new(body),
-        Some(b"gzip" | b"x-gzip") => Box::new(MultiGzDecoder::new(body)),
-        Some(b"deflate") => Box::new(ZlibDecoder::new(body)),
-        Some(_) => bail!("its Content-Encoding is neither gzip nor deflate"),
-    };
-    let mut plain = Vec::new();
-    reader.take(MAX_CARD_BYTES as u64 + 1).read_to_end(&mut plain).context("it cannot be decompressed")?;
-    ensure!(plain.len() <= MAX_CARD_BYTES, "it is larger than {MAX_CARD_BYTES} bytes");
-    Ok(plain)
 }

@@ -2,6 +2,7 @@
 
 use base64::prelude::*;
 use http::{HeaderMap, Method};
+use serde_json::{Value, value::RawValue};
 
 use super::{
     Class, Expects, Kind, Subject, capability,
@@ -16,6 +17,25 @@ const CALL: &str = "tools/call";
 const LISTEN: &str = "subscriptions/listen";
 const VERSION: &str = "mcp-protocol-version";
 const MISMATCH: &str = "header_mismatch";
+
+/// When the list that a response may hold was asked for.
+#[derive(Debug)]
+pub(crate) enum ListRequest {
+    Now {
+        id: Box<RawValue>,
+    },
+    /// On a stream that has broken off. The server replays the answer when the client resumes with a GET.
+    Earlier,
+}
+
+impl ListRequest {
+    /// The JSON-RPC error to send in place of a list, if it is known which request to answer.
+    pub(crate) fn error(&self, cause: &str) -> Option<String> {
+        let Self::Now { id } = self else { return None };
+        let message = Value::from(format!("The list of tools was withheld, since it cannot be filtered: {cause}."));
+        Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":-32603,"message":{message}}}}}"#))
+    }
+}
 
 pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refusal> {
     let Subject { route, head, .. } = subject;
@@ -32,7 +52,8 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
             (true, true) => Expects::News,
             (true, false) => Expects::NewsOrOldTransport,
         };
-        return Ok(Class { kind: Kind::Pass, expects, topic, ..Class::default() });
+        let tool_list = (standing && route.filter_tools).then_some(ListRequest::Earlier);
+        return Ok(Class { kind: Kind::Pass, expects, tool_list, topic, ..Class::default() });
     }
     let envelope = Object::of_body(body)?;
     let method = envelope.string("method")?;
@@ -72,12 +93,11 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     let dialect = rpc::id(&envelope)?.map_or(Dialect::Problem, |id| Dialect::Rpc { id, form, event: false });
     let answered = route.follow.is_some() && matches!(dialect, Dialect::Rpc { .. });
     let topic = answered.then(|| Topic::of_mcp(&method, kind != Kind::Pass, &params)).flatten().map(Box::new);
-    let expects = match &*method {
-        LISTEN => Expects::News,
-        "tools/list" if route.filter_tools => Expects::Tools,
-        _ => Expects::Anything,
-    };
-    Ok(Class { kind, dialect, expects, topic })
+    let expects = if method == LISTEN { Expects::News } else { Expects::Anything };
+    let lists_tools = route.filter_tools && method == "tools/list";
+    let tool_list =
+        if lists_tools { Some(ListRequest::Now { id: rpc::id(&envelope)?.unwrap_or_default() }) } else { None };
+    Ok(Class { kind, dialect, expects, tool_list, topic })
 }
 
 /// The revision that brought the mirrored headers has an error of its own for them.

@@ -2,23 +2,27 @@
 
 mod a2a;
 pub(crate) mod card;
+pub(crate) mod compression;
 pub(crate) mod cookies;
-mod endpoints;
+pub(crate) mod endpoints;
 pub(crate) mod events;
 mod grpc;
+pub(crate) mod grpc_card;
 mod json;
+pub(crate) mod links;
 mod mcp;
 pub(crate) mod oauth;
 pub(crate) mod path;
 pub(crate) mod render;
 pub(crate) mod rewrite;
 mod rpc;
+pub(crate) mod target;
 pub(crate) mod tasks;
 pub(crate) mod tool_list;
 
-pub(crate) use endpoints::speaks_at;
 pub(crate) use grpc::{A2A_SERVICES, is_grpc};
 use http::{HeaderMap, StatusCode, header, request::Parts};
+pub(crate) use mcp::ListRequest;
 use render::Dialect;
 use tasks::Topic;
 
@@ -33,6 +37,8 @@ pub(crate) struct Class {
     pub(crate) kind: Kind,
     pub(crate) dialect: Dialect,
     pub(crate) expects: Expects,
+    /// Set if the response may hold a list of tools that is to be filtered.
+    pub(crate) tool_list: Option<ListRequest>,
     /// Read only on an `a2a` or `mcp` route that follows.
     pub(crate) topic: Option<Box<Topic>>,
 }
@@ -43,8 +49,6 @@ pub(crate) enum Expects {
     #[default]
     Anything,
     Card,
-    /// A list of tools that is to be filtered.
-    Tools,
     /// An MCP stream that only waits for news. A drain ends it, and its client opens another.
     News,
     /// The same, unless it turns out to be MCP's deprecated HTTP+SSE transport.
@@ -127,6 +131,11 @@ impl Subject<'_> {
             Protocol::Mcp if self.route.for_discovery => Ok(plain(Kind::Pass)),
             Protocol::Mcp => mcp::classify(self, body),
         }
+    }
+
+    /// Refuses a request that is not a dispatch, unless it is at a path where its protocol is spoken.
+    pub(crate) fn check_pass(&self) -> Result<(), Refusal> {
+        endpoints::check_pass(self.route, &self.head.method, self.path)
     }
 
     /// The form for a refusal that [`Subject::classify`] gave.

@@ -1,11 +1,11 @@
 //! Mapping a server's URLs to ours, so that clients stay behind the gates.
 
-use http::{HeaderMap, HeaderName, HeaderValue, header};
+use http::{HeaderName, header};
 
 use super::path::{lenient, with_encoded_slashes_as};
 use crate::wire::url::Url;
 
-/// The headers that send a client somewhere.
+/// The headers that say where a task is.
 pub(crate) const LOCATIONS: [HeaderName; 2] = [header::LOCATION, HeaderName::from_static("operation-location")];
 
 pub(crate) struct Mapping<'a> {
@@ -69,26 +69,8 @@ impl Mapping<'_> {
         under(self.inner, path)
     }
 
-    /// `requested` is the path and query that the server got. Returns false if a location was withheld.
-    pub(crate) fn map_locations(
-        &self,
-        headers: &mut HeaderMap,
-        requested: &str,
-        neighbours: Option<&Neighbours<'_>>,
-    ) -> bool {
-        let mut all_kept = true;
-        for name in LOCATIONS {
-            let Some(written) = headers.remove(&name) else { continue };
-            let mapped = self.map_location(&String::from_utf8_lossy(written.as_bytes()), requested, neighbours);
-            match mapped.and_then(|mapped| HeaderValue::try_from(mapped).ok()) {
-                Some(value) => drop(headers.insert(name, value)),
-                None => all_kept = false,
-            }
-        }
-        all_kept
-    }
-
-    pub(super) fn map_location(
+    /// `requested` is the path and query that the server got. None if the location must be withheld.
+    pub(crate) fn map_location(
         &self,
         written: &str,
         requested: &str,

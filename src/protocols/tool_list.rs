@@ -1,6 +1,6 @@
 //! Removing tools from an answer to `tools/list`. All else stays as it was written.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -20,7 +20,7 @@ struct Message<'a> {
 #[serde(rename_all = "camelCase")]
 struct Listed<'a> {
     #[serde(borrow)]
-    tools: &'a RawValue,
+    tools: Option<&'a RawValue>,
     #[serde(borrow)]
     cache_scope: Option<&'a RawValue>,
 }
@@ -33,8 +33,11 @@ struct Tool {
 /// None for another message, such as an error or a notification.
 pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
     let message = message.trim_start_matches('\u{feff}');
-    let Message { result } = serde_json::from_str(message).context("it is not a JSON-RPC message with result.tools")?;
-    let Some(Listed { tools, cache_scope }) = result else { return Ok(None) };
+    // serde would read a batch as the members of one message.
+    ensure!(message.trim_start().starts_with('{'), "it is not a JSON object");
+    // serde's own error could quote the list.
+    let Message { result } = serde_json::from_str(message).ok().context("it is not a JSON-RPC message")?;
+    let Some(Listed { tools: Some(tools), cache_scope }) = result else { return Ok(None) };
     let mut kept = String::new();
     json::for_each_element(tools.get(), |tool| {
         let name = serde_json::from_str::<Tool>(tool).ok().and_then(|tool| Capability::of_name(&tool.name).ok());
@@ -43,6 +46,7 @@ pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
         }
         Ok(())
     })
+    .ok()
     .context("its result.tools is not a list")?;
     let mut edits = vec![(tools.get(), format!("[{kept}]"))];
     // The list is now this caller's own.
@@ -60,11 +64,14 @@ pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
 pub(crate) fn filter_event(event: &str, usable: &Usable) -> Result<Option<String>> {
     let mut data: String = events::values(event, "data").flat_map(|line| [line, "\n"]).collect();
     data.pop();
-    if data.trim().is_empty() {
+    let lines = event.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let is_field = |line: &str| ["data:", "id:", "event:", ":"].iter().any(|field| line.starts_with(field));
+    ensure!(lines.clone().all(|line| is_field(line) || !line.contains('"')), "it is not a server-sent event");
+    // Such as a server's own ping.
+    if !data.contains('{') {
         return Ok(None);
     }
     Ok(filter(&data, usable)?.map(|filtered| {
-        let lines = event.trim_start_matches('\u{feff}').split(['\r', '\n']);
         let others = lines.filter(|line| !line.is_empty() && !line.starts_with("data:")).flat_map(|line| [line, "\n"]);
         format!("{}data: {}\n\n", others.collect::<String>(), filtered.replace('\n', "\ndata: "))
     }))

@@ -109,11 +109,53 @@ pub(crate) fn remove_method_overrides(headers: &mut HeaderMap) {
     remove_all(headers, |name| matches!(name, "x-http-method-override" | "x-http-method" | "x-method-override"));
 }
 
+/// Removes what a proxy tells the server behind it about a client: its address, its user, and the URL that it asked
+/// for. These mean something only inside one network. Returns their names.
+pub(crate) fn remove_forwarded(headers: &mut HeaderMap) -> Vec<HeaderName> {
+    const FAMILIES: [&str; 9] = [
+        "x-forwarded",
+        "x-original-forwarded",
+        "x-auth-request-",
+        "x-ssl-client-",
+        "ssl-client-",
+        "x-amzn-oidc-",
+        "x-goog-authenticated-user-",
+        "x-ms-client-principal",
+        "cf-connecting-ip",
+    ];
+    remove_all(headers, |name| {
+        FAMILIES.iter().any(|family| name.starts_with(family))
+            || name.ends_with("client-ip")
+            || matches!(
+                name,
+                "forwarded"
+                    | "forwarded-for"
+                    | "x-real-ip"
+                    | "x-originating-ip"
+                    | "x-remote-ip"
+                    | "x-remote-addr"
+                    | "x-envoy-external-address"
+                    | "remote-user"
+                    | "x-remote-user"
+                    | "x-webauth-user"
+                    | "x-original-host"
+                    | "x-scheme"
+                    | "x-url-scheme"
+                    | "front-end-https"
+                    | "cf-visitor"
+                    | "cloudfront-forwarded-proto"
+            )
+    })
+}
+
 /// Removes the headers that `unwanted` names, however their hyphens are written.
-pub(crate) fn remove_all(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+fn remove_all(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) -> Vec<HeaderName> {
     let is_unwanted = |name: &str| if name.contains('_') { unwanted(&name.replace('_', "-")) } else { unwanted(name) };
     let names: Vec<_> = headers.keys().filter(|name| is_unwanted(name.as_str())).cloned().collect();
-    names.into_iter().for_each(|name| drop(headers.remove(name)));
+    for name in &names {
+        headers.remove(name);
+    }
+    names
 }
 
 /// CGI-style servers read an underscore as a hyphen.

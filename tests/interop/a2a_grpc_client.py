@@ -92,6 +92,13 @@ async def refusals(*clients):
         assert "NEGOTIATION_PENDING" in await fails(collect(send(client, "no", context=held)), Code.FAILED_PRECONDITION)
 
 
+async def extended_card(client):
+    card = await client.get_extended_agent_card(types.GetExtendedAgentCardRequest())
+    urls = [interface.url for interface in card.supported_interfaces]
+    assert urls == [f"http://{EGRESS}/org-b/rpc", f"http://{EGRESS}/org-b/rest", EGRESS], urls
+    assert card.skills[0].id == "echo", card
+
+
 async def main():
     async with httpx.AsyncClient(timeout=30, trust_env=False) as http:
         config = {"supported_protocol_bindings": ["GRPC"], "grpc_channel_factory": dial, "httpx_client": http}
@@ -101,6 +108,7 @@ async def main():
         await long_task(streaming)
         await statuses(plain, streaming, finished)
         await refusals(plain, streaming)
+        await extended_card(plain)
 
 
 asyncio.run(main())

@@ -1,6 +1,7 @@
 //! A2A routes, with requests written out in full, on an egress and an ingress alike.
 
 mod cards;
+mod grpc_cards;
 mod refusals;
 
 use http::Method;

@@ -6,3 +6,4 @@ mod keys;
 mod mcp;
 mod oauth;
 mod streams;
+mod tool_lists;

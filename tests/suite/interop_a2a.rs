@@ -10,7 +10,7 @@ use crate::support::{
 
 /// `route` adds keys to the egress's route, and `state` is the capability's at the start.
 async fn a2a_gates(server: &SdkServer, route: &str, state: &str) -> Boundary {
-    let keys = "path = \"/\"\nprotocol = \"a2a\"\ncapability = \"echo\"";
+    let keys = "path = \"/\"\nprotocol = \"a2a\"\nendpoints = [\"/rpc\", \"/rest\"]\ncapability = \"echo\"";
     let peer = format!("backoff_max = \"200ms\"\nhold_after = 1000\n[[egress.peers.org-b.routes]]\n{keys}\n{route}");
     let ingress =
         format!("[ingress.capabilities.echo]\ncallers = [\"org-a\"]\nstate = \"{state}\"\n[[ingress.routes]]\n{keys}");

@@ -25,7 +25,8 @@ struct Scene {
 impl Scene {
     async fn start(era: &'static str, script: &'static str, protocol: &str) -> Self {
         let server = SdkServer::start(&mut python(era, script)).await;
-        let keys = format!("path = '/'\nprotocol = '{protocol}'\ncapability = 'work'");
+        let place = if protocol == "mcp" { "path = '/mcp'" } else { "path = '/'\nendpoints = ['/rpc', '/rest']" };
+        let keys = format!("{place}\nprotocol = '{protocol}'\ncapability = 'work'");
         let peer = format!("wait = '20s'\n[[egress.peers.org-b.routes]]\n{keys}\n{FOLLOW}");
         let ingress = format!("[ingress.capabilities.work]\ncallers = ['org-a']\n[[ingress.routes]]\n{keys}");
         Self { era, script, gates: Boundary::start(&server, &peer, &ingress).await, server: Some(server) }

@@ -174,7 +174,9 @@ async fn the_wrapped_client_gets_only_what_is_delegated_and_its_error_is_never_r
         request.extensions_mut().insert(Extension(7u8));
         outcome(&client.clone().oneshot(request).await.unwrap())
     };
-    assert_eq!(send("http://127.0.0.1:1/summarize").await, "BAD_REQUEST unknown_peer");
+    for foreign in ["http://127.0.0.1:1/summarize", "http://org-b/summarize", "http://other.example/org-b/summarize"] {
+        assert_eq!(send(foreign).await, "BAD_REQUEST unknown_peer");
+    }
     assert_eq!(send(&url.replace("summarize", "payroll")).await, "BAD_REQUEST unknown_route");
     for url in [&*url, "/org-b/summarize?a=1"] {
         assert_eq!(send(url).await, "OUTCOME_UNKNOWN connection_lost");
@@ -209,4 +211,25 @@ async fn a_bad_config_is_an_error_and_a_stopped_node_frees_its_state() {
     assert!(Node::start(folder.path("fence.toml")).await.unwrap_err().to_string().contains("in use"));
     first.stop().await.unwrap();
     assert!(fence(&folder, "").await.bump().await.unwrap() > epoch);
+}
+
+#[tokio::test]
+async fn the_fence_takes_its_servers_own_url_and_believes_no_forwarded_header() {
+    let (folder, key) = (Folder::with_keys().await, Key::new("caller"));
+    folder.write("org-a.jwks.json", Key::jwks(std::slice::from_ref(&key)));
+    let node = fence(&folder, "[[ingress.routes]]\npath = '/health'\ngated = false").await;
+    let echo = service_fn(|request: Request<Body>| async move {
+        let told = ["x-forwarded-for", "x-forwarded-user"].map(|name| request.headers().get(name).cloned());
+        Ok::<_, Infallible>(Response::new(format!("{told:?}")))
+    });
+    let client = SocketAddr::from(([192, 0, 2, 1], 50000));
+    for (client, expected) in [(Some(client), r#"[Some("192.0.2.1"), None]"#), (None, "[None, None]")] {
+        let mut request = Request::get("http://app.example/health").header("federation-caller", key.token("org-a"));
+        request = request.header("x-forwarded-for", "10.9.9.9").header("x-forwarded-user", "admin");
+        if let Some(client) = client {
+            request = request.extension(client);
+        }
+        let response = node.fence_layer().unwrap().layer(echo).oneshot(request.body(String::new()).unwrap()).await;
+        assert_eq!(response.unwrap().into_body().collect().await.unwrap().to_bytes(), expected);
+    }
 }

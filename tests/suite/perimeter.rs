@@ -1,7 +1,10 @@
 //! Ways round the gates, and ways in which one tenant could harm another.
 
 mod connections;
+mod cookies;
 mod emergencies;
+mod endpoints;
+mod forwarding;
 mod lapses;
 mod reaching;
 mod tenants;

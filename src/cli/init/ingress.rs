@@ -37,6 +37,11 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
     }
     let fallback = || args.capability.clone().map_or_else(|| FALLBACK.parse().map_err(anyhow::Error::msg), Ok);
     let found = match (&args.capability, args.protocol) {
+        // Only its card says where it speaks A2A.
+        (Some(name), Some(Protocol::A2a)) => {
+            let offering = discover(url, args.protocol).await.ok();
+            offering.map(|offering| Offering { capabilities: [name.clone()].into(), ..offering })
+        }
         (Some(_), _) | (_, Some(Protocol::Http)) => None,
         (None, wanted) => discover(url, wanted).await.inspect_err(|error| {
             warn(format_args!("warning: no capabilities were found at {url} ({}), so all its paths are the one capability \"{FALLBACK}\"", printable(error)));
@@ -63,7 +68,7 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
             // The URL of an A2A or MCP server is that of its endpoint.
             let is_rpc = args.protocol.is_some_and(|protocol| protocol != Protocol::Http);
             let endpoint = Some(url.base_path()).filter(|path| is_rpc && !path.is_empty());
-            let route = route(Some(&fallback()?), endpoint, args);
+            let route = route(Some(&fallback()?), endpoint, &BTreeSet::new(), args);
             (
                 endpoint.map_or_else(|| url.clone(), |_| url.origin()),
                 BTreeSet::from([fallback()?]),
@@ -113,7 +118,11 @@ fn routes(Offering { protocol, capabilities, endpoints, grpc, .. }: &Offering) -
             quoted_list(names())
         ),
     };
-    let section = |path: &str| format!("[[ingress.routes]]\npath = {0}\nendpoints = [{0}]\n{speaks}\n", quoted(path));
+    let section = |path: &str| {
+        let path = quoted(path);
+        let endpoints = if *protocol == Protocol::A2a { format!("endpoints = [{path}]\n") } else { String::new() };
+        format!("[[ingress.routes]]\npath = {path}\n{endpoints}{speaks}\n")
+    };
     let grpc = grpc.iter().map(|(path, address)| format!("{}upstream = {}\n", section(path), quoted(address)));
     endpoints.iter().map(|path| section(path)).chain(grpc).collect::<Vec<_>>().join("\n")
 }

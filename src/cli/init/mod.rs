@@ -1,7 +1,7 @@
 mod ingress;
 mod offering;
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, ensure};
 
@@ -96,10 +96,10 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         text += concat!("\n", include_str!("egress.toml"));
     }
     for (name, url) in &args.peer {
-        text += &peer(name, &url.with_path(), args);
+        text += &peer(name, &url.with_path(), &endpoints_of(url, args).await, args);
     }
     if wants_egress && args.peer.is_empty() {
-        let example = peer("org-b", "https://agents.org-b.example", args);
+        let example = peer("org-b", "https://agents.org-b.example", &BTreeSet::new(), args);
         text.extend(example.lines().map(|line| if line.is_empty() { "\n".to_owned() } else { format!("# {line}\n") }));
     }
     text.extend(ingress);
@@ -120,7 +120,18 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         .try_for_each(|_| say(format_args!("`epochgate invite{config}` prints what your callers need.")))
 }
 
-fn peer(name: &str, url: &str, args: &Args) -> String {
+/// Those in a peer's agent card, if it has one that a stranger may read. A fence shows its card only to callers.
+async fn endpoints_of(url: &Url, args: &Args) -> BTreeSet<String> {
+    if args.protocol != Some(Protocol::A2a) || args.trust == Trust::Negotiated {
+        return BTreeSet::new();
+    }
+    match offering::discover(url, args.protocol).await {
+        Ok(offering) if offering.upstream.base_path() == url.base_path() => offering.endpoints,
+        _ => BTreeSet::new(),
+    }
+}
+
+fn peer(name: &str, url: &str, endpoints: &BTreeSet<String>, args: &Args) -> String {
     let offers = match args.trust {
         Trust::Negotiated => format!("keys = {}  # or a JWKS file\n# require = {{ data_residency = [\"eu\"], retention_days = {{ max = 30 }} }}", quoted(&format!("{url}{KEYS_PATH}"))),
         Trust::Directory => "trust = \"directory\"\n# directory = \"directory.json\"  # a file or URL; default: the well-known path under `url`".to_owned(),
@@ -128,30 +139,32 @@ fn peer(name: &str, url: &str, args: &Args) -> String {
     };
     include_str!("peer.toml")
         .replace("{key}", &key(name))
-        .replace("{route}", &route(args.capability.as_ref(), None, args))
+        .replace("{route}", &route(args.capability.as_ref(), None, endpoints, args))
         .replace("{name}", name)
         .replace("{offers}", &offers)
         .replace("{url}", &quoted(url))
 }
 
-fn route(capability: Option<&Capability>, endpoint: Option<&str>, args: &Args) -> String {
+fn route(capability: Option<&Capability>, path: Option<&str>, endpoints: &BTreeSet<String>, args: &Args) -> String {
     let capability = match capability {
         Some(name) => format!("capability = {}", quoted(&name.spelled())),
         None => "# capability = \"summarize.document\"  # left out: the request names it".to_owned(),
     };
-    let spoken = |protocol, usual| {
-        let endpoint = quoted(endpoint.unwrap_or(usual));
-        format!("protocol = \"{protocol}\"\nendpoints = [{endpoint}]  # the paths where the server speaks it")
-    };
-    let protocol = match args.protocol.unwrap_or_default() {
+    let (usual_path, protocol) = match args.protocol.unwrap_or_default() {
         Protocol::Http => {
-            "# protocol = \"a2a\"  # or \"mcp\"\n# endpoints = [\"/a2a\"]  # the paths where the server speaks it"
-                .to_owned()
+            ("/", "# protocol = \"a2a\"  # or \"mcp\", with `path` where the server speaks it".to_owned())
         }
-        Protocol::A2a => spoken("a2a", "/"),
-        Protocol::Mcp => spoken("mcp", "/mcp"),
+        Protocol::A2a if endpoints.is_empty() => (
+            "/",
+            "protocol = \"a2a\"\n# endpoints = [\"/a2a\"]  # where the server speaks it, if not at `path`".to_owned(),
+        ),
+        Protocol::A2a => (
+            "/",
+            format!("protocol = \"a2a\"\nendpoints = {}  # from its card", quoted_list(endpoints.iter().cloned())),
+        ),
+        Protocol::Mcp => ("/mcp", "protocol = \"mcp\"".to_owned()),
     };
-    let path = quoted(endpoint.unwrap_or("/"));
+    let path = quoted(path.unwrap_or(usual_path));
     format!("path = {path}  # a prefix of whole segments; the longest wins\n{capability}\n{protocol}")
 }
 

@@ -28,6 +28,7 @@ pub(crate) struct Route {
     #[serde(default)]
     pub(crate) protocol: Protocol,
     /// On an `a2a` or `mcp` route, the paths where the protocol is spoken. All else under the route is refused.
+    /// Left out: what is not a dispatch passes only at `path`.
     pub(crate) endpoints: Option<Vec<String>>,
     /// False for what is not a dispatch, such as a health check.
     #[serde(default = "yes")]

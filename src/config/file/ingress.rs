@@ -23,8 +23,10 @@ pub(crate) struct Ingress {
     /// How callers reach this listener, for agent cards and redirects. Default: the request's host.
     pub(crate) public_url: Option<Url>,
     pub(crate) tls: Option<Tls>,
-    /// The only addresses or ranges whose X-Forwarded-For and the like are believed. Default: all.
-    pub(crate) trusted_proxies: Option<Vec<Range>>,
+    /// The only addresses or ranges whose X-Forwarded-For and the like are believed. Default: none.
+    #[serde(default)]
+    #[schemars(extend("default" = []))]
+    pub(crate) trusted_proxies: Vec<Range>,
     /// Files whose change of content raises the epoch.
     #[serde(default)]
     pub(crate) watch: Vec<PathBuf>,

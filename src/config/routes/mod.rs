@@ -86,11 +86,6 @@ impl Route {
     pub(crate) fn covers(&self, path: &str) -> bool {
         path.strip_prefix(&self.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
-
-    /// Whether a request that is not a dispatch passes at any path under it.
-    pub(crate) fn lacks_endpoints(&self) -> bool {
-        self.gated && self.protocol != Protocol::Http && self.endpoints.is_none() && !self.for_discovery
-    }
 }
 
 /// Checks a list of routes. Their order is kept, and those that they imply come last.

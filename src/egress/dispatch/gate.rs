@@ -13,7 +13,7 @@ use super::{
     tools,
 };
 use crate::{
-    protocols::{Expects, rewrite::Neighbours},
+    protocols::rewrite::Neighbours,
     proxy::{
         body::{Answer, Body, Reply},
         forward::Forward,
@@ -86,8 +86,8 @@ async fn relay(answer: Answer, marking: Marking, progress: &mut Progress) -> Res
         }
     };
     let mut response = call.inbound.pass_on(answer, Some(route), outward, &snapshot.shared.draining).await?;
-    if call.inbound.class.expects == Expects::Tools {
-        Box::pin(tools::filter(&mut response, progress)).await;
+    if let Some(asked) = call.inbound.class.tool_list.take() {
+        Box::pin(tools::filter(&mut response, asked, progress)).await;
     }
     if let Some(watch) = interest.and_then(|interest| interest.watch(&response, progress))
         && let Body::Right(relay) = response.body_mut()

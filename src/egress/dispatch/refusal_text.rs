@@ -38,7 +38,7 @@ impl Exchange<'_> {
                 "{peer} does not accept this org's token; give {peer} the output of `epochgate jwks`, and check both clocks."
             ),
             Reason::Unrouted => format!(
-                "{peer}'s routes do not take this request as {capability}; make the routes on both sides agree."
+                "{peer}'s routes do not take this request as {capability}; make the routes and their `endpoints` agree on both sides."
             ),
             Reason::ProbeRejected => {
                 format!("{peer} rejected a probe of {capability} ({outcome}), which is now on hold; {next}.")

@@ -15,10 +15,11 @@ use super::{
 use crate::{
     config::Route,
     egress::{Egress, agents, peer::Peer, snapshot::Snapshot},
-    protocols::oauth,
+    protocols::{cookies, oauth, target::check_target},
     proxy::{
         body::{Body, Reply},
         forward::{self, Outgoing},
+        hop_headers,
         server::{Inbound, Incoming, check_origin, check_path, path_from},
         step::{Next, check, step},
     },
@@ -45,15 +46,27 @@ type Checked<T> = Result<Request<T>, BoxFuture<'static, Reply>>;
 fn authenticate(request: Request<Box<Call>>) -> Checked<Box<Call>> {
     let (head, mut call) = request.into_parts();
     let (snapshot, connection) = (&call.snapshot, &call.inbound.connection);
+    let addressed = check_address(&head, snapshot, &call.inbound);
     // Under TLS, no page can pass our address off as its own.
     let local =
         snapshot.hosts.iter().try_for_each(|names| check_origin(&head, names, "egress.hosts", connection.secure));
-    match local.and_then(|()| snapshot.agents.identify(&head.headers, connection)) {
+    match addressed.and(local).and_then(|()| snapshot.agents.identify(&head.headers, connection)) {
         Ok(None) => connection.belongs_to(&snapshot.shared),
         Ok(Some(agent)) => connection.belongs_to(call.agent.insert(agent)),
         Err(refusal) => return Err(Box::pin(call.refuse(refusal))),
     }
     Ok(Request::from_parts(head, call))
+}
+
+fn check_address(head: &Parts, snapshot: &Snapshot, inbound: &Inbound) -> Result<(), Refusal> {
+    if inbound.wrapped.is_none() {
+        let names = snapshot.hosts.as_deref().unwrap_or_default();
+        return check_target(head, inbound.connection.local, snapshot.listener.public_url.as_ref(), names);
+    }
+    // A layer has made a path of each URL that is under a peer's.
+    let Some(host) = head.uri.host() else { return Ok(()) };
+    let detail = format!("The URL at {} is under no peer's `url`; call one that is, or /PEER/PATH.", printable(host));
+    Err(Refusal::bad_request("unknown_peer", detail).with_code(StatusCode::NOT_FOUND))
 }
 
 fn route(request: Request<Box<Call>>) -> Checked<Routed> {
@@ -64,7 +77,11 @@ fn route(request: Request<Box<Call>>) -> Checked<Routed> {
     let snapshot = &call.snapshot;
     oauth::move_under_peer(&mut head.uri, |name| Some(snapshot.peers.get(name)?.client.upstream.url().base_path()));
     match call.inbound.clean_headers(&mut head).and_then(|()| find_route(&head, &mut call)) {
-        Ok((peer, route, start)) => Ok(Request::from_parts(head, Routed { call, peer, route, start })),
+        Ok((peer, route, start)) => {
+            hop_headers::remove_forwarded(&mut head.headers);
+            cookies::restore_names(&mut head.headers, peer.name());
+            Ok(Request::from_parts(head, Routed { call, peer, route, start }))
+        }
         Err(refusal) => Err(Box::pin(call.refuse(refusal))),
     }
 }

@@ -8,12 +8,13 @@ use super::progress::Progress;
 use crate::{
     egress::peer::Peer,
     gate::{Listing, Row, judge},
+    protocols::ListRequest,
     proxy::{body::Body, server::filter_tools},
     telemetry::clock,
     wire::names::Capability,
 };
 
-pub(super) async fn filter(response: &mut Response<Body>, progress: &mut Progress) {
+pub(super) async fn filter(response: &mut Response<Body>, asked: ListRequest, progress: &mut Progress) {
     let (peer, route, agent) = (Arc::clone(&progress.peer), Arc::clone(&progress.route), progress.call.agent.clone());
     tokio::time::timeout(peer.settings().wait.0, first_directory(&peer)).await.ok();
     let usable = move |tool: &Capability| {
@@ -22,7 +23,7 @@ pub(super) async fn filter(response: &mut Response<Body>, progress: &mut Progres
             allowed.is_none_or(|allowed| allowed.contains(&capability)) && !is_denied(&peer, &capability)
         })
     };
-    filter_tools(response, &progress.peer.knowledge.memory, Box::new(usable));
+    filter_tools(response, asked, &progress.peer.knowledge.memory, Box::new(usable));
 }
 
 /// A list that is asked for at start-up would otherwise show every tool.

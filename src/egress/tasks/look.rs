@@ -110,6 +110,7 @@ impl Errand {
             _ if is_http => {
                 r#"; its ingress needs a route for the status document with methods = ["GET"] and gated = false"#
             }
+            Some(Refused::Unrouted | Refused::Stale) => "; its ingress must list the path in the route's `endpoints`",
             _ => "",
         };
         anyhow::anyhow!("{peer}'s fence refused it as {}{fix}", refused.map_or("invalid", Refused::word))

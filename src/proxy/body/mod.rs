@@ -9,6 +9,7 @@ mod replay;
 mod response;
 mod source;
 mod spare;
+mod tool_filter;
 mod unread;
 mod upload;
 
@@ -19,6 +20,7 @@ pub(super) use response::Guarded;
 pub(crate) use response::{Body, Reply, respond, whole};
 pub(crate) use source::Source;
 pub(super) use spare::Spare;
+pub(crate) use tool_filter::ToolFilter;
 pub(super) use unread::StreamExecutor;
 pub(super) use upload::outbound;
 pub(crate) use upload::{Outbound, Upload};

@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, Collected, Limited};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::{
@@ -152,8 +152,12 @@ impl Relay {
     }
 
     pub(crate) async fn read_whole(self, limit: usize) -> Result<Bytes> {
+        self.read_with_trailers(limit).await.map(Collected::to_bytes)
+    }
+
+    pub(crate) async fn read_with_trailers(self, limit: usize) -> Result<Collected<Bytes>> {
         match Limited::new(self, limit).collect().await {
-            Ok(body) => Ok(body.to_bytes()),
+            Ok(body) => Ok(body),
             Err(error) if error.is::<Cut>() => Err(anyhow!("{error}")),
             Err(_) => Err(anyhow!("it is larger than {limit} bytes")),
         }

@@ -9,14 +9,16 @@ use std::{
     time::Duration,
 };
 
+use http::HeaderValue;
 use tokio::time;
 use tokio_util::sync::CancellationToken;
 
-use crate::{config::Listener, telemetry::clock};
+use crate::{config::Listener, telemetry::clock, wire::headers::visible};
 
 pub(crate) struct Connection {
     pub(crate) local: SocketAddr,
     pub(crate) remote: SocketAddr,
+    remote_as_header: OnceLock<HeaderValue>,
     pub(crate) secure: bool,
     pub(crate) client_timeout: Duration,
     /// The DNS and URI names in the client's verified certificate.
@@ -43,6 +45,7 @@ impl Connection {
         Arc::new(Self {
             local,
             remote,
+            remote_as_header: OnceLock::new(),
             secure: settings.tls.is_some(),
             client_timeout: settings.client_timeout,
             certificate_names: OnceLock::new(),
@@ -54,6 +57,11 @@ impl Connection {
             in_flight: 0.into(),
             idle_since_ms: (clock::now().as_millis() as u64).into(),
         })
+    }
+
+    /// Without its port. It is written once for all of the connection's requests.
+    pub(crate) fn remote_as_header(&self) -> HeaderValue {
+        self.remote_as_header.get_or_init(|| visible(&self.remote.ip().to_canonical().to_string())).clone()
     }
 
     pub(crate) fn certificate_names(&self) -> &[String] {

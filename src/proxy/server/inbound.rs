@@ -81,10 +81,13 @@ impl Inbound {
         } else {
             subject.classify(&[])?
         };
+        if self.class.kind == Kind::Pass {
+            subject.check_pass()?;
+        }
         if self.class.kind == Kind::Pass || route.methods.is_some() {
             hop_headers::remove_method_overrides(&mut head.headers);
         }
-        if matches!(self.class.expects, Expects::Card | Expects::Tools) {
+        if self.class.expects == Expects::Card || self.class.tool_list.is_some() {
             card::prepare_request(&mut head.headers);
         }
         Ok(())

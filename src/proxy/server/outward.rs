@@ -1,19 +1,22 @@
 //! Rewriting the URLs and cookies in an answer, so that its client stays behind the gates.
 
-use std::sync::LazyLock;
+use std::{convert::Infallible, sync::LazyLock};
 
 use anyhow::Context;
+use futures_util::stream;
 use http::{HeaderMap, Response, Uri, header};
+use http_body::Frame;
+use http_body_util::StreamBody;
 use tracing::warn;
 
 use crate::{
     protocols::{
         card::{self, Rewriter},
-        cookies, oauth,
-        rewrite::{LOCATIONS, Mapping, Neighbours},
+        cookies, grpc_card, is_grpc, links, oauth,
+        rewrite::{Mapping, Neighbours},
     },
     proxy::{
-        body::{self, Answer, Body},
+        body::{self, Answer, Body, Relay, Source},
         credentials::Upstream,
     },
     telemetry::clock::Throttle,
@@ -38,7 +41,7 @@ impl Outward<'_> {
     pub(super) fn concerns(headers: &HeaderMap) -> bool {
         headers
             .keys()
-            .any(|name| name == header::SET_COOKIE || name == header::WWW_AUTHENTICATE || LOCATIONS.contains(name))
+            .any(|name| name == header::SET_COOKIE || name == header::WWW_AUTHENTICATE || links::holds_urls(name))
     }
 
     pub(super) async fn rewrite(self, mut answer: Answer, is_card: bool) -> Result<Response<Body>, Refusal> {
@@ -50,12 +53,9 @@ impl Outward<'_> {
             cookies::confine(fields, mapping.as_ref(), requested.path());
         }
         let target = requested.path_and_query().map_or("/", |target| target.as_str());
-        let all_kept = match &mapping {
-            Some(mapping) => mapping.map_locations(fields, target, neighbours.as_ref()),
-            None => LOCATIONS.map(|name| fields.remove(name)) == [None, None],
-        };
+        let all_kept = links::map_all(fields, |url| mapping.as_ref()?.map_location(url, target, neighbours.as_ref()));
         if !all_kept && WARNINGS.allows() {
-            warn!(upstream = %upstream.url(), "a Location was withheld, since it is not a URL or could lead to another peer");
+            warn!(upstream = %upstream.url(), "a Location or a link was withheld, since it is not a URL or could lead to another peer");
         }
         mapping.iter().for_each(|mapping| oauth::map_challenges(fields, mapping, neighbours.as_ref()));
         if !is_card {
@@ -80,14 +80,22 @@ async fn rewrite_card(
 ) -> anyhow::Result<Response<Body>> {
     let rewriter = rewriter.context("our own URL is unknown; set public_url")?;
     let (mut head, relay) = answer.into_parts();
-    let bytes = tokio::time::timeout(upstream.link().timeouts.fetch, relay.read_whole(card::MAX_CARD_BYTES))
+    let patience = upstream.link().timeouts.fetch;
+    let whole = tokio::time::timeout(patience, relay.read_with_trailers(card::MAX_CARD_BYTES))
         .await
         .context("it came too slowly")??;
-    let card = card::rewrite(&mut head.headers, &bytes, &rewriter)?;
+    let is_grpc = is_grpc(head.headers.get(header::CONTENT_TYPE));
+    // They hold gRPC's status.
+    let trailers = whole.trailers().filter(|_| is_grpc).cloned();
+    let rewrite = if is_grpc { grpc_card::rewrite } else { card::rewrite };
+    let card = rewrite(&mut head.headers, &whole.to_bytes(), &rewriter)?;
     if !card.dropped.is_empty() && WARNINGS.allows() {
         for dropped in &card.dropped {
             warn!(upstream = %upstream.url(), "an interface was dropped from an agent card: {dropped}");
         }
     }
-    Ok(Response::from_parts(head, body::whole(card.body)))
+    let Some(trailers) = trailers else { return Ok(Response::from_parts(head, body::whole(card.body))) };
+    let frames = [Frame::data(card.body.into()), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
+    let source = Source::of_program(StreamBody::new(stream::iter(frames)));
+    Ok(Response::from_parts(head, Body::Right(Relay::new(source, (), patience))))
 }

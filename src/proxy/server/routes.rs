@@ -7,7 +7,7 @@ use http::{Method, StatusCode};
 
 use crate::{
     config::Route,
-    protocols::{path, speaks_at},
+    protocols::{endpoints, path},
     wire::{refusal::Refusal, text::printable},
 };
 
@@ -52,10 +52,8 @@ impl Routes {
             let detail = "The path has an encoded slash, so it could reach another route than it names; if it is part of an id, set `encoded_slashes` on the route.";
             return Err(Refusal::bad_request("ambiguous_path", detail));
         }
-        if !speaks_at(route, path) {
-            let detail =
-                format!("{} is none of its route's `endpoints`; correct the path, or add it there.", printable(path));
-            return Err(Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND));
+        if !endpoints::speaks_at(route, path) {
+            return Err(endpoints::refuse(route, path));
         }
         Ok(route)
     }

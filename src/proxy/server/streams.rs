@@ -6,11 +6,8 @@ use http::{Response, header};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    protocols::{Expects, events, is_compressed, is_event_stream, is_grpc, tool_list::Usable},
-    proxy::body::{
-        Answer, Body, Parting, Quota, Tap,
-        editors::{Keepalive, ToolFilter, report_unfiltered},
-    },
+    protocols::{Expects, ListRequest, events, is_compressed, is_event_stream, is_grpc, tool_list::Usable},
+    proxy::body::{Answer, Body, Parting, Quota, Tap, ToolFilter, editors::Keepalive},
     wire::refusal::Refusal,
 };
 
@@ -63,14 +60,15 @@ impl Tap for Start {
     }
 }
 
-pub(crate) fn filter_tools(response: &mut Response<Body>, memory: &Arc<Quota>, usable: Usable) {
-    if is_compressed(response.headers()) {
-        return report_unfiltered("it is compressed, though that was not asked for");
+pub(crate) fn filter_tools(response: &mut Response<Body>, asked: ListRequest, memory: &Arc<Quota>, usable: Usable) {
+    let may_hold_list = matches!(asked, ListRequest::Now { .. }) || is_event_stream(response.headers());
+    if !may_hold_list || !response.status().is_success() {
+        return;
     }
-    let (is_stream, is_success) = (is_event_stream(response.headers()), response.status().is_success());
-    if let (Body::Right(relay), true) = (response.body_mut(), is_success) {
-        relay.edit_with(ToolFilter::new(usable, is_stream, memory.take(0)));
-        for name in ["content-length", "etag", "content-digest", "repr-digest"] {
+    let filter = ToolFilter::new(usable, asked, response.headers(), memory);
+    if let Body::Right(relay) = response.body_mut() {
+        relay.edit_with(filter);
+        for name in ["content-length", "content-encoding", "etag", "content-digest", "repr-digest"] {
             response.headers_mut().remove(name);
         }
     }

@@ -75,6 +75,41 @@ async fn an_extended_card_is_rewritten_inside_its_rpc_response() {
 }
 
 #[tokio::test]
+async fn a_card_is_rewritten_at_a_path_that_only_some_servers_read_as_a_cards() {
+    for front in Front::both().await {
+        front.extend_route("/a2a", "encoded_slashes = true").await;
+        let body = served_card(&front.behind.server.url()).to_string();
+        front.serve(move |_| answer(200, &[], body.clone()));
+        for call in [
+            front.call(Method::GET, "/a2a/x%2FextendedAgentCard"),
+            front.call(Method::GET, "/a2a/tasks/x%2fextendedAgentCard"),
+            front.call(Method::GET, "/a2a/v1%2Fcard"),
+            front.post("/lf.a2a.v1.A2AService/GetExtendedAgentCard", "{}"),
+        ] {
+            assert_eq!(front.claiming("summarize", call).send().await.json(), clean_card(&front.url()));
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_header_that_holds_a_url_is_mapped_as_a_location_is() {
+    for front in Front::both().await {
+        for (name, value) in [
+            ("content-location", "BASE/jobs/7"),
+            ("azure-asyncoperation", "BASE/jobs/7"),
+            ("refresh", "5; url=BASE/jobs/7?a=1"),
+            ("link", r#"<BASE/a,b>; title="x, y", <https://docs.example/>; rel=help, <BASE/2>; rel="next""#),
+        ] {
+            let sent = value.replace("BASE", &front.behind.server.url());
+            front.serve(move |_| answer(200, &[(name, &sent), (name, &sent)], ""));
+            let reply = front.post("/mcp", rpc("ping", json!({}))).send().await;
+            let (got, expected) = (reply.headers.get_all(name), value.replace("BASE", &front.url()));
+            assert_eq!(got.iter().collect::<Vec<_>>(), [&expected, &expected]);
+        }
+    }
+}
+
+#[tokio::test]
 async fn public_url_replaces_the_listeners_address_and_urls_under_it_are_kept() {
     const SETTING: &str = "public_url = 'https://gate.example/edge/'";
     for front in [Front::egress(SETTING).await, Front::ingress(SETTING).await] {

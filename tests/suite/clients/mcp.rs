@@ -4,7 +4,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::support::{
-    client, eventually,
+    client,
     front::{Front, cause, rpc},
     orgs::{Extra, Orgs},
     server::{Server, answer, header},
@@ -41,7 +41,7 @@ later = {{ callers = ['org-a'], state = 'PENDING' }}\n[[ingress.routes]]\npath =
 }
 
 #[tokio::test]
-async fn a_list_is_filtered_only_on_request_and_one_that_cannot_be_read_passes_with_a_warning() {
+async fn a_list_is_filtered_only_on_request() {
     for front in Front::both().await {
         let mut list = tools(&["summarize", "secret", "translate"]);
         list["result"]["tools"].as_array_mut().unwrap().extend([json!(7), json!({ "name": null })]);
@@ -62,13 +62,6 @@ async fn a_list_is_filtered_only_on_request_and_one_that_cannot_be_read_passes_w
             assert_eq!((reply.json(), reply.header("etag")), (expected, ""), "{path}");
             assert_eq!(header(&front.forwarded().pop().unwrap(), "accept-encoding"), "identity");
         }
-        for body in [r#"{"result":{"tools":{}}}"#.to_owned(), format!("{}{list}", " ".repeat(8 << 20))] {
-            let served = body.clone();
-            front.serve(move |_| answer(200, &[], served.clone()));
-            assert!(ask("/mcp").await.text() == body);
-        }
-        eventually("the log says why", async || !front.gate.events("`filter_tools`: its result.tools").is_empty())
-            .await;
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
         client::{self, Call},
         front::{cause, rpc},
         peer::Key,
-        process::{BINARY, Folder},
+        process::BINARY,
         server::{Server, header},
     },
 };
@@ -115,24 +115,6 @@ async fn a_route_with_endpoints_refuses_every_other_path_in_both_roles() {
         fence.call("org-a", method, path).body(body).send().await;
         assert_eq!(fence.service.seen().len() - before, if passes { 2 } else { 0 }, "{path}");
     }
-    assert!(fence.gate.events("endpoints").is_empty() && egress.events("endpoints").is_empty());
-}
-
-#[tokio::test]
-async fn a_route_without_endpoints_is_warned_of_and_init_writes_none() {
-    let egress =
-        pinned(&[BINARY], "", &[("org-b", "http://127.0.0.1:9", "routes = [{ path = '/mcp', protocol = 'mcp' }]")])
-            .await;
-    assert_eq!(egress.events("route /mcp has no `endpoints`").len(), 1);
-    assert!(egress.command(&["check"]).await.stderr.contains("endpoints = [\"/mcp\"]"));
-    for protocol in ["http", "a2a", "mcp"] {
-        let folder = Folder::with_keys().await;
-        let both = "init --org org-b --peer org-c=https://c.example --upstream http://127.0.0.1:9 --caller org-a=org-a.jwks.json --capability a.b --protocol";
-        assert!(folder.run(&both.split(' ').chain([protocol]).collect::<Vec<_>>()).await.success);
-        let checked = folder.run(&["check"]).await;
-        assert!(checked.success && checked.stderr.is_empty(), "{checked:?}");
-        assert!(folder.read("epochgate.toml").contains("\ntrusted_proxies = []"));
-    }
 }
 
 #[tokio::test]
@@ -168,10 +150,10 @@ async fn an_observing_fence_lends_its_credential_only_to_callers() {
 
 #[tokio::test]
 async fn only_a_trusted_proxy_says_where_a_request_came_from() {
-    let names = ["x-forwarded-for", "x-real-ip", "forwarded", "x-forwarded-host", "x_forwarded_for", "true-client-ip"];
+    let names = ["x-forwarded-for", "x-real-ip", "forwarded", "x-forwarded-host", "x_forwarded_user", "true-client-ip"];
     let corrected = ["127.0.0.1", "127.0.0.1", "for=127.0.0.1", "", "", ""];
     for (setting, expected) in [
-        ("", ["10.9.9.9"; 6]),
+        ("", corrected),
         ("trusted_proxies = ['127.0.0.0/8']", ["10.9.9.9"; 6]),
         ("trusted_proxies = []", corrected),
         ("trusted_proxies = [' 10.9.9.9', '::1/128']", corrected),

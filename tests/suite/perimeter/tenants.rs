@@ -70,7 +70,9 @@ async fn a_location_never_leads_to_another_peer_or_to_the_egress_itself() {
         (format!("http://127.0.0.1:{port}/org-b/pay"), format!("http://127.0.0.1:{port}/org-b/pay")),
         ("https://login.example/org-c".to_owned(), "https://login.example/org-c".to_owned()),
     ] {
-        for name in ["location", "operation-location"] {
+        let link = mirrored(&egress, "/org-b/jobs/7", "link", &format!("<{sent}>")).await;
+        assert_eq!(link.header("link").trim_matches(['<', '>']), expected, "{sent}");
+        for name in ["location", "operation-location", "content-location"] {
             assert_eq!(mirrored(&egress, "/org-b/jobs/7", name, &sent).await.header(name), expected, "{sent}");
         }
     }
