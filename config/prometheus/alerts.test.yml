@@ -340,3 +340,25 @@ tests:
               summary: Work that was sent to org-b got no answer, and may or may not have run.
               command: epochgate history --peer org-b
               runbook: docs/runbook.md#epochgateoutcomeunknown
+
+  - name: a certificate of 90 days fires 14 days before its end, and one of a day does not with 8 hours left
+    interval: 1m
+    input_series:
+      - series: 'epochgate_certificate_expiry_timestamp_seconds{job="gate", instance="a", key="ingress.tls.cert_file"}'
+        values: 1210200x20
+      - series: 'epochgate_certificate_lifetime_seconds{job="gate", instance="a", key="ingress.tls.cert_file"}'
+        values: 7776000x20
+      - series: 'epochgate_certificate_expiry_timestamp_seconds{job="gate", instance="a", key="ingress.client_cert_file"}'
+        values: 28800x20
+      - series: 'epochgate_certificate_lifetime_seconds{job="gate", instance="a", key="ingress.client_cert_file"}'
+        values: 86400x20
+    alert_rule_test:
+      - { eval_time: 9m, alertname: EpochgateCertificateExpiring, exp_alerts: [] }
+      - eval_time: 11m
+        alertname: EpochgateCertificateExpiring
+        exp_alerts:
+          - exp_labels: { severity: warning, job: gate, instance: a, key: ingress.tls.cert_file }
+            exp_annotations:
+              summary: The certificate in ingress.tls.cert_file on a is near its end, or past it.
+              command: epochgate check
+              runbook: docs/runbook.md#epochgatecertificateexpiring

@@ -145,6 +145,17 @@ groups:
           command: "epochgate check"
           runbook: "docs/runbook.md#epochgatereloadfailed"
 
+      # In its last 14 days, or the last sixth of its life if that is less, so that short-lived certificates stay quiet.
+      - alert: EpochgateCertificateExpiring
+        expr: |
+          epochgate_certificate_expiry_timestamp_seconds - time()
+            < clamp_max(epochgate_certificate_lifetime_seconds / 6, 14 * 86400)
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate in {{ $labels.key }} on {{ $labels.instance }} is near its end, or past it."
+          command: "epochgate check"
+          runbook: "docs/runbook.md#epochgatecertificateexpiring"
+
       # One error keeps the expression true for 2 minutes, which is too short to fire.
       - alert: EpochgateStoreErrors
         expr: increase(epochgate_store_errors_total[2m]) > 0

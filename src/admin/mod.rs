@@ -1,6 +1,7 @@
 //! The admin listener: metrics and health for all, and the operator's calls behind a token.
 
 pub(crate) mod calls;
+pub(crate) mod certificates;
 pub(crate) mod client;
 pub(crate) mod console;
 pub(crate) mod history;
@@ -15,6 +16,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
+use certificates::Certificates;
 use futures_util::{StreamExt, stream};
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body::Frame;
@@ -58,6 +60,7 @@ pub(crate) struct Admin {
     pub(crate) reloads: mpsc::Sender<Reload>,
     pub(crate) draining: CancellationToken,
     pub(crate) reload_ok: AtomicBool,
+    pub(crate) certificates: Arc<Certificates>,
     /// False while what was deleted or replaced in the state directory cannot be written again.
     pub(crate) state_is_kept: AtomicBool,
     /// Each scrape under way holds a copy of the gauges.
@@ -138,6 +141,7 @@ impl Admin {
         let pieces = self.telemetry.metrics.scrape(&|gauges| {
             self.egress.iter().for_each(|egress| egress.fill(gauges));
             self.ingress.iter().for_each(|ingress| ingress.fill(gauges));
+            self.certificates.fill(gauges);
             gauges.reload_ok.series([]).set(self.reload_ok.load(Ordering::Relaxed).into());
         });
         let frames = stream::iter(pieces).then(async |piece| {
@@ -158,6 +162,8 @@ impl Admin {
             (StatusCode::SERVICE_UNAVAILABLE, "the store cannot confirm the ingress's epoch\n")
         } else if self.ingress.as_ref().is_some_and(|ingress| !ingress.has_started()) {
             (StatusCode::SERVICE_UNAVAILABLE, "a dependency has not been tried yet\n")
+        } else if self.certificates.has_expired_listener() {
+            (StatusCode::SERVICE_UNAVAILABLE, "a listener's certificate has expired\n")
         } else {
             (StatusCode::OK, "ready\n")
         };

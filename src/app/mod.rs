@@ -22,7 +22,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tracing::{info, warn};
 
 use crate::{
-    admin::{self, Admin, Reload, history::Chronicle},
+    admin::{self, Admin, Reload, certificates::Certificates, history::Chronicle},
     config::{self, Config, Sources},
     egress::{self, Egress},
     ingress::{self, Ingress},
@@ -94,6 +94,7 @@ impl App {
             on_loopback: config.admin.listen.ip().is_loopback(),
             reloads,
             draining,
+            certificates: Certificates::start(&config, listens),
             scrapes: Arc::new(Semaphore::new(admin::MAX_SCRAPES)),
             reload_ok: AtomicBool::new(true),
             state_is_kept: AtomicBool::new(true),

@@ -116,6 +116,7 @@ impl Reloader {
 
         log_warnings(&config);
         self.drain_timeout.send_replace(config.drain_timeout);
+        admin.certificates.reload(&config);
         admin.hosts.store(Arc::new(config.admin.hosts.clone()));
         admin.telemetry.audit.switch(audit);
         admin.token_hash.store(Arc::new(token_hash));

@@ -29,7 +29,7 @@ pub(crate) struct Certificate {
     pub(crate) is_listeners: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Lapse {
     NotYetValid,
     Soon,

@@ -28,7 +28,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-pub(crate) use certificate::{Lapse, Validity};
+pub(crate) use certificate::{Certificate, Lapse, Validity};
 pub(crate) use dependencies::Dependencies;
 use descriptors::Descriptors;
 pub(crate) use egress::{Agent, DirectorySource, Egress, Peer};

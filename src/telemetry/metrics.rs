@@ -48,6 +48,8 @@ pub(crate) struct Gauges {
     pub(crate) ingress_epoch: GaugesBy<0>,
     pub(crate) ingress_enforced: GaugesBy<0>,
     pub(crate) reload_ok: GaugesBy<0>,
+    pub(crate) certificate_expiry: GaugesBy<1>,
+    pub(crate) certificate_lifetime: GaugesBy<1>,
 }
 
 #[derive(Clone, Default)]
@@ -155,6 +157,16 @@ impl Metrics {
             ),
             ingress_epoch: all.add("ingress_epoch", [], "The epoch that the fence admits."),
             ingress_enforced: all.add("ingress_enforced", [], "0 while the fence only observes."),
+            certificate_expiry: all.add(
+                "certificate_expiry_timestamp_seconds",
+                ["key"],
+                "When a certificate of ours expires, in Unix time.",
+            ),
+            certificate_lifetime: all.add(
+                "certificate_lifetime_seconds",
+                ["key"],
+                "For how long that certificate was issued.",
+            ),
             reload_ok: all.add(
                 "config_last_reload_successful",
                 [],

@@ -16,6 +16,7 @@ use crate::support::{
     orgs::{Extra, Orgs},
     process::{Folder, Gate},
     server::Server,
+    tls::Authority,
 };
 
 const RULES_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/prometheus");
@@ -41,6 +42,10 @@ async fn orgs_after_traffic() -> Orgs {
                 capabilities.ours = { callers = [], depends_on = ['org-b/translate'] }";
     let orgs = Orgs::start(Server::ok().await, Extra { peer, ..Extra::default() }).await;
     orgs.egress.edit_config("capability = \"translate\"", "capability = \"translate\"\nfollow = true").await;
+    Authority::new(&orgs.egress.folder, "ca").server("server", &["127.0.0.1"]);
+    orgs.egress
+        .edit_config("[ingress]", "[ingress]\ntls = { cert_file = 'server.pem', key_file = 'server.key' }")
+        .await;
     dispatch_until(&orgs, DELEGATED).await;
     orgs
 }

@@ -181,3 +181,24 @@ async fn check_warns_of_our_own_certificate_near_its_end_and_fails_outside_its_d
         }
     }
 }
+
+#[tokio::test]
+async fn the_log_the_metrics_and_readiness_follow_a_listeners_certificate() {
+    for role in ROLES {
+        let (folder, machine, behind) = (folder().await, Machine::new(), Server::ok().await);
+        let (gate, key) = (listener(role, &machine, &folder, &behind).await, format!("{role}.tls.cert_file"));
+        let readiness = async || client::get(gate.address("admin"), "/readyz").send().await.code;
+        let expiry = async || gate.metric("certificate_expiry_timestamp_seconds", &[("key", &key)]).await as i64;
+        let end = expiry().await;
+        assert!((29 * DAY - 600..=30 * DAY).contains(&(end - jiff::Timestamp::now().as_second())), "{end}");
+        assert!(gate.events("the certificate").is_empty());
+        for (days, text, code) in [(27, "expires at", 200), (31, "expired at", 503)] {
+            machine.set_clock(days * DAY);
+            eventually("it is logged", async || gate.events(&format!("{key} {text}")).len() == 1).await;
+            assert_eq!(readiness().await, code);
+        }
+        Authority::new(&folder, "ca").valid_between(30, 120).server("server", &["127.0.0.1"]);
+        eventually("the new certificate counts", async || expiry().await >= end + 90 * DAY).await;
+        assert_eq!(readiness().await, 200);
+    }
+}
