@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     config::{self, Config, file::Trust},
-    gate::{Decision, Facts, Listing, Row, State, floor::PeerRecord, judge, terms},
+    gate::{Decision, Facts, Listing, Row, State, floor::PeerRecord, judge},
     proxy::credentials::ClockSkew,
     telemetry::{metrics::Metrics, peer_metrics::Reads},
     wire::{
@@ -97,7 +97,7 @@ async fn try_capability(
             bundle.epoch
         ));
     }
-    let (stamp, unmet) = (bundle.stamp(), terms::unmet(&peer.settings.require, &bundle.terms.unwrap_or_default()));
+    let (stamp, unmet) = (bundle.stamp(), bundle.unmet(&peer.settings.require));
     let decision = Decision {
         stamp,
         state: bundle.state,

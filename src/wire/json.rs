@@ -54,6 +54,20 @@ pub(super) fn read_shallow<'a, D: Deserializer<'a>, T: Deserialize<'a>>(reader: 
     T::deserialize(shallow(<&RawValue>::deserialize(reader)?.get())).map_err(Error::custom)
 }
 
+/// A value that is shallow, or a list of the strings in it, for `deserialize_with`.
+pub(super) fn read_strings<'a, D: Deserializer<'a>>(reader: D) -> Result<Value, D::Error> {
+    let text = <&RawValue>::deserialize(reader)?.get();
+    let mut value = shallow(text);
+    if let Value::Array(strings) = &mut value {
+        let read = for_each_element(text, |element| {
+            strings.extend(Some(shallow(element)).filter(Value::is_string));
+            Ok(())
+        });
+        read.map_err(Error::custom)?;
+    }
+    Ok(value)
+}
+
 struct Members<F>(F);
 
 impl<'a, F: FnMut(&str, &'a str)> Visitor<'a> for Members<F> {

@@ -12,7 +12,6 @@ use crate::{
         judge,
         pair::Ending,
         status::Reason,
-        terms,
     },
     telemetry::{
         audit::{Entry, Weight},
@@ -191,8 +190,7 @@ impl Signed<'_> {
         let Self { bundle, capability, .. } = *self;
         let accepted = state.standing.accept(&self.offer, &bundle.stamp(), stored)?;
         let slot = state.pairs.get_mut(capability)?;
-        let unmet = terms::unmet(&peer.settings().require, bundle.terms.as_ref().unwrap_or(&terms::Terms::new()))
-            .map(printable);
+        let unmet = bundle.unmet(&peer.settings().require).map(printable);
         let decision = Decision {
             stamp: state.standing.latest()?.clone(),
             state: bundle.state.clone(),

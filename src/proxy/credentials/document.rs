@@ -5,12 +5,11 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use http::{Response, StatusCode, header, request};
-use serde_json::Value;
 
 use super::{caller_token::CallerToken, clock_skew::ClockSkew, upstream::Upstream};
 use crate::{
     config::Remote,
-    wire::{USER_AGENT, headers, text::printable, url::Url},
+    wire::{USER_AGENT, headers, json, text::printable, url::Url},
 };
 
 pub(crate) struct Document {
@@ -59,11 +58,8 @@ impl Document {
             return Ok(response);
         }
         // Another server's error page could echo our credentials, so only a fence's is quoted.
-        let problem = response
-            .headers()
-            .contains_key(headers::REFUSED)
-            .then(|| serde_json::from_slice::<Value>(response.body()).ok())
-            .flatten();
+        let problem =
+            response.headers().contains_key(headers::REFUSED).then(|| json::pick(response.body(), &["detail"]));
         match problem.as_ref().and_then(|problem| problem["detail"].as_str()) {
             Some(detail) => bail!("it answered {}: {}", response.status(), printable(detail.trim_end_matches('.'))),
             None => bail!("it answered {}", response.status()),
