@@ -2,18 +2,14 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use http::{HeaderValue, Method, Response, StatusCode, header, request::Parts};
 
-use super::{call::Call, callers::Caller, endpoints::require_method, epochs::Current, shared::Shared};
+use super::{call::Call, callers::Caller, endpoints::require_method, epochs::Current, listings::Listing};
 use crate::{
-    gate::State,
     proxy::body::{self, Body, Reply},
     telemetry::clock,
-    wire::{
-        directory::{Document, Entry},
-        headers::{self, visible},
-        sha256,
-    },
+    wire::headers::{self, visible},
 };
 
 const MAX_WAIT_SECONDS: u64 = 60;
@@ -30,12 +26,13 @@ pub(super) async fn answer(head: Parts, call: Box<Call>, caller: Arc<Caller>) ->
         // Listening begins before the listing, so that no change between the two is missed.
         let news = Arc::clone(&shared.needs.load().changed);
         let (published, needs_changed) = (pin!(shared.epochs.changed.notified()), pin!(news.notified()));
-        let listing = Listing::new(shared, &caller);
+        let current = Arc::clone(&shared.epochs.current());
+        let listing = shared.listings.of(&caller.name, &current, &shared.needs.load());
         let is_known = known.is_some_and(|known| listing.has_tag(known));
         if !is_known || clock::now() >= deadline || shared.draining.is_cancelled() {
-            break listing.into_response(is_known);
+            break respond(listing, &current, is_known);
         }
-        drop(listing);
+        drop((listing, current));
         tokio::select! {
             () = published => {}
             () = needs_changed => {}
@@ -49,40 +46,12 @@ pub(super) async fn answer(head: Parts, call: Box<Call>, caller: Arc<Caller>) ->
     Ok(response)
 }
 
-/// What one caller may use, pending or not.
-struct Listing {
-    json: Vec<u8>,
-    tag: HeaderValue,
-    current: Arc<Current>,
-}
-
-impl Listing {
-    fn new(shared: &Shared, caller: &Caller) -> Self {
-        let (current, needs) = (Arc::clone(&shared.epochs.current()), shared.needs.load());
-        let edition = &current.edition;
-        let entries = edition.policy_epochs.iter().filter_map(|(name, epoch)| {
-            let state = Some(needs.state(edition, &caller.name, name)).filter(|state| *state != State::Denied)?;
-            Some(Entry::granted(name.parse().ok()?, Some((*epoch).into())).in_state(state))
-        });
-        let json = serde_json::to_vec(&Document { capabilities: entries.collect() }).unwrap_or_default();
-        let hash = sha256(
-            &[&json, edition.stamp.epoch.to_string().as_bytes(), edition.stamp.digest.as_str().as_bytes()].concat(),
-        );
-        Self { tag: visible(&format!("\"{}\"", hex::encode(&hash[..16]))), json, current }
-    }
-
-    /// A balancer that compresses responses makes their tags weak.
-    fn has_tag(&self, known: &HeaderValue) -> bool {
-        known.as_bytes().strip_prefix(b"W/").unwrap_or(known.as_bytes()) == self.tag.as_bytes()
-    }
-
-    fn into_response(self, is_known: bool) -> Response<Body> {
-        let (code, json) = if is_known { (StatusCode::NOT_MODIFIED, Vec::new()) } else { (StatusCode::OK, self.json) };
-        let mut response = body::respond(code, "application/json", json);
-        let fields = response.headers_mut();
-        fields.insert(header::ETAG, self.tag);
-        fields.insert(header::CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
-        self.current.headers.write(fields);
-        response
-    }
+fn respond(listing: Listing, current: &Current, is_known: bool) -> Response<Body> {
+    let (code, json) = if is_known { (StatusCode::NOT_MODIFIED, Bytes::new()) } else { (StatusCode::OK, listing.json) };
+    let mut response = body::respond(code, "application/json", json);
+    let fields = response.headers_mut();
+    fields.insert(header::ETAG, listing.tag);
+    fields.insert(header::CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
+    current.headers.write(fields);
+    response
 }

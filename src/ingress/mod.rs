@@ -10,6 +10,7 @@ mod epochs;
 mod fence;
 mod forwarded;
 mod lease;
+mod listings;
 mod needs;
 mod pauses;
 mod publisher;
@@ -24,6 +25,7 @@ use std::sync::{
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
+use listings::Listings;
 use needs::Needs;
 use publisher::{Own, Publisher};
 use serde::{Deserialize, Serialize};
@@ -74,6 +76,7 @@ impl Ingress {
         let shared = Arc::new(Shared {
             epochs,
             needs: Needs::new(egress.as_deref()).into(),
+            listings: Listings::default(),
             telemetry,
             draining,
             memory: Arc::default(),

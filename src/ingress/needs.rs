@@ -13,14 +13,31 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Needs {
-    by_capability: HashMap<Capability, Vec<Arc<Dependency>>>,
+    dependencies: Vec<Arc<Dependency>>,
+    /// Indexes into `dependencies`.
+    by_capability: HashMap<Capability, Vec<usize>>,
     pub(super) changed: Arc<Notify>,
 }
+
+/// For each dependency, whether it was down at one moment.
+#[derive(Default, PartialEq)]
+pub(super) struct Down(Vec<bool>);
 
 impl Needs {
     pub(super) fn new(egress: Option<&Egress>) -> Arc<Self> {
         let (by_capability, changed) = egress.map(Egress::dependencies).unwrap_or_default();
-        Arc::new(Self { by_capability, changed })
+        let (mut dependencies, mut indexes) = (Vec::new(), HashMap::default());
+        let mut index_of = |dependency: Arc<Dependency>| {
+            *indexes.entry(Arc::as_ptr(&dependency)).or_insert_with(|| {
+                dependencies.push(dependency);
+                dependencies.len() - 1
+            })
+        };
+        let by_capability = by_capability
+            .into_iter()
+            .map(|(name, needed)| (name, needed.into_iter().map(&mut index_of).collect()))
+            .collect();
+        Arc::new(Self { dependencies, by_capability, changed })
     }
 
     pub(super) fn has_any(&self, capability: &str) -> bool {
@@ -40,19 +57,36 @@ impl Needs {
         }
     }
 
-    /// What is signed and listed.
+    /// What is signed.
     pub(super) fn state(&self, edition: &Edition, caller: &str, capability: &str) -> State {
-        match edition.state(caller, capability) {
-            State::Converged if self.health(capability).is_down() => State::Other("DEGRADED".to_owned()),
-            state => state.clone(),
-        }
+        degraded_if(edition.state(caller, capability), || self.health(capability).is_down())
+    }
+
+    pub(super) fn down(&self) -> Down {
+        Down(self.dependencies.iter().map(|dependency| dependency.health().is_down()).collect())
+    }
+
+    /// What is listed.
+    pub(super) fn state_while(&self, down: &Down, edition: &Edition, caller: &str, capability: &str) -> State {
+        degraded_if(edition.state(caller, capability), || self.indexes(capability).any(|index| down.0[index]))
     }
 
     pub(super) fn were_tried(&self) -> bool {
-        self.by_capability.values().flatten().all(|dependency| dependency.was_tried())
+        self.dependencies.iter().all(|dependency| dependency.was_tried())
     }
 
     fn of(&self, capability: &str) -> impl Iterator<Item = &Arc<Dependency>> {
-        self.by_capability.get(capability).into_iter().flatten()
+        self.indexes(capability).map(|index| &self.dependencies[index])
+    }
+
+    fn indexes(&self, capability: &str) -> impl Iterator<Item = usize> {
+        self.by_capability.get(capability).into_iter().flatten().copied()
+    }
+}
+
+fn degraded_if(state: &State, is_down: impl FnOnce() -> bool) -> State {
+    match state {
+        State::Converged if is_down() => State::Other("DEGRADED".to_owned()),
+        state => state.clone(),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 
-use super::{epochs::Epochs, needs::Needs};
+use super::{epochs::Epochs, listings::Listings, needs::Needs};
 use crate::{
     proxy::body::Quota,
     telemetry::{Telemetry, clock::Throttle},
@@ -15,6 +15,7 @@ pub(super) struct Shared {
     pub(super) epochs: Arc<Epochs>,
     /// Here, so that a request that began under an older config is judged by the current ones.
     pub(super) needs: ArcSwap<Needs>,
+    pub(super) listings: Listings,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) draining: CancellationToken,
     pub(super) memory: Arc<Quota>,

@@ -3,8 +3,9 @@
 use http::Method;
 
 use crate::support::{
+    client::Connection,
     front::{Front, rpc},
-    peer::{DIRECTORY, Peer, dispatch},
+    peer::{DIRECTORY, KEYS, Peer, dispatch},
     process::Gate,
     server::answer,
 };
@@ -16,6 +17,12 @@ pub fn peak_mebibytes(gate: &Gate) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", gate.pid())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
     peak.unwrap().parse::<usize>().unwrap() >> 10
+}
+
+/// User and system time so far, in ticks.
+fn processor_time(gate: &Gate) -> u64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", gate.pid())).unwrap();
+    stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
 }
 
 /// The elements of a list of nearly `size` bytes, each of which would be a node of a tree.
@@ -65,4 +72,22 @@ async fn a_tool_list_of_many_small_values_is_filtered_in_little_more_than_its_te
     let list = front.post("/mcp", rpc("tools/list", serde_json::json!({}))).send().await;
     assert_eq!(list.text(), r#"{"result":{"tools":[{"name":"summarize"}]}}"#);
     assert!(peak_mebibytes(&front.gate) < 120, "{} MiB", peak_mebibytes(&front.gate));
+}
+
+#[tokio::test]
+async fn reading_the_directory_again_does_not_go_through_the_policy_again() {
+    let others: String = (0..9_990).map(|number| format!("capabilities.c{number}.callers = ['org-a']\n")).collect();
+    let front = Front::ingress(&others).await;
+    assert!(front.gate.command(&["pause", "--caller", "org-a", "--deny", "--reason", "a test"]).await.success);
+    let mut connection = Connection::open(front.address).await;
+    assert_eq!(connection.send(front.call(Method::GET, DIRECTORY)).await.text(), r#"{"capabilities":[]}"#);
+    let mut spent = Vec::new();
+    for path in [KEYS, DIRECTORY] {
+        let before = processor_time(&front.gate);
+        for _ in 0..300 {
+            assert_eq!(connection.send(front.call(Method::GET, path)).await.code, 200);
+        }
+        spent.push(processor_time(&front.gate) - before);
+    }
+    assert!(spent[1] < 4 * spent[0] + 10, "{spent:?} ticks for a constant answer and for the directory");
 }
