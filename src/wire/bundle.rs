@@ -54,7 +54,7 @@ pub(crate) struct Bundle<T = Box<RawValue>> {
     pub(crate) terms: Option<T>,
 }
 
-impl Bundle<Terms> {
+impl<T: Serialize> Bundle<T> {
     pub(crate) fn sign(&self, signer: &Signer) -> Result<String> {
         signer.sign(TYPE, self)
     }
