@@ -1,9 +1,8 @@
 //! Keeps the state directory in step with the running process, whatever is deleted or replaced in it.
 
 use std::{
-    fs,
     net::SocketAddr,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -12,11 +11,12 @@ use anyhow::{Context, Result};
 use tokio::{sync::Mutex, task::spawn_blocking};
 use tracing::{error, info, warn};
 
+use super::admin_token;
 use crate::{
     admin::Admin,
-    config::{self, Config},
+    config::Config,
     store::{Note, StateDir, Store, files},
-    wire::{Hash, random_text, sha256, text::printable},
+    wire::{Hash, text::printable},
 };
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -115,27 +115,14 @@ impl Keeper {
         let was_in_use = *seen == Some(**self.admin.token_hash.load());
         let is_new = was_in_use && !file.try_exists()?;
         if is_new {
-            make_token(file)?;
+            admin_token::make(file)?;
             warn!(file = %file.display(), "the admin token was deleted, and a new one has been made");
         }
-        let Ok(token) = config::admin_token(file) else { return Ok(()) };
-        let hash = *seen.insert(sha256(token.expose().as_bytes()));
+        let Ok(hash) = admin_token::hash_in(file) else { return Ok(()) };
+        *seen = Some(hash);
         if is_new {
             self.admin.token_hash.store(Arc::new(hash));
         }
         Ok(())
     }
-}
-
-/// Makes the admin token, unless the file has one.
-pub(super) fn make_token(file: &Path) -> Result<()> {
-    let make = || {
-        match fs::metadata(file) {
-            Ok(present) if present.len() > 0 => return Ok(()),
-            Ok(_) => fs::remove_file(file)?,
-            Err(_) => {}
-        }
-        anyhow::Ok(files::create_private(file, &(random_text()? + "\n"))?)
-    };
-    make().with_context(|| format!("cannot write {}", file.display()))
 }

@@ -1,5 +1,6 @@
 //! A running epochgate: wiring, reload and drain.
 
+mod admin_token;
 mod keeper;
 mod reload;
 pub(crate) mod signals;
@@ -15,7 +16,7 @@ use std::{
 use anyhow::Result;
 use arc_swap::ArcSwap;
 use keeper::Keeper;
-use reload::{Reloader, admin_token_hash, log_warnings};
+use reload::{Reloader, log_warnings};
 use signals::{Signal, Signals};
 use spans::Spans;
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -74,10 +75,7 @@ impl App {
         telemetry.audit.switch(telemetry.audit.open(config.audit.as_ref())?);
         let spans = config.collector.as_ref().map(|link| Spans::start(link, &config.org, &telemetry)).transpose()?;
         let history = Chronicle::start(Arc::clone(&store), Arc::clone(&telemetry));
-        if config.admin_token.is_none() {
-            keeper::make_token(&config.admin.token_file)?;
-        }
-        let token_hash = ArcSwap::from_pointee(admin_token_hash(&config)?);
+        let token_hash = ArcSwap::from_pointee(admin_token::hash(&config)?);
 
         let shutdown = Shutdown::default();
         let draining = shutdown.draining.clone();

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, watch},
@@ -14,12 +14,13 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
+use super::admin_token;
 use crate::{
     admin::{Admin, Reload},
-    config::{self, Config, Sources, WatchedFiles},
-    store::{self, Store},
+    config::{Config, Sources, WatchedFiles},
+    store::Store,
     telemetry::{audit::Entry, clock},
-    wire::{Hash, random_text, sha256, text::printable_line},
+    wire::text::printable_line,
 };
 
 const POLL: Duration = Duration::from_millis(400);
@@ -108,7 +109,7 @@ impl Reloader {
         self.fixed.check(&Fixed::of(&config))?;
         let admin = &self.admin;
         let audit = admin.telemetry.audit.open(config.audit.as_ref())?;
-        let token_hash = admin_token_hash(&config)?;
+        let token_hash = admin_token::hash(&config)?;
         let egress = match admin.egress.as_ref().zip(config.egress.as_ref()) {
             Some((egress, settings)) => Some((egress, egress.prepare(&config, settings).await?)),
             None => None,
@@ -129,17 +130,6 @@ impl Reloader {
         }
         Ok(())
     }
-}
-
-/// Without `admin.token_file`, the token is made on first start and kept.
-pub(super) fn admin_token_hash(config: &Config) -> Result<Hash> {
-    let file = &config.admin.token_file;
-    if config.admin_token.is_none() && !file.exists() {
-        store::create_private(file, &(random_text()? + "\n"))
-            .with_context(|| format!("cannot write {}", file.display()))?;
-    }
-    let token = config.admin_token.clone().map_or_else(|| config::admin_token(file), Ok)?;
-    Ok(sha256(token.expose().as_bytes()))
 }
 
 pub(super) fn log_warnings(config: &Config) {

@@ -49,6 +49,10 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
             ],
         )?;
     }
+    // A store that cannot be read has a line of its own.
+    if let Ok(Err(refusal)) = store::Survey::take(&config).await.map(|survey| survey.check()) {
+        report("store", vec![Err(printable(refusal))])?;
+    }
     if let Some(ingress) = &config.ingress {
         report("ingress", check_ingress(ingress, &metrics).await)?;
     }

@@ -61,7 +61,8 @@ impl Node {
                     started.send(Ok((Arc::clone(&app.admin), runtime::Handle::current()))).ok();
                     must_stop.cancelled().await;
                     if let Err(cause) = app.stop().await {
-                        error!(error = found_loss.get_or_init(|| printable_line(cause)), "the stop has lost state");
+                        let cause = found_loss.get_or_init(|| printable_line(cause));
+                        error!(error = cause, "the stop may have lost state");
                     }
                 }
             }

@@ -38,13 +38,15 @@ pub(super) fn beside(database: &Path, ending: &str) -> PathBuf {
 /// Writes all that `connection` holds to `path`, which must then be opened anew. What lay there is set aside.
 pub(super) fn put_back(connection: &Connection, path: &Path) -> Result<()> {
     let write = || {
-        let draft = path.with_extension("new");
+        let (draft, aside) = (path.with_extension("new"), beside(path, ".replaced"));
+        let set_aside = |ending| unless_absent(fs::rename(beside(path, ending), beside(&aside, ending)));
+        // SQLite reads nothing while there is a journal without its database.
+        set_aside("-journal")?;
         unless_absent(fs::remove_file(&draft))?;
         connection.execute("VACUUM INTO ?1", [draft.to_str().context("its path is not UTF-8")?])?;
         File::open(&draft)?.sync_all()?;
-        let aside = beside(path, ".replaced");
-        for ending in ["-journal", "-wal", "-shm", ""] {
-            unless_absent(fs::rename(beside(path, ending), beside(&aside, ending)))?;
+        for ending in ["-wal", "-shm", ""] {
+            set_aside(ending)?;
         }
         fs::rename(&draft, path)?;
         anyhow::Ok(sync_folder_of(path)?)

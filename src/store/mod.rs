@@ -24,7 +24,6 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 pub(crate) use continuity::{Note, Survey, note_import};
-pub(crate) use files::create_private;
 pub(crate) use import::import;
 pub(crate) use postgres::Postgres;
 pub(crate) use records::Records;

@@ -154,7 +154,11 @@ async fn an_import_lowers_nothing(source: &dyn Store, target: &dyn Store) {
 }
 
 async fn postgres(database: &server::Database, org: &str) -> Postgres {
-    let connection = database.url().parse().unwrap();
+    postgres_at(&database.url(), org).await
+}
+
+async fn postgres_at(url: &str, org: &str) -> Postgres {
+    let connection = url.parse().unwrap();
     Postgres::open(&config::Postgres { connection, tls: None, lease: Duration::from_secs(600) }, org).await.unwrap()
 }
 
@@ -211,6 +215,24 @@ async fn a_write_wakes_the_other_replicas_also_after_their_connection_was_cut() 
         database.sql(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE client_addr IS NOT NULL AND pid <> pg_backend_pid()",
         );
+        woken().await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn behind_a_transaction_pooler_the_contract_holds_and_a_write_wakes_the_other_replicas() {
+    let database = server::Database::start();
+    let pooler = database.pooler("transaction", 2);
+    contract(async |org| postgres_at(&pooler.url, org).await).await;
+    let (listener, writer) = (postgres_at(&pooler.url, "org-a").await, postgres_at(&pooler.url, "org-a").await);
+    listener.records(None).await.unwrap();
+    let mut changes = listener.changes();
+    let mut woken = async || tokio::time::timeout(Duration::from_secs(30), changes.changed()).await.unwrap().unwrap();
+    for number in [41, 42] {
+        join(&writer, "org-b", floor(number)).await;
+        woken().await;
+        put(&writer, edition(number, "")).await;
         woken().await;
     }
 }

@@ -1,5 +1,10 @@
 //! What the SQLite store keeps, and what happens when it is damaged or cannot be written.
 
+mod continuity;
+mod earlier_stores;
+mod full_disk;
+mod running;
+
 use std::{fs, path::PathBuf};
 
 use rusqlite::Connection;
@@ -7,7 +12,7 @@ use rusqlite::Connection;
 use crate::support::{
     client, eventually,
     orgs::{Extra, Orgs, egress_config, ingress_config},
-    peer::{Peer, dispatch},
+    peer::{Key, Peer, dispatch},
     process::{Folder, Gate},
     server::Server,
 };
@@ -15,6 +20,7 @@ use crate::support::{
 /// Written by version 1 for `org-a`: `org-b` is quarantined with floor 41, and the ingress is at `V1_EPOCH`.
 const STORE_V1: &[u8] = include_bytes!("../data/store-v1.db");
 const V1_EPOCH: u64 = 9_000_000_000_000;
+const QUARANTINED: &str = "423 EPOCH_REGRESSION quarantined";
 
 fn store(gate: &Gate) -> PathBuf {
     gate.folder.path(&format!("{}.state/epochgate.db", gate.name))
@@ -33,6 +39,45 @@ async fn outcome(egress: &Gate, capability: &str) -> String {
 
 async fn until(egress: &Gate, capability: &str, wanted: &str) {
     eventually(&format!("{capability} gets {wanted}"), async || outcome(egress, capability).await == wanted).await;
+}
+
+/// Both roles, with `org-b` as the peer and as the caller.
+fn config(peer: &Peer, top: &str) -> String {
+    let url = peer.server.url();
+    egress_config(&url, &Extra { top, peer: "wait = '20s'", ..Extra::default() })
+        + &format!(
+            "[ingress]\nlisten = '127.0.0.1:0'\nupstream = '{url}'\n[ingress.callers.org-b]\nkeys = 'org-b.jwks.json'\n"
+        )
+}
+
+async fn both(top: &str) -> (Peer, Gate) {
+    let (peer, folder) = (Peer::start().await, Folder::with_keys().await);
+    folder.write("org-b.jwks.json", Key::jwks(&peer.script().published));
+    let gate = Gate::start(&folder, "both", &config(&peer, top)).await;
+    (peer, gate)
+}
+
+/// Quarantines the peer at floor 41, and pauses the caller.
+async fn revoke(peer: &Peer, gate: &Gate) {
+    until(gate, "summarize", "200 DELEGATED").await;
+    peer.script().epoch = 40;
+    until(gate, "translate", QUARANTINED).await;
+    eventually("it is stored", async || gate.metric("negotiations_total", &[("result", "regression")]).await > 0.0)
+        .await;
+    assert!(gate.command(&["pause", "--caller", "org-b", "--deny", "--reason", "unpaid"]).await.success);
+}
+
+async fn with_state(top: &str) -> (Peer, Gate) {
+    let (peer, gate) = both(top).await;
+    revoke(&peer, &gate).await;
+    (peer, gate)
+}
+
+async fn assert_holds_it_all(peer: &Peer, gate: &Gate) {
+    peer.script().epoch = 41;
+    assert_eq!(outcome(gate, "summarize").await, QUARANTINED);
+    let status = gate.status().await;
+    assert!(status["peers"][0]["floor"] == 41 && status["ingress"]["pauses"][0]["reason"] == "unpaid", "{status}");
 }
 
 #[tokio::test]

@@ -1,7 +1,9 @@
 //! The PostgreSQL store, through the real binary.
 
 mod connecting;
+mod pooling;
 mod replicas;
+mod standby;
 
 use crate::support::{
     eventually,

@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod clocks;
 mod jobs;
 mod protocols;
 mod replicas;

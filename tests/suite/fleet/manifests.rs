@@ -32,6 +32,9 @@ async fn each_manifests_config_passes_check_and_drains_within_the_grace_period()
         let output = folder.run(&["check"]).await;
         assert!(output.success && config.contains(&format!("[{role}]")), "{role}: {output:?}");
 
+        // Its state directory goes with the pod.
+        assert!(config.contains("[store]"), "{role}");
+
         let seconds = |key: &str| -> u64 {
             let rest = manifest.split_once(key).unwrap().1;
             rest.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap()

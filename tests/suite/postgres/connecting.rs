@@ -29,6 +29,12 @@ async fn a_malformed_url_is_refused_without_showing_its_password() {
         ("postgres://me:horse@horse@127.0.0.1/db", "%40"),
         ("postgres://127.0.0.1/db?user=me&password=horse@127.0.0.1:1/horse", "%40"),
         ("postgres://127.0.0.1/db?user=me&password=horse&horse=horse", "not valid"),
+        (
+            "postgres://me:horse@127.0.0.1/db?sslcert=horse&sslkey=horse",
+            "`sslcert`, and epochgate does not support the option `sslkey`",
+        ),
+        ("postgres://me@127.0.0.1/db?sslpassword=horse", "the option `sslpassword`"),
+        ("postgres://me:horse@127.0.0.1/db?sslmode=horse", "the value of `sslmode`"),
         ("postgres://me:horse\"horse@127.0.0.1/db", "bad.toml"),
         ("postgres://me:horse\\horse@127.0.0.1/db", "bad.toml"),
     ] {

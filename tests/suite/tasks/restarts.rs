@@ -146,3 +146,57 @@ async fn a_released_store_takes_tasks_whenever_the_upgrade_is_killed_and_the_rel
     jobs.set(1, 200, "done");
     until(&Gate::run(&folder, "egress").await, &id, "done").await;
 }
+
+#[tokio::test]
+async fn records_that_are_deleted_or_replaced_under_a_running_process_are_written_again() {
+    let jobs = Jobs::start().await;
+    let mut egress = egress(&jobs.peer, UNHURRIED).await;
+    let [file, log, copy] =
+        ["egress.state/tasks.db", "egress.state/tasks.db-wal", "copy"].map(|name| egress.folder.path(name));
+    fs::copy(&file, &copy).unwrap();
+    let mut ids = Vec::new();
+    let harms: [&dyn Fn() -> std::io::Result<()>; 3] =
+        [&|| fs::remove_file(&file), &|| fs::remove_file(&log), &|| fs::rename(&copy, &file)];
+    for (done, harm) in harms.into_iter().enumerate() {
+        ids.push(open(&egress).await);
+        harm().unwrap();
+        ids.push(open(&egress).await);
+        eventually("they are written again", async || egress.events("has been written again").len() > done).await;
+    }
+    ids.push(open(&egress).await);
+    egress.restart().await;
+    for id in &ids {
+        assert_eq!(state(&record(&egress, id).await), "open");
+    }
+}
+
+#[tokio::test]
+async fn records_that_are_overwritten_in_place_end_readiness_and_another_program_s_checkpoint_does_not() {
+    let jobs = Jobs::start().await;
+    let egress = egress(&jobs.peer, UNHURRIED).await;
+    let file = egress.folder.path("egress.state/tasks.db");
+    let copy = fs::read(&file).unwrap();
+    open(&egress).await;
+    rusqlite::Connection::open(&file).unwrap().execute_batch("PRAGMA wal_checkpoint").unwrap();
+    open(&egress).await;
+    eventually("both are stored", async || egress.metric("tasks", &[]).await == 2.0).await;
+    let readiness = async || client::get(egress.address("admin"), "/readyz").send().await.code;
+    eventually("it is ready", async || readiness().await == 200).await;
+    eventually("it is not ready", async || {
+        fs::write(&file, &copy).unwrap();
+        readiness().await == 503
+    })
+    .await;
+    assert!(egress.log().contains("tasks.db was overwritten while in use"));
+}
+
+#[tokio::test]
+async fn a_stop_that_cannot_store_an_acknowledged_task_fails() {
+    let jobs = Jobs::start().await;
+    let mut egress = egress(&jobs.peer, UNHURRIED).await;
+    let blocker = rusqlite::Connection::open(egress.folder.path("egress.state/tasks.db")).unwrap();
+    blocker.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let id = open(&egress).await;
+    egress.signal("TERM");
+    assert!(!egress.exits_cleanly().await && egress.log().contains(&id));
+}
