@@ -44,6 +44,23 @@ fn confined(cookie: &HeaderValue, mapping: &Mapping<'_>, requested: &str) -> Opt
     HeaderValue::from_bytes(&kept.join(&b';')).ok()
 }
 
+/// At an ingress, which serves at its root what the server has under a base path.
+pub(crate) fn map_paths(headers: &mut HeaderMap, mapping: &Mapping<'_>) {
+    let header::Entry::Occupied(mut cookies) = headers.entry(header::SET_COOKIE) else { return };
+    let map = |attribute: &str| {
+        let (_, path) = attribute.split_once('=').filter(|(name, _)| name.trim().eq_ignore_ascii_case("path"))?;
+        let path = format!("{}{}", mapping.outer.base_path(), mapping.below_inner(path.trim())?);
+        Some(format!(" Path={}", if path.is_empty() { "/" } else { &path }))
+    };
+    for cookie in cookies.iter_mut() {
+        let Some((pair, attributes)) = cookie.to_str().ok().and_then(|text| text.split_once(';')) else { continue };
+        let attributes: Vec<_> = attributes.split(';').map(|it| map(it).unwrap_or_else(|| it.to_owned())).collect();
+        if let Ok(mapped) = HeaderValue::try_from(format!("{pair};{}", attributes.join(";"))) {
+            *cookie = mapped;
+        }
+    }
+}
+
 /// Hides a prefix that asks for an attribute which the cookie has lost.
 fn renamed(pair: &[u8], peer: &str, is_plaintext: bool) -> Vec<u8> {
     let has = |prefix: &[u8]| pair.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));

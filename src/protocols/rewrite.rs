@@ -65,6 +65,11 @@ impl Mapping<'_> {
         [self.inner].into_iter().chain(self.aliases).find_map(|base| below(base, url))
     }
 
+    /// Whether the server is under a path that our clients do not use.
+    pub(crate) fn moves_base_path(&self) -> bool {
+        !["", self.outer.base_path()].contains(&self.inner.base_path())
+    }
+
     pub(super) fn below_inner<'a>(&self, path: &'a str) -> Option<&'a str> {
         under(self.inner, path)
     }

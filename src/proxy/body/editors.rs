@@ -5,7 +5,7 @@ use std::{task::Context, time::Duration};
 use bytes::Bytes;
 
 use super::idle_timer::IdleTimer;
-use crate::protocols::events::Boundaries;
+use crate::protocols::events::{self, Boundaries};
 
 pub(crate) trait Editor: Send + Sync {
     /// What to pass on for `chunk`, which may be nothing yet.
@@ -45,5 +45,51 @@ impl Editor for Keepalive {
             self.quiet.progressed();
             Bytes::from_static(b": keep-alive\n\n")
         })
+    }
+}
+
+/// Drops a stream's first event if it is the `endpoint` of MCP's deprecated transport, whose URL leads past the gates.
+#[derive(Default)]
+pub(crate) struct EndpointFilter {
+    boundaries: Boundaries,
+    held: Vec<u8>,
+    /// Once an event has had data, the rest passes as it comes.
+    is_done: bool,
+}
+
+impl EndpointFilter {
+    /// A URL is shorter.
+    const MAX_HELD: usize = 16 << 10;
+
+    fn release(&mut self, passed: &mut Vec<u8>) {
+        let held = std::mem::take(&mut self.held);
+        let event = String::from_utf8_lossy(&held);
+        if events::values(&event, "event").all(|name| name != "endpoint") {
+            self.is_done = events::values(&event, "data").next().is_some();
+            passed.extend(&held);
+        }
+    }
+}
+
+impl Editor for EndpointFilter {
+    fn edit(&mut self, chunk: Bytes, is_last: bool) -> Bytes {
+        if self.is_done {
+            return chunk;
+        }
+        let (mut passed, mut rest) = (Vec::new(), &chunk[..]);
+        while !self.is_done
+            && let Some((byte, after)) = rest.split_first()
+        {
+            self.held.push(*byte);
+            rest = after;
+            if self.boundaries.feed(*byte) || self.held.len() == Self::MAX_HELD {
+                self.release(&mut passed);
+            }
+        }
+        passed.extend(rest);
+        if is_last {
+            self.release(&mut passed);
+        }
+        passed.into()
     }
 }

@@ -51,6 +51,8 @@ impl Outward<'_> {
             (outer.map(|outer| Mapping { inner: upstream.url(), aliases, outer }), answer.headers_mut());
         if neighbours.is_some() {
             cookies::confine(fields, mapping.as_ref(), requested.path());
+        } else if let Some(mapping) = mapping.as_ref().filter(|mapping| mapping.moves_base_path()) {
+            cookies::map_paths(fields, mapping);
         }
         let target = requested.path_and_query().map_or("/", |target| target.as_str());
         let all_kept = links::map_all(fields, |url| mapping.as_ref()?.map_location(url, target, neighbours.as_ref()));

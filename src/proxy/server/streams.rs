@@ -7,7 +7,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     protocols::{Expects, ListRequest, events, is_compressed, is_event_stream, is_grpc, tool_list::Usable},
-    proxy::body::{Answer, Body, Parting, Quota, Tap, ToolFilter, editors::Keepalive},
+    proxy::body::{
+        Answer, Body, Parting, Quota, Tap, ToolFilter,
+        editors::{EndpointFilter, Keepalive},
+    },
     wire::refusal::Refusal,
 };
 
@@ -32,14 +35,18 @@ pub(super) fn tend(answer: &mut Answer, expects: Expects, keepalive: Option<Dura
 
 /// Its client would post to a URL that we cannot gate, and wait for ever for the answer.
 pub(super) async fn refuse_old_transport(answer: &mut Answer) -> Result<(), Refusal> {
-    let mut start = Start(String::new());
-    if is_event_stream(answer.headers()) {
-        answer
-            .body_mut()
-            .read_ahead(&mut start, |start| events::values(&start.0, "data").next().is_none(), 1024, FIRST_EVENT)
-            .await;
+    if !is_event_stream(answer.headers()) {
+        return Ok(());
     }
+    let mut start = Start(String::new());
+    let lacks_data = |start: &Start| events::values(&start.0, "data").next().is_none();
+    answer.body_mut().read_ahead(&mut start, lacks_data, 1024, FIRST_EVENT).await;
     if events::values(&start.0, "event").next().is_none_or(|name| name != "endpoint") {
+        // A standing stream may stay silent, so its head cannot wait for the first event.
+        if lacks_data(&start) && !is_compressed(answer.headers()) {
+            answer.headers_mut().remove(header::CONTENT_LENGTH);
+            answer.body_mut().edit_with(EndpointFilter::default());
+        }
         return Ok(());
     }
     let detail = "The server answered in MCP's deprecated HTTP+SSE transport, which cannot be gated; use its Streamable HTTP endpoint.";

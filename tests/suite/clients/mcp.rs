@@ -1,6 +1,12 @@
 //! Tools with any name, lists of them, and the errors of each revision.
 
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream;
 use http::Method;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -99,5 +105,22 @@ async fn the_deprecated_transport_is_refused_by_name_and_other_streams_are_not()
             assert_eq!(reply.code, code);
             assert!(reply.text().contains(if code == 400 { "HTTP+SSE" } else { events }), "{reply:?}");
         }
+    }
+}
+
+#[tokio::test]
+async fn the_deprecated_transports_url_is_withheld_when_it_comes_after_the_head() {
+    for front in Front::both().await {
+        front.serve(|_| {
+            let late = stream::once(async {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                Ok(Frame::data(Bytes::from(": hello\n\nevent: endpoint\ndata: /org-c/pay\n\ndata: {}\n\n")))
+            });
+            let head = answer(200, &[("content-type", "text/event-stream")], "")?;
+            Ok(head.map(|_| StreamBody::new(late).boxed_unsync()))
+        });
+        let reply = front.call(Method::GET, "/mcp").send().await;
+        // On a busy machine, the head may be as late as the event.
+        assert!(reply.text() == ": hello\n\ndata: {}\n\n" || reply.text().contains("HTTP+SSE"), "{reply:?}");
     }
 }

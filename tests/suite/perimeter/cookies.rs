@@ -1,6 +1,8 @@
-//! Cookies whose name or attributes ask for what the egress's URL cannot give.
+//! Cookies whose name or attributes do not fit the URL at which the client reaches their server.
 
-use super::pinned;
+use http::Method;
+
+use super::{Fence, PLAIN, pinned};
 use crate::support::{
     client,
     process::{BINARY, Gate},
@@ -41,6 +43,18 @@ async fn a_cookie_does_not_ask_for_tls_from_an_egress_that_has_none() {
         ("epochgate~org-c~__Host-id=7", "epochgate~org-b~epochgate~org-c~__Host-id=7; Path=/org-b"),
     ] {
         assert_eq!(set(&egress, sent).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn an_ingress_takes_its_upstreams_base_path_off_a_cookie() {
+    let service = Server::start(async |request| answer(200, &[("set-cookie", header(&request, "wanted"))], "")).await;
+    let fence = Fence::before(service, &[BINARY], "", PLAIN).await;
+    let url = fence.service.url();
+    fence.gate.edit_config(&url, &format!("{url}/base")).await;
+    for (path, expected) in [("/base", "/"), ("/base/jobs", "/jobs"), ("/", "/"), ("/based", "/based")] {
+        let call = fence.call("org-a", Method::GET, "/health").header("wanted", format!("id=7; Path={path}; Secure"));
+        assert_eq!(call.send().await.header("set-cookie"), format!("id=7; Path={expected}; Secure"));
     }
 }
 
