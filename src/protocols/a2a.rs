@@ -74,14 +74,12 @@ pub(super) fn grpc_method<'a>(subject: &Subject<'a>) -> Option<&'a str> {
 /// Whether any server could answer with a card at this path, be the request a dispatch or not.
 pub(super) fn is_card_path(subject: &Subject<'_>) -> bool {
     let is_get = subject.head.method == Method::GET;
-    if is_get && subject.route.card_path.as_deref() == Some(subject.path) {
-        return true;
-    }
     let decoded = path::with_encoded_slashes_as(subject.path, "/");
     let Ok(path) = path::lenient(&decoded) else { return false };
+    let is_configured = subject.route.card_path.as_ref().is_some_and(|card_path| card_path.eq_ignore_ascii_case(&path));
     let mut segments = path.rsplit('/');
     let (last, parent) = (segments.next().unwrap_or_default(), segments.next().unwrap_or_default());
-    (is_get && names_a_card(parent, last))
+    (is_get && (is_configured || names_a_card(parent, last)))
         || (parent.ends_with(".a2aservice") && matches!(last, "getextendedagentcard" | "getagentcard"))
 }
 

@@ -77,13 +77,14 @@ async fn an_extended_card_is_rewritten_inside_its_rpc_response() {
 #[tokio::test]
 async fn a_card_is_rewritten_at_a_path_that_only_some_servers_read_as_a_cards() {
     for front in Front::both().await {
-        front.extend_route("/a2a", "encoded_slashes = true").await;
+        front.extend_route("/a2a", "encoded_slashes = true\ncard_path = '/a2a/card.json'").await;
         let body = served_card(&front.behind.server.url()).to_string();
         front.serve(move |_| answer(200, &[], body.clone()));
         for call in [
             front.call(Method::GET, "/a2a/x%2FextendedAgentCard"),
             front.call(Method::GET, "/a2a/tasks/x%2fextendedAgentCard"),
             front.call(Method::GET, "/a2a/v1%2Fcard"),
+            front.call(Method::GET, "/a2a/Card.json/"),
             front.post("/lf.a2a.v1.A2AService/GetExtendedAgentCard", "{}"),
         ] {
             assert_eq!(front.claiming("summarize", call).send().await.json(), clean_card(&front.url()));
