@@ -187,6 +187,24 @@ tests:
               command: epochgate check
               runbook: docs/runbook.md#epochgatereloadfailed
 
+  - name: files that go on differing fire, and a roll-out does not
+    interval: 1m
+    input_series:
+      - series: 'epochgate_ingress_files_differ{job="gate", instance="a"}'
+        values: 1x12
+      - series: 'epochgate_ingress_files_differ{job="gate", instance="b"}'
+        values: 1x5 0x6
+    alert_rule_test:
+      - { eval_time: 9m, alertname: EpochgateFilesDiffer, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: EpochgateFilesDiffer
+        exp_alerts:
+          - exp_labels: { severity: warning, job: gate, instance: a }
+            exp_annotations:
+              summary: a serves another policy than its own files have.
+              command: epochgate status
+              runbook: docs/runbook.md#epochgatefilesdiffer
+
   - name: lasting store errors fire, and a single one does not
     interval: 1m
     input_series:

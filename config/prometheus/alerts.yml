@@ -136,6 +136,16 @@ groups:
           command: "epochgate status"
           runbook: "docs/runbook.md#epochgateingressnotenforced"
 
+      # A change that is rolled out one replica at a time differs for a while.
+      - alert: EpochgateFilesDiffer
+        expr: epochgate_ingress_files_differ == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} serves another policy than its own files have."
+          command: "epochgate status"
+          runbook: "docs/runbook.md#epochgatefilesdiffer"
+
       - alert: EpochgateReloadFailed
         expr: epochgate_config_last_reload_successful == 0
         for: 5m

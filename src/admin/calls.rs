@@ -12,7 +12,7 @@ use super::{Admin, Reload};
 use crate::{
     egress::{Egress, dependency::DependencyReport, report::PeerReport},
     gate::Epoch,
-    ingress::{Ingress, IngressReport},
+    ingress::{Bump, Bumped, Ingress, IngressReport},
     store::{MayBeStored, history::Query},
     telemetry::{
         audit::{Entry, Operator},
@@ -29,6 +29,9 @@ pub(crate) struct Report {
     pub(crate) org: Org,
     /// False while the files on disk are not the running configuration.
     pub(crate) config_current: bool,
+    /// The secrets and files that the running configuration does without.
+    #[serde(default)]
+    pub(crate) unreadable: Vec<String>,
     pub(crate) ingress: Option<IngressReport>,
     pub(crate) peers: Vec<PeerReport>,
     #[serde(default)]
@@ -53,20 +56,9 @@ pub(crate) struct Release {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Bump {
-    pub(crate) to: Option<Epoch>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct Close {
     pub(crate) id: String,
     pub(crate) reason: String,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Bumped {
-    pub(crate) epoch: Epoch,
 }
 
 /// In the order of time.
@@ -103,15 +95,12 @@ impl Admin {
                     let Release { peer, reason, accept_epoch } = parse_json(arguments, "a peer and a reason")?;
                     to_value(self.egress()?.release(&peer, &reason, accept_epoch, operator).await?)?
                 }
-                (&Method::POST, "/bump") => {
-                    let Bump { to } = parse_json(arguments, "a bump")?;
-                    to_value(self.bump(to, operator).await?)?
-                }
+                (&Method::POST, "/bump") => to_value(self.bump(parse_json(arguments, "a bump")?, operator).await?)?,
                 (&Method::POST, "/pause") => {
                     let (ingress, pause) = (self.ingress()?, parse_json(arguments, "a pause")?);
                     // An emergency does not wait for a file to be mended.
                     self.reload_if_changed().await?;
-                    to_value(Bumped { epoch: ingress.pause(pause, operator).await? })?
+                    to_value(Bumped::from(ingress.pause(pause, operator).await?))?
                 }
                 (&Method::POST, "/resume") => {
                     let (ingress, pause) = (self.ingress()?, parse_json(arguments, "a pause")?);
@@ -120,7 +109,7 @@ impl Admin {
                             "the pause stays, since the config does not load and the old policy would resume: {cause}"
                         );
                     }
-                    to_value(Bumped { epoch: ingress.resume(pause, operator).await? })?
+                    to_value(Bumped::from(ingress.resume(pause, operator).await?))?
                 }
                 (&Method::POST, "/history") => {
                     let query: Query = parse_json(arguments, "a peer, and times since and before")?;
@@ -161,20 +150,12 @@ impl Admin {
     }
 
     /// Reloads first, or an edit just made would leave the old policy signed under the new epoch.
-    pub(crate) async fn bump(&self, to: Option<Epoch>, operator: &Operator) -> Result<Bumped> {
+    pub(crate) async fn bump(&self, request: Bump, operator: &Operator) -> Result<Bumped> {
         let ingress = self.ingress()?;
-        ensure!(
-            to.is_none_or(Epoch::leaves_room),
-            "that would leave under a trillion epochs, and an epoch never falls again; give a lower number"
-        );
-        let failure = self.reload_if_changed().await?;
-        let epoch = ingress.bump(to, operator).await.map_err(|error| self.unless_stored("bump", operator, error))?;
-        match failure {
-            None => Ok(Bumped { epoch }),
-            Some(cause) => {
-                bail!("the epoch rose to {epoch}, but the config does not load, so the old policy stands: {cause}")
-            }
-        }
+        let Some(cause) = self.reload_if_changed().await? else { return ingress.bump(request, operator).await };
+        ensure!(!request.publish, "nothing was published, since the config does not load: {cause}");
+        let epoch = ingress.bump(request, operator).await?.epoch;
+        bail!("the epoch rose to {epoch}, but the config does not load, so the old policy stands: {cause}")
     }
 
     /// Returns why the files are not the running configuration, if they are not.
@@ -207,6 +188,7 @@ impl Admin {
         Report {
             org: self.org.clone(),
             config_current: self.reload_ok.load(Ordering::Relaxed),
+            unreadable: self.unreadable.load().to_vec(),
             ingress: self.ingress.as_ref().map(|ingress| ingress.report()),
             peers: self.egress.as_ref().map(|egress| egress.report()).unwrap_or_default(),
             dependencies: self.egress.as_ref().map(|egress| egress.report_dependencies()).unwrap_or_default(),

@@ -28,7 +28,7 @@ const MAX_ANSWER_BYTES: usize = 256 << 20;
 pub(crate) struct Target {
     /// The admin listener, if the config cannot be read
     #[arg(long, value_name = "ADDRESS", display_order = 101)]
-    admin: Option<SocketAddr>,
+    pub(crate) admin: Option<SocketAddr>,
     /// The file with the admin token, if the config cannot be read
     #[arg(long, value_name = "FILE", display_order = 102)]
     token_file: Option<PathBuf>,
@@ -43,13 +43,14 @@ pub(crate) struct Signature {
 }
 
 impl Signature {
+    pub(crate) fn name(&self) -> Option<String> {
+        let user = || std::env::var("USER").ok().filter(|name| !name.is_empty());
+        self.by.clone().or_else(user).or_else(|| whoami::username().ok())
+    }
+
     /// The call's path, with the name and any reason that its body has no place for.
     pub(crate) fn on(&self, call: &str, reason: Option<&str>) -> String {
-        let by = self
-            .by
-            .clone()
-            .or_else(|| std::env::var("USER").ok().filter(|name| !name.is_empty()))
-            .or_else(|| whoami::username().ok());
+        let by = self.name();
         let fields =
             [("by", by.as_deref()), ("reason", reason)].into_iter().filter_map(|(name, value)| Some((name, value?)));
         format!("{call}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish())

@@ -60,6 +60,8 @@ pub(crate) struct Admin {
     pub(crate) reloads: mpsc::Sender<Reload>,
     pub(crate) draining: CancellationToken,
     pub(crate) reload_ok: AtomicBool,
+    /// The secrets and files that the running configuration does without.
+    pub(crate) unreadable: ArcSwap<Vec<String>>,
     pub(crate) certificates: Arc<Certificates>,
     /// False while what was deleted or replaced in the state directory cannot be written again.
     pub(crate) state_is_kept: AtomicBool,
@@ -142,7 +144,8 @@ impl Admin {
             self.egress.iter().for_each(|egress| egress.fill(gauges));
             self.ingress.iter().for_each(|ingress| ingress.fill(gauges));
             self.certificates.fill(gauges);
-            gauges.reload_ok.series([]).set(self.reload_ok.load(Ordering::Relaxed).into());
+            let is_whole = self.reload_ok.load(Ordering::Relaxed) && self.unreadable.load().is_empty();
+            gauges.reload_ok.series([]).set(is_whole.into());
         });
         let frames = stream::iter(pieces).then(async |piece| {
             tokio::task::yield_now().await;

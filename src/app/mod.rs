@@ -5,6 +5,7 @@ mod keeper;
 mod reload;
 pub(crate) mod signals;
 mod spans;
+pub(crate) mod stopped;
 
 use std::{
     net::SocketAddr,
@@ -95,6 +96,7 @@ impl App {
             certificates: Certificates::start(&config, listens),
             scrapes: Arc::new(Semaphore::new(admin::MAX_SCRAPES)),
             reload_ok: AtomicBool::new(true),
+            unreadable: ArcSwap::default(),
             state_is_kept: AtomicBool::new(true),
         };
         if let Some(egress) = &config.egress {
@@ -126,7 +128,8 @@ impl App {
         let workers = listens.then(|| Workers::start(config.workers).map(Arc::new)).transpose()?;
         let admin = Arc::new(admin);
         let keeper = Keeper::start(state_dir, &config, admin_listener.address, Arc::clone(&admin), Arc::clone(&store))?;
-        let reloader = Reloader::new(path, &config, sources, Arc::clone(&admin), store);
+        let admin_connections = config.descriptors.admin;
+        let reloader = Reloader::new(path, config, sources, Arc::clone(&admin), store);
         let app = Self {
             egress_address: egress_listener.as_ref().map(|listener| listener.address),
             ingress_address: ingress_listener.as_ref().map(|listener| listener.address),
@@ -158,10 +161,8 @@ impl App {
             );
         }
         // It outlives the drain, so that probes see "unready" and not a refused connection.
-        let settings = config::Listener {
-            max_connections: config.descriptors.admin,
-            ..config::Listener::plain(admin_listener.address)
-        };
+        let settings =
+            config::Listener { max_connections: admin_connections, ..config::Listener::plain(admin_listener.address) };
         info!(role = "admin", address = %admin_listener.address, "listening");
         admin_listener.serve(
             admin::service(Arc::clone(&app.admin)),

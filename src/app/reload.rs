@@ -1,4 +1,4 @@
-//! Taking in a changed configuration, whole or not at all.
+//! Taking in a changed configuration. A mistake in it changes nothing; a secret that cannot be read closes only its owner.
 
 use std::{
     path::{Path, PathBuf},
@@ -30,7 +30,7 @@ const RETRY: Duration = Duration::from_secs(5);
 
 pub(super) struct Reloader {
     path: PathBuf,
-    fixed: Fixed,
+    running: Arc<Config>,
     watch: Watch,
     /// Why the last reload failed.
     failure: Option<String>,
@@ -40,16 +40,10 @@ pub(super) struct Reloader {
 }
 
 impl Reloader {
-    pub(super) fn new(
-        path: &Path,
-        config: &Config,
-        sources: Sources,
-        admin: Arc<Admin>,
-        store: Arc<dyn Store>,
-    ) -> Self {
-        let (fixed, watch, drain_timeout) =
-            (Fixed::of(config), Watch::new(sources), watch::Sender::new(config.drain_timeout));
-        Self { path: path.to_owned(), fixed, watch, failure: None, drain_timeout, admin, store }
+    pub(super) fn new(path: &Path, config: Config, sources: Sources, admin: Arc<Admin>, store: Arc<dyn Store>) -> Self {
+        let (watch, drain_timeout) = (Watch::new(sources), watch::Sender::new(config.drain_timeout));
+        report_unreadable(&config, &admin);
+        Self { path: path.to_owned(), running: Arc::new(config), watch, failure: None, drain_timeout, admin, store }
     }
 
     pub(super) fn drain_timeout(&self) -> watch::Receiver<Duration> {
@@ -85,13 +79,14 @@ impl Reloader {
         if is_retry && failure == self.failure {
             return;
         }
+        // The poll of the files is the retry of those that could not be read.
+        let trouble = failure.clone().or_else(|| self.running.unreadable.first().map(printable_line));
         self.admin.reload_ok.store(failure.is_none(), Ordering::Relaxed);
-        self.admin.telemetry.metrics.count_reload(failure.is_none());
-        let verdict = Some(if failure.is_none() { "ok" } else { "failed" });
+        self.admin.telemetry.metrics.count_reload(trouble.is_none());
         self.admin.telemetry.journal.note(&Entry {
             event: "reload",
-            verdict,
-            detail: failure.as_deref(),
+            verdict: Some(if trouble.is_none() { "ok" } else { "failed" }),
+            detail: trouble.as_deref(),
             ..Entry::default()
         });
         match &failure {
@@ -102,11 +97,11 @@ impl Reloader {
     }
 
     async fn try_reload(&mut self) -> Result<()> {
-        let path = self.path.clone();
-        let (config, sources) = spawn_blocking(move || Config::reload(&path)).await?;
+        let (path, running) = (self.path.clone(), Arc::clone(&self.running));
+        let (config, sources) = spawn_blocking(move || running.reload(&path)).await?;
         self.watch = Watch::new(sources);
         let config = config?;
-        self.fixed.check(&Fixed::of(&config))?;
+        Fixed::of(&self.running).check(&Fixed::of(&config))?;
         let admin = &self.admin;
         let audit = admin.telemetry.audit.open(config.audit.as_ref())?;
         let token_hash = admin_token::hash(&config)?;
@@ -128,8 +123,18 @@ impl Reloader {
         if let Some((ingress, settings)) = admin.ingress.as_ref().zip(config.ingress.as_ref()) {
             ingress.reload(&config, settings).await;
         }
+        report_unreadable(&config, admin);
+        self.running = Arc::new(config);
         Ok(())
     }
+}
+
+fn report_unreadable(config: &Config, admin: &Admin) {
+    let causes: Vec<_> = config.unreadable.iter().map(printable_line).collect();
+    for error in &causes {
+        error!(error, "a secret or file cannot be read; all that does not need it has loaded");
+    }
+    admin.unreadable.store(Arc::new(causes));
 }
 
 pub(super) fn log_warnings(config: &Config) {

@@ -6,11 +6,9 @@ use anyhow::Result;
 
 use super::say;
 use crate::{
-    admin::{
-        calls::Bumped,
-        client::{Client, Signature, Target},
-    },
+    admin::client::{Client, Signature, Target},
     gate::pause::Pause,
+    ingress::Bumped,
     wire::names::Capability,
 };
 

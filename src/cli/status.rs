@@ -38,6 +38,13 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
             (true, false) => "ADMITTING NOTHING: the store cannot confirm the epoch",
         };
         sections.push(format!("Ingress of {}: {}, {mode}", report.org, ingress.stamp));
+        if ingress.files_differ {
+            sections.push(
+                "This replica's files differ from the policy in force, which came from another replica. Update them, \
+                 or put them in force with `epochgate bump --publish`."
+                    .to_owned(),
+            );
+        }
         if !ingress.pauses.is_empty() {
             sections
                 .push(table(["PAUSED CALLER", "CAPABILITY", "STATE", "REASON"], ingress.pauses.iter().map(pause_row)));
@@ -67,7 +74,12 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
             .to_owned()
     });
     let causes = report.dependencies.iter().filter_map(|dependency| dependency.detail.as_ref().map(printable_line));
-    let notes: Vec<_> = stale.into_iter().chain(causes).chain(report.peers.iter().flat_map(errors)).collect();
+    let notes: Vec<_> = stale
+        .into_iter()
+        .chain(report.unreadable.iter().map(printable_line))
+        .chain(causes)
+        .chain(report.peers.iter().flat_map(errors))
+        .collect();
     sections.extend((!notes.is_empty()).then(|| notes.join("\n")));
     say(sections.join("\n\n"))
 }

@@ -36,6 +36,7 @@ pub(crate) struct Egress {
     pub(crate) peers: Vec<Arc<Peer>>,
 }
 
+/// One whose `token_file` cannot be read has neither a token nor a certificate.
 pub(crate) struct Agent {
     pub(crate) name: Org,
     pub(crate) token_hash: Option<Hash>,
@@ -69,6 +70,7 @@ impl Egress {
         can_sign: bool,
         dependencies: &Dependencies,
         room: usize,
+        previous: Option<&Self>,
         loader: &mut Loader,
     ) -> Result<Self> {
         let key = Key::default().at("egress");
@@ -86,7 +88,10 @@ impl Egress {
         let listener = Listener {
             address: egress.listen.0,
             public_url: egress.public_url,
-            tls: listener::tls(egress.tls.as_ref(), &key, loader)?,
+            tls: loader
+                .or_previous(previous.and_then(|previous| previous.listener.tls.clone()).map(Some), |loader| {
+                    listener::tls(egress.tls.as_ref(), &key, loader)
+                })?,
             client_timeout: egress.client_timeout.0,
             max_connections: room.min(egress.max_connections.get() as usize),
         };
@@ -120,15 +125,13 @@ impl Agent {
         loader: &mut Loader,
     ) -> Result<Self> {
         let key = Key::default().at("egress").at("agents").at(name);
-        let token = agent
-            .token_file
-            .as_ref()
-            .map(|path| loader.read(&key.at("token_file"), path, Secret::parse))
-            .transpose()?;
-        let token_hash = token.map(|token| sha256(token.expose().as_bytes()));
+        let read = |path| loader.tolerate(|loader| loader.read(&key.at("token_file"), path, Secret::parse));
+        let token = agent.token_file.as_deref().map(read).transpose()?;
+        let is_shut_out = matches!(token, Some(None));
+        let token_hash = token.flatten().map(|token| sha256(token.expose().as_bytes()));
         let certificate_name = agent.certificate_name.clone();
         loader.require(
-            token_hash.is_some() || certificate_name.is_some(),
+            agent.token_file.is_some() || certificate_name.is_some(),
             &key,
             "give `token_file` or `certificate_name`",
         )?;
@@ -157,7 +160,7 @@ impl Agent {
         Ok(Self {
             name: name.clone(),
             token_hash,
-            certificate_name,
+            certificate_name: certificate_name.filter(|_| !is_shut_out),
             peers: agent.peers.iter().cloned().collect(),
             capabilities: agent.capabilities.as_ref().map(|names| names.iter().cloned().collect()),
         })
@@ -169,7 +172,8 @@ impl Peer {
         let key = Key::default().at("egress").at("peers").at(&name);
         check_consistent(&peer, can_sign, &key, loader)?;
         let link = link::settings!(peer.url, &key);
-        let keys = peer.keys.as_ref().map(|keys| link.reach.keys(keys, Some(&peer.url), &key, loader)).transpose()?;
+        let read_keys = |keys| link.reach.keys(keys, Some(&peer.url), &key, loader);
+        let keys = peer.keys.as_deref().map(read_keys).transpose()?;
         let directory = match &peer.directory {
             _ if peer.trust == Trust::Pinned => None,
             None => {
@@ -179,9 +183,9 @@ impl Peer {
             Some(text) => Some(match link.reach.remote(text, Some(&peer.url), &key, "directory", loader)? {
                 Some(remote) => DirectorySource::Url(Box::new(remote)),
                 None => {
-                    loader.read(&key.at("directory"), Path::new(text), |bytes| {
-                        Directory::parse(bytes, peer.directory_format)
-                    })?;
+                    // The running process reads it again, and goes by its last good copy until that is too old.
+                    let parse = |bytes: &[u8]| Directory::parse(bytes, peer.directory_format);
+                    loader.tolerate(|loader| loader.read(&key.at("directory"), Path::new(text), parse))?;
                     DirectorySource::File(loader.resolve(Path::new(text)))
                 }
             }),
@@ -197,7 +201,8 @@ impl Peer {
             loader.require(route.upstream.is_none(), &key.at("routes").at(index).at("upstream"), fix)?;
         }
         let routes = routes::check(&peer.routes, &key.at("routes"), loader)?;
-        let link = link.check(loader)?;
+        let mut link = link.check_or_close(loader)?;
+        link.is_closed |= matches!(keys, Some(Keys::Unreadable));
         peer.routes = Vec::new();
         Ok(Self { name, settings: peer, rules, link, keys, directory, routes: routes.into(), needed: Vec::new() })
     }

@@ -49,6 +49,7 @@ impl Ingress {
         ingress: file::Ingress,
         signer: Option<Arc<Signer>>,
         room: usize,
+        previous: Option<&Self>,
         loader: &mut Loader,
     ) -> Result<Self> {
         let key = Key::default().at("ingress");
@@ -71,7 +72,8 @@ impl Ingress {
             callers.insert(name.clone(), Caller { keys, limits: caller.limits, pass_limits: caller.pass_limits });
         }
         let watch: Vec<_> = ingress.watch.iter().map(|path| loader.resolve(path)).collect();
-        for path in watch.iter().filter(|_| !loader.reloading) {
+        // To a process that is running, a watched file that has gone is only a change.
+        for path in watch.iter().filter(|_| previous.is_none()) {
             let unreadable = |error| {
                 loader.error(
                     &key.at("watch"),
@@ -83,12 +85,16 @@ impl Ingress {
         let policy = policy(&ingress, &key.at("capabilities"), loader)?;
         check_routes(&ingress, &key.at("routes"), loader)?;
         let max_connections = room.min(ingress.max_connections.get() as usize);
-        let (link, route_links) = links(&ingress, link::Settings { max_connections, ..link }, loader)?;
+        let (link, route_links) =
+            links(&ingress, link::Settings { max_connections, ..link }, previous.is_some(), loader)?;
         Ok(Self {
             listener: Listener {
                 address: ingress.listen.0,
                 public_url: ingress.public_url.clone(),
-                tls: listener::tls(ingress.tls.as_ref(), &key, loader)?,
+                tls: loader
+                    .or_previous(previous.and_then(|previous| previous.listener.tls.clone()).map(Some), |loader| {
+                        listener::tls(ingress.tls.as_ref(), &key, loader)
+                    })?,
                 client_timeout: ingress.client_timeout.0,
                 max_connections,
             },
@@ -101,7 +107,7 @@ impl Ingress {
             enforce: ingress.enforce,
             deduplicate: ingress.deduplicate,
             max_buffered: ingress.max_buffered.0,
-            digest: Digest::sha256(&sha256(&serde_json_canonicalizer::to_vec(&policy)?)),
+            digest: digest_of(&policy)?,
             policy,
             callers,
             capability_limits: ingress.capabilities.iter().map(|(name, entry)| (name.clone(), entry.limits)).collect(),
@@ -110,13 +116,25 @@ impl Ingress {
     }
 }
 
+pub(crate) fn digest_of(policy: &Policy) -> Result<Digest> {
+    Ok(Digest::sha256(&sha256(&serde_json_canonicalizer::to_vec(policy)?)))
+}
+
 /// A route's upstream shares the section's settings, but for the names that stand in for the main one's host.
-fn links(ingress: &file::Ingress, main: link::Settings<'_>, loader: &mut Loader) -> Result<(Link, Vec<Link>)> {
+fn links(
+    ingress: &file::Ingress,
+    main: link::Settings<'_>,
+    is_reload: bool,
+    loader: &mut Loader,
+) -> Result<(Link, Vec<Link>)> {
+    // An ingress that could forward nothing does not start, so that a roll-out stops at it.
+    let mut check =
+        |settings: link::Settings<'_>| if is_reload { settings.check_or_close(loader) } else { settings.check(loader) };
     let own = ingress.routes.iter().enumerate().filter_map(|(index, route)| Some((index, route.upstream.as_deref()?)));
     // A card from any of them may name the others.
     let mut aliases = [main.aliases, std::slice::from_ref(&ingress.upstream)].concat();
     aliases.extend(own.clone().map(|(_, url)| url.clone()));
-    let first = Link { aliases: aliases.clone(), ..main.check(loader)? };
+    let first = Link { aliases: aliases.clone(), ..check(main)? };
     let mut others = Vec::<Link>::new();
     for (index, url) in own {
         if others.iter().all(|other| other.url != *url) {
@@ -124,7 +142,7 @@ fn links(ingress: &file::Ingress, main: link::Settings<'_>, loader: &mut Loader)
             let client_cert = if url.secure { main.client_cert } else { (None, None) };
             let settings =
                 link::Settings { key: &key, url: ("upstream", url), names: Names::default(), client_cert, ..main };
-            others.push(Link { aliases: aliases.clone(), ..settings.check(loader)? });
+            others.push(Link { aliases: aliases.clone(), ..check(settings)? });
         }
     }
     Ok((first, others))

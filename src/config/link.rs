@@ -33,6 +33,8 @@ pub(crate) struct Link {
     pub(crate) max_connections: usize,
     pub(crate) credential: Option<Credential>,
     pub(crate) forward_authorization: bool,
+    /// One of its files cannot be read, so nothing may be sent over it.
+    pub(crate) is_closed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,6 +76,8 @@ pub(crate) struct Remote {
 pub(crate) enum Keys {
     File(KeySet),
     Url(Box<Remote>),
+    /// No signature is valid.
+    Unreadable,
 }
 
 /// The settings that a peer and an ingress's upstream have in common.
@@ -134,6 +138,11 @@ macro_rules! settings {
 pub(super) use settings;
 
 impl Settings<'_> {
+    pub(super) fn check_or_close(&self, loader: &mut Loader) -> Result<Link> {
+        let link = loader.tolerate(|loader| self.check(loader))?;
+        Ok(link.unwrap_or_else(|| Link::closed(self.url.1, self.reach.timeouts)))
+    }
+
     pub(super) fn check(&self, loader: &mut Loader) -> Result<Link> {
         let (name, url) = self.url;
         loader.require(!url.target.contains('?'), &self.key.at(name), "a base URL has no query; remove it")?;
@@ -237,7 +246,10 @@ impl Reach<'_> {
     pub(super) fn keys(&self, text: &str, own: Option<&Url>, section: &Key, loader: &mut Loader) -> Result<Keys> {
         match self.remote(text, own, section, "keys", loader)? {
             Some(remote) => Ok(Keys::Url(Box::new(remote))),
-            None => loader.read(&section.at("keys"), Path::new(text), KeySet::parse).map(Keys::File),
+            None => {
+                let set = loader.tolerate(|loader| loader.read(&section.at("keys"), Path::new(text), KeySet::parse))?;
+                Ok(set.map_or(Keys::Unreadable, Keys::File))
+            }
         }
     }
 
@@ -257,7 +269,8 @@ impl Reach<'_> {
         let elsewhere = if own.is_some_and(|own| own.same_origin(&url)) {
             None
         } else {
-            Some(self.link(&url, section, name, loader)?)
+            let link = loader.tolerate(|loader| self.link(&url, section, name, loader))?;
+            Some(link.unwrap_or_else(|| Link::closed(&url, self.timeouts)))
         };
         Ok(Some(Remote { url, elsewhere }))
     }
@@ -289,7 +302,12 @@ impl Link {
             max_connections: 64,
             credential: None,
             forward_authorization: true,
+            is_closed: false,
         }
+    }
+
+    fn closed(url: &Url, timeouts: Timeouts) -> Self {
+        Self { is_closed: true, ..Self::plain(url.clone(), timeouts) }
     }
 
     /// Where its connections end, with the port.

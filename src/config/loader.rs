@@ -72,12 +72,23 @@ impl Key {
     }
 }
 
+/// The error for a file or a variable that a setting names, as opposed to one in the config itself.
+#[derive(Debug)]
+struct Unreadable(Error);
+
+impl Display for Unreadable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Loader {
     path: PathBuf,
     text: String,
     sources: Sources,
-    pub(super) reloading: bool,
+    /// What [`Loader::tolerate`] has let pass.
+    pub(super) unreadable: Vec<String>,
     pub(super) system_roots: Option<Arc<RootCertStore>>,
     /// Looks for every file in the config's own folder, whatever its path says.
     #[cfg(any(test, feature = "test-hooks"))]
@@ -89,17 +100,13 @@ impl super::Config {
     /// Checks `bytes` as if they were the file at `path`, and reads nothing outside that file's folder.
     pub(crate) fn load_confined(path: &Path, bytes: &[u8], roots: RootCertStore) -> Result<Self> {
         let mut loader = Loader { confined: true, system_roots: Some(Arc::new(roots)), ..Loader::new(path) };
-        Self::check(loader.parse_text(bytes, super::sections::parse)?, &mut loader)
+        Self::check(loader.parse_text(bytes, super::sections::parse)?, None, &mut loader)?.without_unreadable()
     }
 }
 
 impl Loader {
     pub(super) fn new(path: &Path) -> Self {
         Self { path: path.to_owned(), ..Self::default() }
-    }
-
-    pub(super) fn for_a_reload(self) -> Self {
-        Self { reloading: true, ..self }
     }
 
     pub(super) fn into_sources(self) -> Sources {
@@ -144,14 +151,36 @@ impl Loader {
     pub(super) fn read<T>(&mut self, key: &Key, path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         let path = self.resolve(path);
         let name = path.display();
-        match self.sources.read(&path) {
-            Ok(bytes) => parse(&bytes).map_err(|error| self.error(key, format!("{name}: {}", text::printable(error)))),
-            Err(error) => Err(self.error(
-                key,
-                format!(
-                    "cannot read {name}: {error}; create it, or correct the path, which is relative to the config file"
-                ),
-            )),
+        let cause = match self.sources.read(&path).map(|bytes| parse(&bytes)) {
+            Ok(Ok(parsed)) => return Ok(parsed),
+            Ok(Err(error)) => format!("{name}: {}", text::printable(error)),
+            Err(error) => format!(
+                "cannot read {name}: {error}; create it, or correct the path, which is relative to the config file"
+            ),
+        };
+        Err(Error::msg(Unreadable(self.error(key, cause))))
+    }
+
+    /// None in place of the error for a file or a variable that cannot be read. Its owner must then fail closed.
+    pub(super) fn tolerate<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        match read(self) {
+            Err(error) if error.is::<Unreadable>() => {
+                self.unreadable.push(error.to_string());
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    /// For what the whole process needs: on a reload `previous` stands in, so that the other changes apply.
+    pub(super) fn or_previous<T>(
+        &mut self,
+        previous: Option<T>,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        match previous {
+            Some(previous) => Ok(self.tolerate(read)?.unwrap_or(previous)),
+            None => read(self),
         }
     }
 
@@ -173,7 +202,8 @@ impl Loader {
                 let value =
                     std::env::var_os(name).ok_or_else(|| anyhow!("it is not set; set it where epochgate starts"));
                 let secret = value.and_then(|value| Secret::parse(value.as_encoded_bytes()));
-                secret.map_err(|error| self.error(&key.at(env.0), format!("environment variable {name:?}: {error}")))
+                let error = |cause| self.error(&key.at(env.0), format!("environment variable {name:?}: {cause}"));
+                secret.map_err(|cause| Error::msg(Unreadable(error(cause))))
             }
             _ => Err(self.error(key, format!("give exactly one of `{}` and `{}`", file.0, env.0))),
         }

@@ -33,7 +33,7 @@ pub(crate) use dependencies::Dependencies;
 use descriptors::Descriptors;
 pub(crate) use egress::{Agent, DirectorySource, Egress, Peer};
 pub(crate) use follow::{Follow, StatusDocument};
-pub(crate) use ingress::Ingress;
+pub(crate) use ingress::{Ingress, digest_of};
 pub(crate) use link::{Credential, Keys, Link, OAuth, Remote, Timeouts};
 pub(crate) use listener::{Listener, ListenerTls};
 use loader::{Key, Loader};
@@ -44,7 +44,7 @@ pub(crate) use values::{HostName, Secret, parse_wait};
 pub(crate) use watched::WatchedFiles;
 pub(crate) use way::ForwardProxy;
 
-use crate::wire::{keys::KeySet, names::Org, signer::Signer, text};
+use crate::wire::{keys::KeySet, names::Org, random_text, signer::Signer, text};
 
 const TOKEN_FILE: &str = "admin.token";
 const TRACES_PATH: &str = "/v1/traces";
@@ -69,29 +69,36 @@ pub(crate) struct Config {
     pub(crate) egress: Option<Egress>,
     pub(crate) ingress: Option<Ingress>,
     pub(crate) dependencies: Dependencies,
+    /// The files and variables that could not be read. What they belong to is refused, and all else works.
+    pub(crate) unreadable: Vec<String>,
 }
 
 impl Config {
+    /// For a command, which fails on a file that a running process would do without.
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        Self::load_with_sources(path).0
+        Self::load_with_sources(path).0?.without_unreadable()
     }
 
     /// Also tells which files were read, even on failure, so that a reload can watch them.
     pub(crate) fn load_with_sources(path: &Path) -> (Result<Self>, Sources) {
-        Self::load_by(Loader::new(path))
+        Self::load_after(None, path)
     }
 
-    /// For a process that is running, to which a watched file that has gone is only a change.
-    pub(crate) fn reload(path: &Path) -> (Result<Self>, Sources) {
-        Self::load_by(Loader::new(path).for_a_reload())
+    pub(crate) fn reload(&self, path: &Path) -> (Result<Self>, Sources) {
+        Self::load_after(Some(self), path)
     }
 
-    fn load_by(mut loader: Loader) -> (Result<Self>, Sources) {
-        let config = loader.parse(sections::parse).and_then(|file| Self::check(file, &mut loader));
+    fn load_after(previous: Option<&Self>, path: &Path) -> (Result<Self>, Sources) {
+        let mut loader = Loader::new(path);
+        let config = loader.parse(sections::parse).and_then(|file| Self::check(file, previous, &mut loader));
         (config, loader.into_sources())
     }
 
-    fn check(file: file::File, loader: &mut Loader) -> Result<Self> {
+    fn without_unreadable(self) -> Result<Self> {
+        if self.unreadable.is_empty() { Ok(self) } else { Err(anyhow!("{}", self.unreadable.join(". "))) }
+    }
+
+    fn check(file: file::File, previous: Option<&Self>, loader: &mut Loader) -> Result<Self> {
         let root = Key::default();
         if file.egress.is_none() && file.ingress.is_none() {
             return Err(
@@ -99,22 +106,13 @@ impl Config {
             );
         }
         let dependencies = dependencies::check(&file, loader)?;
-        let signer = file.signing_key.map(|path| {
-            loader.read(&root.at("signing_key"), &path, |bytes| Signer::from_pem(&loader::pem(bytes)?).map(Arc::new))
+        let earlier_keys = previous.map(|previous| (previous.signer.clone(), previous.public_keys.clone()));
+        let (signer, public_keys) = loader.or_previous(earlier_keys, |loader| own_keys(&file, loader))?;
+        let admin_token = file.admin.token_file.as_ref().map(|path| {
+            // One that nobody knows, since a token may have been emptied in order to revoke it.
+            let closed = previous.map(|_| Secret::parse(random_text()?.as_bytes())).transpose()?;
+            loader.or_previous(closed, |loader| loader.read(&root.at("admin").at("token_file"), path, Secret::parse))
         });
-        let signer = signer.transpose()?;
-        let mut public_keys = KeySet::default();
-        signer.iter().try_for_each(|signer| public_keys.add(signer.public.clone()))?;
-        for path in &file.publish_keys {
-            loader.read(&root.at("publish_keys"), path, |bytes| {
-                KeySet::parse(bytes)?.into_keys().into_iter().try_for_each(|key| public_keys.add(key))
-            })?;
-        }
-        let admin_token = file
-            .admin
-            .token_file
-            .as_ref()
-            .map(|path| loader.read(&root.at("admin").at("token_file"), path, Secret::parse));
         let audit = file.audit.map(|audit| match audit.path.to_str() {
             Some("-") => audit,
             _ => file::Audit { path: loader.resolve(&audit.path), ..audit },
@@ -134,6 +132,12 @@ impl Config {
         let roles = usize::from(file.egress.is_some()) + usize::from(file.ingress.is_some());
         let descriptors = Descriptors::divide(roles, workers.unwrap_or_else(cores));
         let room = descriptors.each_side;
+        let postgres = file.store.map(|store| {
+            let earlier = previous.and_then(|previous| previous.postgres.clone());
+            loader.or_previous(earlier, |loader| Postgres::check(&store, loader))
+        });
+        let (earlier_egress, earlier_ingress) =
+            previous.map_or((None, None), |previous| (previous.egress.as_ref(), previous.ingress.as_ref()));
         Ok(Self {
             org: file.org,
             public_keys,
@@ -144,18 +148,38 @@ impl Config {
             log: file.log,
             audit,
             collector,
-            postgres: file.store.map(|store| Postgres::check(&store, loader)).transpose()?,
+            postgres: postgres.transpose()?,
             admin: Admin::new(&file.admin, &file.state_dir, loader),
             admin_token: admin_token.transpose()?,
             egress: file
                 .egress
-                .map(|egress| Egress::check(egress, signer.is_some(), &dependencies, room, loader))
+                .map(|egress| Egress::check(egress, signer.is_some(), &dependencies, room, earlier_egress, loader))
                 .transpose()?,
-            ingress: file.ingress.map(|ingress| Ingress::check(ingress, signer.clone(), room, loader)).transpose()?,
+            ingress: file
+                .ingress
+                .map(|ingress| Ingress::check(ingress, signer.clone(), room, earlier_ingress, loader))
+                .transpose()?,
             signer,
             dependencies,
+            unreadable: std::mem::take(&mut loader.unreadable),
         })
     }
+}
+
+/// The signing key, and all the public keys that we publish.
+fn own_keys(file: &file::File, loader: &mut Loader) -> Result<(Option<Arc<Signer>>, KeySet)> {
+    let (root, mut public_keys) = (Key::default(), KeySet::default());
+    let parse = |bytes: &[u8]| Signer::from_pem(&loader::pem(bytes)?).map(Arc::new);
+    let signer = file.signing_key.as_ref().map(|path| loader.read(&root.at("signing_key"), path, parse)).transpose()?;
+    if let Some(signer) = &signer {
+        public_keys.add(signer.public.clone())?;
+    }
+    for path in &file.publish_keys {
+        loader.read(&root.at("publish_keys"), path, |bytes| {
+            KeySet::parse(bytes)?.into_keys().into_iter().try_for_each(|key| public_keys.add(key))
+        })?;
+    }
+    Ok((signer, public_keys))
 }
 
 /// How the commands find the running process.

@@ -20,6 +20,8 @@ use crate::{
 };
 
 pub(super) struct Agents {
+    /// Apart from the maps, which lack an agent whose token cannot be read.
+    are_configured: bool,
     /// Looking up the hash takes a time that tells nothing about the token.
     by_token: HashMap<Hash, Arc<Agent>>,
     by_certificate: HashMap<String, Arc<Agent>>,
@@ -28,6 +30,7 @@ pub(super) struct Agents {
 impl Agents {
     pub(super) fn new(agents: &[Arc<Agent>]) -> Self {
         Self {
+            are_configured: !agents.is_empty(),
             by_token: agents.iter().filter_map(|agent| Some((agent.token_hash?, Arc::clone(agent)))).collect(),
             by_certificate: agents
                 .iter()
@@ -38,7 +41,7 @@ impl Agents {
 
     /// None when no agents are configured. A wrong token is refused even beside a good certificate.
     pub(super) fn identify(&self, headers: &HeaderMap, connection: &Connection) -> Result<Option<Arc<Agent>>, Refusal> {
-        if self.by_token.is_empty() && self.by_certificate.is_empty() {
+        if !self.are_configured {
             return Ok(None);
         }
         // The JDK's client removes Proxy-Authorization from a request that goes to no proxy of its own.

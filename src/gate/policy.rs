@@ -55,6 +55,9 @@ pub(crate) struct Edition {
     /// No part of the digest, and kept whatever the files say.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) pauses: Vec<Pause>,
+    /// The grants that earlier policies had, which a replica with old files must not bring back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) revoked: BTreeSet<String>,
 }
 
 impl Edition {
@@ -89,7 +92,8 @@ impl Edition {
                 .collect(),
             policy: draft.policy.clone(),
             inputs: draft.inputs.clone(),
-            pauses: previous.map(|previous| previous.pauses).unwrap_or_default(),
+            pauses: previous.as_ref().map(|previous| previous.pauses.clone()).unwrap_or_default(),
+            revoked: previous.map(|previous| previous.revoked).unwrap_or_default(),
         })
     }
 

@@ -14,11 +14,8 @@ use tokio::sync::{Mutex, Notify};
 use tracing::info;
 
 use crate::{
-    gate::{
-        Epoch, Stamp,
-        policy::{Draft, Edition},
-    },
-    store::{Store, Stored},
+    gate::{Epoch, Stamp, policy::Edition},
+    store::{EditionChange, Store, Stored},
     telemetry::{
         Telemetry,
         audit::{Entry, Operator},
@@ -71,12 +68,16 @@ impl Deadline {
 }
 
 impl Epochs {
-    pub(super) async fn start(draft: Draft, store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Result<Arc<Self>> {
+    pub(super) async fn start(
+        publish: EditionChange,
+        store: Arc<dyn Store>,
+        telemetry: Arc<Telemetry>,
+    ) -> Result<Arc<Self>> {
         let rose = Arc::new(AtomicBool::new(false));
         let has_risen = Arc::clone(&rose);
         let publish = move |stored: Option<Edition>| {
             let before = stored.as_ref().map(|stored| stored.stamp.epoch);
-            let edition = Edition::publish(stored, &draft, clock::unix_ms())?;
+            let edition = publish(stored)?;
             has_risen.store(before != Some(edition.stamp.epoch), SeqCst);
             Ok(edition)
         };
@@ -106,21 +107,6 @@ impl Epochs {
 
     pub(super) fn admits(&self) -> bool {
         !self.lease.has_passed() && !self.unpublished.has_passed()
-    }
-
-    pub(super) async fn publish(&self, draft: Draft, cause: &str) -> Result<()> {
-        self.change(cause, &Operator::default(), move |edition| {
-            Ok(Edition::publish(Some(edition), &draft, clock::unix_ms())?)
-        })
-        .await
-        .map(drop)
-    }
-
-    pub(super) async fn bump(&self, at_least: Option<Epoch>, operator: &Operator) -> Result<Epoch> {
-        let at_least = at_least.map_or(0, Epoch::get);
-        self.change("operator", operator, move |edition| Ok(edition.bump(at_least.max(clock::unix_ms()))?))
-            .await
-            .context("cannot raise the epoch")
     }
 
     /// Changes the stored edition under a new epoch. An error of `revise` is the operator's, and not the store's.
@@ -161,7 +147,8 @@ impl Epochs {
         Ok(())
     }
 
-    async fn change(
+    /// `revise` raises the epoch itself, if it changes anything.
+    pub(super) async fn change(
         &self,
         cause: &str,
         operator: &Operator,

@@ -103,7 +103,13 @@ impl Fleet for Database {
 
 async fn replica(database: &Arc<Database>) -> Arc<Epochs> {
     let draft = Draft { policy: Policy::default(), digest: "d".parse().unwrap(), inputs: String::new() };
-    let epochs = Epochs::start(draft, Arc::clone(database) as _, Telemetry::new().into()).await.unwrap();
+    let epochs = Epochs::start(
+        Box::new(move |stored| Ok(Edition::publish(stored, &draft, 1)?)),
+        Arc::clone(database) as _,
+        Telemetry::new().into(),
+    )
+    .await
+    .unwrap();
     start(&epochs).await.unwrap();
     epochs
 }
@@ -138,7 +144,7 @@ async fn a_lease_counts_from_before_its_write() {
 async fn a_replica_takes_up_anothers_bump_within_a_poll_and_admits_nothing_once_it_has_left() {
     let database = Arc::default();
     let (one, other) = (replica(&database).await, replica(&database).await);
-    let epoch = one.bump(None, &Operator::default()).await.unwrap();
+    let epoch = one.revise("operator", &Operator::default(), |_| Ok(())).await.unwrap();
     assert!(other.epoch() < epoch);
     sleep(POLL * 2).await;
     assert_eq!(other.epoch(), epoch);

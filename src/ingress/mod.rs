@@ -14,16 +14,20 @@ mod listings;
 mod needs;
 mod pauses;
 mod publisher;
+mod revocations;
 mod shared;
 mod snapshot;
 pub(crate) mod stack;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
 use listings::Listings;
 use needs::Needs;
@@ -56,6 +60,32 @@ pub(crate) struct IngressReport {
     pub(crate) admitting: bool,
     #[serde(default)]
     pub(crate) pauses: Vec<Pause>,
+    /// True while the fence serves another policy than this replica's files have.
+    #[serde(default)]
+    pub(crate) files_differ: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Bumped {
+    pub(crate) epoch: Epoch,
+    /// The revoked grants that `bump --publish` has brought back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) restored: BTreeSet<String>,
+}
+
+impl From<Epoch> for Bumped {
+    fn from(epoch: Epoch) -> Self {
+        Self { epoch, restored: BTreeSet::new() }
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Bump {
+    /// The least that the new epoch may be.
+    pub(crate) to: Option<Epoch>,
+    /// Also restores what this replica's files grant and a later policy took away.
+    pub(crate) publish: bool,
 }
 
 impl Ingress {
@@ -68,6 +98,7 @@ impl Ingress {
         draining: CancellationToken,
     ) -> Result<Arc<Self>> {
         let publisher = Publisher::start(Own::new(ingress), store, Arc::clone(&telemetry)).await?;
+        publisher.watch();
         let epochs = Arc::clone(&publisher.epochs);
         lease::start(&epochs).await?;
         if let Some(fleet) = epochs.store.fleet().filter(|_| ingress.deduplicate) {
@@ -98,7 +129,7 @@ impl Ingress {
         previous.shared.needs.store(Needs::new(self.egress.as_deref()));
         self.snapshot.store(Arc::new(Snapshot::new(config, ingress, &previous.shared, Some(&previous))));
         previous.shared.epochs.changed.notify_waiters();
-        self.publisher.change(Own::new(ingress)).await;
+        self.publisher.reload(Own::new(ingress)).await;
         for name in previous.callers.names().filter(|name| !ingress.callers.contains_key(*name)) {
             previous.shared.telemetry.metrics.forget("ingress", name);
         }
@@ -115,10 +146,8 @@ impl Ingress {
     }
 
     /// Returns once no replica admits anything under the old epoch.
-    pub(crate) async fn bump(&self, at_least: Option<Epoch>, operator: &Operator) -> Result<Epoch> {
-        let epoch = self.publisher.epochs.bump(at_least, operator).await?;
-        lease::await_replicas(&self.publisher.epochs, epoch).await?;
-        Ok(epoch)
+    pub(crate) async fn bump(&self, request: Bump, operator: &Operator) -> Result<Bumped> {
+        bump(&self.publisher, request, operator).await
     }
 
     /// A store that has gone back gets the running policy and pauses again, under a new epoch.
@@ -138,6 +167,7 @@ impl Ingress {
             enforce: self.snapshot.load().enforce,
             admitting: epochs.admits(),
             pauses: epochs.current().edition.pauses.clone(),
+            files_differ: self.publisher.differs(),
         }
     }
 
@@ -148,6 +178,28 @@ impl Ingress {
     pub(crate) fn fill(&self, gauges: &Gauges) {
         let report = self.report();
         gauges.ingress_epoch.series([]).set(report.stamp.epoch.get() as f64);
+        gauges.ingress_files_differ.series([]).set(report.files_differ.into());
         gauges.ingress_enforced.series([]).set(report.enforce.into());
     }
+}
+
+/// What a start and then a bump would store, for an ingress that is not running.
+pub(crate) async fn bump_stopped(
+    ingress: &config::Ingress,
+    store: Arc<dyn Store>,
+    telemetry: Arc<Telemetry>,
+    request: Bump,
+    operator: &Operator,
+) -> Result<Bumped> {
+    bump(&*Publisher::start(Own::new(ingress), store, telemetry).await?, request, operator).await
+}
+
+async fn bump(publisher: &Publisher, Bump { to, publish }: Bump, operator: &Operator) -> Result<Bumped> {
+    ensure!(
+        to.is_none_or(Epoch::leaves_room),
+        "that would leave under a trillion epochs, and an epoch never falls again; give a lower number"
+    );
+    let (epoch, restored) = publisher.bump(to, publish, operator).await?;
+    lease::await_replicas(&publisher.epochs, epoch).await?;
+    Ok(Bumped { epoch, restored })
 }

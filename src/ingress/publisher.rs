@@ -1,4 +1,4 @@
-//! Puts this replica's own policy in the store: at start, and when its own files change.
+//! Puts this replica's own policy in the store: at start, when its own files change, and on a reload or a bump.
 
 use std::{
     fs,
@@ -7,19 +7,23 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use arc_swap::ArcSwap;
 use tokio::sync::Mutex;
-use tracing::error;
+use tracing::{error, warn};
 
-use super::epochs::Epochs;
+use super::{
+    epochs::Epochs,
+    revocations::{self, Grants},
+};
 use crate::{
     config::{self, WatchedFiles},
     gate::{
-        Digest,
-        policy::{Draft, Policy},
+        Digest, Epoch,
+        policy::{Draft, Edition, Policy},
     },
     store::Store,
-    telemetry::{Telemetry, clock},
+    telemetry::{Telemetry, audit::Operator, clock},
     wire::{Hash, sha256, text::printable},
 };
 
@@ -29,7 +33,7 @@ const GRACE: Duration = Duration::from_millis(700);
 
 /// What the config says.
 pub(super) struct Own {
-    policy: Policy,
+    policy: Arc<Policy>,
     digest: Digest,
     key: Hash,
     watch: Vec<PathBuf>,
@@ -38,7 +42,7 @@ pub(super) struct Own {
 impl Own {
     pub(super) fn new(ingress: &config::Ingress) -> Self {
         Self {
-            policy: ingress.policy.clone(),
+            policy: Arc::new(ingress.policy.clone()),
             digest: ingress.digest.clone(),
             key: ingress.signer.public.thumbprint,
             watch: ingress.watch.clone(),
@@ -57,10 +61,6 @@ impl Own {
         }
         Ok(hex::encode(sha256(hashes.as_flattened())))
     }
-
-    fn draft(&self, inputs: &str) -> Draft {
-        Draft { policy: self.policy.clone(), digest: self.digest.clone(), inputs: inputs.to_owned() }
-    }
 }
 
 type Files = Arc<parking_lot::Mutex<WatchedFiles<Hash>>>;
@@ -70,65 +70,170 @@ fn hash_of_unreadable(path: &Path) -> Hash {
     sha256(format!("{:?}", fs::metadata(path).map(|file| (file.len(), file.modified().ok())).ok()).as_bytes())
 }
 
+/// This replica's files, to be laid over whatever the store holds.
+#[derive(Clone)]
+struct Proposal {
+    policy: Arc<Policy>,
+    digest: Digest,
+    /// None if they are as this replica last stored them: replicas whose inputs differ must not fight.
+    inputs: Option<String>,
+    /// The revoked grants that an operator wants back.
+    restores: Grants,
+    /// A process with a store of its own has no other files to fear.
+    has_replicas: bool,
+}
+
+impl Proposal {
+    fn apply(&self, stored: Option<Edition>) -> Result<Edition> {
+        let inputs = self.inputs.clone().or_else(|| Some(stored.as_ref()?.inputs.clone())).unwrap_or_default();
+        let mut draft = Draft { policy: Policy::clone(&self.policy), digest: self.digest.clone(), inputs };
+        let Some(other) = stored.as_ref().filter(|stored| self.has_replicas && stored.stamp.digest != self.digest)
+        else {
+            return Ok(Edition::publish(stored, &draft, clock::unix_ms())?);
+        };
+        let withheld = &revocations::restored_by(&self.policy, other) - &self.restores;
+        draft.policy = revocations::without(&withheld, &self.policy, &other.policy);
+        draft.digest = config::digest_of(&draft.policy)?;
+        let before = other.policy.clone();
+        let mut edition = Edition::publish(stored, &draft, clock::unix_ms())?;
+        revocations::record(&mut edition, &before);
+        Ok(edition)
+    }
+
+    fn changes(&self, edition: &Edition) -> bool {
+        !self.apply(Some(edition.clone())).is_ok_and(|next| next.stamp == edition.stamp)
+    }
+}
+
 pub(super) struct Publisher {
     pub(super) epochs: Arc<Epochs>,
+    /// Of the policy in this replica's files. It can be read while a write holds `state`.
+    own_digest: ArcSwap<Digest>,
     state: Mutex<State>,
 }
 
 struct State {
     own: Own,
     files: Files,
-    /// What this replica last stored, which need not be what the store holds now: replicas that
-    /// compared themselves with the store would fight over it. None after a write that failed.
-    published: Option<(Digest, String)>,
+    /// The inputs that this replica last stored, which need not be what the store holds now.
+    stored_inputs: String,
+    /// What edits of this replica's config have granted since it last stored anything.
+    granted: Grants,
+    /// The last write failed.
+    is_retrying: bool,
 }
 
 impl Publisher {
     pub(super) async fn start(own: Own, store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Result<Arc<Self>> {
         let files = Arc::new(WatchedFiles::new(sha256).into());
-        let inputs = own.inputs(&files).await?;
-        let epochs = Epochs::start(own.draft(&inputs), store, telemetry).await?;
-        let published = Some((own.digest.clone(), inputs));
-        let publisher = Arc::new(Self { epochs, state: Mutex::new(State { own, files, published }) });
-        let watcher = Arc::clone(&publisher);
+        let (inputs, own_digest) = (own.inputs(&files).await?, ArcSwap::from_pointee(own.digest.clone()));
+        let mut state = State { own, files, stored_inputs: String::new(), granted: Grants::new(), is_retrying: false };
+        let proposal = state.proposal(&inputs, &*store);
+        let epochs = Epochs::start(Box::new(move |stored| proposal.apply(stored)), store, telemetry).await?;
+        state.has_stored(inputs, &epochs);
+        Ok(Arc::new(Self { epochs, own_digest, state: Mutex::new(state) }))
+    }
+
+    /// Publishes each change of a watched file from now on.
+    pub(super) fn watch(self: &Arc<Self>) {
+        let publisher = Arc::clone(self);
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(WATCH_PERIOD).await;
-                watcher.sync(&mut *watcher.state.lock().await).await;
+                publisher.publish(&mut *publisher.state.lock().await, None).await;
             }
         });
-        Ok(publisher)
     }
 
-    pub(super) async fn change(&self, own: Own) {
+    /// Whether the fence serves another policy than this replica's files have.
+    pub(super) fn differs(&self) -> bool {
+        **self.own_digest.load() != self.epochs.current().edition.stamp.digest
+    }
+
+    /// Even if the files are as they were, another replica may have granted what they do not.
+    pub(super) async fn reload(&self, own: Own) {
         let mut state = self.state.lock().await;
+        let is_edited = own.digest != state.own.digest;
+        if is_edited {
+            let granted = revocations::added(&state.own.policy, &own.policy);
+            state.granted.extend(granted);
+            self.own_digest.store(Arc::new(own.digest.clone()));
+        } else if self.epochs.store.fleet().is_some() {
+            // If this fails, the edition that we know is the one that we admit by.
+            self.epochs.refresh().await.ok();
+        }
         state.own = own;
-        self.sync(&mut state).await;
+        let takes_away =
+            || state.proposal(&state.stored_inputs, &*self.epochs.store).changes(&self.epochs.current().edition);
+        let cause = (is_edited || takes_away()).then_some("policy");
+        self.publish(&mut state, cause).await;
     }
 
-    async fn sync(&self, state: &mut State) {
+    /// Publishes the files under a new epoch. With `restore`, that includes the revoked grants, which it returns.
+    pub(super) async fn bump(&self, at_least: Option<Epoch>, restore: bool, by: &Operator) -> Result<(Epoch, Grants)> {
+        let mut state = self.state.lock().await;
+        let inputs = state.own.inputs(&state.files).await?;
+        let (mut proposal, mut restored) = (state.proposal(&inputs, &*self.epochs.store), Grants::new());
+        if restore {
+            self.epochs.refresh().await.context("cannot read the store")?;
+            restored = revocations::restored_by(&state.own.policy, &self.epochs.current().edition);
+            proposal.restores.extend(restored.clone());
+        }
+        let at_least = at_least.map_or(0, Epoch::get);
+        let bump = move |stored| Ok(proposal.apply(Some(stored))?.bump(at_least.max(clock::unix_ms()))?);
+        let cause = if restore { "publish" } else { "operator" };
+        let epoch = self.epochs.change(cause, by, bump).await.context("cannot raise the epoch")?;
+        state.has_stored(inputs, &self.epochs);
+        Ok((epoch, restored))
+    }
+
+    /// Without a `cause`, only if a watched file has changed or the last write failed.
+    async fn publish(&self, state: &mut State, cause: Option<&str>) {
         let Ok(inputs) = state.own.inputs(&state.files).await else { return };
-        let cause = match &state.published {
-            Some((digest, _)) if *digest != state.own.digest => "policy",
-            Some((_, published)) if *published == inputs => return,
-            Some(_) => "watched_file_or_key",
-            None => "retry",
+        let cause = match cause {
+            Some(cause) => cause,
+            None if state.is_retrying => "retry",
+            None if inputs != state.stored_inputs => "watched_file_or_key",
+            None => return,
         };
         self.epochs.unpublished.set_unless_earlier(clock::now() + GRACE);
-        match self.epochs.publish(state.own.draft(&inputs), cause).await {
-            Ok(()) => {
-                state.published = Some((state.own.digest.clone(), inputs));
-                self.epochs.unpublished.clear();
-            }
+        let proposal = state.proposal(&inputs, &*self.epochs.store);
+        match self.epochs.change(cause, &Operator::default(), move |stored| proposal.apply(Some(stored))).await {
+            Ok(_) => state.has_stored(inputs, &self.epochs),
             Err(error) => {
                 self.epochs.unpublished.set(Duration::ZERO);
-                if state.published.take().is_some() {
-                    error!(
-                        error = printable(error),
-                        cause, "cannot store the new epoch; nothing is admitted until it is stored"
-                    );
+                // The write may have been made, so the next one says again what the inputs are.
+                state.stored_inputs.clear();
+                if !std::mem::replace(&mut state.is_retrying, true) {
+                    let error = printable(error);
+                    error!(error, cause, "cannot store the new epoch; nothing is admitted until it is stored");
                 }
             }
+        }
+    }
+}
+
+impl State {
+    fn proposal(&self, inputs: &str, store: &dyn Store) -> Proposal {
+        Proposal {
+            policy: Arc::clone(&self.own.policy),
+            digest: self.own.digest.clone(),
+            inputs: (inputs != self.stored_inputs).then(|| inputs.to_owned()),
+            restores: self.granted.clone(),
+            has_replicas: store.fleet().is_some(),
+        }
+    }
+
+    fn has_stored(&mut self, inputs: String, epochs: &Epochs) {
+        (self.stored_inputs, self.granted, self.is_retrying) = (inputs, Grants::new(), false);
+        epochs.unpublished.clear();
+        let edition = &epochs.current().edition;
+        if edition.stamp.digest != self.own.digest {
+            let withheld = printable(Vec::from_iter(revocations::restored_by(&self.own.policy, edition)).join(", "));
+            warn!(
+                withheld,
+                "this replica's files grant what a later policy took away; update them, or run `epochgate bump --publish`"
+            );
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     admin::Admin,
     app::{App, Entrance},
     config::Config,
+    ingress::Bump,
     telemetry::audit::Operator,
     wire::text::printable_line,
 };
@@ -94,7 +95,7 @@ impl Node {
     /// Raises the fence's epoch, and returns it. From then on, nothing is admitted under the old one.
     pub async fn bump(&self) -> Result<u64, BoxError> {
         let admin = Arc::clone(&self.0.admin);
-        let bumped = self.0.runtime.spawn(async move { admin.bump(None, &Operator::default()).await });
+        let bumped = self.0.runtime.spawn(async move { admin.bump(Bump::default(), &Operator::default()).await });
         Ok(bumped.await.map_err(|_| "the node has stopped")?.map_err(printable_line)?.epoch.get())
     }
 

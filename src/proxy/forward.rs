@@ -82,7 +82,8 @@ fn forward<W: Warrant>(request: Outgoing<W>) -> impl Future<Output = Result<Sent
     attempt.upstream.remove_clients_credentials(&mut head.headers);
     async move {
         let (warrant, upstream) = (&attempt.warrant, &attempt.upstream);
-        let token = match if attempt.vouched_for { upstream.authorize(&mut head.headers).await } else { Ok(None) } {
+        let must_authorize = attempt.vouched_for || upstream.link().is_closed;
+        let token = match if must_authorize { upstream.authorize(&mut head.headers).await } else { Ok(None) } {
             Ok(token) => token,
             Err(failure) => return Ok(Err(failure)),
         };

@@ -99,7 +99,7 @@ impl<'a> Survey<'a> {
         Ok(survey)
     }
 
-    pub(super) fn knows_org(&self) -> bool {
+    pub(crate) fn knows_org(&self) -> bool {
         self.configured.as_ref().is_some_and(|orgs| orgs.contains_key(&*self.config.org))
     }
 

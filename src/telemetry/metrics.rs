@@ -47,6 +47,7 @@ pub(crate) struct Gauges {
     pub(crate) dependency_up: GaugesBy<2>,
     pub(crate) ingress_epoch: GaugesBy<0>,
     pub(crate) ingress_enforced: GaugesBy<0>,
+    pub(crate) ingress_files_differ: GaugesBy<0>,
     pub(crate) reload_ok: GaugesBy<0>,
     pub(crate) certificate_expiry: GaugesBy<1>,
     pub(crate) certificate_lifetime: GaugesBy<1>,
@@ -166,6 +167,11 @@ impl Metrics {
                 "certificate_lifetime_seconds",
                 ["key"],
                 "For how long that certificate was issued.",
+            ),
+            ingress_files_differ: all.add(
+                "ingress_files_differ",
+                [],
+                "1 while the policy in force is not the one in this replica's files.",
             ),
             reload_ok: all.add(
                 "config_last_reload_successful",

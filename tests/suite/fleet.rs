@@ -2,6 +2,7 @@
 
 mod leases;
 mod manifests;
+mod revocations;
 mod sharing;
 
 use std::time::{SystemTime, UNIX_EPOCH};

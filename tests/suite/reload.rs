@@ -3,6 +3,7 @@
 mod files;
 mod memory;
 mod series;
+mod unreadable;
 
 use std::{
     fs,

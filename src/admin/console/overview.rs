@@ -182,6 +182,18 @@ fn of_the_process(admin: &Admin) -> Vec<Concern> {
             "The files on disk do not load. `epochgate check` says why.",
         ),
         (
+            !admin.unreadable.load().is_empty(),
+            Tone::Bad,
+            "unreadable file",
+            "A secret or file that the config names cannot be read. `epochgate check` says which.",
+        ),
+        (
+            ingress.as_ref().is_some_and(|ingress| ingress.files_differ),
+            Tone::Warn,
+            "files differ",
+            "The policy in force came from another replica. Update the files here, or run `epochgate bump --publish`.",
+        ),
+        (
             ingress.is_some_and(|ingress| !ingress.enforce),
             Tone::Warn,
             "observing",

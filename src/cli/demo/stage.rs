@@ -8,14 +8,12 @@ use tempfile::TempDir;
 
 use super::sample_agent::{self, Ledger};
 use crate::{
-    admin::{
-        calls::{Bump, Bumped},
-        client::{Client, Target},
-    },
+    admin::client::{Client, Target},
     app::{App, Entrance},
     cli::keygen,
     config::Config,
     gate::pause::Pause,
+    ingress::{Bump, Bumped},
 };
 
 pub(crate) struct Stage {
@@ -60,7 +58,7 @@ impl Stage {
     /// What `epochgate bump` does.
     pub(super) async fn bump(&self) -> Result<u64> {
         let client = Client::connect(&self.folder.path().join("org-b.toml"), &Target::default()).await?;
-        Ok(client.post::<Bumped>("/bump", &Bump { to: None }).await?.epoch.get())
+        Ok(client.post::<Bumped>("/bump", &Bump::default()).await?.epoch.get())
     }
 
     /// What `epochgate pause` or `resume` does at org-c, with `--caller org-b --deny`.

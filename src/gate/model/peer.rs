@@ -52,6 +52,7 @@ impl Peer {
         let pause = Pause { caller: Some("a".to_owned()), ..Pause::default() };
         let pauses = (self.paused && fault != Some(Fault::PauseIgnored)).then_some(pause).into_iter().collect();
         Edition {
+            revoked: Default::default(),
             stamp: stamp(self.signs.epoch),
             policy,
             policy_epochs: Default::default(),

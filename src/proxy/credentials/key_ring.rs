@@ -48,6 +48,7 @@ impl KeyRing {
     pub(crate) fn new(keys: &Keys, origin: Origin<'_>, reads: Reads, previous: Option<&Self>) -> Arc<Self> {
         let (keys, reading, document) = match keys {
             Keys::File(set) => (Arc::new(ArcSwap::from_pointee(set.clone())), Arc::default(), None),
+            Keys::Unreadable => (Arc::default(), Arc::default(), None),
             Keys::Url(remote) => {
                 let previous = previous
                     .filter(|previous| previous.document.as_ref().is_some_and(|document| document.url == remote.url));

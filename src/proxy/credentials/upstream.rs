@@ -117,6 +117,10 @@ impl Upstream {
 
     /// Adds our credential. Returns the OAuth token that it used.
     pub(in crate::proxy) async fn authorize(&self, headers: &mut HeaderMap) -> Result<Option<HeaderValue>, Failure> {
+        if self.link().is_closed {
+            let cause = "one of its secrets or files cannot be read; `epochgate check` says which";
+            return Err(Failure::new(Fate::NoCredential, "credentials_unavailable", cause));
+        }
         match &self.credential {
             None => {}
             Some(Credential::Header(name, value)) => drop(headers.insert(name, value.clone())),

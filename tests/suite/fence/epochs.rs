@@ -3,7 +3,9 @@
 use super::{Fence, Stamp, now, verdict};
 use crate::support::{
     eventually,
-    peer::{DIRECTORY, Key},
+    orgs::{Extra, Orgs},
+    peer::{DIRECTORY, Key, dispatch},
+    server::Server,
 };
 
 /// Waits for a higher epoch, and checks that only that one is admitted.
@@ -91,4 +93,27 @@ async fn a_change_of_policy_moves_the_stamp_and_only_that_capabilitys_policy_epo
     assert_ne!(changed.digest, first.digest);
     assert_eq!(fence.bundle("org-a", "translate").await["policy_epoch"], changed.epoch.to_string());
     assert_eq!(fence.bundle("org-a", "summarize").await["policy_epoch"], first.epoch.to_string());
+}
+
+#[tokio::test]
+async fn a_restored_ingress_is_bumped_before_it_starts_and_no_partner_notices() {
+    let extra = Extra { peer: "wait = '20s'", ..Extra::default() };
+    let Orgs { egress, mut ingress, service: _service } = Orgs::start(Server::ok().await, extra).await;
+    let (folder, address) = (ingress.folder.clone(), ingress.address("ingress"));
+    std::fs::copy(folder.path("ingress.state/epochgate.db"), folder.path("backup.db")).unwrap();
+    let floor = ingress.bump().await;
+    assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), "200 DELEGATED");
+
+    ingress.kill();
+    std::fs::copy(folder.path("backup.db"), folder.path("ingress.state/epochgate.db")).unwrap();
+    let epoch = ingress.bump().await;
+    assert!(epoch > floor);
+    let listen = |address: &str| format!("[ingress]\nlisten = \"{address}");
+    folder.write(
+        "ingress.toml",
+        folder.read("ingress.toml").replace(&listen("127.0.0.1:0"), &listen(&address.to_string())),
+    );
+    ingress.restart().await;
+    let reply = dispatch(&egress, "translate").send().await;
+    assert_eq!((&*reply.outcome(), reply.header("federation-epoch")), ("200 DELEGATED", &*epoch.to_string()));
 }

@@ -34,7 +34,7 @@ async fn replicas_with_the_same_files_share_a_stamp_that_no_restart_moves() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn replicas_with_different_files_all_serve_the_last_to_publish_and_do_not_fight() {
+async fn replicas_with_different_files_all_serve_one_policy_and_do_not_fight() {
     let fleet = Fleet::new().await;
     let first = fleet.replica("first", LONG_LEASE, "eu").await;
     let before = fleet.stamp(&first).await.epoch;
@@ -63,7 +63,7 @@ async fn replicas_with_different_files_all_serve_the_last_to_publish_and_do_not_
     first.gate.edit_config("\"eu\"", "\"uk\"").await;
     let epoch = settles_on("uk", epoch).await;
     fleet.folder.write("second.watched", "rotated");
-    settles_on("ch", epoch).await;
+    settles_on("uk", epoch).await;
 }
 
 #[tokio::test]
