@@ -49,12 +49,6 @@ impl Case {
         }
     }
 
-    pub fn with_new_ids(mut self) -> Self {
-        self.headers.retain(|(name, _)| *name != "federation-dispatch-id");
-        self.headers.push(("federation-dispatch-id", format!("{NUMBER}.1")));
-        self
-    }
-
     /// With a new caller token, since one would not outlast many rounds.
     pub fn headers(&self) -> Vec<(&'static str, String)> {
         let run = format!("{:016x}{NUMBER}", fastrand::u64(..));
@@ -180,7 +174,7 @@ pub async fn ingress(rig: &Rig, binary: &str, name: &'static str, top: &str, ing
         ("federation-epoch", stamp["epoch"].to_string()),
         ("federation-policy-digest", stamp["digest"].as_str().unwrap().to_owned()),
         ("federation-capability", "summarize".to_owned()),
-        ("federation-dispatch-id", format!("{}.1", "0".repeat(32))),
+        ("federation-dispatch-id", format!("{NUMBER}.1")),
     ]);
     case
 }

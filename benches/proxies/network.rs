@@ -52,16 +52,20 @@ async fn deduplicate(rig: &Rig) {
     let store = format!("store.url = '{}'", database.url());
     let mut all = Vec::new();
     for (name, top, keys) in [
-        ("one replica", "", ""),
-        ("one replica, deduplicate", "", "deduplicate = true"),
-        ("PostgreSQL, deduplicate", store.as_str(), "deduplicate = true"),
+        ("SQLite", "", ""),
+        ("SQLite, deduplicate = false", "", "deduplicate = false"),
+        ("PostgreSQL", store.as_str(), ""),
+        ("PostgreSQL, deduplicate = false", store.as_str(), "deduplicate = false"),
     ] {
-        all.push(cases::ingress(rig, BINARY, name, top, keys).await.with_new_ids());
+        all.push(cases::ingress(rig, BINARY, name, top, keys).await);
     }
     let results = measure(all).await;
     results.print();
-    results.print_cpu_ratio("one replica, deduplicate", "one replica");
-    results.print_throughput_ratio("PostgreSQL, deduplicate", "one replica");
+    for store in ["SQLite", "PostgreSQL"] {
+        let without = format!("{store}, deduplicate = false");
+        results.print_cpu_ratio(store, &without);
+        results.print_throughput_ratio(store, &without);
+    }
 }
 
 async fn restarts() {

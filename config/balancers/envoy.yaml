@@ -1,4 +1,4 @@
-# Before two ingresses with deduplicate = true.
+# Before two ingresses that share a [store].
 static_resources:
   listeners:
     - address: { socket_address: { address: 0.0.0.0, port_value: 443 } }

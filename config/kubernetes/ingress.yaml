@@ -27,7 +27,6 @@ data:
     tls = { cert_file = "/run/secrets/tls/tls.crt", key_file = "/run/secrets/tls/tls.key" }
     upstream = "http://summarizer:9000"
     allow_plaintext = true
-    deduplicate = true
 
     [ingress.callers.org-a]
     keys = "/run/secrets/epochgate/org-a.jwks.json"

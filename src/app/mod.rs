@@ -196,7 +196,7 @@ impl App {
         self.shutdown.draining.cancel();
         let mut kept = self.keeper.stop().await;
         if let Some(ingress) = &self.admin.ingress {
-            ingress.stop().await;
+            kept = ingress.stop().await.and(kept);
         }
         if let Some(egress) = &self.admin.egress {
             kept = egress.stop().await.and(kept);

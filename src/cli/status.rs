@@ -138,5 +138,5 @@ fn errors(peer: &PeerReport) -> impl Iterator<Item = String> {
             peer.peer
         )
     });
-    quarantine.into_iter().chain(directory).chain(negotiations).map(printable_line)
+    quarantine.into_iter().chain(peer.obstacle.clone()).chain(directory).chain(negotiations).map(printable_line)
 }

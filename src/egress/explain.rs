@@ -96,6 +96,10 @@ impl Egress {
             Some(Reason::Negotiating) => "Nothing: the next dispatch waits for a negotiation. To run one now, use `epochgate explain --refresh`.".to_owned(),
             Some(reason) => verdict_text::of(reason, name, &capability, &view, None),
         };
+        let (status, reason, advice) = match peer.obstacle(&state) {
+            Some(refusal) => (refusal.status, Some(refusal.reason), refusal.detail),
+            None => (status, reason.map(Reason::word), advice),
+        };
         let skipped = |row| match (peer.settings().trust, row) {
             (_, Row::Delegate) => false,
             (Trust::Negotiated, _) => row == Row::PolicyEpochDiffers && rules.authoritative,
@@ -129,7 +133,7 @@ impl Egress {
             rows: ROWS.map(line).into(),
             row: deciding as u8,
             status: status.word().to_owned(),
-            reason: reason.map(|reason| reason.word().to_owned()),
+            reason: reason.map(str::to_owned),
             last_reason: slot.and_then(|slot| slot.handle.tally.last_reason()).map(str::to_owned),
             enforce: peer.settings().enforce,
             advice,

@@ -26,6 +26,9 @@ pub(crate) struct PeerReport {
     pub(crate) stamp: Option<Stamp>,
     pub(crate) directory_age_seconds: Option<u64>,
     pub(crate) directory_error: Option<String>,
+    /// Why nothing is sent to it, whatever the gates would say.
+    #[serde(default)]
+    pub(crate) obstacle: Option<String>,
     pub(crate) pairs: Vec<PairReport>,
 }
 
@@ -101,6 +104,7 @@ impl Peer {
                 .and(state.directory.age(clock::now()))
                 .map(|age| age.as_secs()),
             directory_error: state.directory.error.as_deref().map(str::to_owned),
+            obstacle: self.obstacle(&state).map(|refusal| refusal.detail),
             pairs: names.into_iter().map(|name| self.report_pair(&state, name)).collect(),
         }
     }

@@ -17,18 +17,17 @@ use crate::{
         body::{Body, Reply},
         server::{Inbound, Incoming},
     },
-    store::IdAction,
+    store::{IdAction, IdAnswer},
     telemetry::{
         audit::{self, Entry, Weight},
-        clock,
         trace::{self, Span},
     },
     wire::{
         DIRECTORY_PATH, KEYS_PATH, NEGOTIATE_PATH,
         headers::{self, Field},
-        names::Capability,
+        names::{Capability, Org},
         refusal::Refusal,
-        sha256,
+        token::{MAX_TOKEN_BYTES, claimed_issuer},
     },
 };
 
@@ -131,9 +130,7 @@ impl Call {
 
     /// A fence refusal: the promise that nothing ran.
     pub(super) async fn fence_off(mut self: Box<Self>, refused: Refused, detail: String) -> Reply {
-        if self.has_claimed {
-            self.ask_about_id(IdAction::Release).await.ok();
-        } else if let Err(repeated) = self.ask_about_id(IdAction::Check).await {
+        if let Err(repeated) = self.bar_id().await {
             return self.turn_away(repeated).await;
         }
         let code = StatusCode::from_u16(refused.code()).unwrap_or(StatusCode::FORBIDDEN);
@@ -162,30 +159,42 @@ impl Call {
             .collect()
     }
 
-    /// For a dispatch that the fence has admitted.
-    pub(super) async fn claim_id(&mut self) -> Result<(), Repeated> {
-        self.ask_about_id(IdAction::Claim).await?;
-        self.has_claimed = true;
+    /// For a dispatch that the fence has admitted. False if a copy of it was refused, so that it must not run now.
+    pub(super) async fn claim_id(&mut self) -> Result<bool, Repeated> {
+        let Some(caller) = self.caller.clone() else { return Ok(true) };
+        self.has_claimed = self.ask_about_id(&caller.name, IdAction::Claim).await? == IdAnswer::Clear;
+        Ok(self.has_claimed)
+    }
+
+    /// Before a refusal, which is true only if no copy has been admitted and none will be.
+    async fn bar_id(&mut self) -> Result<(), Repeated> {
+        let received = &self.inbound.received;
+        match self.caller.clone() {
+            // The claim is ours, so the refusal is true even if the store cannot hear of it.
+            Some(caller) if self.has_claimed => drop(self.ask_about_id(&caller.name, IdAction::Release).await),
+            _ if received.capability.value().is_none() => {}
+            Some(caller) => drop(self.ask_about_id(&caller.name, IdAction::Bar).await?),
+            // An earlier copy may have been admitted before the caller's key was withdrawn. A stranger bars nothing.
+            None => {
+                let issuer = received.caller.value().filter(|token| token.len() <= MAX_TOKEN_BYTES);
+                let issuer = issuer.and_then(|token| claimed_issuer(token.as_bytes()).ok()?.parse::<Org>().ok());
+                if let Some(issuer) = issuer {
+                    self.ask_about_id(&issuer, IdAction::Check).await?;
+                }
+            }
+        }
         Ok(())
     }
 
-    async fn ask_about_id(&mut self, action: IdAction) -> Result<(), Repeated> {
-        let is_dispatch = action != IdAction::Check || self.inbound.received.capability.value().is_some();
-        let (true, Some(caller), Some(id)) =
-            (self.snapshot.deduplicate && is_dispatch, &self.caller, self.dispatch_id())
-        else {
-            return Ok(());
-        };
-        let (id, epochs) = (without_attempt(id.as_bytes()), &self.snapshot.shared.epochs);
-        let was_known = match epochs.store.fleet() {
-            None => caller.account.admitted.lock().ask(action, id, clock::now()),
-            Some(fleet) => {
-                let hash = sha256(&[self.snapshot.org.as_bytes(), caller.name.as_bytes(), id].join(&b' '));
-                let asked = fleet.dispatch_id(action, u64::from_be_bytes(std::array::from_fn(|index| hash[index])));
-                epochs.counted(asked.await).map_err(|_| Repeated::Maybe)?
-            }
-        };
-        if was_known { Err(Repeated::Yes) } else { Ok(()) }
+    async fn ask_about_id(&mut self, caller: &str, action: IdAction) -> Result<IdAnswer, Repeated> {
+        let Some(id) = self.dispatch_id().filter(|_| self.snapshot.deduplicate) else { return Ok(IdAnswer::Clear) };
+        match self.snapshot.shared.dispatch_ids.ask(caller, action, id.as_bytes()).await {
+            Ok(IdAnswer::Admitted) => Err(Repeated::Yes),
+            Ok(answer) => Ok(answer),
+            // A fence that only observes stops no work for an outage of its own.
+            Err(_) if action == IdAction::Claim && !self.snapshot.enforce => Ok(IdAnswer::Clear),
+            Err(_) => Err(Repeated::Maybe),
+        }
     }
 
     /// Neither admitted nor refused, since an earlier copy may have run.
@@ -201,6 +210,9 @@ impl Call {
         self.record(result);
         let mut response = self.respond(&Refusal::unknown(reason, detail)).await;
         response.headers_mut().insert(headers::OUTCOME, HeaderValue::from_static("unknown"));
+        if let Repeated::Maybe = repeated {
+            response.headers_mut().insert(headers::REASON, HeaderValue::from_static(reason));
+        }
         Ok(response)
     }
 
@@ -283,13 +295,5 @@ impl Call {
                 ..Entry::default()
             });
         }
-    }
-}
-
-/// An egress's attempts count as one. A late copy of the first could otherwise run beside the second.
-fn without_attempt(id: &[u8]) -> &[u8] {
-    match id.split_at_checked(32) {
-        Some((own, [b'.', attempt @ ..])) if attempt.iter().all(u8::is_ascii_digit) => own,
-        _ => id,
     }
 }

@@ -6,9 +6,8 @@ use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, fast::RandomState};
 use http::HeaderValue;
 use moka::{policy::EvictionPolicy, sync::Cache};
-use parking_lot::Mutex;
 
-use super::{admitted::Admitted, shared::Shared};
+use super::shared::Shared;
 use crate::{
     config,
     gate::fence::Refused,
@@ -60,7 +59,6 @@ pub(super) struct Account {
     /// Its share, so that one caller leaves the others room.
     pub(super) requests: Arc<Quota>,
     pub(super) held_reads: Arc<Quota>,
-    pub(super) admitted: Mutex<Admitted>,
     pub(super) cuts: Arc<Cuts>,
     results: Vec<(&'static str, Counter)>,
 }
@@ -145,7 +143,6 @@ impl Account {
             requests,
             memory: Quota::new(0, Some(&shared.memory)),
             held_reads: Quota::new(MAX_HELD_READS, None),
-            admitted: Mutex::default(),
             cuts: Cuts::new(metrics, "ingress", name),
             results: results.map(|result| (result, metrics.fence.series([name, result]))).collect(),
         })

@@ -50,7 +50,8 @@ async fn sign(snapshot: &Snapshot, caller: &Caller, offer: Offer, span: &Span) -
     let epochs = &snapshot.shared.epochs;
     // A replica that lags would sign an epoch below the caller's floor, and be quarantined for it.
     epochs.refresh().await?;
-    anyhow::ensure!(epochs.admits(), "the epoch is in doubt");
+    // A caller that has stopped sending takes a bundle as the sign to go on.
+    anyhow::ensure!(epochs.admits() && !snapshot.lacks_dispatch_ids(), "nothing could be admitted");
     let current = epochs.current();
     let edition = &current.edition;
     let state = snapshot.shared.needs.load().state(edition, &caller.name, &offer.capability);

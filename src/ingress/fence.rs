@@ -41,7 +41,7 @@ pub(super) fn fence(request: Request<Box<Call>>, mut next: impl Forward<Warrant>
     async move {
         let next = match admit(&mut call).await {
             Ok(mut permit) => match claim_id(permit.call()).await {
-                Ok(()) => {
+                Ok(true) => {
                     let span = permit.call().span.child("attempt", SpanKind::Client);
                     // `next` checks the permit again before the first byte.
                     let sent = match request_for(permit.warrant(), head, permit.call(), &span) {
@@ -50,6 +50,10 @@ pub(super) fn fence(request: Request<Box<Call>>, mut next: impl Forward<Warrant>
                     };
                     sent.iter().for_each(|sent| forward::describe(&span, sent));
                     settle(permit, sent)
+                }
+                Ok(false) => {
+                    permit.void();
+                    Next::Refuse(Refusal::unreachable("barred", "A copy of this attempt was refused; send a new one."))
                 }
                 Err(repeated) => {
                     permit.void();
@@ -68,8 +72,8 @@ pub(super) fn fence(request: Request<Box<Call>>, mut next: impl Forward<Warrant>
     }
 }
 
-async fn claim_id(call: &mut Call) -> Result<(), Repeated> {
-    if call.snapshot.deduplicate && call.inbound.class.kind != Kind::Pass { call.claim_id().await } else { Ok(()) }
+async fn claim_id(call: &mut Call) -> Result<bool, Repeated> {
+    if call.inbound.class.kind == Kind::Pass { Ok(true) } else { call.claim_id().await }
 }
 
 fn settle(permit: Permit<'_>, sent: Result<Sent, Refusal>) -> Next {

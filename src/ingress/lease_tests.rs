@@ -13,7 +13,7 @@ use crate::{
         floor::PeerRecord,
         policy::{Draft, Edition, Policy},
     },
-    store::{EditionChange, IdAction, RecordChange, Store, Stored, tasks::Tasks},
+    store::{DispatchId, EditionChange, IdAction, IdAnswer, RecordChange, Store, Stored, tasks::Tasks},
     telemetry::Telemetry,
 };
 
@@ -88,7 +88,7 @@ impl Fleet for Database {
         Ok(())
     }
 
-    async fn dispatch_id(&self, _: IdAction, _: u64) -> Result<bool> {
+    async fn dispatch_id(&self, _: IdAction, _: DispatchId) -> Result<IdAnswer> {
         unreachable!("nothing is dispatched")
     }
 

@@ -1,10 +1,10 @@
 //! The fence in front of this organisation's own service.
 
 mod admit;
-mod admitted;
 mod call;
 mod callers;
 mod directory;
+mod dispatch_ids;
 mod endpoints;
 mod epochs;
 mod fence;
@@ -27,8 +27,9 @@ use std::{
     },
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use arc_swap::ArcSwap;
+use dispatch_ids::DispatchIds;
 use listings::Listings;
 use needs::Needs;
 use publisher::{Own, Publisher};
@@ -41,7 +42,7 @@ use crate::{
     config::{self, Config},
     egress::Egress,
     gate::{Epoch, Stamp, pause::Pause, policy::Edition},
-    store::{IdAction, Store},
+    store::Store,
     telemetry::{Telemetry, audit::Operator, clock::Throttle, metrics::Gauges},
 };
 
@@ -101,10 +102,8 @@ impl Ingress {
         publisher.watch();
         let epochs = Arc::clone(&publisher.epochs);
         lease::start(&epochs).await?;
-        if let Some(fleet) = epochs.store.fleet().filter(|_| ingress.deduplicate) {
-            fleet.dispatch_id(IdAction::Check, 0).await.context("cannot keep dispatch ids in the store")?;
-        }
         let shared = Arc::new(Shared {
+            dispatch_ids: DispatchIds::start(config, ingress.deduplicate, Arc::clone(&epochs)).await?,
             epochs,
             needs: Needs::new(egress.as_deref()).into(),
             listings: Listings::default(),
@@ -155,9 +154,10 @@ impl Ingress {
         self.publisher.epochs.refresh().await
     }
 
-    /// Gives up the lease, so that no bump waits for a replica that has stopped.
-    pub(crate) async fn stop(&self) {
+    /// Gives up the lease, so that no bump waits for a replica that has stopped, and keeps the dispatch ids.
+    pub(crate) async fn stop(&self) -> Result<()> {
         lease::leave(&self.publisher.epochs).await;
+        self.snapshot.load().shared.dispatch_ids.stop()
     }
 
     pub(crate) fn report(&self) -> IngressReport {
@@ -165,7 +165,7 @@ impl Ingress {
         IngressReport {
             stamp: epochs.current().edition.stamp.clone(),
             enforce: self.snapshot.load().enforce,
-            admitting: epochs.admits(),
+            admitting: epochs.admits() && !self.snapshot.load().lacks_dispatch_ids(),
             pauses: epochs.current().edition.pauses.clone(),
             files_differ: self.publisher.differs(),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 
-use super::{epochs::Epochs, listings::Listings, needs::Needs};
+use super::{dispatch_ids::DispatchIds, epochs::Epochs, listings::Listings, needs::Needs};
 use crate::{
     proxy::body::Quota,
     telemetry::{Telemetry, clock::Throttle},
@@ -13,6 +13,7 @@ use crate::{
 
 pub(super) struct Shared {
     pub(super) epochs: Arc<Epochs>,
+    pub(super) dispatch_ids: Arc<DispatchIds>,
     /// Here, so that a request that began under an older config is judged by the current ones.
     pub(super) needs: ArcSwap<Needs>,
     pub(super) listings: Listings,

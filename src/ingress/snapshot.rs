@@ -74,6 +74,11 @@ impl Snapshot {
         }
     }
 
+    /// Whether no dispatch can be admitted, since a first copy cannot be told from a second.
+    pub(super) fn lacks_dispatch_ids(&self) -> bool {
+        self.deduplicate && self.enforce && self.shared.dispatch_ids.is_failing()
+    }
+
     pub(super) fn upstream(&self, route: Option<&Route>) -> &Arc<Upstream> {
         let own = route.and_then(|route| route.upstream.as_deref());
         own.and_then(|url| self.route_upstreams.iter().find(|upstream| upstream.url() == url)).unwrap_or(&self.upstream)

@@ -131,16 +131,35 @@ impl Stored {
     }
 }
 
-/// How long an admitted dispatch id is remembered.
+/// How long a dispatch id is remembered.
 pub(crate) const REMEMBER_IDS: Duration = Duration::from_secs(600);
+
+/// One attempt of a dispatch.
+#[derive(Clone, Copy)]
+pub(crate) struct DispatchId {
+    /// Of the org, the caller and the id without its attempt.
+    pub(crate) hash: u64,
+    pub(crate) attempt: u8,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum IdAction {
-    /// Remembers it.
+    /// Admits this attempt, unless it is barred or some attempt has been admitted.
     Claim,
-    Check,
-    /// Forgets a claim whose dispatch was not sent after all.
+    /// Bars this attempt and the lower ones, unless some attempt has been admitted.
+    Bar,
+    /// Turns a claim whose dispatch was not sent after all into a bar.
     Release,
+    /// Only asks whether some attempt has been admitted.
+    Check,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum IdAnswer {
+    /// Nothing stood in the way.
+    Clear,
+    Admitted,
+    Barred,
 }
 
 #[async_trait]
@@ -158,8 +177,7 @@ pub(crate) trait Fleet: Send + Sync {
     /// Says that this replica admits nothing any more.
     async fn leave(&self) -> Result<()>;
 
-    /// Returns whether the id, a hash that covers the org and the caller, was known.
-    async fn dispatch_id(&self, action: IdAction, id: u64) -> Result<bool>;
+    async fn dispatch_id(&self, action: IdAction, id: DispatchId) -> Result<IdAnswer>;
 
     /// How many replicas that know no pauses hold a lease.
     async fn without_pauses(&self) -> Result<usize>;

@@ -35,6 +35,7 @@ pub(crate) struct Received {
     pub(crate) caller: Field,
     pub(crate) refused: Field,
     pub(crate) outcome: Field,
+    pub(crate) reason: Field,
     pub(crate) peer: Field,
     pub(crate) wait: Field,
 }
@@ -69,6 +70,7 @@ impl Received {
             "caller" => &mut self.caller,
             "refused" => &mut self.refused,
             "outcome" => &mut self.outcome,
+            "reason" => &mut self.reason,
             "peer" => &mut self.peer,
             "wait" => &mut self.wait,
             _ => return None,

@@ -32,7 +32,7 @@ async fn the_ingress_passes_every_rule_and_runs_only_the_request_that_it_is_give
             "[[{table}.routes]]\npath = '/mcp'\nprotocol = 'mcp'\n[[{table}.routes]]\npath = '/a2a'\nprotocol = 'a2a'\ncapability = 'summarize'"
         )
     };
-    let (peer, ingress) = (route("egress.peers.org-b"), format!("deduplicate = true\n{}", route("ingress")));
+    let (peer, ingress) = (route("egress.peers.org-b"), route("ingress"));
     let Orgs { egress, ingress, service } =
         Orgs::start(Server::ok().await, Extra { peer: &peer, ingress: &ingress, top: "" }).await;
     ingress.edit_config("\"CONVERGED\" # translate", "'PENDING'").await;

@@ -60,7 +60,9 @@ async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recov
     row("acknowledged and followed", &followed.values().sum::<usize>());
     followed.iter().for_each(|(state, count)| row(&format!("  {state}"), count));
     row("runs", &ledger.runs());
-    row("false unknowns", &ledger.false_unknowns());
+    let false_unknowns = ledger.false_unknowns();
+    row("false unknowns", &false_unknowns.values().sum::<usize>());
+    false_unknowns.iter().for_each(|(outcome, count)| row(&format!("  {outcome}"), count));
     row("resends", &resends);
     row("faults", &faults.values().sum::<usize>());
     faults.iter().for_each(|(fault, count)| row(&format!("  {fault:?}"), count));

@@ -3,6 +3,7 @@
 mod balancers;
 mod certificates;
 mod clocks;
+mod dispatch_ids;
 mod handshakes;
 mod http2;
 mod names;

@@ -120,6 +120,7 @@ fn of_a_peer(peer: &PeerSummary) -> Vec<Concern> {
         "It signed an epoch below its floor, so nothing is sent to it.",
         None,
     );
+    add(peer.obstacle.is_some().into(), Tone::Bad, "unreachable", peer.obstacle.as_deref().unwrap_or_default(), None);
     add(peer.stalled_tasks, Tone::Bad, "# stalled", "Acknowledged work has missed its deadline.", Some("stalled"));
     add(
         peer.lost_tasks,

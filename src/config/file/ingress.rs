@@ -36,8 +36,8 @@ pub(crate) struct Ingress {
     /// False only observes: the fence refuses nothing.
     #[serde(default = "yes")]
     pub(crate) enforce: bool,
-    /// Admits each dispatch id once, for a balancer in front that may retry.
-    #[serde(default)]
+    /// Admits each dispatch id once, so that a balancer that retries cannot make work run twice.
+    #[serde(default = "yes")]
     pub(crate) deduplicate: bool,
     /// How long a client may stay idle, or stall in a request's head or in a body of known length.
     #[serde(default = "Span::seconds::<30>")]

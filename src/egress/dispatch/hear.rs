@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use super::progress::Progress;
 use crate::{
+    egress::peer::outage,
     gate::{
         answer::{Echo, Heard},
         fence::Refused,
@@ -50,6 +51,12 @@ pub(super) async fn answer(answer: &mut Answer, progress: &mut Progress) -> Hear
         return Heard::Fence(refused, echo);
     }
     let outcome_unknown = received.outcome.value().is_some_and(|value| value == "unknown");
+    if let Some(applicant) = &progress.applicant
+        && outcome_unknown
+        && received.reason.value().is_some_and(|reason| reason == "store_unavailable")
+    {
+        outage::begin(&progress.peer, &applicant.capability);
+    }
     drop(received);
     let policy_mismatch = code == StatusCode::FORBIDDEN
         && progress.applicant.is_some()

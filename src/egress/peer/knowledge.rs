@@ -70,6 +70,7 @@ pub(crate) struct State {
     /// The epoch of the last verified bundle, accepted or not.
     pub(crate) last_signed: Option<Epoch>,
     pub(super) watch: Watch,
+    pub(super) outage: Outage,
     headers: Option<Arc<StampHeaders>>,
 }
 
@@ -77,6 +78,15 @@ pub(crate) struct State {
 pub(super) struct Watch {
     pub(super) needed_until: Duration,
     pub(super) is_running: bool,
+}
+
+/// A time in which the peer's fence cannot reach its store. It could only call each dispatch's outcome unknown.
+#[derive(Default)]
+pub(super) struct Outage {
+    pub(super) is_on: bool,
+    /// Before the next question to the peer.
+    pub(super) pause: Duration,
+    pub(super) ended: Duration,
 }
 
 pub(crate) struct Slot {

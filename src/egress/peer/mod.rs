@@ -7,6 +7,7 @@ pub(super) mod directory_reader;
 pub(super) mod floors;
 mod knowledge;
 pub(super) mod negotiator;
+pub(super) mod outage;
 pub(super) mod verdict_text;
 mod view;
 pub(super) mod watcher;

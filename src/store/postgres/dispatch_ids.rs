@@ -1,16 +1,16 @@
-//! The dispatch ids that any replica has admitted. All that is asked during one statement goes into the next.
+//! The dispatch ids that any replica has admitted or refused. All that is asked during one statement goes into the next.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use tokio::sync::{mpsc, oneshot};
-use tokio_postgres::types::Type;
+use tokio_postgres::{Row, types::Type};
 
 use super::schema;
 use crate::{
     store::{
-        IdAction, REMEMBER_IDS,
+        DispatchId, IdAction, IdAnswer, REMEMBER_IDS,
         connection::{self, Connections},
     },
     telemetry::clock,
@@ -23,7 +23,12 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEPT: usize = 2000;
 
-struct Job(IdAction, i64, oneshot::Sender<Result<bool, String>>);
+struct Job {
+    action: IdAction,
+    id: i64,
+    attempt: i16,
+    reply: oneshot::Sender<Result<IdAnswer, String>>,
+}
 
 pub(super) struct DispatchIds {
     pub(super) connections: Arc<Connections>,
@@ -37,10 +42,10 @@ impl DispatchIds {
         Self { connections, jobs }
     }
 
-    pub(super) async fn ask(&self, action: IdAction, id: u64) -> Result<bool> {
+    pub(super) async fn ask(&self, action: IdAction, id: DispatchId) -> Result<IdAnswer> {
         let (reply, answer) = oneshot::channel();
         self.jobs
-            .try_send(Job(action, id.cast_signed(), reply))
+            .try_send(Job { action, id: id.hash.cast_signed(), attempt: id.attempt.into(), reply })
             .map_err(|_| anyhow!("the store has too much work waiting"))?;
         tokio::time::timeout(PATIENCE, answer)
             .await
@@ -52,8 +57,7 @@ impl DispatchIds {
 
 async fn run(connections: Arc<Connections>, mut queue: mpsc::Receiver<Job>) {
     let (mut jobs, mut has_table, mut next_sweep) = (Vec::new(), false, Duration::ZERO);
-    while queue.recv_many(&mut jobs, BATCH).await > 0 {
-        jobs.retain(|Job(action, _, reply)| *action == IdAction::Release || !reply.is_closed());
+    while let Some(batch) = next_batch(&mut queue, &mut jobs).await {
         let work = async {
             if !has_table {
                 let migrate = async {
@@ -62,16 +66,12 @@ async fn run(connections: Arc<Connections>, mut queue: mpsc::Receiver<Job>) {
                 tokio::time::timeout(PATIENCE, migrate).await.context("it does not answer")??;
                 has_table = true;
             }
-            ask_all(&connections, &jobs).await
+            ask_all(&connections, &batch).await
         };
-        let mut answers = work.await.map_err(printable);
-        for Job(action, id, reply) in jobs.drain(..) {
-            // Of two claims in one batch, the first has it.
-            let was_known = |(claimed, known): &mut (HashSet<i64>, HashSet<i64>)| match action {
-                IdAction::Claim => !claimed.remove(&id),
-                _ => known.contains(&id),
-            };
-            reply.send(answers.as_mut().map(was_known).map_err(|cause| cause.clone())).ok();
+        let answers = work.await.map_err(printable);
+        for job in batch {
+            let answer = answers.as_ref().map(|answers| answers.get(&job.id).copied().unwrap_or(IdAnswer::Clear));
+            job.reply.send(answer.map_err(String::clone)).ok();
         }
         if answers.is_ok() && clock::now() >= next_sweep {
             let sweep = format!(
@@ -84,27 +84,70 @@ async fn run(connections: Arc<Connections>, mut queue: mpsc::Receiver<Job>) {
     }
 }
 
-/// Returns the ids that were claimed, and those that are known by now.
-async fn ask_all(connections: &Connections, jobs: &[Job]) -> Result<(HashSet<i64>, HashSet<i64>)> {
-    let [claims, checks, releases] = [IdAction::Claim, IdAction::Check, IdAction::Release].map(|wanted| {
-        let mut ids: Vec<_> = jobs.iter().filter(|job| job.0 == wanted).map(|job| job.1).collect();
-        // Replicas that lock rows in one order cannot deadlock.
-        ids.sort_unstable();
-        ids
-    });
-    if !releases.is_empty() {
-        connections
-            .query("DELETE FROM epochgate_dispatch_ids WHERE id = ANY ($1)", &[(&releases, Type::INT8_ARRAY)])
-            .await?;
+/// One statement can change a row once, so a second job for an id stays in `waiting` for the next.
+async fn next_batch(queue: &mut mpsc::Receiver<Job>, waiting: &mut Vec<Job>) -> Option<Vec<Job>> {
+    if waiting.is_empty() {
+        waiting.push(queue.recv().await?);
     }
-    let statement = format!(
-        "WITH claimed AS (INSERT INTO epochgate_dispatch_ids SELECT unnest($1), now() + interval '{} seconds' ON CONFLICT DO NOTHING RETURNING id)
-         SELECT id, true FROM claimed UNION ALL SELECT id, false FROM epochgate_dispatch_ids WHERE id = ANY ($2)",
-        REMEMBER_IDS.as_secs()
-    );
-    let (mut claimed, mut known) = (HashSet::default(), HashSet::from_iter(claims.iter().copied()));
-    for row in connections.query(&statement, &[(&claims, Type::INT8_ARRAY), (&checks, Type::INT8_ARRAY)]).await? {
-        if row.try_get(1)? { &mut claimed } else { &mut known }.insert(row.try_get(0)?);
+    let room = BATCH - waiting.len();
+    waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
+    waiting.retain(|job| job.action == IdAction::Release || !job.reply.is_closed());
+    let mut ids = HashSet::default();
+    let mut batch: Vec<_> = waiting.extract_if(.., |job| ids.insert(job.id)).collect();
+    // Replicas that lock rows in one order cannot deadlock.
+    batch.sort_unstable_by_key(|job| job.id);
+    Some(batch)
+}
+
+/// Returns the answers that are not `Clear`.
+async fn ask_all(connections: &Connections, batch: &[Job]) -> Result<HashMap<i64, IdAnswer>> {
+    let of = |actions: &'static [IdAction]| batch.iter().filter(move |job| actions.contains(&job.action));
+    let released: Vec<_> = of(&[IdAction::Release]).map(|job| job.id).collect();
+    if !released.is_empty() {
+        let release = "UPDATE epochgate_dispatch_ids SET admitted = false WHERE id IN (
+                           SELECT id FROM epochgate_dispatch_ids WHERE id = ANY ($1) ORDER BY id FOR UPDATE)";
+        connections.query(release, &[(&released, Type::INT8_ARRAY)]).await?;
     }
-    Ok((claimed, known))
+    let written = write(connections, of(&[IdAction::Claim, IdAction::Bar])).await?;
+    let others = || of(&[IdAction::Claim, IdAction::Bar, IdAction::Check]).filter(|job| !written.contains(&job.id));
+    let ids: Vec<_> = others().map(|job| job.id).collect();
+    if ids.is_empty() {
+        return Ok(HashMap::default());
+    }
+    let select = "SELECT id FROM epochgate_dispatch_ids WHERE id = ANY ($1) AND admitted";
+    let admitted = ids_in(connections.query(select, &[(&ids, Type::INT8_ARRAY)]).await?)?;
+    let answer = |job: &Job| match job.action {
+        IdAction::Claim if !admitted.contains(&job.id) => IdAnswer::Barred,
+        IdAction::Check if !admitted.contains(&job.id) => IdAnswer::Clear,
+        // Only an admitted id stops a bar, even if it has been released since.
+        _ => IdAnswer::Admitted,
+    };
+    Ok(others().map(|job| (job.id, answer(job))).collect())
+}
+
+/// Returns the ids whose claim or bar has taken effect.
+async fn write(connections: &Connections, jobs: impl Iterator<Item = &Job>) -> Result<HashSet<i64>> {
+    let (ids, attempts, admitted): (Vec<_>, Vec<_>, Vec<_>) =
+        jobs.map(|job| (job.id, job.attempt, job.action == IdAction::Claim)).collect();
+    if ids.is_empty() {
+        return Ok(HashSet::default());
+    }
+    let upsert = "INSERT INTO epochgate_dispatch_ids AS known (id, attempt, admitted, expires)
+                  SELECT *, now() + $4 * interval '1 second' FROM unnest($1, $2, $3)
+                  ON CONFLICT (id) DO UPDATE
+                  SET attempt = GREATEST(known.attempt, excluded.attempt), admitted = excluded.admitted, expires = excluded.expires
+                  WHERE NOT known.admitted AND (NOT excluded.admitted OR excluded.attempt > known.attempt)
+                  RETURNING id";
+    let seconds = REMEMBER_IDS.as_secs_f64();
+    let values: [connection::Parameter<'_>; 4] = [
+        (&ids, Type::INT8_ARRAY),
+        (&attempts, Type::INT2_ARRAY),
+        (&admitted, Type::BOOL_ARRAY),
+        (&seconds, Type::FLOAT8),
+    ];
+    ids_in(connections.query(upsert, &values).await?)
+}
+
+fn ids_in(rows: Vec<Row>) -> Result<HashSet<i64>> {
+    Ok(rows.iter().map(|row| row.try_get::<_, i64>(0)).collect::<Result<_, _>>()?)
 }

@@ -18,7 +18,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_postgres::{Row, types::Type};
 
 use super::{
-    EditionChange, Fleet, IdAction, RecordChange, Store, Stored,
+    DispatchId, EditionChange, Fleet, IdAction, IdAnswer, RecordChange, Store, Stored,
     connection::{self, CHANNEL, Connections},
     continuity::Orgs,
     database::Database,
@@ -258,7 +258,7 @@ impl Fleet for Postgres {
         self.connections.query(leave, &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT)]).await.map(drop)
     }
 
-    async fn dispatch_id(&self, action: IdAction, id: u64) -> Result<bool> {
+    async fn dispatch_id(&self, action: IdAction, id: DispatchId) -> Result<IdAnswer> {
         let start = || DispatchIds::start(Connections::start(&self.connections.settings(), &self.org));
         self.dispatch_ids.get_or_init(start).ask(action, id).await
     }

@@ -48,11 +48,16 @@ pub(super) const HISTORY: Schema =
 
 pub(super) const DISPATCH_IDS: Schema = Schema {
     name: "epochgate_dispatch_id_schema",
-    highest: 1,
-    steps: &[&[
-        "CREATE TABLE epochgate_dispatch_ids (id bigint PRIMARY KEY, expires timestamptz NOT NULL)",
-        "CREATE INDEX ON epochgate_dispatch_ids (expires)",
-    ]],
+    highest: 2,
+    steps: &[
+        &[
+            "CREATE TABLE epochgate_dispatch_ids (id bigint PRIMARY KEY, expires timestamptz NOT NULL)",
+            "CREATE INDEX ON epochgate_dispatch_ids (expires)",
+        ],
+        &[
+            "ALTER TABLE epochgate_dispatch_ids ADD attempt smallint NOT NULL DEFAULT 0, ADD admitted boolean NOT NULL DEFAULT true",
+        ],
+    ],
 };
 
 /// "EpGt". Replicas that start together take turns under this advisory lock.

@@ -58,9 +58,7 @@ impl Cluster {
     pub async fn start(service: &str) -> Self {
         let database = Arc::new(spawn_blocking(Database::start).await.unwrap());
         let folder = Folder::with_keys().await;
-        let ingress = |top: &str| {
-            ingress_config(service, &Extra { top, ingress: "deduplicate = true", ..Extra::default() }) + STATUS_ROUTE
-        };
+        let ingress = |top: &str| ingress_config(service, &Extra { top, ..Extra::default() }) + STATUS_ROUTE;
         let ingresses = Tier::start("ingress", &folder, &database, ingress).await;
         let balancer = Balancer::Nginx.start(&folder, [ingresses.wire.address; 2], &[Balancer::Nginx.retrying()]).await;
         let outside = Wire::to(&[balancer.address]).await;

@@ -210,10 +210,14 @@ impl Ledger {
         self.tasks.lock().iter().map(|task| task.runs.len()).sum()
     }
 
-    /// The agent was told "maybe", and nothing ran.
-    pub fn false_unknowns(&self) -> usize {
-        let is_unknown = |task: &&Task| task.told.as_ref().is_some_and(|told| told.outcome.contains("OUTCOME_UNKNOWN"));
-        self.tasks.lock().iter().filter(is_unknown).filter(|task| task.runs.is_empty()).count()
+    /// The agent was told "maybe", and nothing ran. By the outcome.
+    pub fn false_unknowns(&self) -> BTreeMap<String, usize> {
+        let (tasks, mut causes) = (self.tasks.lock(), BTreeMap::new());
+        let never_run = tasks.iter().filter(|task| task.runs.is_empty()).filter_map(|task| task.told.as_ref());
+        for told in never_run.filter(|told| told.outcome.contains("OUTCOME_UNKNOWN")) {
+            *causes.entry(told.outcome.clone()).or_default() += 1;
+        }
+        causes
     }
 
     pub fn outcomes(&self) -> BTreeMap<String, usize> {

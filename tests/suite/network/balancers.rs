@@ -52,7 +52,7 @@ async fn an_nginx_that_takes_one_request_on_each_connection_gets_each_dispatch_o
 
 #[tokio::test]
 #[ignore = "needs the balancers and PostgreSQL"]
-async fn a_balancer_that_retries_runs_nothing_twice_as_it_would_without_deduplicate() {
+async fn a_balancer_that_retries_runs_nothing_twice_unless_deduplicate_is_turned_off() {
     for balancer in ALL {
         let service = Server::start(async |_| {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -72,7 +72,7 @@ async fn a_balancer_that_retries_runs_nothing_twice_as_it_would_without_deduplic
             assert!(outcome.starts_with(wanted), "{balancer:?}: {outcome}");
             assert_eq!(service.seen().len() - before, runs, "{balancer:?}");
             for ingress in stage.ingresses.iter().filter(|_| deduplicates) {
-                ingress.edit_config("deduplicate = true", "").await;
+                ingress.edit_config("[ingress]", "[ingress]\ndeduplicate = false").await;
             }
         }
     }

@@ -11,7 +11,6 @@ use crate::support::{
     eventually,
     front::Front,
     peer::{Peer, dispatch, is_dispatch},
-    postgres::Database,
     server::answer,
 };
 
@@ -41,57 +40,6 @@ async fn a_gateway_s_error_is_an_unknown_outcome_and_the_application_s_own_is_re
         (observed.outcome().as_str(), observed.header("federation-would-reason")),
         ("503 OBSERVED", "gateway_error")
     );
-}
-
-async fn assert_an_admitted_id_is_neither_admitted_nor_refused_again(front: &Front) {
-    let send = async |id: &str| {
-        let reply = work(front).header("federation-dispatch-id", id).send().await;
-        format!("{} {}{}", reply.code, reply.header("federation-refused"), reply.header("federation-outcome"))
-    };
-    let [first, resent] = ["1", "2"].map(|attempt| format!("{}.{attempt}", "a".repeat(32)));
-    let (upstream, nowhere) = (format!("{}\"", front.behind.server.address), "127.0.0.1:1\"");
-    front.gate.edit_config(&upstream, nowhere).await;
-    assert_eq!(send(&first).await, "503 unavailable");
-    front.gate.edit_config(nowhere, &upstream).await;
-
-    let mut answers = futures_util::future::join_all((0..8).map(|_| send(&first))).await;
-    answers.sort();
-    assert_eq!(answers, [&["200 "][..], &["502 unknown"; 7]].concat());
-    assert_eq!([send(&resent).await, send("other").await], ["502 unknown", "200 "]);
-    front.gate.bump().await;
-    assert_eq!([send(&first).await, send("new").await], ["502 unknown", "412 stale"]);
-    assert_eq!((front.forwarded().len(), front.gate.metric("fence_total", &[("result", "duplicate")]).await), (2, 9.0));
-}
-
-#[tokio::test]
-async fn one_ingress_admits_an_id_once_and_only_if_it_is_told_to() {
-    let front = Front::ingress("deduplicate = true").await;
-    assert_an_admitted_id_is_neither_admitted_nor_refused_again(&front).await;
-    let plain = Front::ingress("").await;
-    for _ in 0..2 {
-        assert_eq!(work(&plain).header("federation-dispatch-id", "same").send().await.code, 200);
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn with_postgres_an_id_outlives_its_process_and_an_outage_claims_nothing() {
-    let (database, mut front) = (Database::start(), Front::ingress("deduplicate = true").await);
-    let file = format!("{}.toml", front.gate.name);
-    front.gate.kill();
-    front.gate.folder.write(&file, format!("store.url = '{}'\n{}", database.url(), front.gate.folder.read(&file)));
-    assert!(front.gate.command(&["store", "import"]).await.success);
-    let restart = async |front: &mut Front| {
-        front.gate.restart().await;
-        front.address = front.gate.address("ingress");
-    };
-    restart(&mut front).await;
-    assert_an_admitted_id_is_neither_admitted_nor_refused_again(&front).await;
-    restart(&mut front).await;
-    let send = async |id| work(&front).header("federation-dispatch-id", id).send().await;
-    assert_eq!(send("other").await.json()["reason"], "duplicate");
-    database.crash();
-    assert_eq!(ran(&send("other").await), "maybe");
 }
 
 #[tokio::test]

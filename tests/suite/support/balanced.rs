@@ -27,8 +27,7 @@ impl Balanced {
     pub async fn start(balancer: Balancer, service: &Server, edits: &[(&str, &str)], through_wires: bool) -> Self {
         let (folder, database) = (Folder::with_keys().await, Database::start());
         let top = format!("store.url = '{}'", database.url());
-        let config =
-            ingress_config(&service.url(), &Extra { top: &top, ingress: "deduplicate = true", ..Extra::default() });
+        let config = ingress_config(&service.url(), &Extra { top: &top, ..Extra::default() });
         let ingresses = [Gate::start(&folder, "one", &config).await, Gate::start(&folder, "two", &config).await];
         let direct = ingresses.each_ref().map(|ingress| ingress.address("ingress"));
         let wires = [Wire::to(&direct[..1]).await, Wire::to(&direct[1..]).await];

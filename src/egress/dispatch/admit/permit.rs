@@ -108,7 +108,11 @@ impl forward::Warrant for Warrant {
     fn still_stands(&self, now: Duration) -> bool {
         let Some((peer, Grounds { capability, clearance })) = &self.0 else { return true };
         let state = peer.knowledge.state.lock();
-        let Some(slot) = state.pairs.get(capability).filter(|_| !peer.is_superseded()) else { return false };
+        let Some(slot) =
+            state.pairs.get(capability).filter(|_| !peer.is_superseded() && peer.obstacle(&state).is_none())
+        else {
+            return false;
+        };
         let cached = peer.trusted(slot.decision.peek());
         let grant = cached.as_ref().map(|cached| &cached.grant);
         let listing = state.directory.vouch(peer.settings(), slot.entry.as_ref(), now);
