@@ -93,7 +93,9 @@ impl Partners {
         assert!(history.contains("(unpaid) by ada") && history.contains("quarantine"), "{history}");
         let listed: Value = serde_json::from_str(&gate.command(&["tasks", "--json"]).await.stdout).unwrap();
         let tasks = listed["tasks"].as_array().unwrap();
-        assert!(tasks.len() == 2 && tasks[0]["state"] != "done" && tasks[1]["state"] == "done", "{listed}");
+        // The open one is past its deadlines by now, so its state depends on the first look.
+        assert!(tasks.iter().map(|task| &task["task_id"]).eq(["/jobs/7"; 2]), "{listed}");
+        assert!(tasks.iter().any(|task| task["peer_state"] == "done"), "{listed}");
         gate
     }
 }
