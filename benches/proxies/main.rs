@@ -8,6 +8,7 @@
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
 
+mod buffers;
 mod cases;
 mod chain;
 #[path = "../common/mod.rs"]
@@ -69,6 +70,7 @@ async fn main() {
     }
     if wanted("memory") {
         memory::report(&rig).await;
+        buffers::report().await;
     }
     if wanted("tasks") {
         tasks::report(&rig).await;

@@ -1,9 +1,9 @@
-//! Real networks: restarts behind nginx, the cost of `deduplicate`, a long round trip, and full buffers.
+//! Real networks: restarts behind nginx, the cost of `deduplicate`, and a long round trip.
 
 use std::{cell::Cell, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::{StreamExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tokio::{
@@ -15,7 +15,6 @@ use tokio::{
 
 use crate::{
     cases::{self, EGRESS},
-    common::resident_mebibytes,
     measure,
     report::Spread,
     rig::Rig,
@@ -35,15 +34,12 @@ const ONE_WAY: Duration = Duration::from_millis(20);
 const IN_FLIGHT: usize = 4 << 20;
 const CHUNK: usize = 64 << 10;
 const DOWNLOAD_MIB: usize = 128;
-const BUFFERED_MIB: usize = 256;
+const UPLOAD_MIB: usize = 32;
 
 pub async fn report(rig: &Rig) {
     deduplicate(rig).await;
     downloads(rig).await;
-    for (protocol, route) in [("mcp", "protocol = 'mcp'"), ("http", "capability = 'task-0'")] {
-        full_buffers(rig, protocol, route, BUFFERED_MIB).await;
-        full_buffers(rig, protocol, route, 2 * BUFFERED_MIB).await;
-    }
+    uploads(rig).await;
     restarts().await;
 }
 
@@ -115,6 +111,29 @@ async fn downloads(rig: &Rig) {
     );
 }
 
+async fn uploads(rig: &Rig) {
+    let service = Server::streaming(async |request: http::Request<hyper::body::Incoming>| {
+        request.into_body().collect().await?;
+        answer(200, &[], "")
+    });
+    let peer = |url: &str, version: &str| {
+        format!(
+            "{EGRESS}[egress.peers.org-b]\nurl = '{url}'\ntrust = 'pinned'\nhttp_version = '{version}'\nroutes = [{{ path = '/', capability = 'put' }}]"
+        )
+    };
+    let service = service.await;
+    let far = rig.gate("far-upload", &peer(&service.url(), "1.1")).await;
+    let url = format!("http://{}/org-b", far_away(far.address("egress")).await);
+    let near = rig.gate("near-upload", &peer(&url, "2")).await;
+    let mut rates = Vec::new();
+    for _ in 0..5 {
+        let (call, begun) = (client::post(near.address("egress"), "/org-b/file"), Instant::now());
+        assert_eq!(call.body(vec![7; UPLOAD_MIB << 20]).send().await.code, 200);
+        rates.push(UPLOAD_MIB as f64 / begun.elapsed().as_secs_f64());
+    }
+    println!("An upload over 40 ms of round trip: {} MiB/s with HTTP/2", Spread::of(rates.into_iter()).show(1));
+}
+
 /// A relay that delivers each byte `ONE_WAY` late.
 async fn far_away(target: SocketAddr) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -151,29 +170,4 @@ async fn delay(mut from: tcp::OwnedReadHalf, mut to: tcp::OwnedWriteHalf) {
         }
     };
     tokio::join!(read, write);
-}
-
-/// Bodies of 1 MiB that stop one byte short.
-async fn full_buffers(rig: &Rig, protocol: &str, route: &str, uploads: usize) {
-    let sink = Server::start(async |_| std::future::pending().await).await;
-    let config = format!(
-        "{EGRESS}[egress.peers.org-b]\nurl = '{}'\ntrust = 'pinned'\nmax_buffered = '{BUFFERED_MIB}MiB'\nroutes = [{{ path = '/', {route} }}]",
-        sink.url()
-    );
-    let gate = rig.gate(&format!("full-{protocol}-{uploads}"), &config).await;
-    let (idle, body) = (resident_mebibytes(gate.pid(), "VmRSS"), vec![b' '; (1 << 20) - 1]);
-    let head = "POST /org-b/work HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: 1048576\r\n\r\n";
-    let upload = async |_| {
-        let mut stream = TcpStream::connect(gate.address("egress")).await.unwrap();
-        stream.write_all(head.as_bytes()).await.ok();
-        stream.write_all(&body).await.ok();
-        stream
-    };
-    let _open = join_all((0..uploads).map(upload)).await;
-    sleep(Duration::from_secs(2)).await;
-    let added = resident_mebibytes(gate.pid(), "VmHWM") - idle;
-    println!(
-        "{uploads} MiB of uploads on an {protocol} route add {:.2} times a max_buffered of {BUFFERED_MIB} MiB",
-        added / BUFFERED_MIB as f64
-    );
 }

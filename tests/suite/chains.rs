@@ -1,5 +1,6 @@
 //! Dependencies across three organisations, pauses, watching, and waiting in place of retrying.
 
+mod hang_ups;
 mod pauses;
 mod waiting;
 mod watching;

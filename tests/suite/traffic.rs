@@ -2,6 +2,7 @@
 
 mod connections;
 mod ends;
+mod flow_control;
 mod grpc;
 mod messages;
 mod partners;

@@ -41,7 +41,8 @@ pub(super) fn gate(request: Request<Routed>, next: impl Forward<Warrant>) -> imp
 
 async fn pass(progress: &mut Progress, mut next: impl Forward<Warrant>) -> Result<Response<Body>, Refusal> {
     loop {
-        let mut permit = admit(progress.applicant.as_mut(), &mut progress.peer, &mut progress.call.view).await?;
+        let Progress { applicant, peer, call, .. } = progress;
+        let mut permit = admit(applicant.as_mut(), peer, &mut call.view, &mut call.inbound.upload).await?;
         attend::prepare(progress)?;
         let sent = send(&mut permit, progress, &mut next).await?;
         match settle(permit, sent, progress).await {

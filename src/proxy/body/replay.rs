@@ -3,7 +3,7 @@
 use std::{
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -12,14 +12,19 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 
-use super::{cut::Cut, idle_timer::IdleTimer, quota::Share, source::Source};
+use super::{buffer::Buffer, cut::Cut, idle_timer::IdleTimer, quota::Share, source::Source};
 use crate::proxy::hop_headers;
+
+/// A recording is played in pieces, since each is a copy.
+const PIECE: usize = 64 << 10;
 
 pub(super) struct Replay {
     source: Option<Source>,
+    /// Taken from the source, and neither recorded nor passed on.
+    next: Option<Bytes>,
     length: Option<u64>,
     /// Everything taken from the source so far. None once a part of it is lost.
-    recording: Option<Recording>,
+    recording: Option<Buffer>,
     limit: usize,
     trailers: Option<HeaderMap>,
     idle: Option<IdleTimer>,
@@ -29,24 +34,21 @@ pub(super) struct Replay {
     waker: Option<Waker>,
 }
 
-struct Recording {
-    bytes: Vec<u8>,
-    share: Share,
-}
-
 impl Replay {
     /// Records up to `limit` bytes under `share`. `first` has been taken from the source already.
     pub(super) fn new(
         source: Source,
-        first: &[u8],
+        first: Bytes,
         limit: usize,
         share: Share,
         patience: Duration,
     ) -> Arc<Mutex<Self>> {
+        let length = source.size_hint().exact().map(|rest| rest + first.len() as u64);
         Arc::new(Mutex::new(Self {
-            length: source.size_hint().exact().map(|rest| rest + first.len() as u64),
+            length,
+            next: Some(first).filter(|first| !first.is_empty()),
             source: Some(source),
-            recording: Some(Recording { bytes: first.to_vec(), share }),
+            recording: Some(Buffer::new(share, length)),
             limit,
             trailers: None,
             idle: Some(IdleTimer::new(patience)),
@@ -72,18 +74,35 @@ impl Replay {
         self.source.take()
     }
 
-    fn supersede(&mut self) {
+    pub(super) fn supersede(&mut self) {
         self.reader += 1;
         // The old reader's connection would otherwise wait for ever.
         self.waker.take().into_iter().for_each(Waker::wake);
     }
 
+    /// Records the rest with no reader, if the body has at most `most` bytes and fits. Tells whether it did.
+    pub(super) fn poll_ahead(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<Result<bool, Cut>> {
+        let is_too_long = self.length.is_some_and(|length| length > most as u64);
+        if is_too_long || !self.recording.as_mut().is_some_and(Buffer::reserve) {
+            return Poll::Ready(Ok(false));
+        }
+        while let Some(data) = ready!(self.poll_source(cx)).transpose()? {
+            if !self.record(&data, most) {
+                self.next = Some(data);
+                return Poll::Ready(Ok(false));
+            }
+        }
+        Poll::Ready(Ok(true))
+    }
+
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Cut>>> {
+        if let Some(data) = self.next.take() {
+            return Poll::Ready(Some(Ok(data)));
+        }
         let Some(source) = &mut self.source else { return Poll::Ready(None) };
         let cut = match Pin::new(source).poll_frame(cx).map_ok(Frame::into_data) {
             Poll::Ready(Some(Ok(Ok(data)))) => {
                 self.idle.iter_mut().for_each(IdleTimer::progressed);
-                self.record(&data);
                 return Poll::Ready(Some(Ok(data)));
             }
             Poll::Ready(Some(Err(_))) => Cut::Broken,
@@ -103,24 +122,22 @@ impl Replay {
         Poll::Ready(Some(Err(cut)))
     }
 
-    fn record(&mut self, data: &[u8]) {
-        self.recording = self.recording.take().and_then(|mut recording| {
-            let length = recording.bytes.len() + data.len();
-            (length <= self.limit && recording.share.grow_to(length)).then(|| {
-                append(&mut recording.bytes, data, self.length.map_or(self.limit, |length| length as usize));
-                recording
-            })
-        });
+    fn record(&mut self, data: &[u8], most: usize) -> bool {
+        self.recording.as_mut().is_some_and(|recording| recording.len() + data.len() <= most && recording.append(data))
     }
-}
 
-/// Grows in long steps, up to `most`. Pages cost nothing until they are written, while each move leaves used ones behind.
-pub(super) fn append(bytes: &mut Vec<u8>, data: &[u8], most: usize) {
-    let length = bytes.len() + data.len();
-    if length > bytes.capacity() {
-        bytes.reserve_exact(length.saturating_mul(64).min(most).max(length) - bytes.len());
+    /// For a reader that has played all of the recording.
+    fn poll_live(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Cut>>> {
+        // What was read ahead may be longer than what is kept for a resend.
+        self.recording.take_if(|recording| recording.len() > self.limit);
+        let data = ready!(self.poll_source(cx));
+        if let Some(Ok(data)) = &data
+            && !self.record(data, self.limit)
+        {
+            self.recording = None;
+        }
+        Poll::Ready(data)
     }
-    bytes.extend_from_slice(data);
 }
 
 /// Plays the recording, and then goes on with the source.
@@ -161,10 +178,10 @@ impl Body for Reader {
         if replay.reader != this.number || replay.cut.is_some() {
             return Poll::Ready(Some(Err(Cut::Broken)));
         }
-        let recorded = replay.recording.as_ref().and_then(|recording| recording.bytes.get(this.position as usize..));
+        let recorded = replay.recording.as_ref().and_then(|recording| recording.get(this.position as usize..));
         let data = match recorded.filter(|recorded| !recorded.is_empty()) {
-            Some(recorded) => Some(Bytes::copy_from_slice(recorded)),
-            None => std::task::ready!(replay.poll_source(cx)).transpose()?,
+            Some(recorded) => Some(Bytes::copy_from_slice(&recorded[..recorded.len().min(PIECE)])),
+            None => ready!(replay.poll_live(cx)).transpose()?,
         };
         Poll::Ready(match data {
             Some(data) => {

@@ -1,6 +1,7 @@
 //! A client's request body: read whole, streamed on, sent again, or read off and thrown away.
 
 use std::{
+    future::poll_fn,
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, Waker},
@@ -15,12 +16,13 @@ use parking_lot::Mutex;
 use tower_http::timeout::{DeadlineBody, TimeoutBody, TimeoutError};
 
 use super::{
+    buffer::Buffer,
     cut::Cut,
     quota::{Quota, Share},
-    replay::{Reader, Replay, append},
+    replay::{Reader, Replay},
     source::Source,
 };
-use crate::{protocols::is_grpc, wire::refusal::Refusal};
+use crate::{gate::status::Status, protocols::is_grpc, wire::refusal::Refusal};
 
 /// A body that is being read whole gets this many client timeouts in all, however it trickles.
 const WHOLE_TIMEOUTS: u32 = 10;
@@ -74,26 +76,35 @@ impl Upload {
         }
     }
 
+    /// What an HTTP/2 client may send before it is read counts against `memory`.
+    pub(crate) fn charge_to(&self, memory: &Arc<Quota>) {
+        if let State::Unread(Source::Http2(upload)) = &self.state {
+            upload.charge_to(memory);
+        }
+    }
+
     pub(crate) async fn read_whole(&mut self, limit: usize, memory: &Arc<Quota>) -> Result<Bytes, Refusal> {
         if let State::Unread(source) = &mut self.state {
             if source.size_hint().lower() > limit as u64 {
                 return Err(too_large(limit));
             }
+            let length = source.size_hint().exact();
             let mut share = memory.take(source.size_hint().lower().min(64 << 10) as usize).ok_or_else(no_room)?;
             self.awaits_continue = false;
-            let mut bytes = take_ready(source).map_err(cut_short)?;
-            if !source.is_end_stream() {
-                let read = Box::pin(read_rest(source, bytes.into(), limit, &mut share, self.client_timeout)).await;
-                bytes = read.inspect_err(|refusal| {
+            let first = take_ready(source).map_err(cut_short)?;
+            self.state = if !source.is_end_stream() {
+                let read = Box::pin(read_rest(source, first, limit, Buffer::new(share, length), self.client_timeout));
+                let bytes = read.await.inspect_err(|refusal| {
                     if refusal.code == StatusCode::BAD_REQUEST {
                         self.state = State::Lost;
                     }
                 })?;
-            }
-            if !share.grow_to(bytes.len()) {
+                State::Whole { bytes, _share: None }
+            } else if share.grow_to(first.len()) {
+                State::Whole { bytes: first, _share: Some(share) }
+            } else {
                 return Err(no_room());
-            }
-            self.state = State::Whole { bytes, _share: Some(share) };
+            };
         }
         match &self.state {
             State::Whole { bytes, .. } => Ok(bytes.clone()),
@@ -109,6 +120,7 @@ impl Upload {
         stream_idle: Duration,
     ) -> Result<(), Refusal> {
         self.replay_limit = replay_limit;
+        self.charge_to(memory);
         let State::Unread(source) = &mut self.state else { return Ok(()) };
         let length = source.size_hint().exact();
         let kept = length.filter(|length| *length <= replay_limit as u64);
@@ -121,11 +133,43 @@ impl Upload {
                     Some(_) => (kept.map_or(0, |_| replay_limit), self.client_timeout),
                     None => (replay_limit, stream_idle),
                 };
-                State::Streaming(Replay::new(source, &first, limit, share, patience))
+                State::Streaming(Replay::new(source, first, limit, share, patience))
             }
             _ => State::Whole { bytes: first, _share: Some(share) },
         };
         Ok(())
+    }
+
+    /// HTTP/2 tells of one at once, whatever is unread.
+    pub(crate) fn hides_hang_up(&self) -> bool {
+        self.http1 && matches!(self.state, State::Unread(_) | State::Streaming(_))
+    }
+
+    pub(crate) fn awaits_continue(&self) -> bool {
+        self.awaits_continue
+    }
+
+    /// Does [`Upload::prepare`], and reads the body to its end if it has at most `most` bytes and fits in `memory`.
+    /// Tells whether it did. However far it gets, and if it is dropped, nothing is lost.
+    pub(crate) async fn read_ahead(
+        &mut self,
+        most: usize,
+        replay_limit: usize,
+        memory: &Arc<Quota>,
+        stream_idle: Duration,
+    ) -> Result<bool, Refusal> {
+        match self.prepare(replay_limit, memory, stream_idle) {
+            Err(refusal) if refusal.status == Status::Overloaded => return Ok(false),
+            prepared => prepared?,
+        }
+        let State::Streaming(replay) = &self.state else { return Ok(true) };
+        replay.lock().supersede();
+        let read = poll_fn(|cx| {
+            let polled = replay.lock().poll_ahead(cx, most);
+            self.awaits_continue &= polled.is_ready();
+            polled
+        });
+        read.await.map_err(cut_short)
     }
 
     pub(crate) fn can_resend(&self) -> bool {
@@ -206,12 +250,16 @@ fn take_ready(source: &mut Source) -> Result<Bytes, Cut> {
 
 async fn read_rest(
     source: &mut Source,
-    mut bytes: Vec<u8>,
+    first: Bytes,
     limit: usize,
-    share: &mut Share,
+    mut bytes: Buffer,
     timeout: Duration,
 ) -> Result<Bytes, Refusal> {
-    let most = source.size_hint().exact().map_or(limit, |rest| bytes.len() + rest as usize);
+    if !bytes.append(&first) {
+        return Err(no_room());
+    }
+    // It would keep the connection from reusing its read buffer.
+    drop(first);
     let mut source = pin!(DeadlineBody::new(timeout * WHOLE_TIMEOUTS, TimeoutBody::new(timeout, source)));
     while let Some(frame) = source.frame().await {
         let frame =
@@ -220,12 +268,11 @@ async fn read_rest(
         if bytes.len() + data.len() > limit {
             return Err(too_large(limit));
         }
-        if !share.grow_to(bytes.len() + data.len()) {
+        if !bytes.append(data) {
             return Err(no_room());
         }
-        append(&mut bytes, data, most);
     }
-    Ok(bytes.into())
+    Ok(bytes.freeze())
 }
 
 async fn skip(source: Source, limit: usize) -> bool {
@@ -244,7 +291,7 @@ fn too_large(limit: usize) -> Refusal {
     Refusal::bad_request("body_too_large", detail).with_code(StatusCode::PAYLOAD_TOO_LARGE)
 }
 
-fn no_room() -> Refusal {
+pub(crate) fn no_room() -> Refusal {
     Refusal::overloaded("too_much_buffered", "Request bodies in memory have reached max_buffered; try again shortly.")
 }
 

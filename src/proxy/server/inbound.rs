@@ -68,6 +68,7 @@ impl Inbound {
         max_body: usize,
         memory: &Arc<Quota>,
     ) -> Result<(), Refusal> {
+        self.upload.charge_to(memory);
         // An MCP request is named by its body alone.
         let claimed = if route.protocol == Protocol::Mcp { Ok(None) } else { self.received.capability.text() };
         let claimed = claimed.map_err(|error| {

@@ -7,12 +7,14 @@ use std::{
     time::Duration,
 };
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use crate::{proxy::body::IdleTimer, telemetry::clock};
 
 const QUIET: Duration = Duration::from_millis(250);
 const LONGEST: Duration = Duration::from_secs(2);
+/// hyper doubles its buffer whenever a read fills it, and that buffer is outside `max_buffered`.
+const MAX_READ: u64 = (32 << 10) - 1;
 
 /// After its last write, reads until the client has stopped sending. Closing on unread bytes
 /// makes the kernel send a reset, which can destroy a refusal that the client has yet to read.
@@ -29,7 +31,7 @@ impl<S> Lingering<S> {
 
 impl<S: AsyncRead + Unpin> AsyncRead for Lingering<S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        Pin::new(&mut (&mut self.stream).take(MAX_READ)).poll_read(cx, buffer)
     }
 }
 

@@ -1,21 +1,16 @@
 //! Serving one client connection.
 
 use std::{
-    pin::pin,
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    pin::Pin,
+    sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use futures_util::TryFutureExt;
-use http::{HeaderValue, Response, Version, header};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    server::conn::auto,
-};
+use futures_util::{TryFutureExt, future};
+use http::{HeaderValue, Request, Response, header};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use tokio::{net::TcpStream, time};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
@@ -25,13 +20,15 @@ use tracing::debug;
 use super::{
     client_certificate::{CurrentTls, close_when_refused},
     connection::{Connection, InFlight},
+    http2::Http2,
     inbound::{Inbound, Incoming},
     linger::Lingering,
+    preface::Peeked,
 };
 use crate::{
     config::Listener,
     proxy::{
-        body::{Body, Guarded, Share, Source, StreamExecutor},
+        body::{Body, Guarded, Share, Source},
         client::{certificate_advice, tune},
         step::Next,
     },
@@ -43,9 +40,6 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 /// How long an idle HTTP/1.1 connection stays open in a drain. A request that met its close would be an unknown outcome.
 const GRACE: Duration = Duration::from_secs(2);
-const STREAM_WINDOW: u32 = 512 << 10;
-/// So many uploads must stall on one connection to hold up the others. h2 sizes its allowance of small frames by it too.
-const CONNECTION_WINDOW: u32 = 128 * STREAM_WINDOW;
 
 pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     stream: std::net::TcpStream,
@@ -72,20 +66,33 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
             Some(AbortOnDropHandle::new(tokio::spawn(close_when_refused(Arc::clone(&connection), chain, current_tls))))
         }
     };
-    let is_http2 = AtomicBool::new(false);
     connection.mark_activity();
-    let service = hyper::service::service_fn(|request: http::Request<_>| {
-        let (guard, is_http1) = (InFlight::on(&connection), request.version() != Version::HTTP_2);
-        is_http2.store(!is_http1, Relaxed);
-        let response = service.clone().oneshot(Inbound::wrap(request.map(Source::Wire), Arc::clone(&connection)));
+    let stream = tokio::select! {
+        peeked = Box::pin(time::timeout(connection.client_timeout, Peeked::new(stream))) => match peeked {
+            Ok(Ok(stream)) => stream,
+            _ => return,
+        },
+        () = Box::pin(must_close(&connection)) => return,
+    };
+    let is_http1 = !stream.is_http2();
+    let answer = |request: Request<Source>| {
+        let guard = InFlight::on(&connection);
+        let response = service.clone().oneshot(Inbound::wrap(request, Arc::clone(&connection)));
         response.map_ok(move |mut response| {
             if is_http1 && guard.is_closing() {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             response.map(|body| Guarded { body, _guard: guard })
         })
-    });
-    let mut serving = pin!(BUILDER.serve_connection(TokioIo::new(Lingering::new(stream)), service));
+    };
+    let mut serving = if is_http1 {
+        let service = service_fn(|request: Request<_>| answer(request.map(Source::Wire)));
+        future::Either::Left(HTTP1.serve_connection(TokioIo::new(Lingering::new(stream)), service))
+    } else {
+        let opening = Http2::open(Lingering::new(stream), MAX_HEAD_BYTES, answer);
+        let Ok(Ok(http2)) = Box::pin(time::timeout(connection.client_timeout, opening)).await else { return };
+        future::Either::Right(Box::new(http2))
+    };
     // In a task of its own, so that it is not polled again each time that the connection is.
     let watched = Arc::clone(&connection);
     let watch = async move { watched.closing.run_until_cancelled(watched.idle_for(watched.client_timeout)).await };
@@ -100,14 +107,17 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     if connection.closing.is_cancelled() {
         connection.is_closing.store(true, Relaxed);
         // HTTP/2 says which requests it has taken, and needs no grace.
-        if !is_http2.load(Relaxed) {
+        if is_http1 {
             tokio::select! {
                 _ = &mut serving => return,
                 () = Box::pin(must_close(&connection)) => {}
             }
         }
     }
-    serving.as_mut().graceful_shutdown();
+    match &mut serving {
+        future::Either::Left(http1) => Pin::new(http1).graceful_shutdown(),
+        future::Either::Right(http2) => http2.graceful_shutdown(),
+    }
     connection.mark_activity();
     tokio::select! {
         _ = serving => {}
@@ -123,12 +133,10 @@ async fn must_close(connection: &Connection) {
     }
 }
 
-static BUILDER: LazyLock<auto::Builder<StreamExecutor>> = LazyLock::new(|| {
-    let mut builder = auto::Builder::new(StreamExecutor);
+static HTTP1: LazyLock<http1::Builder> = LazyLock::new(|| {
+    let mut builder = http1::Builder::new();
     // Copying a small response into one buffer is cheaper than a vectored write.
-    builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES).writev(false);
-    builder.http2().timer(TokioTimer::new()).max_header_list_size(MAX_HEAD_BYTES as u32);
-    builder.http2().initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+    builder.header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES).writev(false);
     builder
 });
 

@@ -1,10 +1,13 @@
 //! What a legal document or request can make the process spend. The bounds are wide: each shows only an order of size.
 
+use futures_util::future::join_all;
 use http::Method;
+use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::support::{
     client::Connection,
-    front::{Front, rpc},
+    eventually,
+    front::{Front, MAX_BODY, rpc},
     peer::{DIRECTORY, KEYS, Peer, dispatch},
     process::Gate,
     server::answer,
@@ -13,7 +16,7 @@ use crate::support::{
 const CARD: &str = "/.well-known/agent-card.json";
 
 /// The most that it has had resident.
-pub fn peak_mebibytes(gate: &Gate) -> usize {
+fn peak_mebibytes(gate: &Gate) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", gate.pid())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
     peak.unwrap().parse::<usize>().unwrap() >> 10
@@ -90,4 +93,29 @@ async fn reading_the_directory_again_does_not_go_through_the_policy_again() {
         spent.push(processor_time(&front.gate) - before);
     }
     assert!(spent[1] < 4 * spent[0] + 10, "{spent:?} ticks for a constant answer and for the directory");
+}
+
+#[tokio::test]
+async fn twice_as_many_whole_bodies_as_fit_take_little_more_than_max_buffered() {
+    const SIZE: usize = 4 << 20;
+    for framing in
+        [format!("content-length: {}\r\n\r\n", SIZE + 1), format!("transfer-encoding: chunked\r\n\r\n{SIZE:x}\r\n")]
+    {
+        let front = Front::egress("max_buffered = '128MiB'").await;
+        front.gate.edit_config(&format!("max_body = {MAX_BODY}"), "").await;
+        let (before, mut streams) = (peak_mebibytes(&front.gate), Vec::new());
+        for _ in 0..64 {
+            let mut stream = TcpStream::connect(front.address).await.unwrap();
+            stream.write_all(format!("{}{framing}", front.raw_head("/mcp")).as_bytes()).await.unwrap();
+            streams.push(stream);
+        }
+        // All grow together, and none comes to its end.
+        for _ in 0..SIZE >> 16 {
+            join_all(streams.iter_mut().map(|stream| stream.write_all(&[b' '; 1 << 16]))).await;
+        }
+        let refused = async || front.gate.metric("dispatches_total", &[("reason", "too_much_buffered")]).await >= 32.0;
+        eventually("half of them are refused", refused).await;
+        let added = peak_mebibytes(&front.gate) - before;
+        assert!(added <= 128 * 13 / 10, "{added} MiB");
+    }
 }

@@ -4,6 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use http::StatusCode;
 
+use super::read_ahead::read_ahead;
 use crate::{
     egress::peer::{Cached, Peer, State, View, negotiator, verdict_text, watcher},
     gate::{
@@ -14,6 +15,7 @@ use crate::{
         pair::Pair,
         status::Reason,
     },
+    proxy::body::Upload,
     telemetry::{
         clock,
         peer_metrics::{Lookup, Source},
@@ -83,21 +85,31 @@ impl Applicant {
     }
 
     /// No wait, outage or overload ends in a clearance: only the table gives one.
-    pub(super) async fn clear(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Clearance, Refusal> {
+    pub(super) async fn clear(
+        &mut self,
+        peer: &mut Arc<Peer>,
+        view: &mut View,
+        upload: Option<&mut Upload>,
+    ) -> Result<Clearance, Refusal> {
         let unasked = || Refusal::gate(Reason::Negotiating, "Only a dispatch is cleared.");
-        self.decide(peer, view).await?.ok_or_else(unasked)
+        self.decide(peer, view, upload).await?.ok_or_else(unasked)
     }
 
     /// Whether a dispatch would be cleared. It negotiates as one would, and takes no trial.
     pub(crate) async fn inquire(mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<(), Refusal> {
         self.asks_only = true;
-        self.decide(peer, view).await.map(drop)
+        self.decide(peer, view, None).await.map(drop)
     }
 
     /// None for one that only asks.
-    async fn decide(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Option<Clearance>, Refusal> {
+    async fn decide(
+        &mut self,
+        peer: &mut Arc<Peer>,
+        view: &mut View,
+        upload: Option<&mut Upload>,
+    ) -> Result<Option<Clearance>, Refusal> {
         let step = match self.pass(peer, view)? {
-            Step::Wait(_) => Box::pin(self.wait(peer, view)).await?,
+            Step::Wait(_) => Box::pin(self.wait(peer, view, upload)).await?,
             step => step,
         };
         let reason = match step {
@@ -117,7 +129,12 @@ impl Applicant {
         Err(Refusal::gate(reason, verdict_text::of(reason, peer.name(), &self.capability, view, self.hint.as_ref())))
     }
 
-    async fn wait(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
+    async fn wait(
+        &mut self,
+        peer: &mut Arc<Peer>,
+        view: &mut View,
+        upload: Option<&mut Upload>,
+    ) -> Result<Step, Refusal> {
         let knowledge = Arc::clone(&peer.knowledge);
         let quota = &view.handle.as_ref().unwrap_or(&knowledge.unlisted).waiting;
         // Half, so that a storm on one capability leaves the others room.
@@ -130,6 +147,17 @@ impl Applicant {
         };
         let _place = quota.take(1).ok_or_else(full)?;
         let _span = self.span.child("wait", SpanKind::Internal);
+        let Some(upload) = upload else { return self.pass_on_each_change(peer, view).await };
+        let on_arrival = Arc::clone(peer);
+        tokio::select! {
+            biased;
+            refusal = read_ahead(upload, &on_arrival, self.wait.is_some()) => Err(refusal),
+            step = self.pass_on_each_change(peer, view) => step,
+        }
+    }
+
+    async fn pass_on_each_change(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
+        let knowledge = Arc::clone(&peer.knowledge);
         loop {
             // Listening begins before the pass, so that no change between the two is missed.
             let changed = pin!(knowledge.changed.notified());
@@ -264,7 +292,8 @@ impl crate::egress::Egress {
     pub(crate) async fn rehearse(&self, peer: &str, capability: &str) -> anyhow::Result<impl FnMut() -> bool + use<>> {
         let mut peer = self.peer(peer)?;
         let capability: Capability = capability.parse().map_err(anyhow::Error::msg)?;
-        let cleared = Applicant::new(capability.clone(), None, None, None).clear(&mut peer, &mut View::default()).await;
+        let cleared =
+            Applicant::new(capability.clone(), None, None, None).clear(&mut peer, &mut View::default(), None).await;
         cleared.map_err(|refusal| anyhow::Error::msg(refusal.detail))?;
         Ok(move || {
             let step = Applicant::new(capability.clone(), None, None, None).pass(&mut peer, &mut View::default());

@@ -2,6 +2,7 @@
 
 mod applicant;
 mod permit;
+mod read_ahead;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ pub(crate) use permit::Warrant;
 use crate::{
     egress::peer::{Peer, View},
     gate::status::Status,
+    proxy::body::Upload,
     wire::refusal::Refusal,
 };
 
@@ -20,9 +22,10 @@ pub(super) async fn admit(
     applicant: Option<&mut Applicant>,
     peer: &mut Arc<Peer>,
     view: &mut View,
+    upload: &mut Upload,
 ) -> Result<Permit, Refusal> {
     let Some(applicant) = applicant else { return Ok(Permit::to_pass(peer)) };
-    match applicant.clear(peer, view).await {
+    match applicant.clear(peer, view, Some(upload)).await {
         Ok(clearance) => Ok(Permit::cleared(peer, &applicant.capability, clearance)),
         Err(refusal) if peer.settings().enforce || refusal.status == Status::BadRequest => Err(refusal),
         Err(refusal) => Ok(Permit::despite(peer, &refusal)),

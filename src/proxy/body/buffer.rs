@@ -1,0 +1,117 @@
+//! A body that is gathered piece by piece, under a quota.
+
+use std::ops::Deref;
+
+use bytes::Bytes;
+use memmap2::MmapMut;
+
+use super::quota::Share;
+
+/// The most that is kept on the heap, if the length is known and if it is not.
+const HEAP_KNOWN: usize = 128 << 10;
+const HEAP_UNKNOWN: usize = 32 << 10;
+/// Pages cost nothing until they are written, so a mapping can start large.
+const FIRST_MAPPING: usize = 16 << 20;
+
+pub(super) struct Buffer {
+    storage: Storage,
+    share: Share,
+    /// The length of the whole body.
+    expected: Option<usize>,
+}
+
+enum Storage {
+    Heap(Vec<u8>),
+    /// It goes back to the system when it is dropped. An allocator would keep what each outgrown buffer and each
+    /// refused body had touched, while the quota gave that room to the next.
+    Mapped {
+        pages: MmapMut,
+        length: usize,
+    },
+}
+
+impl Buffer {
+    pub(super) fn new(share: Share, expected: Option<u64>) -> Self {
+        Self { storage: Storage::Heap(Vec::new()), share, expected: expected.and_then(|length| length.try_into().ok()) }
+    }
+
+    /// Charges the quota for the whole body, if its length is known.
+    pub(super) fn reserve(&mut self) -> bool {
+        self.share.grow_to(self.expected.unwrap_or(0))
+    }
+
+    /// False if there is no room, and then nothing is added.
+    pub(super) fn append(&mut self, data: &[u8]) -> bool {
+        let total = self.len() + data.len();
+        if !self.share.grow_to(total) || self.grow(total).is_err() {
+            return false;
+        }
+        match &mut self.storage {
+            Storage::Heap(bytes) => bytes.extend_from_slice(data),
+            Storage::Mapped { pages, length } => {
+                pages[*length..total].copy_from_slice(data);
+                *length = total;
+            }
+        }
+        true
+    }
+
+    /// The quota stays charged until the last clone is dropped.
+    pub(super) fn freeze(self) -> Bytes {
+        Bytes::from_owner(self)
+    }
+
+    fn grow(&mut self, total: usize) -> std::io::Result<()> {
+        let expected = self.expected.filter(|expected| *expected >= total);
+        match (&mut self.storage, expected) {
+            (Storage::Heap(bytes), Some(expected @ ..=HEAP_KNOWN)) => bytes.reserve_exact(expected - bytes.len()),
+            (Storage::Heap(_), None) if total <= HEAP_UNKNOWN => {}
+            (Storage::Mapped { pages, .. }, _) if total <= pages.len() => {}
+            _ => {
+                let mut pages = MmapMut::map_anon(expected.unwrap_or(total.saturating_mul(16).max(FIRST_MAPPING)))?;
+                // Or the first byte could take 2 MiB. It fails where there are no huge pages.
+                #[cfg(target_os = "linux")]
+                pages.advise(memmap2::Advice::NoHugePage).ok();
+                pages[..self.len()].copy_from_slice(self);
+                self.storage = Storage::Mapped { pages, length: self.len() };
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.storage {
+            Storage::Heap(bytes) => bytes,
+            Storage::Mapped { pages, length } => &pages[..*length],
+        }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Quota, *};
+
+    #[test]
+    fn a_body_is_kept_as_it_came_and_charged_until_it_is_dropped() {
+        for (size, is_known) in [(1000, true), (1000, false), (200_000, true), (FIRST_MAPPING + 1, false)] {
+            let (quota, body) = (Quota::new(size, None), (0..251).collect::<Vec<u8>>().repeat(size / 251 + 1));
+            let mut buffer = Buffer::new(quota.take(0).unwrap(), is_known.then_some(size as u64));
+            assert!(body[..size].chunks(7001).all(|chunk| buffer.append(chunk)));
+            assert!(!buffer.append(b"x"));
+            let bytes = buffer.freeze();
+            assert!(bytes == body[..size] && quota.take(1).is_none());
+            drop(bytes);
+            assert!(quota.take(size).is_some());
+        }
+    }
+}
