@@ -1,6 +1,7 @@
 import pytest
 
 NAMES = "x-forwarded-for", "X-Forwarded-User", "x_forwarded_host", "forwarded", "x-real-ip", "true-client-ip"
+NAMES += "remote-user", "x-auth-request-email", "x-scheme"
 CLAIMS = [(name, "claimed") for name in NAMES]
 
 

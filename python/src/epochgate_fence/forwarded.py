@@ -6,7 +6,35 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from .errors import ConfigError
 
 Header = tuple[bytes, bytes]
-CLAIMS = (b"forwarded", b"forwarded-for", b"x-real-ip", b"cf-connecting-ip", b"x-original-forwarded-for")
+FAMILIES = (
+    b"x-forwarded",
+    b"x-original-forwarded",
+    b"x-auth-request-",
+    b"x-ssl-client-",
+    b"ssl-client-",
+    b"x-amzn-oidc-",
+    b"x-goog-authenticated-user-",
+    b"x-ms-client-principal",
+    b"cf-connecting-ip",
+)
+CLAIMS = {
+    b"forwarded",
+    b"forwarded-for",
+    b"x-real-ip",
+    b"x-originating-ip",
+    b"x-remote-ip",
+    b"x-remote-addr",
+    b"x-envoy-external-address",
+    b"remote-user",
+    b"x-remote-user",
+    b"x-webauth-user",
+    b"x-original-host",
+    b"x-scheme",
+    b"x-url-scheme",
+    b"front-end-https",
+    b"cf-visitor",
+    b"cloudfront-forwarded-proto",
+}
 
 
 class TrustedProxies:
@@ -26,7 +54,7 @@ class TrustedProxies:
         kept, claimed = [], set()
         for header in headers:
             name = header[0].lower().replace(b"_", b"-")
-            if name.startswith(b"x-forwarded") or name.endswith(b"client-ip") or name in CLAIMS:
+            if name.startswith(FAMILIES) or name.endswith(b"client-ip") or name in CLAIMS:
                 claimed.add(name)
             else:
                 kept.append(header)

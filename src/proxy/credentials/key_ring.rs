@@ -23,6 +23,8 @@ use crate::{
 };
 
 const REFRESH: Duration = Duration::from_secs(300);
+/// Keys that cannot be read again for this long are dropped: one of them may have been withdrawn.
+const MAX_AGE: Duration = Duration::from_secs(3600);
 const ON_DEMAND_PACE: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
@@ -39,6 +41,7 @@ pub(crate) struct KeyRing {
 #[derive(Default)]
 struct History {
     tried: bool,
+    last_good: Duration,
     next_on_demand: Duration,
     failure: Option<String>,
 }
@@ -123,8 +126,15 @@ impl KeyRing {
         }
         history.failure = set.map(|set| self.keys.store(Arc::new(set))).err().map(printable);
         *self.asleep_at_read.lock() = asleep;
-        if let Some(error) = &history.failure {
-            warn!(url = %document.url, error, "cannot read a JWKS; the keys stay as they were");
+        match &history.failure {
+            None => history.last_good = clock::now(),
+            Some(error) if clock::now() < history.last_good + MAX_AGE => {
+                warn!(url = %document.url, error, "cannot read a JWKS; the keys stay as they were, for up to an hour");
+            }
+            Some(error) => {
+                self.keys.store(Arc::default());
+                warn!(url = %document.url, error, "cannot read a JWKS; none of its keys is trusted until it can be read");
+            }
         }
     }
 }

@@ -77,6 +77,19 @@ async fn a_key_that_was_withdrawn_while_the_machine_slept_is_not_trusted() {
 }
 
 #[tokio::test]
+async fn keys_whose_url_cannot_be_read_are_trusted_for_an_hour_and_no_longer() {
+    let (peer, machine) = (Peer::start().await, Machine::new());
+    let keys = format!("wait = '2s'\nkeys = '{}{KEYS}'", peer.server.url());
+    let egress = machine.take_over(peer.egress(&keys).await).await;
+    eventually("a dispatch is delegated", async || outcome(&egress).await == DELEGATED).await;
+    peer.intercept(async |request, usual| if request.uri().path() == KEYS { Err("down".into()) } else { usual });
+    machine.set_clock(HOUR / 2);
+    eventually("a dispatch is still delegated", async || outcome(&egress).await == DELEGATED).await;
+    machine.set_clock(2 * HOUR);
+    assert!(outcome(&egress).await.starts_with("428 NEGOTIATION_PENDING"));
+}
+
+#[tokio::test]
 async fn timeouts_keep_their_length_after_a_sleep() {
     let (peer, machine) = (Peer::start().await, Machine::new());
     let egress = machine.take_over(peer.egress("trust = 'pinned'\nresponse_timeout = '300ms'").await).await;

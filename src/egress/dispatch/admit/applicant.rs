@@ -185,6 +185,10 @@ impl Applicant {
     }
 
     fn pass_locked(&mut self, peer: &Arc<Peer>, state: &mut State, view: &mut View) -> Result<Step, Refusal> {
+        if let Some(refusal) = peer.obstacle(state) {
+            view.handle = state.pairs.get(&self.capability).map(|slot| Arc::clone(&slot.handle));
+            return Err(refusal);
+        }
         let (now, knowledge, capability) = (clock::now(), &peer.knowledge, &self.capability);
         self.last_pass = now;
         let latest = state.latest();
