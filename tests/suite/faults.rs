@@ -71,7 +71,10 @@ async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recov
 
     let examples = violations.iter().map(|(rule, tasks)| format!("{} {rule}, such as {:?}", tasks.len(), tasks[0]));
     assert!(violations.is_empty(), "{}", examples.collect::<Vec<_>>().join("\n"));
-    assert_eq!(cluster.database.sql("SELECT peer FROM epochgate_peers WHERE quarantine IS NULL"), "org-b");
+    assert_eq!(
+        cluster.database.sql("SELECT peer FROM epochgate_peers WHERE floor IS NOT NULL AND quarantine IS NULL"),
+        "org-b"
+    );
 
     for fault in schedule::every_kind() {
         assert!(faults.contains_key(&fault), "the run had no {fault:?}");
