@@ -54,6 +54,7 @@ pub(crate) struct Admin {
     pub(crate) history: Arc<history::Chronicle>,
     /// Comparing hashes takes a time that tells nothing about the token.
     pub(crate) token_hash: ArcSwap<Hash>,
+    pub(crate) sessions: console::Sessions,
     pub(crate) hosts: ArcSwap<Vec<HostName>>,
     /// Elsewhere it is called by names that we cannot know.
     pub(crate) on_loopback: bool,

@@ -89,6 +89,7 @@ impl App {
             telemetry,
             history,
             token_hash,
+            sessions: admin::console::Sessions::default(),
             hosts: ArcSwap::from_pointee(config.admin.hosts.clone()),
             on_loopback: config.admin.listen.ip().is_loopback(),
             reloads,

@@ -13,8 +13,14 @@ BINARY, SHOTS = sys.argv[1], sys.argv[2:]
 expect.set_options(timeout=30_000)
 
 
+def loaded(page):
+    """Waits until the script has put the page in place of the sign-in form, if it can."""
+    expect(page.locator("html:not(.resuming) main")).to_be_visible()
+
+
 def look(page, name):
     """Checks that the page fits a desk and a phone."""
+    loaded(page)
     for size, width in [("phone", 375), ("desk", 1200)]:
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width, f"{name} is too wide for a {size}"
@@ -23,6 +29,7 @@ def look(page, name):
 
 
 def tab_to(page, text):
+    loaded(page)
     for _ in range(60):
         page.keyboard.press("Tab")
         if text in page.evaluate("document.activeElement.closest('a')?.textContent ?? ''"):
@@ -32,8 +39,8 @@ def tab_to(page, text):
 
 def incidents(page, link):
     page.goto(link)
-    assert "session" not in page.url
     expect(page.locator("#concerns")).to_contain_text("7 stalled")
+    assert page.evaluate("location.search + location.hash") == ""
     look(page, "overview")
     tab_to(page, "See why")
     page.keyboard.press("Enter")
@@ -89,6 +96,29 @@ def actions(page, watcher, folder):
     expect(watcher.locator("#concerns")).not_to_contain_text("paused")
 
 
+def sessions(browser, link):
+    """The cookie opens nothing in another browser, and a copy of all that this one keeps dies with the session."""
+    page = browser.new_page()
+    page.goto(link)
+    expect(page.locator("#concerns")).to_be_visible()
+    home, kept = page.evaluate("location.href"), page.context.storage_state()
+    page.goto(f"{home}tasks#key=another")
+    expect(page.get_by_label("State")).to_be_visible()
+
+    cookie_only = browser.new_page(storage_state={"cookies": kept["cookies"], "origins": []})
+    cookie_only.goto(home)
+    expect(cookie_only.get_by_label("Admin token")).to_be_focused()
+
+    copy = browser.new_page(storage_state=kept)
+    copy.goto(home)
+    expect(copy.locator("#concerns")).to_be_visible()
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Admin token")).to_be_visible()
+    expect(copy.get_by_role("alert")).to_contain_text("no longer signed in")
+    copy.goto(link)
+    expect(copy.get_by_role("alert").last).to_contain_text("the link has expired")
+
+
 def main(demo, browser):
     printed = ""
     while "To let" not in printed:
@@ -100,9 +130,11 @@ def main(demo, browser):
     context.on("console", lambda note: "Content Security" in note.text and complaints.append(note.text))
     context.on("weberror", lambda error: complaints.append(str(error.error)))
     page, watcher = context.new_page(), context.new_page()
-    incidents(page, re.search(r"http://\S+session=\S+", printed)[0])
+    link = re.search(r"http://\S+session=\S+", printed)[0]
+    incidents(page, link)
     actions(page, watcher, Path(re.search(r"--config (\S+)/org-b.toml", printed)[1]))
     assert not complaints, complaints
+    sessions(browser, link)
     demo.send_signal(signal.SIGINT)
     expect(watcher.get_by_role("alert")).to_contain_text("connection to epochgate is lost")
     look(watcher, "lost")

@@ -21,25 +21,55 @@ async fn page(gate: &Gate, path: &str) -> Reply {
     client::get(gate.address("admin"), path).header("authorization", format!("Bearer {}", token(gate))).send().await
 }
 
-/// The cookie, and what its forms must carry.
+/// The cookie, and the key that a browser keeps for the console's origin.
 async fn sign_in(gate: &Gate) -> (String, String) {
     let reply = form(gate, "/ui/sign-in", &format!("token={}&next=//other.example/", token(gate))).send().await;
     let cookie = reply.header("set-cookie");
     assert!(cookie.ends_with("; Path=/ui/; HttpOnly; SameSite=Strict") && !cookie.contains(&token(gate)), "{cookie}");
-    assert_eq!(reply.header("location"), "/ui/");
-    let cookie = cookie.split(';').next().unwrap().to_owned();
-    let text = client::get(gate.address("admin"), "/ui/").header("cookie", &cookie).send().await.text();
-    (cookie, text.split(r#"name="form_token" value=""#).nth(1).unwrap()[..64].to_owned())
+    let (path, key) = reply.header("location").split_once("#key=").unwrap_or((reply.header("location"), ""));
+    assert_eq!(path, "/ui/");
+    (cookie.split(';').next().unwrap().to_owned(), key.to_owned())
+}
+
+async fn fetch(gate: &Gate, path: &str, cookie: &str, key: &str) -> Reply {
+    client::get(gate.address("admin"), path).header("cookie", cookie).header("epochgate-session-key", key).send().await
+}
+
+#[tokio::test]
+async fn a_cookie_alone_opens_nothing() {
+    let Front { gate, .. } = Front::ingress("").await;
+    let ((cookie, key), (_, other_key)) = (sign_in(&gate).await, sign_in(&gate).await);
+    let as_link = format!("/ui/?session={}", cookie.split_once('=').unwrap().1);
+    for path in ["/ui/", "/ui/actions/bump", &as_link] {
+        for wrong in ["", &other_key] {
+            let reply = fetch(&gate, path, &cookie, wrong).await;
+            assert!(reply.code == 401 && !reply.text().contains(&key), "{path}: {}", reply.code);
+        }
+    }
+    assert_eq!(fetch(&gate, "/ui/", &cookie, &key).await.code, 200);
+}
+
+#[tokio::test]
+async fn signing_out_ends_that_session_for_every_copy_and_no_other() {
+    let Front { gate, .. } = Front::ingress("").await;
+    let ((cookie, key), other) = (sign_in(&gate).await, sign_in(&gate).await);
+    let text = fetch(&gate, "/ui/", &cookie, &key).await.text();
+    let form_token = text.split(r#"name="form_token" value=""#).nth(1).unwrap().split('"').next().unwrap();
+    let fields = format!("form_token={form_token}&reason=drill");
+    let post = |path| form(&gate, path, &fields).header("cookie", &cookie).send();
+    assert_eq!(post("/ui/sign-out").await.code, 303);
+    assert_eq!((fetch(&gate, "/ui/", &cookie, &key).await.code, post("/ui/actions/bump").await.code), (401, 401));
+    assert_eq!(fetch(&gate, "/ui/", &other.0, &other.1).await.code, 200);
 }
 
 #[tokio::test]
 async fn it_shows_nothing_without_the_token_and_a_new_token_ends_each_session() {
     let Front { gate, .. } = Front::egress("").await;
-    let (cookie, _) = sign_in(&gate).await;
-    let get = |path: &str, cookie: &str| client::get(gate.address("admin"), path).header("cookie", cookie).send();
+    let (cookie, key) = sign_in(&gate).await;
+    let get = async |path: &str, cookie: &str| fetch(&gate, path, cookie, &key).await;
     for path in ["/ui/", "/ui/peers/org-b", "/ui/tasks", "/ui/actions/release?peer=org-b"] {
         assert_eq!((get(path, &cookie).await.code, page(&gate, path).await.code), (200, 200), "{path}");
-        for forged in ["", &cookie.replacen("=1", "=2", 1)] {
+        for forged in ["", &cookie.replacen('=', "=2", 1)] {
             let reply = get(path, forged).await;
             assert!(reply.code == 401 && !reply.text().contains("negotiated"), "{path}");
             assert!(reply.header("content-security-policy").starts_with("default-src 'none'"));
@@ -69,14 +99,15 @@ async fn only_the_consoles_own_form_with_a_reason_can_act() {
     let (before, good) = (epoch().await, format!("form_token={form_token}&reason=drill&by=ops"));
     for (call, code) in [
         (form(&gate, "/ui/actions/bump", &good), 401),
-        (bump("reason=drill"), 403),
+        (bump("reason=drill"), 401),
         (bump(&good).header("origin", "http://127.0.0.1:1"), 403),
         (bump(&good).header("origin", "null"), 403),
         (bump(&good).header("sec-fetch-site", "same-site"), 403),
         (bump(&good.replace("drill", "+")), 422),
         (
             client::call(Method::GET, gate.address("admin"), &format!("/ui/actions/bump?{good}"))
-                .header("cookie", &cookie),
+                .header("cookie", &cookie)
+                .header("epochgate-session-key", &form_token),
             200,
         ),
     ] {

@@ -6,6 +6,7 @@ mod overview;
 mod page;
 mod peer;
 mod session;
+mod sessions;
 mod tasks;
 mod timeline;
 
@@ -13,7 +14,8 @@ use std::sync::Arc;
 
 use http::{HeaderValue, Method, Response, StatusCode, header, request::Parts};
 use page::{Frame, Notice, redirect};
-use session::Session;
+pub(crate) use session::signed_in_link;
+pub(crate) use sessions::Sessions;
 
 use super::{Admin, Fields, MAX_CALL_BYTES};
 use crate::{
@@ -33,11 +35,6 @@ const SAFEGUARDS: [(&str, &str); 4] = [
     ("referrer-policy", "same-origin"),
     ("cross-origin-resource-policy", "same-origin"),
 ];
-
-/// A path that opens the console without the token, for as long as a session lasts.
-pub(crate) fn signed_in_link(admin: &Admin) -> String {
-    format!("/ui/?session={}", Session::begin(admin).text())
-}
 
 pub(super) async fn answer(admin: Arc<Admin>, mut head: Parts, inbound: Box<Inbound>) -> Response<Body> {
     let frame = Frame { org: admin.org.to_string(), form_token: None, is_signed_in: false };
@@ -95,7 +92,7 @@ async fn route(admin: Arc<Admin>, head: Parts, mut inbound: Box<Inbound>, mut fr
         Some(path) => path,
     };
     let has_token = head.headers.get(header::AUTHORIZATION).and_then(bearer).is_some_and(|token| admin.is_token(token));
-    let session = Session::of_request(&admin, &head.headers);
+    let session = session::find(&admin, &head, &fields);
     if !has_token && session.is_none() {
         return session::ask(
             &frame,
@@ -104,21 +101,14 @@ async fn route(admin: Arc<Admin>, head: Parts, mut inbound: Box<Inbound>, mut fr
         );
     }
     inbound.connection.belongs_to(&admin);
-    (frame.is_signed_in, frame.form_token) = (true, session.as_ref().map(|session| session.form_token(&admin)));
-    if is_post && !has_token && !session.is_some_and(|session| session.has_made(&admin, fields.get("form_token"))) {
-        return frame.notice(
-            StatusCode::FORBIDDEN,
-            "The form is out of date",
-            "Nothing was done. Open the page again.",
-        );
-    }
+    (frame.is_signed_in, frame.form_token) = (true, session.as_ref().map(|session| session.key.clone()));
     let shown = match (path.split_once('/').unwrap_or((path, "")), is_post) {
         (("" | "sign-in", ""), false) => overview::show(admin, &frame, &fields).await,
         (("peers", name), false) => peer::show(admin, &frame, name, &fields).await,
         (("tasks", ""), false) => tasks::show(&admin, &frame, &fields).await,
         (("actions", name), false) => actions::confirm(&admin, &frame, name, &fields),
         (("actions", name), true) => actions::perform(admin, &frame, name, fields).await,
-        (("sign-out", ""), true) => Ok(session::sign_out(&admin)),
+        (("sign-out", ""), true) => Ok(session::sign_out(&admin, &head, session)),
         _ => Err(Notice::missing("The console has no such page.")),
     };
     shown.unwrap_or_else(|Notice { code, title, text }| frame.notice(code, title, &printable_line(text)))

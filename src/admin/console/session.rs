@@ -1,78 +1,51 @@
-//! Signing in. A session is its own expiry, signed with the admin token, so nothing is kept and a new token ends them all.
+//! Signing in and out, and finding a request's session.
 
+use anyhow::Result;
 use askama::Template;
-use aws_lc_rs::hmac;
-use http::{HeaderMap, HeaderValue, Response, StatusCode, header, request::Parts};
+use http::{HeaderValue, Response, StatusCode, header, request::Parts};
 
-use super::page::{Frame, html, redirect};
+use super::{
+    page::{Frame, html, redirect},
+    sessions::{LIFE, Session},
+};
 use crate::{
     admin::{Admin, Fields},
-    proxy::body::Body,
-    telemetry::clock,
+    proxy::{body::Body, server::host_of},
     wire::headers::visible,
 };
 
-const LIFE_SECONDS: u64 = 12 * 3600;
+const KEY_HEADER: &str = "epochgate-session-key";
 
-pub(super) struct Session {
-    expires: u64,
-    signature: String,
+/// A path that opens the console without the token, for as long as a session lasts.
+pub(crate) fn signed_in_link(admin: &Admin) -> Result<String> {
+    let Session { id, key } = admin.sessions.begin(&admin.token_hash.load())?;
+    Ok(format!("/ui/?session={id}.{key}"))
 }
 
-impl Session {
-    pub(super) fn begin(admin: &Admin) -> Self {
-        let expires = clock::unix().as_secs() + LIFE_SECONDS;
-        Self { expires, signature: sign(admin, "session", expires) }
-    }
-
-    pub(super) fn of_request(admin: &Admin, headers: &HeaderMap) -> Option<Self> {
-        let name = cookie_name(admin);
-        let cookies = headers
-            .get_all(header::COOKIE)
-            .into_iter()
-            .filter_map(|value| value.to_str().ok())
-            .flat_map(|value| value.split(';'));
-        cookies
-            .filter_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))
-            .find_map(|text| Self::parse(admin, text))
-    }
-
-    fn parse(admin: &Admin, text: &str) -> Option<Self> {
-        let (expires, signature) = text.split_once('.')?;
-        let expires = expires.parse().ok().filter(|expires| clock::unix().as_secs() < *expires)?;
-        is_signed(admin, "session", expires, signature).then(|| Self { expires, signature: signature.to_owned() })
-    }
-
-    pub(super) fn text(&self) -> String {
-        format!("{}.{}", self.expires, self.signature)
-    }
-
-    /// A strict cookie still goes with a form from another port of the same host, which cannot know this.
-    pub(super) fn form_token(&self, admin: &Admin) -> String {
-        sign(admin, "form", self.expires)
-    }
-
-    pub(super) fn has_made(&self, admin: &Admin, form_token: Option<&str>) -> bool {
-        form_token.is_some_and(|token| is_signed(admin, "form", self.expires, token))
-    }
+/// The open session whose id is in a cookie, and whose key is in the form that is posted or else in a header.
+pub(super) fn find(admin: &Admin, head: &Parts, fields: &Fields) -> Option<Session> {
+    let key =
+        if head.method.is_safe() { head.headers.get(KEY_HEADER)?.to_str().ok()? } else { fields.get("form_token")? };
+    let name = cookie_name(admin, head);
+    let cookies = head.headers.get_all(header::COOKIE).into_iter().filter_map(|value| value.to_str().ok());
+    cookies
+        .flat_map(|value| value.split(';'))
+        .filter_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))
+        .find_map(|id| open(admin, id, key))
 }
 
-fn key(admin: &Admin) -> hmac::Key {
-    hmac::Key::new(hmac::HMAC_SHA256, &**admin.token_hash.load())
+fn open(admin: &Admin, id: &str, key: &str) -> Option<Session> {
+    let session = Session { id: id.to_owned(), key: key.to_owned() };
+    admin.sessions.is_open(&session, &admin.token_hash.load()).then_some(session)
 }
 
-fn sign(admin: &Admin, purpose: &str, expires: u64) -> String {
-    hex::encode(hmac::sign(&key(admin), format!("{purpose} {expires}").as_bytes()))
-}
-
-fn is_signed(admin: &Admin, purpose: &str, expires: u64, signature: &str) -> bool {
-    hex::decode(signature)
-        .is_ok_and(|tag| hmac::verify(&key(admin), format!("{purpose} {expires}").as_bytes(), &tag).is_ok())
-}
-
-/// Cookies know no ports, and one host may have the consoles of several organisations.
-fn cookie_name(admin: &Admin) -> String {
-    format!("epochgate-{}", admin.org)
+/// Cookies know no ports, and one host may have several consoles.
+fn cookie_name(admin: &Admin, head: &Parts) -> String {
+    let host = host_of(&head.uri, head.headers.get(header::HOST)).and_then(|host| str::from_utf8(host).ok());
+    match host.and_then(|host| host.rsplit_once(':')?.1.parse::<u16>().ok()) {
+        Some(port) => format!("epochgate-{}-{port}", admin.org),
+        None => format!("epochgate-{}", admin.org),
+    }
 }
 
 #[derive(Template)]
@@ -90,24 +63,27 @@ pub(super) fn ask(frame: &Frame, next: Option<&str>, was_wrong: bool) -> Respons
 }
 
 pub(super) fn sign_in(admin: &Admin, head: &Parts, fields: &Fields, frame: &Frame) -> Response<Body> {
-    let by_token = fields
-        .get("token")
-        .filter(|token| !head.method.is_safe() && admin.is_token(token))
-        .map(|_| Session::begin(admin));
-    let Some(session) = by_token.or_else(|| Session::parse(admin, fields.get("session")?)) else {
-        return ask(frame, fields.get("next"), true);
+    let session = if !head.method.is_safe() && fields.get("token").is_some_and(|token| admin.is_token(token)) {
+        admin.sessions.begin(&admin.token_hash.load()).ok()
+    } else {
+        fields.get("session").and_then(|link| link.split_once('.')).and_then(|(id, key)| open(admin, id, key))
     };
+    let Some(Session { id, key }) = session else { return ask(frame, fields.get("next"), true) };
     let is_secure = head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-    let value = format!("{}; Max-Age={LIFE_SECONDS}{}", session.text(), if is_secure { "; Secure" } else { "" });
-    with_cookie(admin, redirect(own_path(fields.get("next"))), &value)
+    let value = format!("{id}; Max-Age={}{}", LIFE.as_secs(), if is_secure { "; Secure" } else { "" });
+    // A browser sends a fragment to nobody. The script takes it from there.
+    with_cookie(admin, head, redirect(&format!("{}#key={key}", own_path(fields.get("next")))), &value)
 }
 
-pub(super) fn sign_out(admin: &Admin) -> Response<Body> {
-    with_cookie(admin, redirect("/ui/"), "; Max-Age=0")
+pub(super) fn sign_out(admin: &Admin, head: &Parts, session: Option<Session>) -> Response<Body> {
+    if let Some(session) = session {
+        admin.sessions.end(&session, &admin.token_hash.load());
+    }
+    with_cookie(admin, head, redirect("/ui/"), "; Max-Age=0")
 }
 
-fn with_cookie(admin: &Admin, mut response: Response<Body>, value: &str) -> Response<Body> {
-    let cookie = format!("{}={value}; Path=/ui/; HttpOnly; SameSite=Strict", cookie_name(admin));
+fn with_cookie(admin: &Admin, head: &Parts, mut response: Response<Body>, value: &str) -> Response<Body> {
+    let cookie = format!("{}={value}; Path=/ui/; HttpOnly; SameSite=Strict", cookie_name(admin, head));
     response.headers_mut().insert(header::SET_COOKIE, visible(&cookie));
     response
 }
@@ -115,7 +91,9 @@ fn with_cookie(admin: &Admin, mut response: Response<Body>, value: &str) -> Resp
 /// So that signing in leads to no other site.
 fn own_path(next: Option<&str>) -> &str {
     let is_own = |next: &&str| {
-        next.starts_with("/ui/") && !next.contains("..") && next.bytes().all(|byte| byte.is_ascii_graphic())
+        next.starts_with("/ui/")
+            && !next.contains("..")
+            && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#')
     };
     next.filter(is_own).unwrap_or("/ui/")
 }
