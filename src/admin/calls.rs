@@ -152,7 +152,12 @@ impl Admin {
     /// Reloads first, or an edit just made would leave the old policy signed under the new epoch.
     pub(crate) async fn bump(&self, request: Bump, operator: &Operator) -> Result<Bumped> {
         let ingress = self.ingress()?;
-        let Some(cause) = self.reload_if_changed().await? else { return ingress.bump(request, operator).await };
+        let Some(cause) = self.reload_if_changed().await? else {
+            return Ok(Bumped {
+                unreadable: self.unreadable.load().to_vec(),
+                ..ingress.bump(request, operator).await?
+            });
+        };
         ensure!(!request.publish, "nothing was published, since the config does not load: {cause}");
         let epoch = ingress.bump(request, operator).await?.epoch;
         bail!("the epoch rose to {epoch}, but the config does not load, so the old policy stands: {cause}")

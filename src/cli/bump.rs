@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::{say, warn};
 use crate::{
@@ -35,14 +35,19 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
     let bumped: Bumped = match Client::connect(config, &args.target).await {
         Ok(client) => client.post(&args.signature.on("/bump", reason), &request).await?,
         Err(absent) => {
-            let config = args.target.admin.is_none().then(|| Config::load(config).ok()).flatten();
-            let Some(config) = config else { return Err(absent) };
+            if args.target.admin.is_some() {
+                return Err(absent);
+            }
+            let config = Config::load_with_sources(config).0.map_err(|cause| anyhow!("{absent:#}. {cause:#}"))?;
             let operator = Operator { by: args.signature.name().as_deref().map(as_typed), why: reason.map(as_typed) };
             let bumped = stopped::bump(&config, request, &operator).await?.ok_or(absent)?;
             warn("No epochgate is running here, so the epoch was raised in the store.");
-            bumped
+            Bumped { unreadable: config.unreadable, ..bumped }
         }
     };
+    for cause in &bumped.unreadable {
+        warn(format_args!("warning: {}", printable_line(cause)));
+    }
     for grant in &bumped.restored {
         warn(format_args!("Restored {}.", printable_line(grant)));
     }

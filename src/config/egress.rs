@@ -88,10 +88,7 @@ impl Egress {
         let listener = Listener {
             address: egress.listen.0,
             public_url: egress.public_url,
-            tls: loader
-                .or_previous(previous.and_then(|previous| previous.listener.tls.clone()).map(Some), |loader| {
-                    listener::tls(egress.tls.as_ref(), &key, loader)
-                })?,
+            tls: listener::tls(egress.tls.as_ref(), &key, previous.map(|previous| &previous.listener), loader)?,
             client_timeout: egress.client_timeout.0,
             max_connections: room.min(egress.max_connections.get() as usize),
         };

@@ -91,10 +91,7 @@ impl Ingress {
             listener: Listener {
                 address: ingress.listen.0,
                 public_url: ingress.public_url.clone(),
-                tls: loader
-                    .or_previous(previous.and_then(|previous| previous.listener.tls.clone()).map(Some), |loader| {
-                        listener::tls(ingress.tls.as_ref(), &key, loader)
-                    })?,
+                tls: listener::tls(ingress.tls.as_ref(), &key, previous.map(|previous| &previous.listener), loader)?,
                 client_timeout: ingress.client_timeout.0,
                 max_connections,
             },

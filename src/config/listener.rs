@@ -4,10 +4,11 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use rustls::{
-    ServerConfig,
+    RootCertStore, ServerConfig,
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
+    sign::{CertifiedKey, SingleCertAndKey},
 };
-use rustls_pki_types::{CertificateDer, UnixTime};
+use rustls_pki_types::{CertificateDer, TrustAnchor, UnixTime};
 
 use super::{Key, Loader, certificate::Validity, file, tls};
 use crate::wire::url::Url;
@@ -47,7 +48,12 @@ impl ListenerTls {
     }
 }
 
-pub(super) fn tls(tls: Option<&file::Tls>, key: &Key, loader: &mut Loader) -> Result<Option<Arc<ListenerTls>>> {
+pub(super) fn tls(
+    tls: Option<&file::Tls>,
+    key: &Key,
+    previous: Option<&Listener>,
+    loader: &mut Loader,
+) -> Result<Option<Arc<ListenerTls>>> {
     let Some(tls) = tls else { return Ok(None) };
     let key = key.at("tls");
     let verifier = match (&tls.client_ca_file, tls.require_client_cert) {
@@ -58,23 +64,36 @@ pub(super) fn tls(tls: Option<&file::Tls>, key: &Key, loader: &mut Loader) -> Re
         }
         (None, _) => WebPkiClientVerifier::no_client_auth(),
         (Some(path), required) => {
-            let roots = loader.read(&key.at("client_ca_file"), path, tls::parse_roots)?;
+            let read = |loader: &mut Loader| loader.read(&key.at("client_ca_file"), path, tls::parse_roots);
+            let roots = loader.or_previous(previous.map(|_| trusting_nobody()), read)?;
             let builder = WebPkiClientVerifier::builder_with_provider(roots, tls::provider());
             if required == Some(false) { builder.allow_unauthenticated() } else { builder }.build()?
         }
     };
-    let chain = loader.read(&key.at("cert_file"), &tls.cert_file, tls::parse_chain)?;
-    let validity = Validity::of_chain(&chain);
-    let mut config = loader.read(&key.at("key_file"), &tls.key_file, |bytes| {
-        let builder = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
-        builder
-            .with_client_cert_verifier(Arc::clone(&verifier))
-            .with_single_cert(chain, tls::parse_key(bytes)?)
-            .map_err(tls::key_mismatch)
+    let earlier = previous.and_then(|previous| previous.tls.as_deref());
+    let earlier = earlier.map(|earlier| (Arc::clone(&earlier.config.cert_resolver), earlier.validity));
+    let (certificate, validity) = loader.or_previous(earlier, |loader| {
+        let chain = loader.read(&key.at("cert_file"), &tls.cert_file, tls::parse_chain)?;
+        let validity = Validity::of_chain(&chain);
+        let certified = loader.read(&key.at("key_file"), &tls.key_file, |bytes| {
+            CertifiedKey::from_der(chain, tls::parse_key(bytes)?, &tls::provider()).map_err(tls::key_mismatch)
+        })?;
+        Ok((Arc::new(SingleCertAndKey::from(certified)) as _, validity))
     })?;
+    let mut config = ServerConfig::builder_with_provider(tls::provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(Arc::clone(&verifier))
+        .with_cert_resolver(certificate);
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     // A resumed session shows no certificate, so an expired one would go on working.
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     Ok(Some(Arc::new(ListenerTls { config: Arc::new(config), validity, verifier })))
+}
+
+/// A verifier needs at least one root, and this one has no key that could sign anything.
+fn trusting_nobody() -> Arc<RootCertStore> {
+    let empty = || Vec::new().into();
+    let root = TrustAnchor { subject: empty(), subject_public_key_info: empty(), name_constraints: None };
+    Arc::new(RootCertStore { roots: vec![root] })
 }

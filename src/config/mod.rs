@@ -106,8 +106,7 @@ impl Config {
             );
         }
         let dependencies = dependencies::check(&file, loader)?;
-        let earlier_keys = previous.map(|previous| (previous.signer.clone(), previous.public_keys.clone()));
-        let (signer, public_keys) = loader.or_previous(earlier_keys, |loader| own_keys(&file, loader))?;
+        let (signer, public_keys) = own_keys(&file, previous, loader)?;
         let admin_token = file.admin.token_file.as_ref().map(|path| {
             // One that nobody knows, since a token may have been emptied in order to revoke it.
             let closed = previous.map(|_| Secret::parse(random_text()?.as_bytes())).transpose()?;
@@ -167,17 +166,22 @@ impl Config {
 }
 
 /// The signing key, and all the public keys that we publish.
-fn own_keys(file: &file::File, loader: &mut Loader) -> Result<(Option<Arc<Signer>>, KeySet)> {
+fn own_keys(
+    file: &file::File,
+    previous: Option<&Config>,
+    loader: &mut Loader,
+) -> Result<(Option<Arc<Signer>>, KeySet)> {
     let (root, mut public_keys) = (Key::default(), KeySet::default());
     let parse = |bytes: &[u8]| Signer::from_pem(&loader::pem(bytes)?).map(Arc::new);
-    let signer = file.signing_key.as_ref().map(|path| loader.read(&root.at("signing_key"), path, parse)).transpose()?;
+    let earlier = previous.and_then(|previous| previous.signer.clone());
+    let read = |path| loader.or_previous(earlier, |loader| loader.read(&root.at("signing_key"), path, parse));
+    let signer = file.signing_key.as_deref().map(read).transpose()?;
     if let Some(signer) = &signer {
         public_keys.add(signer.public.clone())?;
     }
     for path in &file.publish_keys {
-        loader.read(&root.at("publish_keys"), path, |bytes| {
-            KeySet::parse(bytes)?.into_keys().into_iter().try_for_each(|key| public_keys.add(key))
-        })?;
+        let add = |bytes: &[u8]| KeySet::parse(bytes)?.into_keys().into_iter().try_for_each(|key| public_keys.add(key));
+        loader.tolerate(|loader| loader.read(&root.at("publish_keys"), path, add))?;
     }
     Ok((signer, public_keys))
 }

@@ -58,6 +58,9 @@ pub(crate) struct Edition {
     /// The grants that earlier policies had, which a replica with old files must not bring back.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) revoked: BTreeSet<String>,
+    /// The store's first epoch. Another one means that the store was emptied and begun again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_epoch: Option<Epoch>,
 }
 
 impl Edition {
@@ -93,8 +96,14 @@ impl Edition {
             policy: draft.policy.clone(),
             inputs: draft.inputs.clone(),
             pauses: previous.as_ref().map(|previous| previous.pauses.clone()).unwrap_or_default(),
+            first_epoch: previous.as_ref().map_or(Some(epoch), |previous| previous.first_epoch),
             revoked: previous.map(|previous| previous.revoked).unwrap_or_default(),
         })
+    }
+
+    /// Whether it was published to an emptied store, by a replica that knew nothing of `earlier`.
+    pub(crate) fn has_forgotten(&self, earlier: &Self) -> bool {
+        self.first_epoch.is_some_and(|first| Some(first) > earlier.first_epoch)
     }
 
     /// The same policy under a new epoch of `at_least` or more.

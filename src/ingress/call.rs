@@ -174,16 +174,23 @@ impl Call {
             Some(caller) if self.has_claimed => drop(self.ask_about_id(&caller.name, IdAction::Release).await),
             _ if received.capability.value().is_none() => {}
             Some(caller) => drop(self.ask_about_id(&caller.name, IdAction::Bar).await?),
-            // An earlier copy may have been admitted before the caller's key was withdrawn. A stranger bars nothing.
-            None => {
-                let issuer = received.caller.value().filter(|token| token.len() <= MAX_TOKEN_BYTES);
-                let issuer = issuer.and_then(|token| claimed_issuer(token.as_bytes()).ok()?.parse::<Org>().ok());
-                if let Some(issuer) = issuer {
-                    self.ask_about_id(&issuer, IdAction::Check).await?;
-                }
-            }
+            None => self.bar_strangers_id().await?,
         }
         Ok(())
+    }
+
+    async fn bar_strangers_id(&mut self) -> Result<(), Repeated> {
+        let token = self.inbound.received.caller.value().filter(|token| token.len() <= MAX_TOKEN_BYTES);
+        let issuer = token.and_then(|token| claimed_issuer(token.as_bytes()).ok()?.parse::<Org>().ok());
+        let (Some(issuer), Some(id), true) = (issuer, self.dispatch_id(), self.snapshot.deduplicate) else {
+            return Ok(());
+        };
+        let is_a_caller = self.snapshot.callers.has(&issuer);
+        match self.snapshot.shared.dispatch_ids.bar_for_stranger(&issuer, is_a_caller, id.as_bytes()).await {
+            Ok(IdAnswer::Admitted) => Err(Repeated::Yes),
+            Ok(_) => Ok(()),
+            Err(_) => Err(Repeated::Maybe),
+        }
     }
 
     async fn ask_about_id(&mut self, caller: &str, action: IdAction) -> Result<IdAnswer, Repeated> {

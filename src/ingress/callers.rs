@@ -103,6 +103,10 @@ impl Callers {
         self.by_name.len() > 1
     }
 
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
     pub(super) fn names(&self) -> impl Iterator<Item = &Org> {
         self.by_name.keys()
     }

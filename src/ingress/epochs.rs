@@ -13,6 +13,7 @@ use arc_swap::{ArcSwap, Guard};
 use tokio::sync::{Mutex, Notify};
 use tracing::info;
 
+use super::revocations;
 use crate::{
     gate::{Epoch, Stamp, policy::Edition},
     store::{EditionChange, Store, Stored},
@@ -141,7 +142,11 @@ impl Epochs {
         let known = self.epoch();
         match self.counted(self.store.edition(Some(known)).await)? {
             Stored::Known => {}
-            Stored::Other(edition) if edition.stamp.epoch > known => self.adopt(edition),
+            Stored::Other(edition)
+                if edition.stamp.epoch > known && !edition.has_forgotten(&self.current().edition) =>
+            {
+                self.adopt(edition)
+            }
             Stored::Other(_) | Stored::Nothing => drop(self.change("store_restored", &Operator::default(), Ok).await?),
         }
         Ok(())
@@ -159,6 +164,9 @@ impl Epochs {
         // A store that has gone back in time gets our edition again, under an epoch that was never shown.
         let change = Box::new(move |stored: Option<Edition>| {
             match stored.filter(|stored| stored.stamp.epoch >= known.edition.stamp.epoch) {
+                Some(stored) if stored.has_forgotten(&known.edition) => {
+                    revise(revocations::remind(stored, &known.edition)?)
+                }
                 Some(stored) => revise(stored),
                 None => revise(known.edition.clone().bump(clock::unix_ms())?),
             }

@@ -72,11 +72,14 @@ pub(crate) struct Bumped {
     /// The revoked grants that `bump --publish` has brought back.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) restored: BTreeSet<String>,
+    /// The secrets and files that the new epoch does without.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unreadable: Vec<String>,
 }
 
 impl From<Epoch> for Bumped {
     fn from(epoch: Epoch) -> Self {
-        Self { epoch, restored: BTreeSet::new() }
+        Self { epoch, restored: BTreeSet::new(), unreadable: Vec::new() }
     }
 }
 
@@ -86,6 +89,7 @@ pub(crate) struct Bump {
     /// The least that the new epoch may be.
     pub(crate) to: Option<Epoch>,
     /// Also restores what this replica's files grant and a later policy took away.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) publish: bool,
 }
 
@@ -201,5 +205,5 @@ async fn bump(publisher: &Publisher, Bump { to, publish }: Bump, operator: &Oper
     );
     let (epoch, restored) = publisher.bump(to, publish, operator).await?;
     lease::await_replicas(&publisher.epochs, epoch).await?;
-    Ok(Bumped { epoch, restored })
+    Ok(Bumped { restored, ..epoch.into() })
 }

@@ -5,12 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
+
 use crate::{
+    config::digest_of,
     gate::{
         State,
-        policy::{Edition, Policy},
+        policy::{Draft, Edition, Policy},
         terms::Terms,
     },
+    telemetry::clock,
     wire::sha256,
 };
 
@@ -74,6 +78,16 @@ pub(super) fn record(edition: &mut Edition, before: &Policy) {
     }
 }
 
+/// An edition that `has_forgotten` the `earlier` one, with that one's pauses and revocations again.
+pub(super) fn remind(mut edition: Edition, earlier: &Edition) -> Result<Edition> {
+    edition.revoked.extend(earlier.revoked.iter().take(MAX_REVOKED.saturating_sub(edition.revoked.len())).cloned());
+    let lost = earlier.pauses.iter().filter(|pause| !edition.pauses.iter().any(|own| own.is_same(pause)));
+    edition.pauses.extend(lost.cloned().collect::<Vec<_>>());
+    let policy = without(&restored_by(&edition.policy, earlier), &edition.policy, &earlier.policy);
+    let draft = Draft { digest: digest_of(&policy)?, policy, inputs: edition.inputs.clone() };
+    Ok(Edition::publish(Some(edition), &draft, clock::unix_ms())?.bump(clock::unix_ms())?)
+}
+
 fn strengths(policy: &Policy) -> BTreeMap<String, Strength> {
     let of_state = |grant, state: &State| match state {
         State::Denied => None,
@@ -112,7 +126,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::gate::policy::{Capability, Draft};
+    use crate::gate::policy::Capability;
 
     const NAMES: [&str; 2] = ["a", "b"];
 
@@ -131,7 +145,7 @@ mod tests {
 
     fn publish(stored: Option<Edition>, policy: Policy) -> Edition {
         let before = stored.as_ref().map(|stored| stored.policy.clone()).unwrap_or_default();
-        let digest = crate::config::digest_of(&policy).unwrap();
+        let digest = digest_of(&policy).unwrap();
         let mut edition = Edition::publish(stored, &Draft { policy, digest, inputs: String::new() }, 1).unwrap();
         record(&mut edition, &before);
         edition

@@ -53,6 +53,7 @@ impl Peer {
         let pauses = (self.paused && fault != Some(Fault::PauseIgnored)).then_some(pause).into_iter().collect();
         Edition {
             revoked: Default::default(),
+            first_epoch: None,
             stamp: stamp(self.signs.epoch),
             policy,
             policy_epochs: Default::default(),

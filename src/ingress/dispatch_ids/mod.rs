@@ -12,8 +12,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use memory::Memory;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
@@ -21,14 +22,19 @@ use super::epochs::Epochs;
 use crate::{
     config::Config,
     store::{DispatchId, Fleet, IdAction, IdAnswer},
+    telemetry::clock,
     wire::{names::Org, sha256, text::printable},
 };
 
 const FILE: &str = "dispatch-ids.json";
 const RETRY: Duration = Duration::from_millis(100);
+/// Once the lease has run out too, a store that is silent for this long counts as failing.
+const SILENCE: Duration = Duration::from_millis(700);
 const SWEEP: Duration = Duration::from_secs(60);
 /// Anyone can send a request without a valid token, and those must leave the store to the callers.
-const MAX_CHECKS: usize = 256;
+const MAX_STRANGERS: usize = 256;
+/// Far too few to push a caller's own ids out of memory, or to fill the store.
+const STRANGERS_BARS_A_SECOND: u32 = 200;
 
 pub(super) struct DispatchIds {
     org: Org,
@@ -38,7 +44,10 @@ pub(super) struct DispatchIds {
     file: PathBuf,
     /// While the shared store fails, no request waits for it.
     is_failing: AtomicBool,
-    checks: Semaphore,
+    unanswered_since: Mutex<Option<Duration>>,
+    strangers: Semaphore,
+    /// The second that is being counted, and how many bars strangers have had in it.
+    strangers_bars: Mutex<(u64, u32)>,
 }
 
 impl DispatchIds {
@@ -47,8 +56,16 @@ impl DispatchIds {
             try_out(fleet).await.context("cannot keep dispatch ids in the store")?;
         }
         let file = config.admin.state_dir.join(FILE);
-        let (org, memory, checks) = (config.org.clone(), Memory::load(&file)?, Semaphore::new(MAX_CHECKS));
-        let ids = Arc::new(Self { org, epochs, memory, file, is_failing: false.into(), checks });
+        let ids = Arc::new(Self {
+            org: config.org.clone(),
+            epochs,
+            memory: Memory::load(&file)?,
+            file,
+            is_failing: false.into(),
+            unanswered_since: Mutex::default(),
+            strangers: Semaphore::new(MAX_STRANGERS),
+            strangers_bars: Mutex::default(),
+        });
         tokio::spawn(maintain(Arc::downgrade(&ids)));
         Ok(ids)
     }
@@ -62,6 +79,19 @@ impl DispatchIds {
         }
     }
 
+    /// For a token that names `issuer` and is not valid here. It may be valid at another replica, or a moment earlier
+    /// or later, as while a key is replaced.
+    pub(super) async fn bar_for_stranger(&self, issuer: &str, is_a_caller: bool, id: &[u8]) -> Result<IdAnswer> {
+        // Nobody can guess an egress's ids. In a shared store, treating callers apart would show in the timing.
+        let may_bar = split_attempt(id).1 > 0 && (is_a_caller || self.epochs.store.fleet().is_some()) && {
+            let (second, mut bars) = (clock::awake().as_secs(), self.strangers_bars.lock());
+            *bars = (second, if bars.0 == second { bars.1.saturating_add(1) } else { 1 });
+            bars.1 <= STRANGERS_BARS_A_SECOND
+        };
+        let _place = self.strangers.try_acquire()?;
+        self.ask(issuer, if may_bar { IdAction::Bar } else { IdAction::Check }, id).await
+    }
+
     pub(super) fn is_failing(&self) -> bool {
         self.is_failing.load(Relaxed)
     }
@@ -71,9 +101,12 @@ impl DispatchIds {
     }
 
     async fn ask_store(&self, fleet: &dyn Fleet, action: IdAction, id: DispatchId) -> Result<IdAnswer> {
-        ensure!(!self.is_failing() && !self.epochs.lease.has_passed(), "the store fails");
-        let _place = (action == IdAction::Check).then(|| self.checks.try_acquire()).transpose()?;
-        let answer = self.epochs.counted(fleet.dispatch_id(action, id).await);
+        ensure!(!self.is_failing(), "the store fails");
+        let asked = *self.unanswered_since.lock().get_or_insert_with(clock::awake);
+        let is_cut_off = self.epochs.lease.has_passed() && clock::awake() > asked + SILENCE;
+        let answer = if is_cut_off { Err(anyhow!("it does not answer")) } else { fleet.dispatch_id(action, id).await };
+        *self.unanswered_since.lock() = None;
+        let answer = self.epochs.counted(answer);
         if let Err(error) = &answer
             && !self.is_failing.swap(true, Relaxed)
         {

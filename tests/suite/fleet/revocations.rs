@@ -87,3 +87,17 @@ async fn a_start_publishes_a_grant_that_was_never_revoked() {
     assert_eq!(second.gate.status().await["ingress"]["files_differ"], false);
     eventually("the first serves it too", async || first.gate.status().await["ingress"]["files_differ"] == true).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_new_replica_on_an_emptied_database_lifts_nothing_that_a_running_one_knows() {
+    let fleet = Fleet::new().await;
+    let first = fleet.replica("first", LONG_LEASE, "eu").await;
+    first.gate.edit_config(CALLER, DENIED_CALLER).await;
+    assert!(first.gate.command(&["pause", "--capability", "translate", "--reason", "a fault"]).await.success);
+    fleet.database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+    let second = fleet.replica("second", LONG_LEASE, "eu").await;
+    eventually("the pause is back", async || second.gate.status().await["ingress"]["pauses"][0]["reason"] == "a fault")
+        .await;
+    assert_eq!(fleet.verdict(&first, &second).await, "403 denied");
+}

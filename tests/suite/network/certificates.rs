@@ -202,3 +202,15 @@ async fn the_log_the_metrics_and_readiness_follow_a_listeners_certificate() {
         assert_eq!(readiness().await, 200);
     }
 }
+
+#[tokio::test]
+async fn while_the_clients_root_cannot_be_read_no_client_certificate_is_accepted() {
+    for role in ROLES {
+        let (folder, machine, behind) = (folder().await, Machine::new(), Server::ok().await);
+        let (gate, connector) = (listener(role, &machine, &folder, &behind).await, connector(&folder));
+        gate.edit_config("client_ca_file = 'ca.pem'", "client_ca_file = 'missing.pem'").await;
+        assert!(!is_answered(&mut connect(&connector, gate.address(role)).await).await, "{role}");
+        gate.edit_config("missing.pem", "ca.pem").await;
+        assert!(is_answered(&mut connect(&connector, gate.address(role)).await).await, "{role}");
+    }
+}

@@ -43,6 +43,8 @@ async fn assert_no_copy_runs_twice_or_after_a_refusal(front: &mut Front) {
     front.gate.folder.write("other.jwks.json", Key::jwks(&[Key::new("caller-2")]));
     front.gate.edit_config("org-a.jwks.json", "other.jwks.json").await;
     assert_eq!([send(front, "b", 1).await, send(front, "d", 1).await], ["502 unknown", "401 unauthenticated"]);
+    front.gate.edit_config("other.jwks.json", "org-a.jwks.json").await;
+    assert_eq!(send(front, "d", 1).await, "503 unavailable", "a late copy, once the key is known");
     assert_eq!(front.forwarded().len(), 3);
 }
 

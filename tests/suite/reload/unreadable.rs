@@ -4,7 +4,7 @@ use super::DELEGATED;
 use crate::support::{
     client, eventually,
     orgs::{Extra, Orgs, egress_config},
-    peer::{Key, Peer, dispatch},
+    peer::{KEYS, Key, Peer, dispatch},
     process::{Folder, Gate},
     server::Server,
 };
@@ -90,4 +90,15 @@ async fn a_broken_signing_key_holds_up_no_other_change() {
     ingress.edit_config("\"CONVERGED\" # translate", "'DENIED'").await;
     assert_eq!(dispatch(&egress, "translate").send().await.code, 403);
     assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), DELEGATED);
+}
+
+#[tokio::test]
+async fn a_missing_file_of_keys_to_publish_holds_up_no_rotation_and_bump_tells_of_it() {
+    let Orgs { ingress, .. } = Orgs::start(Server::ok().await, Extra::default()).await;
+    assert!(ingress.folder.run(&["keygen", "new"]).await.success);
+    ingress.edit_config("\"org-b.key\"", "'new.key'\npublish_keys = ['missing.json']").await;
+    let served = client::get(ingress.address("ingress"), KEYS).send().await.json();
+    assert_eq!(served, serde_json::from_str::<serde_json::Value>(&ingress.folder.read("new.jwks.json")).unwrap());
+    let bump = ingress.command(&["bump"]).await;
+    assert!(bump.success && bump.stderr.contains("missing.json"), "{bump:?}");
 }
