@@ -150,3 +150,12 @@ def test_keygen_keeps_a_callers_key_set_of_the_same_name(tmp_path):
     (tmp_path / "org-a.jwks.json").write_text("theirs")
     assert command("keygen", tmp_path / "org-a").returncode == 1
     assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
+
+
+@pytest.mark.parametrize(("seconds", "refused"), [(1800, None), (7200, "unauthenticated")])
+def test_keys_whose_url_is_down_are_trusted_for_an_hour(site, key_server, monkeypatch, seconds, refused):
+    key_server.answer = serving(ED)
+    assert site.dispatch(with_keys(site, key_server.origin)) is None
+    key_server.answer, later = b"HTTP/1.0 500 Down\r\n\r\n", time.time() + seconds
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert site.call("GET", "/.well-known/federation/directory").refused == refused

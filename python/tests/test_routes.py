@@ -70,3 +70,9 @@ def test_a_root_path_on_the_application_leads_round_no_gate(site):
     app = Wrapper(Wrapper(site.app, root_path="/api"))
     site.fence = site.worker(app, routes=[Route("/", gated=False), Route("/work", capability="x")])
     assert [site.call("POST", path).status for path in ("/work", "/api/work", "/api/other")] == [412, 412, 200]
+
+
+def test_on_a_route_for_the_whole_server_no_segment_passes_for_a_tenant(site):
+    site.fence = site.worker(routes=[Route("/", protocol="a2a", capability="x")])
+    paths = "/tasks/7", "/v1/tasks/7", "/records/tasks/7"
+    assert [site.call("GET", path).status for path in paths] == [200, 200, 412]

@@ -134,6 +134,8 @@ fn by_path(subject: &Subject<'_>) -> Option<Operation> {
         ("tasks", _, Some("subscribe")) if (get || post) && strict_verb => Operation::Subscribe,
         ("tasks", _, Some("cancel")) if post && strict_verb => Operation::Manage,
         (_, "message:send" | "message:stream", _) => Operation::Dispatch,
+        // A server that takes JSON at gRPC's paths goes by the path, whatever `method` the body has.
+        _ if parent.ends_with(".a2aservice") => Operation::Dispatch,
         ("tasks", ..) | (_, "tasks", _) if get => Operation::Manage,
         _ if path
             .get(subject.route.path.len()..)

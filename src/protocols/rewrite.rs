@@ -98,6 +98,14 @@ impl Mapping<'_> {
         if our_port && their_path && below(&self.outer, resolved.as_str()).is_none() {
             return None;
         }
+        // Resolving a relative reference would fill in a part of the peer's URL, which may be a key.
+        let first_segment = |path: &str| path.split('/').nth(1).map(str::to_owned);
+        if names_no_host
+            && !written.starts_with('/')
+            && first_segment(resolved.path()) == first_segment(self.inner.base_path())
+        {
+            return None;
+        }
         // In full and in normal form, so that no client resolves it against our address.
         Some(if resolved.as_str().strip_suffix('/') == Some(written) { written.to_owned() } else { resolved.into() })
     }

@@ -125,7 +125,8 @@ async def classify(entry: Entry | None, request: Exchange, path: str) -> Dispatc
     if entry.protocol == "a2a":
         if not rpc.A2A_PATHS.fullmatch(rest):
             return Dispatch(())
-        if not await rpc.is_a2a_dispatch(verb, rest, headers, await request.read(request.max_body)):
+        body = await request.read(request.max_body)
+        if not await rpc.is_a2a_dispatch(verb, entry.prefix, rest, headers, body):
             return Pass(entry.capabilities)
     return Dispatch(entry.capabilities)
 

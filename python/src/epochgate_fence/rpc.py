@@ -25,6 +25,7 @@ A2A_PATH_PASSES = {
     "GET": re.compile(rf"{_CARD}|{_FIRST}/(tasks(/[^/]+)?|extendedAgentCard)"),
     "POST": re.compile(rf"{_FIRST}/tasks/[^/]+:(cancel|subscribe)"),
 }
+A2A_OWN_START = re.compile(r"(/(v1|tasks|extendedAgentCard|agent/authenticatedExtendedCard))?$|/(v1|tasks)/")
 CHARSET = re.compile(r'charset\s*=\s*"?([^";,\s]*)')
 
 
@@ -49,8 +50,11 @@ async def mcp_dispatch(verb: str, headers: Mapping[str, str], body: bytes) -> st
     return None if MCP_PASSES.fullmatch(method) else capability
 
 
-async def is_a2a_dispatch(verb: str, rest: str, headers: Mapping[str, str], body: bytes) -> bool:
-    """`rest` is the path below the endpoint."""
+async def is_a2a_dispatch(verb: str, prefix: str, rest: str, headers: Mapping[str, str], body: bytes) -> bool:
+    """`rest` is the path below the endpoint, which is at `prefix`."""
+    # On a route for the whole server, any first segment would pass for a tenant.
+    if not prefix and not A2A_OWN_START.match(rest):
+        return True
     message, _ = await _message(headers, body) if body else ({}, [])
     if "method" in message:
         if not A2A_PASSES.fullmatch(_capability(message["method"])):

@@ -82,13 +82,13 @@ class KeyUrl:
             raise ConfigError(f"the keys URL at {self._origin} has a space or is not ASCII; percent-encode it")
         self._fingerprint = f"URL {self._origin} ({hashlib.sha256(url.encode()).hexdigest()[:16]})"
         self._keys: dict[str, PublicKey] = {}
-        self._tried = float("-inf"), float("-inf")
+        self._tried = self._read = float("-inf"), float("-inf")
         self._reading: asyncio.Task[None] | None = None
         self._fetching: Future[bytes] | None = None
         self.failure = ""
 
     async def get(self, kid: str) -> PublicKey | None:
-        known, age = kid in self._keys, self._age()
+        known, age = kid in self._keys, _age(self._tried)
         idle = self._reading is None or self._reading.done()
         if idle and age >= (REFRESH if known and not self.failure else RETRY):
             self._reading, idle = asyncio.create_task(self._refresh()), False
@@ -103,19 +103,17 @@ class KeyUrl:
     def fingerprints(self) -> list[str]:
         return [self._fingerprint]
 
-    def _age(self) -> float:
-        # The monotonic clock stops while the machine sleeps, and the wall clock can be set back.
-        return max(time.monotonic() - self._tried[0], time.time() - self._tried[1])
-
     async def _refresh(self) -> None:
         try:
             self._keys = parse_key_set(await asyncio.wait_for(asyncio.wrap_future(self._start_fetch()), TIMEOUT))
-            self.failure = ""
+            self.failure, self._read = "", (time.monotonic(), time.time())
         except (OSError, HTTPException, ValueError) as error:
             # The text of an `HTTPException` is the server's, and may echo the request.
             cause = type(error).__name__ if isinstance(error, HTTPException) else repr(error)
             self.failure = f"cannot read the keys at {self._origin}: {cause}"
-            log.warning("%s; the old ones stay", self.failure)
+            if _age(self._read) >= MAX_AGE:
+                self._keys = {}
+            log.warning("%s; the old ones stay for up to an hour", self.failure)
         self._tried = time.monotonic(), time.time()
 
     def _start_fetch(self) -> Future[bytes]:
@@ -140,6 +138,11 @@ class KeyUrl:
                     if len(content) > MAX_KEY_SET or time.monotonic() > deadline:
                         raise ValueError("it is over 64 KiB or too slow")
                 return content
+
+
+def _age(since: tuple[float, float]) -> float:
+    # The monotonic clock stops while the machine sleeps, and the wall clock can be set back.
+    return max(time.monotonic() - since[0], time.time() - since[1])
 
 
 def _is_local(host: str) -> bool:

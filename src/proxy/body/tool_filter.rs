@@ -24,6 +24,8 @@ use crate::{
 };
 
 const MAX_MESSAGE: usize = 8 << 20;
+/// No more than a connection's own buffer, so that full buffers cost a stream none of its ordinary events.
+const UNCHARGED: usize = 64 << 10;
 
 /// Holds one message at a time. One that it cannot read may be a list, and so is withheld.
 pub(crate) struct ToolFilter {
@@ -56,7 +58,7 @@ impl ToolFilter {
             "its stream is compressed, though that was not asked for"
         } else if needed > MAX_MESSAGE {
             "it is over 8 MiB"
-        } else if !room.grow_to(needed) {
+        } else if needed > UNCHARGED && !room.grow_to(needed) {
             "it does not fit in `max_buffered`"
         } else {
             return self.held.extend(part);

@@ -82,3 +82,13 @@ async fn a_list_that_is_replayed_on_a_resumed_stream_is_filtered_and_other_event
         assert_eq!(reply.text(), format!("id: 2\ndata: {}\n\n{others}", tools(&["summarize"])));
     }
 }
+
+#[tokio::test]
+async fn full_buffers_cost_a_stream_none_of_its_small_events() {
+    let event = format!("data: {{\"method\":\"notifications/message\",\"params\":\"{}\"}}\n\n", "a".repeat(4096));
+    let front = Front::ingress("max_buffered = '1KiB'").await;
+    front.extend_route("/mcp", "filter_tools = true").await;
+    let sent = event.clone();
+    front.serve(move |_| answer(200, &[("content-type", EVENTS)], sent.clone()));
+    assert_eq!(front.call(Method::GET, "/mcp").send().await.text(), event);
+}

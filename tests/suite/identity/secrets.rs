@@ -115,3 +115,15 @@ async fn of_a_peers_url_only_the_origin_is_shown() {
     assert!(!shown.contains("hush"), "{shown}");
     assert!(server.seen().iter().all(|request| request.uri().path().starts_with("/s/hush-key/v1/")));
 }
+
+#[tokio::test]
+async fn a_relative_link_is_not_filled_in_with_a_part_of_the_peers_url() {
+    let links = [("location", "../other"), ("link", "<../other>; rel=next"), ("content-location", "summary")];
+    let (server, folder) =
+        (Server::start(move |_| async move { answer(200, &links, "") }).await, Folder::with_keys().await);
+    let config = egress_config(&format!("{}/hush-key/v1", server.url()), &Extra::default());
+    let egress =
+        Gate::start(&folder, "egress", &config.replace("keys = \"org-b.jwks.json\"", "trust = 'pinned'")).await;
+    let reply = dispatch(&egress, "summarize").send().await;
+    assert_eq!(links.map(|(name, _)| reply.header(name)), ["", "", "/org-b/summary"]);
+}

@@ -128,3 +128,12 @@ async fn init_takes_the_endpoints_of_both_roles_from_the_card() {
         written.lines().filter_map(|line| line.strip_prefix("endpoints = ")?.split("  #").next()).collect();
     assert_eq!(lists, [r#"["/rest", "/rpc"]"#, r#"["/rest"]"#, r#"["/rpc"]"#]);
 }
+
+#[tokio::test]
+async fn json_at_one_of_grpcs_paths_is_a_dispatch_whatever_its_method_says() {
+    let (fence, egress) = both("path = '/', protocol = 'a2a'").await;
+    let (path, body) = ("/lf.a2a.v1.A2AService/SendMessage", r#"{"method":"GetTask","message":{}}"#);
+    let out = client::post(egress.address("egress"), &format!("/org-b{path}")).body(body).send().await;
+    let into = fence.call("org-a", Method::POST, path).body(body).send().await;
+    assert_eq!((out.header("federation-status"), into.header("federation-refused")), ("FORWARDED", "stale"));
+}
