@@ -18,6 +18,8 @@ from .keys import MAX_KEY_SET, File, PublicKey, parse_key_set, read_key_set
 
 log = logging.getLogger(__package__)
 REFRESH, RETRY, TIMEOUT = 300.0, 10.0, 10.0
+# Keys that cannot be read again for this long are dropped: one of them may have been withdrawn.
+MAX_AGE = 3600.0
 FILE_TIME_STEP = 2.0
 
 
