@@ -106,8 +106,12 @@ impl Fence {
     }
 
     fn dispatch(&self, stamp: &Stamp, capability: &str) -> Call {
+        self.dispatch_as(&format!("task-{}.1", fastrand::u64(..)), stamp, capability)
+    }
+
+    fn dispatch_as(&self, id: &str, stamp: &Stamp, capability: &str) -> Call {
         let call = stamp.on(self.signed("org-a", self.post(&format!("/{capability}"))));
-        call.header("federation-capability", capability).header("federation-dispatch-id", "task.1")
+        call.header("federation-capability", capability).header("federation-dispatch-id", id)
     }
 
     /// Negotiates, and gives the bundle's claims once the published key has verified them.

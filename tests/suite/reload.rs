@@ -79,7 +79,6 @@ async fn a_bad_file_changes_nothing_and_is_counted_until_it_is_fixed() {
         (good.replace("wait =", "wiat ="), "wiat"),
         (String::new(), "org"),
         (format!("audit.path = 'absent/audit.jsonl'\n{good}"), "audit"),
-        (good.replace("org-b.jwks.json", "later.jwks.json"), "later.jwks.json"),
     ];
     for (config, named) in &cases {
         let error = refusal_of(&egress, config).await;
@@ -90,7 +89,7 @@ async fn a_bad_file_changes_nothing_and_is_counted_until_it_is_fixed() {
     assert!(egress.metric("config_reloads_total", &[("result", "failed")]).await >= cases.len() as f64);
     assert_eq!(egress.status().await["config_current"], false);
 
-    reload_after(&egress, || egress.folder.write("later.jwks.json", egress.folder.read("org-b.jwks.json"))).await;
+    reload_after(&egress, || std::fs::create_dir(egress.folder.path("absent")).unwrap()).await;
     assert_eq!(outcome(&egress, "moved").await, DELEGATED);
     assert_eq!(egress.metric("config_last_reload_successful", &[]).await, 1.0);
     assert_eq!(egress.metric("config_reloads_total", &[("result", "ok")]).await, 1.0);

@@ -69,7 +69,7 @@ mod tests {
         let sessions = Sessions::default();
         let session = sessions.begin(&TOKEN).unwrap();
         assert!(sessions.is_open(&session, &TOKEN));
-        tokio::time::advance(LIFE).await;
+        tokio::time::advance(LIFE + Duration::from_secs(1)).await;
         assert!(!sessions.is_open(&session, &TOKEN));
     }
 

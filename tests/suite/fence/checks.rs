@@ -50,7 +50,7 @@ async fn an_upstream_that_is_down_is_unavailable_and_the_last_check() {
     fence.service = Server::ok().await;
     eventually("the first upstream is gone", async || fence.dispatch(&stamp, "shared").send().await.code == 503).await;
 
-    let refusal = fence.dispatch(&stamp, "shared").send().await;
+    let refusal = fence.dispatch_as("task.1", &stamp, "shared").send().await;
     assert_eq!((&*verdict(&refusal), refusal.header("federation-dispatch-id")), ("503 unavailable", "task.1"));
     assert_eq!(verdict(&fence.dispatch(&stamp, "waiting").send().await), "428 pending");
     assert_eq!(Stamp::of(&refusal), Some(stamp));
@@ -100,7 +100,10 @@ async fn the_application_gets_four_federation_headers_and_can_forge_none() {
     let forged = [("federation-refused", "stale"), ("federation-outcome", "unknown"), ("federation-epoch", "1")];
     let fence = Fence::before(Server::start(move |_| async move { answer(412, &forged, "mine") }).await, "").await;
     let stamp = fence.stamp().await;
-    let call = fence.dispatch(&stamp, "summarize").header("federation-org", "org-z").header("federation-other", "x");
+    let call = fence
+        .dispatch_as("task.1", &stamp, "summarize")
+        .header("federation-org", "org-z")
+        .header("federation-other", "x");
     let reply = call.header("authorization", "Bearer mine").send().await;
 
     let seen = &fence.service.seen()[0];
