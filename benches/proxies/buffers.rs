@@ -31,8 +31,10 @@ pub async fn report() {
     ] {
         unfinished_bodies(route, size_mib, is_chunked).await;
     }
-    at_the_gates().await;
-    before_a_slow_application().await;
+    for content_type in ["application/octet-stream", "application/grpc"] {
+        at_the_gates(content_type).await;
+        before_a_slow_application(content_type).await;
+    }
 }
 
 fn print(case: &str, gate: &Gate, idle: f64) {
@@ -74,15 +76,15 @@ async fn unfinished_bodies(route: &str, size_mib: usize, is_chunked: bool) {
     print(&format!("With {route}, {} {framed}uploads of {size_mib} MiB", streams.len()), &gate, idle);
 }
 
-async fn at_the_gates() {
+async fn at_the_gates(content_type: &str) {
     let peer = Peer::start().await;
     peer.intercept(async |request, usual| if request.uri() == NEGOTIATE { pending().await } else { usual });
     let egress = peer.egress("").await;
     let head = || Request::post("http://localhost/org-b/summarize").header("federation-wait", "1m");
-    http2_uploads("that wait at the gates", &egress, head).await;
+    http2_uploads("that wait at the gates", &egress, content_type, head).await;
 }
 
-async fn before_a_slow_application() {
+async fn before_a_slow_application(content_type: &str) {
     let application = Server::streaming(async |request| {
         let _unread = request;
         pending().await
@@ -97,10 +99,10 @@ async fn before_a_slow_application() {
     let config = ingress_config(&application.url(), &Extra { ingress: &keys, ..Extra::default() });
     let (ingress, token) = (Gate::start(&folder, "ingress", &config).await, key.token("org-a"));
     let head = || Request::post("http://localhost/slow").header("federation-caller", &token);
-    http2_uploads("to an application that does not read", &ingress, head).await;
+    http2_uploads("to an application that does not read", &ingress, content_type, head).await;
 }
 
-async fn http2_uploads(case: &str, gate: &Gate, head: impl Fn() -> Builder) {
+async fn http2_uploads(case: &str, gate: &Gate, content_type: &str, head: impl Fn() -> Builder) {
     const CONNECTIONS: usize = 16;
     let (idle, body) = (resident_mebibytes(gate.pid(), "VmRSS"), Bytes::from(vec![7; 4 << 20]));
     let (mut connections, mut open) = (JoinSet::new(), Vec::new());
@@ -110,11 +112,13 @@ async fn http2_uploads(case: &str, gate: &Gate, head: impl Fn() -> Builder) {
         connections.spawn(connection);
         for _ in 0..128 {
             sender = sender.ready().await.unwrap();
-            let (response, mut upload) = sender.send_request(head().body(()).unwrap(), false).unwrap();
-            upload.send_data(body.clone(), true).unwrap();
+            let (response, mut upload) =
+                sender.send_request(head().header("content-type", content_type).body(()).unwrap(), false).unwrap();
+            // It may have been refused already.
+            upload.send_data(body.clone(), true).ok();
             open.push((response, upload));
         }
     }
     sleep(Duration::from_secs(15)).await;
-    print(&format!("{} HTTP/2 uploads on {CONNECTIONS} connections {case}", open.len()), gate, idle);
+    print(&format!("{} HTTP/2 uploads of {content_type} on {CONNECTIONS} connections {case}", open.len()), gate, idle);
 }

@@ -86,6 +86,7 @@ impl Egress {
         let public = egress.public_url.iter().map(|url| HostName(url.host().to_owned()));
         let hosts = (agents.is_empty() && !egress.allow_anyone).then(|| public.chain(egress.hosts).collect());
         let listener = Listener {
+            room: egress.max_buffered.0,
             address: egress.listen.0,
             public_url: egress.public_url,
             tls: listener::tls(egress.tls.as_ref(), &key, previous.map(|previous| &previous.listener), loader)?,

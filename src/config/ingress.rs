@@ -89,6 +89,7 @@ impl Ingress {
             links(&ingress, link::Settings { max_connections, ..link }, previous.is_some(), loader)?;
         Ok(Self {
             listener: Listener {
+                room: ingress.max_buffered.0,
                 address: ingress.listen.0,
                 public_url: ingress.public_url.clone(),
                 tls: listener::tls(ingress.tls.as_ref(), &key, previous.map(|previous| &previous.listener), loader)?,

@@ -20,12 +20,21 @@ pub(crate) struct Listener {
     pub(crate) tls: Option<Arc<ListenerTls>>,
     pub(crate) client_timeout: Duration,
     pub(crate) max_connections: usize,
+    /// The least that a peer or caller has left of `max_buffered`. A role tells it anew for each connection.
+    pub(crate) room: usize,
 }
 
 impl Listener {
     /// For the admin listener and the demo's agent.
     pub(crate) fn plain(address: SocketAddr) -> Self {
-        Self { address, public_url: None, tls: None, client_timeout: Duration::from_secs(30), max_connections: 1024 }
+        Self {
+            address,
+            public_url: None,
+            tls: None,
+            client_timeout: Duration::from_secs(30),
+            max_connections: 1024,
+            room: usize::MAX,
+        }
     }
 }
 

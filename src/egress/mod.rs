@@ -128,7 +128,9 @@ impl Egress {
     }
 
     pub(crate) fn listener(&self) -> config::Listener {
-        self.snapshot.load().listener.clone()
+        let snapshot = self.snapshot.load();
+        let peers = snapshot.peers.values().map(|peer| peer.knowledge.memory.left());
+        config::Listener { room: peers.fold(snapshot.shared.memory.left(), usize::min), ..snapshot.listener.clone() }
     }
 
     /// The path at which an agent would ask us for `url`. None unless it is under a peer's.

@@ -145,7 +145,10 @@ impl Ingress {
     }
 
     pub(crate) fn listener(&self) -> config::Listener {
-        self.snapshot.load().listener.clone()
+        let snapshot = self.snapshot.load();
+        // A caller may take half, and all that is in use may be one caller's.
+        let room = snapshot.shared.memory.left().saturating_sub(snapshot.listener.room / 2);
+        config::Listener { room, ..snapshot.listener.clone() }
     }
 
     /// Returns once no replica admits anything under the old epoch.

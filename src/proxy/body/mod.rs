@@ -1,9 +1,9 @@
 //! Bodies: uploads and their replay, relayed responses, idle timers and memory quotas.
 
 mod buffer;
+mod conversation;
 mod cut;
 pub(crate) mod editors;
-mod http2_upload;
 mod idle_timer;
 mod quota;
 mod relay;
@@ -14,9 +14,8 @@ mod spare;
 mod tool_filter;
 mod unread;
 mod upload;
-mod windows;
+mod window;
 
-pub(super) use http2_upload::Http2Uploads;
 pub(super) use idle_timer::IdleTimer;
 pub(crate) use quota::{Quota, Share};
 pub(crate) use relay::{Answer, Parting, Relay, Tap};
@@ -25,7 +24,7 @@ pub(crate) use response::{Body, Reply, respond, whole};
 pub(crate) use source::Source;
 pub(super) use spare::Spare;
 pub(crate) use tool_filter::ToolFilter;
-pub(super) use unread::spawn_stream;
+pub(super) use unread::StreamExecutor;
 pub(super) use upload::outbound;
 pub(crate) use upload::{Outbound, Upload, no_room};
-pub(super) use windows::WIDEST;
+pub(super) use window::stream_window;

@@ -33,15 +33,13 @@ impl Quota {
         self.charge(amount).then(|| Share { quota: Arc::clone(self), amount })
     }
 
-    /// What can be taken while a third of it, and of each wider one, stays free.
-    pub(super) fn spare(&self) -> usize {
-        let own = (self.limit.load(Relaxed) / 3 * 2).saturating_sub(self.used.load(Relaxed));
-        self.parent.as_ref().map_or(own, |parent| own.min(parent.spare()))
+    /// What is left of it, whatever is left of a wider one.
+    pub(crate) fn left(&self) -> usize {
+        self.limit.load(Relaxed).saturating_sub(self.used.load(Relaxed))
     }
 
     fn charge(&self, amount: usize) -> bool {
-        let left = |parent: &Arc<Self>| parent.limit.load(Relaxed).saturating_sub(parent.used.load(Relaxed));
-        let fair = self.parent.as_ref().filter(|_| self.modest.load(Relaxed)).map_or(usize::MAX, left);
+        let fair = self.parent.as_deref().filter(|_| self.modest.load(Relaxed)).map_or(usize::MAX, Self::left);
         let limit = self.limit.load(Relaxed).min(fair);
         let fits = |used: usize| used.checked_add(amount).filter(|sum| *sum <= limit || amount == 0);
         if self.used.fetch_update(Relaxed, Relaxed, fits).is_err() {
@@ -67,21 +65,6 @@ pub(crate) struct Share {
 }
 
 impl Share {
-    pub(super) fn quota(&self) -> &Arc<Quota> {
-        &self.quota
-    }
-
-    pub(super) fn amount(&self) -> usize {
-        self.amount
-    }
-
-    pub(super) fn shrink_to(&mut self, amount: usize) {
-        if amount < self.amount {
-            self.quota.refund(self.amount - amount);
-            self.amount = amount;
-        }
-    }
-
     pub(crate) fn grow_to(&mut self, amount: usize) -> bool {
         let fits = amount <= self.amount || self.quota.charge(amount - self.amount);
         if fits {

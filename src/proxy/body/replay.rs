@@ -20,6 +20,8 @@ const PIECE: usize = 64 << 10;
 
 pub(super) struct Replay {
     source: Option<Source>,
+    /// Pays for what the source may hold unread, until it ends.
+    window: Option<Share>,
     /// Taken from the source, and neither recorded nor passed on.
     next: Option<Bytes>,
     length: Option<u64>,
@@ -38,6 +40,7 @@ impl Replay {
     /// Records up to `limit` bytes under `share`. `first` has been taken from the source already.
     pub(super) fn new(
         source: Source,
+        window: Option<Share>,
         first: Bytes,
         limit: usize,
         share: Share,
@@ -48,6 +51,7 @@ impl Replay {
             length,
             next: Some(first).filter(|first| !first.is_empty()),
             source: Some(source),
+            window,
             recording: Some(Buffer::new(share, length)),
             limit,
             trailers: None,
@@ -71,6 +75,7 @@ impl Replay {
     /// Stops the current reader, and takes what it has not read.
     pub(super) fn eject(&mut self) -> Option<Source> {
         self.supersede();
+        self.window = None;
         self.source.take()
     }
 
@@ -109,7 +114,7 @@ impl Replay {
             Poll::Ready(last) => {
                 self.trailers = last.and_then(|frame| frame.ok()?.err()?.into_trailers().ok());
                 self.trailers.as_mut().map(hop_headers::clean);
-                self.source = None;
+                (self.source, self.window) = (None, None);
                 return Poll::Ready(None);
             }
             Poll::Pending if self.idle.as_mut().is_some_and(|stall| stall.has_expired(cx)) => Cut::Stalled,

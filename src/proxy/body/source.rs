@@ -11,11 +11,10 @@ use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
-use super::{cut::Cut, http2_upload::Http2Upload};
+use super::cut::Cut;
 
 pub(crate) enum Source {
     Wire(Incoming),
-    Http2(Http2Upload),
     /// The lock only makes it `Sync`. None once it has ended, since not every body may be polled after that.
     Program(Mutex<Option<UnsyncBoxBody<Bytes, Cut>>>),
 }
@@ -33,7 +32,6 @@ impl Body for Source {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
         match self.get_mut() {
             Self::Wire(body) => Pin::new(body).poll_frame(cx).map_err(|_| Cut::Broken),
-            Self::Http2(body) => Pin::new(body).poll_frame(cx),
             Self::Program(body) => {
                 let Some(live) = body.get_mut() else { return Poll::Ready(None) };
                 let frame = ready!(Pin::new(live).poll_frame(cx));
@@ -46,7 +44,6 @@ impl Body for Source {
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Wire(body) => body.is_end_stream(),
-            Self::Http2(body) => body.is_end_stream(),
             Self::Program(body) => body.lock().as_ref().is_none_or(Body::is_end_stream),
         }
     }
@@ -54,7 +51,6 @@ impl Body for Source {
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Wire(body) => body.size_hint(),
-            Self::Http2(body) => body.size_hint(),
             Self::Program(body) => body.lock().as_ref().map_or(SizeHint::with_exact(0), Body::size_hint),
         }
     }

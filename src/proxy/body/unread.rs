@@ -1,7 +1,9 @@
-//! Cutting an HTTP/2 response that its client has stopped reading. Its body is then no longer
-//! polled, so the body's own timer cannot. Over HTTP/1.1, the kernel does it.
+//! Cutting an HTTP/2 response that its client has stopped reading. hyper then no longer polls the
+//! body, so the body's own timer cannot. Over HTTP/1.1, the kernel does it.
 
 use std::{cell::Cell, future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+
+use hyper::rt::Executor;
 
 use super::idle_timer::IdleTimer;
 use crate::telemetry::peer_metrics::Cuts;
@@ -21,10 +23,15 @@ pub(super) fn note(step: impl FnOnce() -> Step) {
     LAST.try_with(|last| last.set(Some(step()))).ok();
 }
 
-/// Runs one stream of a connection in a task of its own. Dropping the stream resets it.
-pub(crate) fn spawn_stream(stream: impl Future<Output = ()> + Send + 'static) {
-    // Boxed, or the task would have room for it twice.
-    tokio::spawn(LAST.scope(Cell::new(None), watch(Box::pin(stream))));
+/// hyper gives it each stream of a connection. Dropping one resets that stream.
+#[derive(Clone)]
+pub(crate) struct StreamExecutor;
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for StreamExecutor {
+    fn execute(&self, stream: F) {
+        // Boxed, or the task would have room for it twice.
+        tokio::spawn(LAST.scope(Cell::new(None), watch(Box::pin(stream))));
+    }
 }
 
 async fn watch(stream: impl Future<Output = ()>) {

@@ -1,7 +1,7 @@
 //! A client's request body: read whole, streamed on, sent again, or read off and thrown away.
 
 use std::{
-    future::poll_fn,
+    future::{pending, poll_fn},
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, Waker},
@@ -13,10 +13,12 @@ use http::{StatusCode, Version, header, request::Parts};
 use http_body::Body;
 use http_body_util::{BodyExt, Either, Full};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use tower_http::timeout::{DeadlineBody, TimeoutBody, TimeoutError};
 
 use super::{
     buffer::Buffer,
+    conversation::read_on_arrival,
     cut::Cut,
     quota::{Quota, Share},
     replay::{Reader, Replay},
@@ -37,6 +39,7 @@ pub(crate) fn outbound(bytes: impl Into<Bytes>) -> Outbound {
 
 pub(crate) struct Upload {
     state: State,
+    window: Window,
     /// The client sends nothing until we first read, which answers `100 Continue`.
     awaits_continue: bool,
     /// Messages in both directions: the client may not finish before it is answered.
@@ -58,8 +61,29 @@ enum State {
     Lost,
 }
 
+/// How an HTTP/2 stream's window is paid for.
+enum Window {
+    /// It has none, or its share has gone on with the body.
+    Settled,
+    Uncharged(u32),
+    Charged(Share),
+    OnDemand {
+        overflow: CancellationToken,
+    },
+}
+
+impl Window {
+    fn take_share(&mut self) -> Option<Share> {
+        match std::mem::replace(self, Self::Settled) {
+            Self::Charged(share) => return Some(share),
+            other => *self = other,
+        }
+        None
+    }
+}
+
 impl Upload {
-    pub(crate) fn new(head: &Parts, body: Source, client_timeout: Duration) -> Self {
+    pub(crate) fn new(head: &Parts, body: Source, client_timeout: Duration, window: u32) -> Self {
         let empty = body.is_end_stream();
         let expects = || {
             head.headers.get(header::EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
@@ -69,6 +93,7 @@ impl Upload {
             awaits_continue: !empty && expects(),
             conversation: !http1 && is_grpc(head.headers.get(header::CONTENT_TYPE)),
             http1,
+            window: if !http1 && matches!(body, Source::Wire(_)) { Window::Uncharged(window) } else { Window::Settled },
             state: if empty { State::Whole { bytes: Bytes::new(), _share: None } } else { State::Unread(body) },
             client_timeout,
             replay_limit: 0,
@@ -76,11 +101,39 @@ impl Upload {
         }
     }
 
-    /// What an HTTP/2 client may send before it is read counts against `memory`.
-    pub(crate) fn charge_to(&self, memory: &Arc<Quota>) {
-        if let State::Unread(Source::Http2(upload)) = &self.state {
-            upload.charge_to(memory);
-        }
+    /// Charges `memory`, once, for what flow control lets an HTTP/2 client send while the body is not read.
+    pub(crate) fn charge_window(&mut self, memory: &Arc<Quota>) -> Result<(), Refusal> {
+        let Window::Uncharged(window) = self.window else { return Ok(()) };
+        // A refusal drops the stream, which frees what it holds.
+        let mut source = match std::mem::replace(&mut self.state, State::Lost) {
+            State::Unread(source) => source,
+            read => {
+                self.state = read;
+                return Ok(());
+            }
+        };
+        let length = source.size_hint().exact();
+        self.window = if self.conversation && length.is_none() {
+            let overflow;
+            (source, overflow) = read_on_arrival(source, window as usize, Arc::clone(memory));
+            Window::OnDemand { overflow }
+        } else {
+            let most = length.unwrap_or(u64::MAX).min(window.into());
+            Window::Charged(memory.take(most as usize).ok_or_else(no_room)?)
+        };
+        self.state = State::Unread(source);
+        Ok(())
+    }
+
+    /// Ends if a body that was charged nothing has piled up, and found no room.
+    pub(crate) async fn overflow(&self) -> Refusal {
+        let Window::OnDemand { overflow } = &self.window else { return pending().await };
+        overflow.cancelled().await;
+        no_room()
+    }
+
+    fn has_overflowed(&self) -> bool {
+        matches!(&self.window, Window::OnDemand { overflow } if overflow.is_cancelled())
     }
 
     pub(crate) async fn read_whole(&mut self, limit: usize, memory: &Arc<Quota>) -> Result<Bytes, Refusal> {
@@ -120,20 +173,24 @@ impl Upload {
         stream_idle: Duration,
     ) -> Result<(), Refusal> {
         self.replay_limit = replay_limit;
-        self.charge_to(memory);
+        self.charge_window(memory)?;
+        if self.has_overflowed() {
+            return Err(no_room());
+        }
         let State::Unread(source) = &mut self.state else { return Ok(()) };
         let length = source.size_hint().exact();
         let kept = length.filter(|length| *length <= replay_limit as u64);
         let share = memory.take(kept.unwrap_or(0) as usize).ok_or_else(no_room)?;
         // Most bodies arrive with their head, and need no replay.
         let first = if self.awaits_continue { Bytes::new() } else { take_ready(source).map_err(cut_short)? };
+        let window = self.window.take_share();
         self.state = match std::mem::replace(&mut self.state, State::Lost) {
             State::Unread(source) if !source.is_end_stream() => {
                 let (limit, patience) = match length {
                     Some(_) => (kept.map_or(0, |_| replay_limit), self.client_timeout),
                     None => (replay_limit, stream_idle),
                 };
-                State::Streaming(Replay::new(source, first, limit, share, patience))
+                State::Streaming(Replay::new(source, window, first, limit, share, patience))
             }
             _ => State::Whole { bytes: first, _share: Some(share) },
         };
@@ -212,7 +269,7 @@ impl Upload {
     /// The client's own fault, if its body failed while it was streamed on.
     pub(crate) fn fault(&self) -> Option<Refusal> {
         match &self.state {
-            State::Streaming(replay) => replay.lock().cut.map(cut_short),
+            State::Streaming(replay) if !self.has_overflowed() => replay.lock().cut.map(cut_short),
             _ => None,
         }
     }
@@ -220,6 +277,7 @@ impl Upload {
     /// Reads off up to `limit` bytes, since closing on unread ones resets the connection, and a
     /// reset would be retried. Returns whether the response must say `Connection: close`.
     pub(crate) async fn discard(&mut self, limit: usize) -> bool {
+        self.window = Window::Settled;
         let source = match std::mem::replace(&mut self.state, State::Lost) {
             State::Unread(source) => Some(source),
             State::Streaming(replay) if replay.lock().cut.is_none() => replay.lock().eject(),

@@ -13,7 +13,7 @@ use http::HeaderValue;
 use tokio::time;
 use tokio_util::sync::CancellationToken;
 
-use crate::{config::Listener, telemetry::clock, wire::headers::visible};
+use crate::{config::Listener, proxy::body::stream_window, telemetry::clock, wire::headers::visible};
 
 pub(crate) struct Connection {
     pub(crate) local: SocketAddr,
@@ -21,6 +21,8 @@ pub(crate) struct Connection {
     remote_as_header: OnceLock<HeaderValue>,
     pub(crate) secure: bool,
     pub(crate) client_timeout: Duration,
+    /// If it speaks HTTP/2.
+    pub(super) stream_window: u32,
     /// The DNS and URI names in the client's verified certificate.
     pub(super) certificate_names: OnceLock<Vec<String>>,
     is_distrusted: AtomicBool,
@@ -48,6 +50,7 @@ impl Connection {
             remote_as_header: OnceLock::new(),
             secure: settings.tls.is_some(),
             client_timeout: settings.client_timeout,
+            stream_window: stream_window(settings.room),
             certificate_names: OnceLock::new(),
             is_distrusted: false.into(),
             closing,

@@ -40,7 +40,7 @@ impl Inbound {
     pub(crate) fn wrap(request: Request<Source>, connection: Arc<Connection>) -> Incoming {
         let (head, body) = request.into_parts();
         let inbound = Box::new(Self {
-            upload: Upload::new(&head, body, connection.client_timeout),
+            upload: Upload::new(&head, body, connection.client_timeout, connection.stream_window),
             class: Class::default(),
             received: Received::default(),
             grpc: is_grpc(head.headers.get(header::CONTENT_TYPE)),
@@ -68,7 +68,6 @@ impl Inbound {
         max_body: usize,
         memory: &Arc<Quota>,
     ) -> Result<(), Refusal> {
-        self.upload.charge_to(memory);
         // An MCP request is named by its body alone.
         let claimed = if route.protocol == Protocol::Mcp { Ok(None) } else { self.received.capability.text() };
         let claimed = claimed.map_err(|error| {
@@ -85,6 +84,7 @@ impl Inbound {
         if self.class.kind == Kind::Pass {
             subject.check_pass()?;
         }
+        self.upload.charge_window(memory)?;
         if self.class.kind == Kind::Pass || route.methods.is_some() {
             hop_headers::remove_method_overrides(&mut head.headers);
         }

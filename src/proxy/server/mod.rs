@@ -3,13 +3,11 @@
 mod client_certificate;
 mod connection;
 mod crowd;
-mod http2;
 mod inbound;
 mod linger;
 mod listener;
 mod origin;
 mod outward;
-mod preface;
 mod routes;
 mod serve;
 mod streams;

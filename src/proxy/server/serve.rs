@@ -1,16 +1,21 @@
 //! Serving one client connection.
 
 use std::{
-    pin::Pin,
-    sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use futures_util::{TryFutureExt, future};
-use http::{HeaderValue, Request, Response, header};
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use futures_util::TryFutureExt;
+use http::{HeaderValue, Response, Version, header};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    server::conn::auto,
+};
 use tokio::{net::TcpStream, time};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
@@ -20,15 +25,13 @@ use tracing::debug;
 use super::{
     client_certificate::{CurrentTls, close_when_refused},
     connection::{Connection, InFlight},
-    http2::Http2,
     inbound::{Inbound, Incoming},
     linger::Lingering,
-    preface::Peeked,
 };
 use crate::{
     config::Listener,
     proxy::{
-        body::{Body, Guarded, Share, Source},
+        body::{Body, Guarded, Share, Source, StreamExecutor},
         client::{certificate_advice, tune},
         step::Next,
     },
@@ -40,6 +43,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 /// How long an idle HTTP/1.1 connection stays open in a drain. A request that met its close would be an unknown outcome.
 const GRACE: Duration = Duration::from_secs(2);
+const MAX_STREAMS: u32 = 200;
 
 pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     stream: std::net::TcpStream,
@@ -66,33 +70,21 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
             Some(AbortOnDropHandle::new(tokio::spawn(close_when_refused(Arc::clone(&connection), chain, current_tls))))
         }
     };
+    let is_http2 = AtomicBool::new(false);
     connection.mark_activity();
-    let stream = tokio::select! {
-        peeked = Box::pin(time::timeout(connection.client_timeout, Peeked::new(stream))) => match peeked {
-            Ok(Ok(stream)) => stream,
-            _ => return,
-        },
-        () = Box::pin(must_close(&connection)) => return,
-    };
-    let is_http1 = !stream.is_http2();
-    let answer = |request: Request<Source>| {
-        let guard = InFlight::on(&connection);
-        let response = service.clone().oneshot(Inbound::wrap(request, Arc::clone(&connection)));
+    let service = hyper::service::service_fn(|request: http::Request<_>| {
+        let (guard, is_http1) = (InFlight::on(&connection), request.version() != Version::HTTP_2);
+        is_http2.store(!is_http1, Relaxed);
+        let response = service.clone().oneshot(Inbound::wrap(request.map(Source::Wire), Arc::clone(&connection)));
         response.map_ok(move |mut response| {
             if is_http1 && guard.is_closing() {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             response.map(|body| Guarded { body, _guard: guard })
         })
-    };
-    let mut serving = if is_http1 {
-        let service = service_fn(|request: Request<_>| answer(request.map(Source::Wire)));
-        future::Either::Left(HTTP1.serve_connection(TokioIo::new(Lingering::new(stream)), service))
-    } else {
-        let opening = Http2::open(Lingering::new(stream), MAX_HEAD_BYTES, answer);
-        let Ok(Ok(http2)) = Box::pin(time::timeout(connection.client_timeout, opening)).await else { return };
-        future::Either::Right(Box::new(http2))
-    };
+    });
+    let builder = builder(connection.stream_window);
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
     // In a task of its own, so that it is not polled again each time that the connection is.
     let watched = Arc::clone(&connection);
     let watch = async move { watched.closing.run_until_cancelled(watched.idle_for(watched.client_timeout)).await };
@@ -107,17 +99,14 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     if connection.closing.is_cancelled() {
         connection.is_closing.store(true, Relaxed);
         // HTTP/2 says which requests it has taken, and needs no grace.
-        if is_http1 {
+        if !is_http2.load(Relaxed) {
             tokio::select! {
                 _ = &mut serving => return,
                 () = Box::pin(must_close(&connection)) => {}
             }
         }
     }
-    match &mut serving {
-        future::Either::Left(http1) => Pin::new(http1).graceful_shutdown(),
-        future::Either::Right(http2) => http2.graceful_shutdown(),
-    }
+    serving.as_mut().graceful_shutdown();
     connection.mark_activity();
     tokio::select! {
         _ = serving => {}
@@ -133,12 +122,16 @@ async fn must_close(connection: &Connection) {
     }
 }
 
-static HTTP1: LazyLock<http1::Builder> = LazyLock::new(|| {
-    let mut builder = http1::Builder::new();
+fn builder(window: u32) -> auto::Builder<StreamExecutor> {
+    let mut builder = auto::Builder::new(StreamExecutor);
     // Copying a small response into one buffer is cheaper than a vectored write.
-    builder.header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES).writev(false);
+    builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES).writev(false);
+    builder.http2().timer(TokioTimer::new()).max_header_list_size(MAX_HEAD_BYTES as u32);
+    builder.http2().max_concurrent_streams(MAX_STREAMS).initial_stream_window_size(window);
+    // Room for every stream's window, so that stalled uploads hold up no other.
+    builder.http2().initial_connection_window_size(MAX_STREAMS * window);
     builder
-});
+}
 
 type Stream = Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>;
 

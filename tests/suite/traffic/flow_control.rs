@@ -1,7 +1,7 @@
 //! How much an HTTP/2 client can send of uploads that nobody reads.
 
 use std::{
-    future::poll_fn,
+    future::{pending, poll_fn},
     net::SocketAddr,
     sync::{
         Arc,
@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use h2::client::SendRequest;
+use h2::{SendStream, client::SendRequest};
 use http::{Request, request::Builder};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -20,6 +20,7 @@ use tokio::{net::TcpStream, time::sleep};
 use super::ends::in_time;
 use crate::support::{
     chain::admin,
+    eventually,
     orgs::{Extra, Orgs, ingress_config},
     peer::Key,
     process::{Folder, Gate},
@@ -49,7 +50,15 @@ impl Client {
     /// Gives the response's status.
     async fn upload(self, head: Builder, size: usize, frame: usize) -> Option<u16> {
         let (response, mut body) = self.sender.ready().await.ok()?.send_request(head.body(()).ok()?, false).ok()?;
-        let mut rest = size;
+        tokio::select! {
+            biased;
+            response = response => Some(response.ok()?.status().as_u16()),
+            // A refusal ends the stream before the body.
+            () = async { Self::send(&self.sent, &mut body, size, frame).await; pending().await } => None,
+        }
+    }
+
+    async fn send(sent: &AtomicUsize, body: &mut SendStream<Bytes>, mut rest: usize, frame: usize) -> Option<()> {
         while rest > 0 {
             body.reserve_capacity(rest.min(frame));
             while body.capacity() == 0 {
@@ -57,10 +66,10 @@ impl Client {
             }
             let length = body.capacity().min(rest).min(frame);
             rest -= length;
-            self.sent.fetch_add(length, Relaxed);
+            sent.fetch_add(length, Relaxed);
             body.send_data(Bytes::from_static(&CHUNK[..length]), rest == 0).ok()?;
         }
-        Some(response.await.ok()?.status().as_u16())
+        Some(())
     }
 }
 
@@ -84,7 +93,11 @@ async fn application() -> Server {
 }
 
 async fn paused() -> Orgs {
-    let peer = format!("max_buffered = {MAX_BUFFERED}\nmax_replay_body = '1KiB'\nwait = '20s'\nmax_wait = '5m'");
+    paused_with(MAX_BUFFERED).await
+}
+
+async fn paused_with(max_buffered: usize) -> Orgs {
+    let peer = format!("max_buffered = {max_buffered}\nmax_replay_body = '1KiB'\nwait = '20s'\nmax_wait = '5m'");
     let orgs = Orgs::start(application().await, Extra { peer: &peer, ..Extra::default() }).await;
     admin(&orgs.ingress, "/pause", r#"{"capability": "summarize", "reason": "a test"}"#).await;
     orgs
@@ -94,30 +107,55 @@ fn waiting(capability: &str) -> Builder {
     Request::post(format!("http://localhost/org-b/{capability}")).header("federation-wait", "5m")
 }
 
+fn grpc(head: Builder) -> Builder {
+    head.header("content-type", "application/grpc")
+}
+
+async fn refused(orgs: &Orgs) -> usize {
+    orgs.egress.metric("dispatches_total", &[("reason", "too_much_buffered")]).await as usize
+}
+
 #[tokio::test]
-async fn uploads_that_wait_at_the_gates_stay_within_max_buffered_and_starve_no_other() {
-    let (orgs, sent, mut clients) = (paused().await, Arc::default(), Vec::new());
-    for number in 0..4 {
-        let client = Client::connect(orgs.egress.address("egress"), &sent).await;
-        // Half of the connections have had their windows opened wide by then.
-        if number % 2 == 0 {
-            let first = client.clone().upload(waiting("translate"), SIZE, CHUNK.len());
-            assert_eq!(in_time("an upload", first).await, Some(200));
+async fn uploads_that_would_wait_beyond_max_buffered_are_refused_until_there_is_room() {
+    let heads: [fn(Builder) -> Builder; 3] = [|head| head.header("content-length", SIZE), |head| head, grpc];
+    for head in heads {
+        let (orgs, mut uploads) = (paused().await, Vec::new());
+        let client = Client::connect(orgs.egress.address("egress"), &Arc::default()).await;
+        for _ in 0..190 {
+            let own = Client { sent: Arc::default(), ..client.clone() };
+            uploads
+                .push((Arc::clone(&own.sent), tokio::spawn(own.upload(head(waiting("summarize")), SIZE, CHUNK.len()))));
         }
-        clients.push(client);
+        eventually("some are refused", async || refused(&orgs).await > 0).await;
+        when_still(&uploads[0].0).await;
+        uploads.retain(|(_, upload)| !upload.is_finished());
+        let held: usize = uploads.iter().map(|(sent, _)| sent.load(Relaxed)).sum();
+        assert!((MAX_BUFFERED / 2..=MAX_BUFFERED).contains(&held), "{held} bytes are held");
+        assert_eq!(refused(&orgs).await, 190 - uploads.len());
+
+        // The rest are still stalled on the same connection.
+        uploads[..10].iter().for_each(|(_, upload)| upload.abort());
+        let another = || client.clone().upload(waiting("translate"), SIZE, CHUNK.len());
+        eventually("another upload goes through", async || another().await == Some(200)).await;
     }
-    sent.store(0, Relaxed);
-    for (number, client) in clients.iter().cycle().take(400).enumerate() {
-        let head =
-            if number % 3 == 0 { waiting("summarize") } else { waiting("summarize").header("content-length", SIZE) };
-        tokio::spawn(client.clone().upload(head, SIZE, CHUNK.len()));
+}
+
+#[tokio::test]
+async fn quiet_grpc_streams_take_nothing_of_max_buffered() {
+    let (orgs, sent, mut open) = (paused().await, Arc::default(), Vec::new());
+    for _ in 0..10 {
+        let mut sender = Client::connect(orgs.egress.address("egress"), &sent).await.sender;
+        for capability in ["summarize", "translate", "summarize"].repeat(60) {
+            sender = sender.ready().await.unwrap();
+            let (response, mut body) = sender.send_request(grpc(waiting(capability)).body(()).unwrap(), false).unwrap();
+            body.send_data(Bytes::from_static(&CHUNK[..100]), false).unwrap();
+            open.push((response, body));
+        }
     }
-    let held = when_still(&sent).await;
-    assert!(held <= MAX_BUFFERED, "{held} bytes were let in");
-    assert_eq!(orgs.egress.metric("dispatches_total", &[]).await, 2.0, "none is refused");
-    for client in clients {
-        assert_eq!(in_time("another upload", client.upload(waiting("translate"), SIZE, CHUNK.len())).await, Some(200));
-    }
+    when_still(&sent).await;
+    let client = Client::connect(orgs.egress.address("egress"), &sent).await;
+    assert_eq!(in_time("an upload", client.upload(grpc(waiting("translate")), SIZE, CHUNK.len())).await, Some(200));
+    assert_eq!(refused(&orgs).await, 0);
 }
 
 #[tokio::test]
@@ -136,15 +174,20 @@ async fn uploads_that_have_waited_go_on_whole_whatever_the_size_of_their_frames(
 
 /// What one window lets through is all that can cross in a round trip.
 #[tokio::test]
-async fn an_upload_has_a_window_of_512_kib_while_there_is_room() {
-    let (orgs, sent) = (paused().await, Arc::default());
-    let client = Client::connect(orgs.egress.address("egress"), &sent).await;
-    tokio::spawn(client.upload(waiting("summarize"), SIZE, CHUNK.len()));
-    assert_eq!(when_still(&sent).await, 512 << 10);
+async fn a_connection_has_windows_of_512_kib_unless_it_opens_while_there_is_little_room() {
+    let orgs = paused_with(128 << 20).await;
+    for (uploads, window) in [(200, 512 << 10), (56, 224 << 10)] {
+        let sent = Arc::default();
+        let client = Client::connect(orgs.egress.address("egress"), &sent).await;
+        for _ in 0..uploads {
+            tokio::spawn(client.clone().upload(waiting("summarize"), SIZE, CHUNK.len()));
+        }
+        assert_eq!(when_still(&sent).await, uploads * window);
+    }
 }
 
 #[tokio::test]
-async fn uploads_to_an_application_that_does_not_read_stay_within_max_buffered_and_starve_no_other() {
+async fn uploads_to_an_application_that_does_not_read_stay_within_max_buffered() {
     // Its own windows are narrow, so that nearly all that is sent is in the ingress.
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let stalled = format!("http://{}", listener.local_addr().unwrap());
@@ -173,16 +216,22 @@ async fn uploads_to_an_application_that_does_not_read_stay_within_max_buffered_a
             .header("federation-caller", &token)
             .header("content-length", SIZE)
     };
-    let (sent, mut clients) = (Arc::default(), Vec::new());
-    for _ in 0..4 {
-        clients.push(Client::connect(ingress.address("ingress"), &sent).await);
+    let (sent, mut uploads) = (Arc::default(), Vec::new());
+    let client = Client::connect(ingress.address("ingress"), &sent).await;
+    for _ in 0..190 {
+        let own = Client { sent: Arc::default(), ..client.clone() };
+        uploads.push((Arc::clone(&own.sent), tokio::spawn(own.upload(head("slow"), SIZE, CHUNK.len()))));
     }
-    for client in clients.iter().cycle().take(200) {
-        tokio::spawn(client.clone().upload(head("slow"), SIZE, CHUNK.len()));
+    eventually("some are refused", async || uploads.iter().any(|(_, upload)| upload.is_finished())).await;
+    when_still(&uploads[0].0).await;
+    let (refused, stalled): (Vec<_>, Vec<_>) = uploads.into_iter().partition(|(_, upload)| upload.is_finished());
+    for (_, upload) in refused {
+        assert_eq!(upload.await.unwrap(), Some(503));
     }
-    let held = when_still(&sent).await;
-    assert!(held <= MAX_BUFFERED * 13 / 10, "{held} bytes were let in");
-    for client in clients {
-        assert_eq!(in_time("another upload", client.upload(head("quick"), SIZE, CHUNK.len())).await, Some(200));
-    }
+    let held: usize = stalled.iter().map(|(sent, _)| sent.load(Relaxed)).sum();
+    assert!(held <= MAX_BUFFERED * 13 / 10, "{held} bytes are held");
+
+    stalled[..10].iter().for_each(|(_, upload)| upload.abort());
+    let another = || client.clone().upload(head("quick"), SIZE, CHUNK.len());
+    eventually("another upload goes through", async || another().await == Some(200)).await;
 }

@@ -16,7 +16,7 @@ const BRIEF_WAIT: Duration = Duration::from_secs(1);
 /// Ends only if the dispatch must not wait on: its body has broken off, or cannot be held.
 pub(super) async fn read_ahead(upload: &mut Upload, peer: &Peer, has_asked_to_wait: bool) -> Refusal {
     if !upload.hides_hang_up() {
-        return pending().await;
+        return upload.overflow().await;
     }
     let (settings, brief) = (peer.settings(), Instant::now() + BRIEF_WAIT);
     // An agent that expects `100 Continue` would rather be refused before it sends.
