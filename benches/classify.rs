@@ -18,8 +18,12 @@ fn main() {
     let mut smallest = None;
     for kib in SIZES_KIB {
         let body = call_of(kib << 10);
-        let classify =
-            || assert_eq!(epochgate::test_hooks::classify(true, "/", black_box(&body)), Ok(Some("add".to_owned())));
+        let classify = || {
+            assert_eq!(
+                epochgate::test_hooks::classify(true, "/", black_box(&body)),
+                Ok(Some("add".to_owned()))
+            )
+        };
         let heap = peak_heap(classify);
         let tree = peak_heap(|| drop(serde_json::from_slice::<serde_json::Value>(&body).unwrap()));
         let per_byte = best_nanoseconds(classify, (16 << 10) / kib) / body.len() as f64;

@@ -26,12 +26,17 @@ const GIB: usize = 1 << 30;
 
 #[tokio::main]
 async fn main() {
-    println!("{:<10}{:<9}{:>8}{:>8}{:>8}   (MiB resident)", "1 GiB", "process", "before", "peak", "rise");
+    println!(
+        "{:<10}{:<9}{:>8}{:>8}{:>8}   (MiB resident)",
+        "1 GiB", "process", "before", "peak", "rise"
+    );
     for (name, up, down) in [("upload", GIB, 0), ("download", 0, GIB)] {
         let service = Server::streaming(async |request: Request<Incoming>| {
             let down = request.uri().query().unwrap().parse()?;
             let received = length(request.into_body()).await;
-            Ok(Response::builder().header("received", received).body(zeros(down).map_err(Into::into).boxed_unsync())?)
+            Ok(Response::builder()
+                .header("received", received)
+                .body(zeros(down).map_err(Into::into).boxed_unsync())?)
         });
         let orgs = Orgs::start(service.await, Extra::default()).await;
         transfer(&orgs.egress, CHUNK, CHUNK).await;
@@ -40,16 +45,27 @@ async fn main() {
         transfer(&orgs.egress, up, down).await;
         for (gate, before) in gates.into_iter().zip(before) {
             let peak = common::resident_mebibytes(gate.pid(), "VmHWM");
-            println!("{name:<10}{:<9}{before:>8.1}{peak:>8.1}{:>8.1}", gate.name, peak - before);
+            println!(
+                "{name:<10}{:<9}{before:>8.1}{peak:>8.1}{:>8.1}",
+                gate.name,
+                peak - before
+            );
         }
     }
 }
 
 async fn transfer(egress: &Gate, up: usize, down: usize) {
-    let stream = tokio::net::TcpStream::connect(egress.address("egress")).await.unwrap();
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.unwrap();
+    let stream = tokio::net::TcpStream::connect(egress.address("egress"))
+        .await
+        .unwrap();
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+        .await
+        .unwrap();
     tokio::spawn(connection);
-    let request = Request::post(format!("/org-b/summarize?{down}")).header("host", "egress").body(zeros(up)).unwrap();
+    let request = Request::post(format!("/org-b/summarize?{down}"))
+        .header("host", "egress")
+        .body(zeros(up))
+        .unwrap();
     let response = sender.send_request(request).await.unwrap();
     assert_eq!(response.headers()["federation-status"], "DELEGATED");
     assert_eq!(response.headers()["received"], up.to_string());
@@ -57,7 +73,9 @@ async fn transfer(egress: &Gate, up: usize, down: usize) {
 }
 
 fn zeros(length: usize) -> impl Body<Data = Bytes, Error = Infallible> + Send + 'static {
-    StreamBody::new(stream::iter((0..length / CHUNK).map(|_| Ok(Frame::data(Bytes::from_static(&[0; CHUNK]))))))
+    StreamBody::new(stream::iter(
+        (0..length / CHUNK).map(|_| Ok(Frame::data(Bytes::from_static(&[0; CHUNK])))),
+    ))
 }
 
 async fn length(mut body: Incoming) -> usize {

@@ -21,8 +21,7 @@ use support::{
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const BATCH: usize = 200;
-const CALL: &str =
-    r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"summarize","arguments":{"text":"a"}}}"#;
+const CALL: &str = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"summarize","arguments":{"text":"a"}}}"#;
 
 struct Case {
     name: &'static str,
@@ -33,9 +32,24 @@ struct Case {
 }
 
 const CASES: [Case; 3] = [
-    Case { name: "an_http_route", path: "/org-b/summarize", http_version: "1.1", limits: [18, 20] },
-    Case { name: "an_mcp_route", path: "/org-b/mcp", http_version: "1.1", limits: [24, 26] },
-    Case { name: "http2_between_the_two", path: "/org-b/summarize", http_version: "2", limits: [33, 20] },
+    Case {
+        name: "an_http_route",
+        path: "/org-b/summarize",
+        http_version: "1.1",
+        limits: [18, 20],
+    },
+    Case {
+        name: "an_mcp_route",
+        path: "/org-b/mcp",
+        http_version: "1.1",
+        limits: [24, 26],
+    },
+    Case {
+        name: "http2_between_the_two",
+        path: "/org-b/summarize",
+        http_version: "2",
+        limits: [33, 20],
+    },
 ];
 
 fn main() -> ExitCode {
@@ -46,12 +60,22 @@ fn main() -> ExitCode {
         return epochgate::main();
     }
     let trials = CASES.map(|case| {
-        Trial::test(format!("{}_stays_within_its_allocations", case.name), move || {
-            let counts = count(&case);
-            let within = counts.iter().zip(case.limits).all(|(count, limit)| *count <= limit);
-            assert!(within, "the egress and the ingress made {counts:?} a request, and may make {:?}", case.limits);
-            Ok(())
-        })
+        Trial::test(
+            format!("{}_stays_within_its_allocations", case.name),
+            move || {
+                let counts = count(&case);
+                let within = counts
+                    .iter()
+                    .zip(case.limits)
+                    .all(|(count, limit)| *count <= limit);
+                assert!(
+                    within,
+                    "the egress and the ingress made {counts:?} a request, and may make {:?}",
+                    case.limits
+                );
+                Ok(())
+            },
+        )
     });
     libtest_mimic::run(&Arguments::from_args(), trials.into()).exit_code()
 }
@@ -66,22 +90,46 @@ fn tell_counts(listener: UnixListener) {
 }
 
 fn so_far(gate: &Gate) -> usize {
-    let socket = std::os::unix::net::UnixStream::connect(gate.folder.path(&format!("{}.toml.count", gate.name)));
-    std::io::read_to_string(socket.unwrap()).unwrap().parse().unwrap()
+    let socket = std::os::unix::net::UnixStream::connect(
+        gate.folder.path(&format!("{}.toml.count", gate.name)),
+    );
+    std::io::read_to_string(socket.unwrap())
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 /// The least of several batches, since the first one negotiates and others may meet background work.
 #[tokio::main(flavor = "current_thread")]
 async fn count(case: &Case) -> [usize; 2] {
-    let (folder, service, program) = (Folder::with_keys().await, Server::ok().await, std::env::current_exe().unwrap());
+    let (folder, service, program) = (
+        Folder::with_keys().await,
+        Server::ok().await,
+        std::env::current_exe().unwrap(),
+    );
     let start = async |name: &str, config: String| {
         let mcp = "path = \"/mcp\"\nprotocol = \"mcp\"\nendpoints = [\"/mcp\"]";
-        Gate::start_as(&[program.to_str().unwrap()], &folder, name, &format!("{config}{mcp}")).await
+        Gate::start_as(
+            &[program.to_str().unwrap()],
+            &folder,
+            name,
+            &format!("{config}{mcp}"),
+        )
+        .await
     };
-    let ingress = start("ingress", ingress_config(&service.url(), &Extra::default()) + "[[ingress.routes]]\n").await;
+    let ingress = start(
+        "ingress",
+        ingress_config(&service.url(), &Extra::default()) + "[[ingress.routes]]\n",
+    )
+    .await;
     let peer = format!("http_version = \"{}\"", case.http_version);
-    let config =
-        egress_config(&format!("http://{}", ingress.address("ingress")), &Extra { peer: &peer, ..Extra::default() });
+    let config = egress_config(
+        &format!("http://{}", ingress.address("ingress")),
+        &Extra {
+            peer: &peer,
+            ..Extra::default()
+        },
+    );
     let egress = start("egress", config + "[[egress.peers.org-b.routes]]\n").await;
 
     let (gates, address) = ([&egress, &ingress], egress.address("egress"));
@@ -89,7 +137,9 @@ async fn count(case: &Case) -> [usize; 2] {
     for _ in 0..6 {
         let before = gates.map(so_far);
         for _ in 0..BATCH {
-            let call = client::post(address, case.path).header("content-type", "application/json").body(CALL);
+            let call = client::post(address, case.path)
+                .header("content-type", "application/json")
+                .body(CALL);
             assert_eq!(connection.send(call).await.outcome(), "200 DELEGATED");
         }
         least = [0, 1].map(|role| least[role].min((so_far(gates[role]) - before[role]) / BATCH));

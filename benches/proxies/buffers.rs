@@ -47,7 +47,10 @@ fn print(case: &str, gate: &Gate, idle: f64) {
 
 /// Twice as many as fit. They grow together, and stop one byte short.
 async fn unfinished_bodies(route: &str, size_mib: usize, is_chunked: bool) {
-    let (sink, size) = (Server::start(async |_| pending().await).await, size_mib << 20);
+    let (sink, size) = (
+        Server::start(async |_| pending().await).await,
+        size_mib << 20,
+    );
     let config = format!(
         "org = 'org-a'\n[egress]\nlisten = '127.0.0.1:0'\n[egress.peers.org-b]\nurl = '{}'\ntrust = 'pinned'\nroutes = [{{ path = '/', {route} }}]",
         sink.url()
@@ -63,22 +66,42 @@ async fn unfinished_bodies(route: &str, size_mib: usize, is_chunked: bool) {
     for _ in 0..2 * BUFFERED_MIB / size_mib {
         let mut stream = TcpStream::connect(gate.address("egress")).await.unwrap();
         stream
-            .write_all(format!("POST /org-b/work HTTP/1.1\r\nhost: localhost\r\n{framing}").as_bytes())
+            .write_all(
+                format!("POST /org-b/work HTTP/1.1\r\nhost: localhost\r\n{framing}").as_bytes(),
+            )
             .await
             .unwrap();
         streams.push(stream);
     }
     for round in 0..size / CHUNK.len() {
-        join_all(streams.iter_mut().map(|stream| stream.write_all(&CHUNK[usize::from(round == 0)..]))).await;
+        join_all(
+            streams
+                .iter_mut()
+                .map(|stream| stream.write_all(&CHUNK[usize::from(round == 0)..])),
+        )
+        .await;
     }
     sleep(Duration::from_secs(3)).await;
     let framed = if is_chunked { "chunked " } else { "" };
-    print(&format!("With {route}, {} {framed}uploads of {size_mib} MiB", streams.len()), &gate, idle);
+    print(
+        &format!(
+            "With {route}, {} {framed}uploads of {size_mib} MiB",
+            streams.len()
+        ),
+        &gate,
+        idle,
+    );
 }
 
 async fn at_the_gates(content_type: &str) {
     let peer = Peer::start().await;
-    peer.intercept(async |request, usual| if request.uri() == NEGOTIATE { pending().await } else { usual });
+    peer.intercept(async |request, usual| {
+        if request.uri() == NEGOTIATE {
+            pending().await
+        } else {
+            usual
+        }
+    });
     let egress = peer.egress("").await;
     let head = || Request::post("http://localhost/org-b/summarize").header("federation-wait", "1m");
     http2_uploads("that wait at the gates", &egress, content_type, head).await;
@@ -89,22 +112,44 @@ async fn before_a_slow_application(content_type: &str) {
         let _unread = request;
         pending().await
     });
-    let (application, folder, key) = (application.await, Folder::with_keys().await, Key::new("caller-1"));
+    let (application, folder, key) = (
+        application.await,
+        Folder::with_keys().await,
+        Key::new("caller-1"),
+    );
     folder.write("org-a.jwks.json", Key::jwks(std::slice::from_ref(&key)));
     // A caller may take half. Over HTTP/1.1, the sockets to the application would take gigabytes before they stall.
     let keys = format!(
         "max_buffered = '{}MiB'\nhttp_version = '2'\n[[ingress.routes]]\npath = '/slow'\ngated = false",
         2 * BUFFERED_MIB
     );
-    let config = ingress_config(&application.url(), &Extra { ingress: &keys, ..Extra::default() });
-    let (ingress, token) = (Gate::start(&folder, "ingress", &config).await, key.token("org-a"));
+    let config = ingress_config(
+        &application.url(),
+        &Extra {
+            ingress: &keys,
+            ..Extra::default()
+        },
+    );
+    let (ingress, token) = (
+        Gate::start(&folder, "ingress", &config).await,
+        key.token("org-a"),
+    );
     let head = || Request::post("http://localhost/slow").header("federation-caller", &token);
-    http2_uploads("to an application that does not read", &ingress, content_type, head).await;
+    http2_uploads(
+        "to an application that does not read",
+        &ingress,
+        content_type,
+        head,
+    )
+    .await;
 }
 
 async fn http2_uploads(case: &str, gate: &Gate, content_type: &str, head: impl Fn() -> Builder) {
     const CONNECTIONS: usize = 16;
-    let (idle, body) = (resident_mebibytes(gate.pid(), "VmRSS"), Bytes::from(vec![7; 4 << 20]));
+    let (idle, body) = (
+        resident_mebibytes(gate.pid(), "VmRSS"),
+        Bytes::from(vec![7; 4 << 20]),
+    );
     let (mut connections, mut open) = (JoinSet::new(), Vec::new());
     for _ in 0..CONNECTIONS {
         let stream = TcpStream::connect(gate.address(&gate.name)).await.unwrap();
@@ -112,13 +157,27 @@ async fn http2_uploads(case: &str, gate: &Gate, content_type: &str, head: impl F
         connections.spawn(connection);
         for _ in 0..128 {
             sender = sender.ready().await.unwrap();
-            let (response, mut upload) =
-                sender.send_request(head().header("content-type", content_type).body(()).unwrap(), false).unwrap();
+            let (response, mut upload) = sender
+                .send_request(
+                    head()
+                        .header("content-type", content_type)
+                        .body(())
+                        .unwrap(),
+                    false,
+                )
+                .unwrap();
             // It may have been refused already.
             upload.send_data(body.clone(), true).ok();
             open.push((response, upload));
         }
     }
     sleep(Duration::from_secs(15)).await;
-    print(&format!("{} HTTP/2 uploads of {content_type} on {CONNECTIONS} connections {case}", open.len()), gate, idle);
+    print(
+        &format!(
+            "{} HTTP/2 uploads of {content_type} on {CONNECTIONS} connections {case}",
+            open.len()
+        ),
+        gate,
+        idle,
+    );
 }

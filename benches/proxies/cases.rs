@@ -52,12 +52,18 @@ impl Case {
     /// With a new caller token, since one would not outlast many rounds.
     pub fn headers(&self) -> Vec<(&'static str, String)> {
         let run = format!("{:016x}{NUMBER}", fastrand::u64(..));
-        let mut headers: Vec<_> =
-            self.headers.iter().map(|(name, value)| (*name, value.replace(NUMBER, &run))).collect();
+        let mut headers: Vec<_> = self
+            .headers
+            .iter()
+            .map(|(name, value)| (*name, value.replace(NUMBER, &run)))
+            .collect();
         if let Proxy::Ingress(_, key) = &self.proxy {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
             let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": now, "exp": now + 300 });
-            headers.push(("federation-caller", key.sign("federation-caller+jwt", &claims)));
+            headers.push((
+                "federation-caller",
+                key.sign("federation-caller+jwt", &claims),
+            ));
         }
         headers
     }
@@ -91,12 +97,15 @@ pub fn body() -> String {
 
 pub async fn speed(rig: &Rig) -> Vec<Case> {
     let plain = format!("http://{}", rig.upstream);
-    let egress_of = async |binary: &str, name, file: &str, url: &str, settings: &str, route: &str, status| {
-        let peer =
-            format!("{}{settings}\n[[egress.peers.org-b.routes]]\npath = \"/work\"\n{route}", peer("org-b", url));
-        let gate = rig.gate_of(binary, file, &format!("{EGRESS}{peer}")).await;
-        Case::new(name, Proxy::Egress(Rc::new(gate), status), "/org-b/work")
-    };
+    let egress_of =
+        async |binary: &str, name, file: &str, url: &str, settings: &str, route: &str, status| {
+            let peer = format!(
+                "{}{settings}\n[[egress.peers.org-b.routes]]\npath = \"/work\"\n{route}",
+                peer("org-b", url)
+            );
+            let gate = rig.gate_of(binary, file, &format!("{EGRESS}{peer}")).await;
+            Case::new(name, Proxy::Egress(Rc::new(gate), status), "/org-b/work")
+        };
     let egress = async |name, file: &str, url: &str, settings: &str, route: &str, status| {
         egress_of(BINARY, name, file, url, settings, route, status).await
     };
@@ -105,7 +114,15 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
         Case::new("nginx", Proxy::Other(rig.nginx().await), "/org-b/work"),
         Case::new("HAProxy", Proxy::Other(rig.haproxy().await), "/org-b/work"),
         egress("egress, http", "http", &plain, "", task, "DELEGATED").await,
-        egress("egress, mcp", "mcp", &plain, "", "protocol = \"mcp\"", "DELEGATED").await,
+        egress(
+            "egress, mcp",
+            "mcp",
+            &plain,
+            "",
+            "protocol = \"mcp\"",
+            "DELEGATED",
+        )
+        .await,
         egress(
             "egress, TLS to the peer",
             "tls",
@@ -116,8 +133,16 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
         )
         .await,
         ingress(rig, BINARY, "ingress", "", "").await,
-        Case::new("HAProxy, same headers", Proxy::Other(rig.haproxy_with_headers(false).await), "/org-b/work"),
-        Case::new("HAProxy, TLS and HTTP/2", Proxy::Other(rig.haproxy_with_headers(true).await), "/org-b/work"),
+        Case::new(
+            "HAProxy, same headers",
+            Proxy::Other(rig.haproxy_with_headers(false).await),
+            "/org-b/work",
+        ),
+        Case::new(
+            "HAProxy, TLS and HTTP/2",
+            Proxy::Other(rig.haproxy_with_headers(true).await),
+            "/org-b/work",
+        ),
         egress(
             "egress, TLS and HTTP/2",
             "http2",
@@ -142,37 +167,115 @@ pub async fn speed(rig: &Rig) -> Vec<Case> {
         ("egress, http, following", "follow-http", task),
         ("egress, mcp, following", "follow-mcp", "protocol = \"mcp\""),
     ] {
-        let after = cases.iter().position(|case| name.starts_with(case.name)).unwrap();
-        cases.insert(after + 1, egress(name, file, &plain, "", &format!("{route}\nfollow = true"), "DELEGATED").await);
+        let after = cases
+            .iter()
+            .position(|case| name.starts_with(case.name))
+            .unwrap();
+        cases.insert(
+            after + 1,
+            egress(
+                name,
+                file,
+                &plain,
+                "",
+                &format!("{route}\nfollow = true"),
+                "DELEGATED",
+            )
+            .await,
+        );
     }
     if let Ok(binary) = std::env::var("BASELINE") {
-        cases.insert(2, egress_of(&binary, "baseline egress, http", "old-http", &plain, "", task, "DELEGATED").await);
+        cases.insert(
+            2,
+            egress_of(
+                &binary,
+                "baseline egress, http",
+                "old-http",
+                &plain,
+                "",
+                task,
+                "DELEGATED",
+            )
+            .await,
+        );
         cases.insert(
             5,
-            egress_of(&binary, "baseline egress, mcp", "old-mcp", &plain, "", "protocol = \"mcp\"", "DELEGATED").await,
+            egress_of(
+                &binary,
+                "baseline egress, mcp",
+                "old-mcp",
+                &plain,
+                "",
+                "protocol = \"mcp\"",
+                "DELEGATED",
+            )
+            .await,
         );
         cases.insert(9, ingress(rig, &binary, "baseline ingress", "", "").await);
     }
     // A bump needs a real fence. It runs on the load's core, and the egress is what is measured.
-    let fence = Rc::new(Gate::start(&rig.folder, "fence", &ingress_config(&plain, &Extra::default())).await);
+    let fence = Rc::new(
+        Gate::start(
+            &rig.folder,
+            "fence",
+            &ingress_config(&plain, &Extra::default()),
+        )
+        .await,
+    );
     let chain = Rc::new(
-        rig.gate("chain", &egress_config(&format!("http://{}", fence.address("ingress")), &Extra::default())).await,
+        rig.gate(
+            "chain",
+            &egress_config(
+                &format!("http://{}", fence.address("ingress")),
+                &Extra::default(),
+            ),
+        )
+        .await,
     );
     for (name, bumps) in [("chain", false), ("chain, a bump every 100 ms", true)] {
-        let case = Case::new(name, Proxy::Egress(Rc::clone(&chain), "DELEGATED"), "/org-b/summarize");
-        cases.push(Case { behind: Some((Rc::clone(&fence), bumps)), ..case });
+        let case = Case::new(
+            name,
+            Proxy::Egress(Rc::clone(&chain), "DELEGATED"),
+            "/org-b/summarize",
+        );
+        cases.push(Case {
+            behind: Some((Rc::clone(&fence), bumps)),
+            ..case
+        });
     }
     cases
 }
 
-pub async fn ingress(rig: &Rig, binary: &str, name: &'static str, top: &str, ingress: &str) -> Case {
-    let config = ingress_config(&format!("http://{}", rig.upstream), &Extra { top, ingress, ..Extra::default() });
-    let gate = rig.gate_of(binary, name, &config.replace("org-a.jwks.json", "peer.jwks.json")).await;
+pub async fn ingress(
+    rig: &Rig,
+    binary: &str,
+    name: &'static str,
+    top: &str,
+    ingress: &str,
+) -> Case {
+    let config = ingress_config(
+        &format!("http://{}", rig.upstream),
+        &Extra {
+            top,
+            ingress,
+            ..Extra::default()
+        },
+    );
+    let gate = rig
+        .gate_of(
+            binary,
+            name,
+            &config.replace("org-a.jwks.json", "peer.jwks.json"),
+        )
+        .await;
     let stamp = gate.status().await["ingress"]["stamp"].take();
     let mut case = Case::new(name, Proxy::Ingress(gate, rig.key.clone()), "/summarize");
     case.headers.extend([
         ("federation-epoch", stamp["epoch"].to_string()),
-        ("federation-policy-digest", stamp["digest"].as_str().unwrap().to_owned()),
+        (
+            "federation-policy-digest",
+            stamp["digest"].as_str().unwrap().to_owned(),
+        ),
         ("federation-capability", "summarize".to_owned()),
         ("federation-dispatch-id", format!("{NUMBER}.1")),
     ]);
@@ -185,15 +288,31 @@ pub async fn scale(rig: &Rig) -> Vec<Case> {
     for (name, peers, capabilities, control) in [
         ("one peer", 1, 1, Some("HAProxy, one backend")),
         ("1,000 peers of one capability", 1000, 1, None),
-        ("1,000 peers of 100 capabilities", 1000, CAPABILITIES, Some("HAProxy, 1,000 backends")),
+        (
+            "1,000 peers of 100 capabilities",
+            1000,
+            CAPABILITIES,
+            Some("HAProxy, 1,000 backends"),
+        ),
     ] {
-        let gate = rig.gate(&format!("pairs-{}", peers * capabilities), &many_peers(rig, peers, capabilities)).await;
+        let gate = rig
+            .gate(
+                &format!("pairs-{}", peers * capabilities),
+                &many_peers(rig, peers, capabilities),
+            )
+            .await;
         let mut paths = negotiate_all(&gate, peers, capabilities).await;
         // The load generator does the same work for all.
         paths.resize(paths.len().max(2), paths[0].clone());
-        cases.push(Case { paths: paths.clone(), ..Case::new(name, Proxy::Egress(Rc::new(gate), "DELEGATED"), "") });
+        cases.push(Case {
+            paths: paths.clone(),
+            ..Case::new(name, Proxy::Egress(Rc::new(gate), "DELEGATED"), "")
+        });
         if let Some(name) = control {
-            cases.push(Case { paths, ..Case::new(name, Proxy::Other(rig.haproxy_for_peers(peers).await), "") });
+            cases.push(Case {
+                paths,
+                ..Case::new(name, Proxy::Other(rig.haproxy_for_peers(peers).await), "")
+            });
         }
     }
     cases
@@ -203,16 +322,24 @@ pub async fn scale(rig: &Rig) -> Vec<Case> {
 pub async fn workers(rig: &Rig, cores: usize) -> Vec<Case> {
     let mut cases = Vec::new();
     pin(&format!("0-{}", cores - 1));
-    for count in (0..).map(|power| 1 << power).take_while(|count| *count <= cores) {
+    for count in (0..)
+        .map(|power| 1 << power)
+        .take_while(|count| *count <= cores)
+    {
         let config = format!("workers = {count}\n{}", many_peers(rig, 1, 1));
         let gate = Rc::new(Gate::start(&rig.folder, &format!("workers-{count}"), &config).await);
-        cases.push(Case::new(format!("workers = {count}").leak(), Proxy::Egress(gate, "DELEGATED"), "/peer-0/task-0"));
+        cases.push(Case::new(
+            format!("workers = {count}").leak(),
+            Proxy::Egress(gate, "DELEGATED"),
+            "/peer-0/task-0",
+        ));
     }
     pin(LOAD_CORE);
     cases
 }
 
-pub const EGRESS: &str = "org = \"org-a\"\nsigning_key = \"org-a.key\"\n[egress]\nlisten = \"127.0.0.1:0\"\n";
+pub const EGRESS: &str =
+    "org = \"org-a\"\nsigning_key = \"org-a.key\"\n[egress]\nlisten = \"127.0.0.1:0\"\n";
 
 pub fn peer(name: &str, url: &str) -> String {
     format!("[egress.peers.{name}]\nurl = \"{url}/{name}\"\nkeys = \"peer.jwks.json\"\n")
@@ -223,8 +350,9 @@ pub fn many_peers(rig: &Rig, peers: usize, capabilities: usize) -> String {
     for name in (0..peers).map(|number| format!("peer-{number}")) {
         config += &peer(&name, &format!("http://{}", rig.upstream));
         for task in 0..capabilities {
-            config +=
-                &format!("[[egress.peers.{name}.routes]]\npath = \"/task-{task}\"\ncapability = \"task-{task}\"\n");
+            config += &format!(
+                "[[egress.peers.{name}.routes]]\npath = \"/task-{task}\"\ncapability = \"task-{task}\"\n"
+            );
         }
     }
     config
@@ -233,11 +361,14 @@ pub fn many_peers(rig: &Rig, peers: usize, capabilities: usize) -> String {
 /// Gives every pair a decision, and returns their paths in an order that changes peer each time.
 pub async fn negotiate_all(gate: &Gate, peers: usize, capabilities: usize) -> Vec<String> {
     eventually("every directory is read", async || {
-        gate.metric("directory_reads_total", &[("result", "ok")]).await >= peers as f64
+        gate.metric("directory_reads_total", &[("result", "ok")])
+            .await
+            >= peers as f64
     })
     .await;
-    let paths: Vec<_> =
-        (0..peers * capabilities).map(|pair| format!("/peer-{}/task-{}", pair % peers, pair / peers)).collect();
+    let paths: Vec<_> = (0..peers * capabilities)
+        .map(|pair| format!("/peer-{}/task-{}", pair % peers, pair / peers))
+        .collect();
     let address = gate.address("egress");
     let send_all = async |paths: &[String]| {
         let mut connection = Connection::open(address).await;
@@ -246,6 +377,8 @@ pub async fn negotiate_all(gate: &Gate, peers: usize, capabilities: usize) -> Ve
             assert_eq!(reply.outcome(), "200 DELEGATED", "{}", reply.text());
         }
     };
-    stream::iter(paths.chunks(paths.len().div_ceil(128))).for_each_concurrent(None, send_all).await;
+    stream::iter(paths.chunks(paths.len().div_ceil(128)))
+        .for_each_concurrent(None, send_all)
+        .await;
     paths
 }

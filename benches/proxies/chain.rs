@@ -40,9 +40,17 @@ async fn news(chain: &Chain) {
         assert_eq!(ready(&chain.a, "org-b/summarize?wait=10s").await.code, 200);
         sleep(Duration::from_millis(fastrand::u64(..500))).await;
         let revoked = Instant::now();
-        admin(&chain.c, "/pause", r#"{"deny": true, "reason": "a benchmark"}"#).await;
+        admin(
+            &chain.c,
+            "/pause",
+            r#"{"deny": true, "reason": "a benchmark"}"#,
+        )
+        .await;
         while ready(&chain.a, "org-b/summarize").await.code == 200 {
-            assert!(revoked.elapsed() < Duration::from_secs(20), "the revocation never arrived");
+            assert!(
+                revoked.elapsed() < Duration::from_secs(20),
+                "the revocation never arrived"
+            );
             sleep(Duration::from_millis(2)).await;
         }
         times[0].push(revoked.elapsed());
@@ -67,7 +75,9 @@ async fn rotations(chain: &Chain) {
     let (mut sent, mut refused) = (0, 0);
     let dispatches = async {
         loop {
-            refused += usize::from(dispatch(&chain.a, "summarize").send().await.outcome() != "200 DELEGATED");
+            refused += usize::from(
+                dispatch(&chain.a, "summarize").send().await.outcome() != "200 DELEGATED",
+            );
             sent += 1;
             sleep(Duration::from_millis(1)).await;
         }
@@ -82,21 +92,39 @@ async fn rotations(chain: &Chain) {
         () = dispatches => {}
         () = bumps => {}
     }
-    println!("During 100 rotations at the third, {refused} of the first's {sent} dispatches were refused");
+    println!(
+        "During 100 rotations at the third, {refused} of the first's {sent} dispatches were refused"
+    );
 }
 
 async fn waiters(count: usize) -> (f64, f64) {
-    let Orgs { egress, ingress, service: _service } = Orgs::start(Server::ok().await, Extra::default()).await;
+    let Orgs {
+        egress,
+        ingress,
+        service: _service,
+    } = Orgs::start(Server::ok().await, Extra::default()).await;
     admin(&ingress, "/pause", r#"{"reason": "a benchmark"}"#).await;
     let replies = join_all((0..count).map(|_| ready(&egress, "org-b/summarize?wait=5s"))).await;
     assert!(replies.iter().all(|reply| reply.code == 428));
-    (egress.metric("negotiations_total", &[]).await, egress.metric("directory_reads_total", &[]).await)
+    (
+        egress.metric("negotiations_total", &[]).await,
+        egress.metric("directory_reads_total", &[]).await,
+    )
 }
 
 async fn watchers(rig: &Rig) {
     let names: Vec<_> = (0..MANY).map(|number| format!("caller-{number}")).collect();
-    let callers: String = names.iter().map(|name| format!("callers.{name}.keys = \"peer.jwks.json\"\n")).collect();
-    let config = ingress_config("http://127.0.0.1:1", &Extra { ingress: &callers, ..Extra::default() });
+    let callers: String = names
+        .iter()
+        .map(|name| format!("callers.{name}.keys = \"peer.jwks.json\"\n"))
+        .collect();
+    let config = ingress_config(
+        "http://127.0.0.1:1",
+        &Extra {
+            ingress: &callers,
+            ..Extra::default()
+        },
+    );
     let ingress = rig
         .gate(
             "watched",
@@ -106,10 +134,19 @@ async fn watchers(rig: &Rig) {
         )
         .await;
     let address = ingress.address("ingress");
-    let tag = client::get(address, DIRECTORY).header("federation-caller", rig.key.token(&names[0])).send().await;
-    let (tag, before) = (tag.header("etag"), resident_mebibytes(ingress.pid(), "VmRSS"));
+    let tag = client::get(address, DIRECTORY)
+        .header("federation-caller", rig.key.token(&names[0]))
+        .send()
+        .await;
+    let (tag, before) = (
+        tag.header("etag"),
+        resident_mebibytes(ingress.pid(), "VmRSS"),
+    );
     let watch = async |name: &String| {
-        let (mut stream, token) = (TcpStream::connect(address).await.unwrap(), rig.key.token(name));
+        let (mut stream, token) = (
+            TcpStream::connect(address).await.unwrap(),
+            rig.key.token(name),
+        );
         let head = format!(
             "GET {DIRECTORY} HTTP/1.1\r\nhost: b\r\nfederation-caller: {token}\r\nif-none-match: {tag}\r\nprefer: wait=25\r\n\r\n"
         );
@@ -119,6 +156,11 @@ async fn watchers(rig: &Rig) {
     let streams: Vec<_> = stream::iter(&names).then(watch).collect().await;
     sleep(Duration::from_secs(2)).await;
     let each = (resident_mebibytes(ingress.pid(), "VmRSS") - before) * 1024.0 / MANY as f64;
-    assert!(streams.iter().all(|stream| stream.try_read(&mut [0]).is_err()), "a read was not held");
+    assert!(
+        streams
+            .iter()
+            .all(|stream| stream.try_read(&mut [0]).is_err()),
+        "a read was not held"
+    );
     println!("{MANY} watching callers: {each:.1} KiB each");
 }

@@ -46,7 +46,12 @@ async fn both_loads(case: &Case) -> Sample {
     let (gated, cpu) = (gated_so_far(case).await, cpu_seconds(case.pid()));
     let [requests, microseconds, not_2xx, socket_errors] = wrk(case).await;
     let cpu = cpu_seconds(case.pid()) - cpu;
-    assert_eq!((not_2xx, socket_errors), (if refuses { requests } else { 0.0 }, 0.0), "{}: errors", case.name);
+    assert_eq!(
+        (not_2xx, socket_errors),
+        (if refuses { requests } else { 0.0 }, 0.0),
+        "{}: errors",
+        case.name
+    );
     if let Some((before, after)) = gated.zip(gated_so_far(case).await) {
         assert!(
             after - before >= requests,
@@ -56,7 +61,8 @@ async fn both_loads(case: &Case) -> Sample {
         );
     }
     let latencies = fixed_rate(case, if refuses { 428 } else { 200 }).await;
-    let percentile = |percent: usize| latencies[latencies.len() * percent / 100].as_secs_f64() * 1e6;
+    let percentile =
+        |percent: usize| latencies[latencies.len() * percent / 100].as_secs_f64() * 1e6;
     Sample {
         cpu_microseconds: cpu * 1e6 / requests,
         per_second: requests * 1e6 / microseconds,
@@ -69,16 +75,23 @@ async fn both_loads(case: &Case) -> Sample {
 async fn gated_so_far(case: &Case) -> Option<f64> {
     match &case.proxy {
         Proxy::Other(_) => None,
-        Proxy::Egress(gate, status) => Some(gate.metric("dispatches_total", &[("status", status)]).await),
-        Proxy::Ingress(gate, _) => Some(gate.metric("fence_total", &[("result", "admitted")]).await),
+        Proxy::Egress(gate, status) => {
+            Some(gate.metric("dispatches_total", &[("status", status)]).await)
+        }
+        Proxy::Ingress(gate, _) => {
+            Some(gate.metric("fence_total", &[("result", "admitted")]).await)
+        }
     }
 }
 
 /// Returns the requests, the microseconds, the answers that were not 2xx, and the errors of sockets.
 pub async fn wrk(case: &Case) -> [f64; 4] {
     let folder = Folder::new();
-    let headers: String =
-        case.headers().iter().map(|(name, value)| format!("wrk.headers['{name}'] = '{value}'\n")).collect();
+    let headers: String = case
+        .headers()
+        .iter()
+        .map(|(name, value)| format!("wrk.headers['{name}'] = '{value}'\n"))
+        .collect();
     let mut script = format!("wrk.method = 'POST'\nwrk.body = '{}'\n{headers}", body());
     if case.paths.len() > 1 {
         folder.write("paths", case.paths.join("\n"));
@@ -99,7 +112,8 @@ pub async fn wrk(case: &Case) -> [f64; 4] {
     script += "function done(run) local e = run.errors print(run.requests, run.duration, e.status, e.connect + e.read + e.write + e.timeout) end";
     folder.write("load.lua", script);
     let mut wrk = Command::new("wrk");
-    wrk.args(["-t1", "-c", &CONNECTIONS.to_string(), "-d", FLAT_OUT, "-s"]).arg(folder.path("load.lua"));
+    wrk.args(["-t1", "-c", &CONNECTIONS.to_string(), "-d", FLAT_OUT, "-s"])
+        .arg(folder.path("load.lua"));
     let output = wrk
         .arg(format!("http://{}{}", case.address(), case.paths[0]))
         .kill_on_drop(true)
@@ -107,24 +121,33 @@ pub async fn wrk(case: &Case) -> [f64; 4] {
         .await
         .expect("wrk runs");
     let output = String::from_utf8(output.stdout).unwrap();
-    let figures: Option<Vec<f64>> =
-        output.lines().last().and_then(|line| line.split('\t').map(|figure| figure.parse().ok()).collect());
-    figures.and_then(|figures| figures.try_into().ok()).unwrap_or_else(|| panic!("wrk said: {output}"))
+    let figures: Option<Vec<f64>> = output
+        .lines()
+        .last()
+        .and_then(|line| line.split('\t').map(|figure| figure.parse().ok()).collect());
+    figures
+        .and_then(|figures| figures.try_into().ok())
+        .unwrap_or_else(|| panic!("wrk said: {output}"))
 }
 
 /// Each connection sends on a schedule of its own. Returns the sorted times from sending to the answer's end.
 async fn fixed_rate(case: &Case, expected: u16) -> Vec<Duration> {
-    let (address, body, gap) = (case.address(), bytes::Bytes::from(body()), Duration::from_secs(1) / FIXED_RATE);
+    let (address, body, gap) = (
+        case.address(),
+        bytes::Bytes::from(body()),
+        Duration::from_secs(1) / FIXED_RATE,
+    );
     let headers = case.headers();
     let connections = join_all((0..CONNECTIONS).map(|_| Connection::open(address))).await;
     let start = time::Instant::now() + Duration::from_millis(10);
     let run = async |(mut connection, number): (Connection, u32)| {
         let mut latencies = Vec::new();
         for turn in (number..FIXED_REQUESTS).step_by(CONNECTIONS as usize) {
-            let call = client::post(address, &case.paths[turn as usize % case.paths.len()]).body(body.clone());
-            let call = headers
-                .iter()
-                .fold(call, |call, (name, value)| call.header(name, value.replace(NUMBER, &format!("{turn:016x}"))));
+            let call = client::post(address, &case.paths[turn as usize % case.paths.len()])
+                .body(body.clone());
+            let call = headers.iter().fold(call, |call, (name, value)| {
+                call.header(name, value.replace(NUMBER, &format!("{turn:016x}")))
+            });
             time::sleep_until(start + gap * turn).await;
             let sent = Instant::now();
             let reply = connection.send(call).await;
@@ -133,20 +156,30 @@ async fn fixed_rate(case: &Case, expected: u16) -> Vec<Duration> {
         }
         latencies
     };
-    let mut latencies = join_all(connections.into_iter().zip(0..).map(run)).await.concat();
+    let mut latencies = join_all(connections.into_iter().zip(0..).map(run))
+        .await
+        .concat();
     latencies.sort();
     latencies
 }
 
 async fn bump_for_ever(ingress: &Gate) {
-    let (address, token) =
-        (ingress.address("admin"), ingress.folder.read(&format!("{}.state/admin.token", ingress.name)));
-    let (mut connection, mut ticks) = (Connection::open(address).await, time::interval(Duration::from_millis(100)));
+    let (address, token) = (
+        ingress.address("admin"),
+        ingress
+            .folder
+            .read(&format!("{}.state/admin.token", ingress.name)),
+    );
+    let (mut connection, mut ticks) = (
+        Connection::open(address).await,
+        time::interval(Duration::from_millis(100)),
+    );
     ticks.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        let bump =
-            client::post(address, "/bump").header("authorization", format!("Bearer {}", token.trim())).body("{}");
+        let bump = client::post(address, "/bump")
+            .header("authorization", format!("Bearer {}", token.trim()))
+            .body("{}");
         assert_eq!(connection.send(bump).await.code, 200);
     }
 }

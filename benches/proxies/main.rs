@@ -27,7 +27,10 @@ use rig::Rig;
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    let parts: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let parts: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
     let wanted = |part: &str| parts.is_empty() || parts.iter().any(|given| given == part);
     let cores = std::thread::available_parallelism().unwrap().get();
     let rig = Rig::start().await;
@@ -35,8 +38,15 @@ async fn main() {
     if wanted("speed") {
         let results = measure(cases::speed(&rig).await).await;
         results.print();
-        for case in ["egress, http", "egress, mcp", "egress, TLS to the peer", "ingress"] {
-            ["HAProxy", "nginx"].iter().for_each(|plain| results.print_cpu_ratio(case, plain));
+        for case in [
+            "egress, http",
+            "egress, mcp",
+            "egress, TLS to the peer",
+            "ingress",
+        ] {
+            ["HAProxy", "nginx"]
+                .iter()
+                .for_each(|plain| results.print_cpu_ratio(case, plain));
         }
         results.print_cpu_ratio("egress, http", "HAProxy, same headers");
         results.print_cpu_ratio("egress, TLS and HTTP/2", "HAProxy, TLS and HTTP/2");
@@ -59,7 +69,9 @@ async fn main() {
         let names: Vec<_> = cases.iter().map(|case| case.name).collect();
         let results = measure(cases).await;
         results.print();
-        names[1..].iter().for_each(|name| results.print_throughput_ratio(name, names[0]));
+        names[1..]
+            .iter()
+            .for_each(|name| results.print_throughput_ratio(name, names[0]));
     }
     if wanted("scale") {
         let results = measure(cases::scale(&rig).await).await;

@@ -41,7 +41,11 @@ pub async fn report(rig: &Rig) {
     peer.intercept(async |request, answer| {
         let event = stream::once(async { Ok(Frame::data(Bytes::from("data: started\n\n"))) });
         let endless = StreamBody::new(event.chain(stream::pending())).boxed_unsync();
-        if is_dispatch(&request) { Ok(answer?.map(|_| endless)) } else { answer }
+        if is_dispatch(&request) {
+            Ok(answer?.map(|_| endless))
+        } else {
+            answer
+        }
     });
     let egress = peer.egress("").await;
     let address = egress.address("egress");
@@ -52,8 +56,15 @@ pub async fn report(rig: &Rig) {
             .await
             .unwrap();
         while !String::from_utf8_lossy(&seen).contains("data: started") {
-            assert!(stream.read_buf(&mut seen).await.unwrap() > 0, "the stream ended");
-            assert!(seen.len() < 12 || seen.starts_with(b"HTTP/1.1 200"), "{}", String::from_utf8_lossy(&seen));
+            assert!(
+                stream.read_buf(&mut seen).await.unwrap() > 0,
+                "the stream ended"
+            );
+            assert!(
+                seen.len() < 12 || seen.starts_with(b"HTTP/1.1 200"),
+                "{}",
+                String::from_utf8_lossy(&seen)
+            );
         }
         stream
     };
@@ -61,7 +72,19 @@ pub async fn report(rig: &Rig) {
     let count = STREAMS.min(rlimit::increase_nofile_limit(u64::MAX).unwrap() * 31 / 64 - 100);
     let _first = open(0).await;
     let before = resident(&egress);
-    let streams: Vec<_> = stream::iter(0..count).map(open).buffer_unordered(64).collect().await;
-    assert_eq!(egress.metric("dispatches_total", &[("status", "DELEGATED")]).await, (streams.len() + 1) as f64);
-    println!("{count} open streams: {:.1} KiB each", (resident(&egress) - before) * 1024.0 / count as f64);
+    let streams: Vec<_> = stream::iter(0..count)
+        .map(open)
+        .buffer_unordered(64)
+        .collect()
+        .await;
+    assert_eq!(
+        egress
+            .metric("dispatches_total", &[("status", "DELEGATED")])
+            .await,
+        (streams.len() + 1) as f64
+    );
+    println!(
+        "{count} open streams: {:.1} KiB each",
+        (resident(&egress) - before) * 1024.0 / count as f64
+    );
 }

@@ -51,7 +51,11 @@ async fn deduplicate(rig: &Rig) {
         ("SQLite", "", ""),
         ("SQLite, deduplicate = false", "", "deduplicate = false"),
         ("PostgreSQL", store.as_str(), ""),
-        ("PostgreSQL, deduplicate = false", store.as_str(), "deduplicate = false"),
+        (
+            "PostgreSQL, deduplicate = false",
+            store.as_str(),
+            "deduplicate = false",
+        ),
     ] {
         all.push(cases::ingress(rig, BINARY, name, top, keys).await);
     }
@@ -68,21 +72,30 @@ async fn restarts() {
     let service = Server::streaming(async |_| answer(200, &[], "")).await;
     let mut stage = Balanced::start(Balancer::Nginx, &service, &[], false).await;
     let (address, mut rounds, sent) = (stage.egress.address("egress"), 0, Cell::new(0));
-    let (outcomes, ()) = tokio::join!(load(address, 64, |count| sent.replace(count) < DISPATCHES), async {
-        while sent.get() < DISPATCHES {
-            stage.balancer.reload();
-            stage.ingresses[rounds % 2].restart_gracefully("ingress").await;
-            sleep(Duration::from_millis(500)).await;
-            rounds += 1;
+    let (outcomes, ()) = tokio::join!(
+        load(address, 64, |count| sent.replace(count) < DISPATCHES),
+        async {
+            while sent.get() < DISPATCHES {
+                stage.balancer.reload();
+                stage.ingresses[rounds % 2]
+                    .restart_gracefully("ingress")
+                    .await;
+                sleep(Duration::from_millis(500)).await;
+                rounds += 1;
+            }
         }
-    });
-    println!("Behind nginx, with {rounds} reloads and as many restarts of an ingress: {outcomes:?}");
+    );
+    println!(
+        "Behind nginx, with {rounds} reloads and as many restarts of an ingress: {outcomes:?}"
+    );
 }
 
 async fn downloads(rig: &Rig) {
     let service = Server::streaming(async |_| {
         let chunks = stream::repeat(Bytes::from(vec![7; CHUNK])).take((DOWNLOAD_MIB << 20) / CHUNK);
-        Ok(http::Response::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync()))
+        Ok(http::Response::new(
+            StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync(),
+        ))
     });
     let service = service.await;
     let peer = |url: &str, keys: &str| {
@@ -91,17 +104,35 @@ async fn downloads(rig: &Rig) {
         )
     };
     let tls = "tls = { cert_file = 'upstream.pem', key_file = 'upstream.key' }";
-    let far = rig.gate("far", &format!("{EGRESS}{tls}\n{}", peer(&service.url(), ""))).await;
+    let far = rig
+        .gate(
+            "far",
+            &format!("{EGRESS}{tls}\n{}", peer(&service.url(), "")),
+        )
+        .await;
     let url = format!("https://{}/org-b", far_away(far.address("egress")).await);
     let mut gates = Vec::new();
     for version in ["1.1", "2"] {
         let keys = format!("ca_file = 'ca.pem'\nhttp_version = '{version}'");
-        gates.push(rig.gate(&format!("near-{version}"), &format!("{EGRESS}{}", peer(&url, &keys))).await);
+        gates.push(
+            rig.gate(
+                &format!("near-{version}"),
+                &format!("{EGRESS}{}", peer(&url, &keys)),
+            )
+            .await,
+        );
     }
     let mut rates = Vec::new();
     for gate in gates.iter().cycle().take(10) {
         let begun = Instant::now();
-        assert_eq!(client::get(gate.address("egress"), "/org-b/file").send().await.body.len(), DOWNLOAD_MIB << 20);
+        assert_eq!(
+            client::get(gate.address("egress"), "/org-b/file")
+                .send()
+                .await
+                .body
+                .len(),
+            DOWNLOAD_MIB << 20
+        );
         rates.push(DOWNLOAD_MIB as f64 / begun.elapsed().as_secs_f64());
     }
     println!(
@@ -127,11 +158,17 @@ async fn uploads(rig: &Rig) {
     let near = rig.gate("near-upload", &peer(&url, "2")).await;
     let mut rates = Vec::new();
     for _ in 0..5 {
-        let (call, begun) = (client::post(near.address("egress"), "/org-b/file"), Instant::now());
+        let (call, begun) = (
+            client::post(near.address("egress"), "/org-b/file"),
+            Instant::now(),
+        );
         assert_eq!(call.body(vec![7; UPLOAD_MIB << 20]).send().await.code, 200);
         rates.push(UPLOAD_MIB as f64 / begun.elapsed().as_secs_f64());
     }
-    println!("An upload over 40 ms of round trip: {} MiB/s with HTTP/2", Spread::of(rates.into_iter()).show(1));
+    println!(
+        "An upload over 40 ms of round trip: {} MiB/s with HTTP/2",
+        Spread::of(rates.into_iter()).show(1)
+    );
 }
 
 /// A relay that delivers each byte `ONE_WAY` late.
@@ -141,7 +178,9 @@ async fn far_away(target: SocketAddr) -> SocketAddr {
     tokio::spawn(async move {
         while let Ok((near, _)) = listener.accept().await {
             let far = TcpStream::connect(target).await.unwrap();
-            [&near, &far].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
+            [&near, &far]
+                .iter()
+                .for_each(|stream| stream.set_nodelay(true).unwrap());
             let ((from_near, to_near), (from_far, to_far)) = (near.into_split(), far.into_split());
             tokio::spawn(delay(from_near, to_far));
             tokio::spawn(delay(from_far, to_near));
@@ -151,12 +190,21 @@ async fn far_away(target: SocketAddr) -> SocketAddr {
 }
 
 async fn delay(mut from: tcp::OwnedReadHalf, mut to: tcp::OwnedWriteHalf) {
-    let (window, (queue, mut queued)) = (std::sync::Arc::new(Semaphore::new(IN_FLIGHT)), mpsc::unbounded_channel());
+    let (window, (queue, mut queued)) = (
+        std::sync::Arc::new(Semaphore::new(IN_FLIGHT)),
+        mpsc::unbounded_channel(),
+    );
     let read = async move {
         let mut buffer = vec![0; CHUNK];
         while let Ok(length @ 1..) = from.read(&mut buffer).await {
-            let room = window.clone().acquire_many_owned(length as u32).await.unwrap();
-            queue.send((Instant::now() + ONE_WAY, buffer[..length].to_vec())).ok();
+            let room = window
+                .clone()
+                .acquire_many_owned(length as u32)
+                .await
+                .unwrap();
+            queue
+                .send((Instant::now() + ONE_WAY, buffer[..length].to_vec()))
+                .ok();
             tokio::spawn(async move {
                 sleep(2 * ONE_WAY).await;
                 drop(room)

@@ -12,7 +12,11 @@ impl Spread {
     pub fn of(values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<_> = values.collect();
         values.sort_by(f64::total_cmp);
-        Self([values[values.len() / 2], values[0], values[values.len() - 1]])
+        Self([
+            values[values.len() / 2],
+            values[0],
+            values[values.len() - 1],
+        ])
     }
 
     pub fn show(&self, decimals: usize) -> String {
@@ -34,7 +38,9 @@ impl Results {
             "\n| Case | CPU µs a request | Requests a second | p50 µs | p99 µs | Peak MiB |\n|---|---|---|---|---|---|"
         );
         for (name, samples) in &self.0 {
-            let column = |figure: fn(&Sample) -> f64, decimals| Spread::of(samples.iter().map(figure)).show(decimals);
+            let column = |figure: fn(&Sample) -> f64, decimals| {
+                Spread::of(samples.iter().map(figure)).show(decimals)
+            };
             let columns = [
                 column(|sample| sample.cpu_microseconds, 1),
                 column(|sample| sample.per_second, 0),
@@ -48,17 +54,36 @@ impl Results {
     }
 
     pub fn print_cpu_ratio(&self, case: &str, base: &str) {
-        println!("CPU, {case} / {base}: {}", self.ratio(case, base, |sample| sample.cpu_microseconds).show(2));
+        println!(
+            "CPU, {case} / {base}: {}",
+            self.ratio(case, base, |sample| sample.cpu_microseconds)
+                .show(2)
+        );
     }
 
     pub fn print_throughput_ratio(&self, case: &str, base: &str) {
-        println!("Throughput, {case} / {base}: {}", self.ratio(case, base, |sample| sample.per_second).show(2));
+        println!(
+            "Throughput, {case} / {base}: {}",
+            self.ratio(case, base, |sample| sample.per_second).show(2)
+        );
     }
 
     /// Taken within each round.
     fn ratio(&self, case: &str, base: &str, figure: fn(&Sample) -> f64) -> Spread {
-        let samples = |wanted: &str| self.0.iter().find(|(name, _)| *name == wanted).unwrap().1.iter().map(figure);
-        Spread::of(samples(case).zip(samples(base)).map(|(case, base)| case / base))
+        let samples = |wanted: &str| {
+            self.0
+                .iter()
+                .find(|(name, _)| *name == wanted)
+                .unwrap()
+                .1
+                .iter()
+                .map(figure)
+        };
+        Spread::of(
+            samples(case)
+                .zip(samples(base))
+                .map(|(case, base)| case / base),
+        )
     }
 
     pub fn plot(&self, base: &str) -> String {
@@ -71,7 +96,12 @@ impl Results {
             .filter(|name| !name.starts_with("chain") && !name.starts_with("baseline"))
             .collect();
         let ratios_of = |name| self.ratio(name, base, |sample| sample.cpu_microseconds).0;
-        let unit = (WIDEST / cases.iter().map(|name| ratios_of(name)[2]).fold(1.0, f64::max)).round();
+        let unit = (WIDEST
+            / cases
+                .iter()
+                .map(|name| ratios_of(name)[2])
+                .fold(1.0, f64::max))
+        .round();
         let bottom = 44 + 28 * cases.len();
         let mut svg = format!(
             "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 720 {}' font-family='sans-serif' font-size='13'>\n\
@@ -82,7 +112,11 @@ impl Results {
         for (name, top) in cases.into_iter().zip((42..).step_by(28)) {
             let ratios = ratios_of(name);
             let [median, low, high] = ratios.map(|ratio| (ratio * unit).round());
-            let colour = if name.contains("gress") { "#2b6cb0" } else { "#a0aec0" };
+            let colour = if name.contains("gress") {
+                "#2b6cb0"
+            } else {
+                "#a0aec0"
+            };
             svg += &format!(
                 "<g transform='translate({LEFT} {top})'><text x='-8' y='14' text-anchor='end'>{name}</text>\
                  <rect width='{median}' height='20' fill='{colour}'/><path d='M{low} 10H{high}' stroke='black'/>\
@@ -91,6 +125,9 @@ impl Results {
                 ratios[0]
             );
         }
-        svg + &format!("<path d='M{} 36V{bottom}' stroke='black' stroke-dasharray='3'/>\n</svg>\n", LEFT + unit)
+        svg + &format!(
+            "<path d='M{} 36V{bottom}' stroke='black' stroke-dasharray='3'/>\n</svg>\n",
+            LEFT + unit
+        )
     }
 }

@@ -53,7 +53,15 @@ impl Rig {
              location / {{ {ECHO} return 200 '{RESULT}'; }}"
         );
         let nginx = Daemon::nginx(&folder, "upstream", signer.address, &server, upstream).await;
-        Self { folder, upstream, tls_upstream, http2_upstream, key, _nginx: nginx, _signer: signer }
+        Self {
+            folder,
+            upstream,
+            tls_upstream,
+            http2_upstream,
+            key,
+            _nginx: nginx,
+            _signer: signer,
+        }
     }
 
     pub async fn gate(&self, name: &str, settings: &str) -> Gate {
@@ -67,11 +75,19 @@ impl Rig {
     pub async fn nginx(&self) -> Daemon {
         let address = free_address();
         let server = format!("listen {address}; location / {{ {FORWARD} }}");
-        on_proxy_core(Daemon::nginx(&self.folder, "nginx", self.upstream, &server, address)).await
+        on_proxy_core(Daemon::nginx(
+            &self.folder,
+            "nginx",
+            self.upstream,
+            &server,
+            address,
+        ))
+        .await
     }
 
     pub async fn haproxy(&self) -> Daemon {
-        self.haproxy_with(1000, &format!("server upstream {}", self.upstream)).await
+        self.haproxy_with(1000, &format!("server upstream {}", self.upstream))
+            .await
     }
 
     /// It adds what an egress adds in each direction, with a new id each time, and checks nothing.
@@ -79,7 +95,11 @@ impl Rig {
         let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": 1_800_000_000, "exp": 1_800_000_300, "jti": "x".repeat(32) });
         let token = Key::new(&"k".repeat(43)).sign("federation-caller+jwt", &claims);
         let server = match over_http2 {
-            true => format!("{} ssl alpn h2 ca-file {}", self.http2_upstream, self.folder.path("ca.pem").display()),
+            true => format!(
+                "{} ssl alpn h2 ca-file {}",
+                self.http2_upstream,
+                self.folder.path("ca.pem").display()
+            ),
             false => self.upstream.to_string(),
         };
         let routing = format!(
@@ -99,10 +119,12 @@ impl Rig {
 
     /// With a backend, and so a pool of connections, for each peer.
     pub async fn haproxy_for_peers(&self, peers: usize) -> Daemon {
-        let backends: String =
-            (0..peers).map(|peer| format!("backend peer-{peer}\n server upstream {}\n", self.upstream)).collect();
+        let backends: String = (0..peers)
+            .map(|peer| format!("backend peer-{peer}\n server upstream {}\n", self.upstream))
+            .collect();
         // It keeps idle connections only within a share of `maxconn`.
-        self.haproxy_with(8000, &format!("use_backend %[path,word(1,/)]\n{backends}")).await
+        self.haproxy_with(8000, &format!("use_backend %[path,word(1,/)]\n{backends}"))
+            .await
     }
 
     async fn haproxy_with(&self, maxconn: usize, routing: &str) -> Daemon {
@@ -113,7 +135,10 @@ impl Rig {
         );
         self.folder.write("haproxy.cfg", config);
         on_proxy_core(Daemon::start(
-            Command::new("haproxy").arg("-db").arg("-f").arg(self.folder.path("haproxy.cfg")),
+            Command::new("haproxy")
+                .arg("-db")
+                .arg("-f")
+                .arg(self.folder.path("haproxy.cfg")),
             address,
         ))
         .await
@@ -122,7 +147,8 @@ impl Rig {
 
 const ECHO: &str = "add_header Federation-Epoch $http_federation_epoch always; add_header Federation-Policy-Digest $http_federation_policy_digest always;";
 const RESULT: &str = r#"{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"done"}],"isError":false}}"#;
-const FORWARD: &str = "proxy_pass http://next; proxy_http_version 1.1; proxy_set_header Connection '';";
+const FORWARD: &str =
+    "proxy_pass http://next; proxy_http_version 1.1; proxy_set_header Connection '';";
 
 /// The directory and negotiation of the peer that the path's first segment names.
 async fn federate(key: Key, request: Request<Incoming>) -> Answer {
@@ -131,10 +157,17 @@ async fn federate(key: Key, request: Request<Incoming>) -> Answer {
         if request.headers().contains_key("if-none-match") {
             return answer(304, &[], "");
         }
-        let names = (0..CAPABILITIES).map(|number| format!("task-{number}")).chain(["pending".to_owned()]);
-        let entries: Vec<_> =
-            names.map(|name| json!({ "name": name, "status": "granted", "policy_epoch": "7" })).collect();
-        return answer(200, &[("etag", "\"7\"")], json!({ "capabilities": entries }).to_string());
+        let names = (0..CAPABILITIES)
+            .map(|number| format!("task-{number}"))
+            .chain(["pending".to_owned()]);
+        let entries: Vec<_> = names
+            .map(|name| json!({ "name": name, "status": "granted", "policy_epoch": "7" }))
+            .collect();
+        return answer(
+            200,
+            &[("etag", "\"7\"")],
+            json!({ "capabilities": entries }).to_string(),
+        );
     }
     let offer: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
     let claims = json!({
@@ -152,7 +185,13 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    async fn nginx(folder: &Folder, name: &str, next: SocketAddr, server: &str, address: SocketAddr) -> Self {
+    async fn nginx(
+        folder: &Folder,
+        name: &str,
+        next: SocketAddr,
+        server: &str,
+        address: SocketAddr,
+    ) -> Self {
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {name}-{kind};"))
             .concat();
@@ -166,14 +205,25 @@ impl Daemon {
         );
         let file = format!("{name}.conf");
         folder.write(&file, config);
-        Self::start(Command::new("nginx").args(["-e", "stderr", "-c", &file, "-p"]).arg(folder.path("")), address).await
+        Self::start(
+            Command::new("nginx")
+                .args(["-e", "stderr", "-c", &file, "-p"])
+                .arg(folder.path("")),
+            address,
+        )
+        .await
     }
 
     async fn start(command: &mut Command, address: SocketAddr) -> Self {
-        let child =
-            command.stdin(Stdio::null()).spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let child = command
+            .stdin(Stdio::null())
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         let daemon = Self { address, child };
-        eventually("the server listens", async || tokio::net::TcpStream::connect(address).await.is_ok()).await;
+        eventually("the server listens", async || {
+            tokio::net::TcpStream::connect(address).await.is_ok()
+        })
+        .await;
         daemon
     }
 }
@@ -194,19 +244,34 @@ async fn on_proxy_core<T>(start: impl Future<Output = T>) -> T {
 }
 
 pub fn pin(core: &str) {
-    let pinned =
-        Command::new("taskset").args(["-cp", core, &std::process::id().to_string()]).output().expect("taskset runs");
+    let pinned = Command::new("taskset")
+        .args(["-cp", core, &std::process::id().to_string()])
+        .output()
+        .expect("taskset runs");
     assert!(pinned.status.success(), "cannot use core {core}");
 }
 
 fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
 }
 
 /// User and system time of all the process's threads.
 pub fn cpu_seconds(pid: u32) -> f64 {
     let nanoseconds = |task: fs::DirEntry| {
-        fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+        fs::read_to_string(task.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
     };
-    fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(nanoseconds).sum::<f64>() / 1e9
+    fs::read_dir(format!("/proc/{pid}/task"))
+        .unwrap()
+        .flatten()
+        .filter_map(nanoseconds)
+        .sum::<f64>()
+        / 1e9
 }

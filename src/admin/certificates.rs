@@ -24,7 +24,10 @@ pub(crate) struct Certificates {
 
 impl Certificates {
     pub(crate) fn start(config: &Config, listens: bool) -> Arc<Self> {
-        let certificates = Arc::new(Self { current: ArcSwap::default(), listens });
+        let certificates = Arc::new(Self {
+            current: ArcSwap::default(),
+            listens,
+        });
         certificates.reload(config);
         tokio::spawn(log_lapses(Arc::downgrade(&certificates)));
         certificates
@@ -38,14 +41,24 @@ impl Certificates {
 
     /// A client certificate does not count, since it concerns only one peer.
     pub(super) fn has_expired_listener(&self) -> bool {
-        let has_expired = |certificate: &Certificate| certificate.lapse(clock::unix()) == Some(Lapse::Expired);
-        self.current.load().iter().any(|certificate| certificate.is_listeners && has_expired(certificate))
+        let has_expired =
+            |certificate: &Certificate| certificate.lapse(clock::unix()) == Some(Lapse::Expired);
+        self.current
+            .load()
+            .iter()
+            .any(|certificate| certificate.is_listeners && has_expired(certificate))
     }
 
     pub(super) fn fill(&self, gauges: &Gauges) {
         for Certificate { key, validity, .. } in self.current.load().iter() {
-            gauges.certificate_expiry.series([key]).set(validity.not_after.as_secs_f64());
-            gauges.certificate_lifetime.series([key]).set(validity.lifetime().as_secs_f64());
+            gauges
+                .certificate_expiry
+                .series([key])
+                .set(validity.not_after.as_secs_f64());
+            gauges
+                .certificate_lifetime
+                .series([key])
+                .set(validity.lifetime().as_secs_f64());
         }
     }
 }
@@ -53,10 +66,15 @@ impl Certificates {
 /// Each message is logged once, when it becomes true.
 async fn log_lapses(certificates: Weak<Certificates>) {
     let mut logged = HashSet::new();
-    while let Some(current) = certificates.upgrade().map(|certificates| certificates.current.load_full()) {
+    while let Some(current) = certificates
+        .upgrade()
+        .map(|certificates| certificates.current.load_full())
+    {
         let before = std::mem::take(&mut logged);
         for certificate in current.iter() {
-            let Some(lapse) = certificate.lapse(clock::unix()) else { continue };
+            let Some(lapse) = certificate.lapse(clock::unix()) else {
+                continue;
+            };
             let message = certificate.describe(lapse);
             match lapse {
                 _ if before.contains(&message) => {}

@@ -45,15 +45,24 @@ pub(crate) struct Signature {
 impl Signature {
     pub(crate) fn name(&self) -> Option<String> {
         let user = || std::env::var("USER").ok().filter(|name| !name.is_empty());
-        self.by.clone().or_else(user).or_else(|| whoami::username().ok())
+        self.by
+            .clone()
+            .or_else(user)
+            .or_else(|| whoami::username().ok())
     }
 
     /// The call's path, with the name and any reason that its body has no place for.
     pub(crate) fn on(&self, call: &str, reason: Option<&str>) -> String {
         let by = self.name();
-        let fields =
-            [("by", by.as_deref()), ("reason", reason)].into_iter().filter_map(|(name, value)| Some((name, value?)));
-        format!("{call}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish())
+        let fields = [("by", by.as_deref()), ("reason", reason)]
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)));
+        format!(
+            "{call}?{}",
+            url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(fields)
+                .finish()
+        )
     }
 }
 
@@ -69,48 +78,93 @@ impl Client {
             format!("{error:#}; to reach the process without the config, give --admin ADDRESS and --token-file FILE")
         });
         let absent = |cause: Error| {
-            let named =
-                target.admin.map_or_else(|| format!("for {}", config.display()), |address| format!("at {address}"));
+            let named = target.admin.map_or_else(
+                || format!("for {}", config.display()),
+                |address| format!("at {address}"),
+            );
             anyhow!("no epochgate is running {named} ({cause:#}); start it with `epochgate run`")
         };
         let mut address = match target.admin {
             Some(address) => address,
-            None => settings.as_ref().map_err(|cause| anyhow!("{cause}"))?.address().map_err(absent)?,
+            None => settings
+                .as_ref()
+                .map_err(|cause| anyhow!("{cause}"))?
+                .address()
+                .map_err(absent)?,
         };
         if address.ip().is_unspecified() {
             address = SocketAddr::new(
-                if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() },
+                if address.is_ipv4() {
+                    Ipv4Addr::LOCALHOST.into()
+                } else {
+                    Ipv6Addr::LOCALHOST.into()
+                },
                 address.port(),
             );
         }
         let process = Upstream::new(Link::local(address, PATIENCE)?, None);
-        process.try_out().await.map_err(|failure| absent(failure.into()))?;
-        let token_file = target.token_file.clone().map_or_else(|| settings.map(|settings| settings.token_file), Ok);
-        Ok(Self { token_file, process })
+        process
+            .try_out()
+            .await
+            .map_err(|failure| absent(failure.into()))?;
+        let token_file = target
+            .token_file
+            .clone()
+            .map_or_else(|| settings.map(|settings| settings.token_file), Ok);
+        Ok(Self {
+            token_file,
+            process,
+        })
     }
 
     /// For the paths that need no token.
     pub(crate) async fn get_open(&self, path: &str) -> Result<Response<Bytes>> {
-        self.process.fetch(Request::get(path).body(Bytes::new())?, MAX_ANSWER_BYTES).await
+        self.process
+            .fetch(Request::get(path).body(Bytes::new())?, MAX_ANSWER_BYTES)
+            .await
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.call(Request::get(path), Vec::new()).await
     }
 
-    pub(crate) async fn post<T: DeserializeOwned>(&self, path: &str, arguments: &impl Serialize) -> Result<T> {
-        self.call(Request::post(path), serde_json::to_vec(arguments)?).await
+    pub(crate) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        arguments: &impl Serialize,
+    ) -> Result<T> {
+        self.call(Request::post(path), serde_json::to_vec(arguments)?)
+            .await
     }
 
-    async fn call<T: DeserializeOwned>(&self, request: http::request::Builder, body: Vec<u8>) -> Result<T> {
-        let token = admin_token(self.token_file.as_ref().map_err(|cause| anyhow!("{cause}"))?)?;
+    async fn call<T: DeserializeOwned>(
+        &self,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> Result<T> {
+        let token = admin_token(
+            self.token_file
+                .as_ref()
+                .map_err(|cause| anyhow!("{cause}"))?,
+        )?;
         let request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
-        let response = self.process.fetch(request.body(body.into())?, MAX_ANSWER_BYTES).await?;
-        let stranger = || format!("what listens on {} is not this epochgate; check admin.listen", self.process.url());
+        let response = self
+            .process
+            .fetch(request.body(body.into())?, MAX_ANSWER_BYTES)
+            .await?;
+        let stranger = || {
+            format!(
+                "what listens on {} is not this epochgate; check admin.listen",
+                self.process.url()
+            )
+        };
         if response.status().is_success() {
             return parse_json(response.body(), "the expected answer").with_context(stranger);
         }
         let answer: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-        bail!("{}", printable_line(answer["error"].as_str().with_context(stranger)?))
+        bail!(
+            "{}",
+            printable_line(answer["error"].as_str().with_context(stranger)?)
+        )
     }
 }

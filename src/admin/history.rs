@@ -32,7 +32,12 @@ pub(crate) struct Chronicle {
 
 impl Chronicle {
     pub(crate) fn start(store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Arc<Self> {
-        let chronicle = Arc::new(Self { store, telemetry, history: OnceCell::new(), writing: Mutex::new(()) });
+        let chronicle = Arc::new(Self {
+            store,
+            telemetry,
+            history: OnceCell::new(),
+            writing: Mutex::new(()),
+        });
         tokio::spawn(Arc::clone(&chronicle).keep());
         chronicle
     }
@@ -42,17 +47,31 @@ impl Chronicle {
         // A reader sees what has just happened, unless much is waiting.
         let chronicle = Arc::clone(self);
         if self.writing.try_lock().is_ok() {
-            tokio::time::timeout(PACE / 2, tokio::spawn(async move { chronicle.flush().await })).await.ok();
+            tokio::time::timeout(
+                PACE / 2,
+                tokio::spawn(async move { chronicle.flush().await }),
+            )
+            .await
+            .ok();
         }
-        self.open().await?.list(query, limit).await.context("cannot read the history")
+        self.open()
+            .await?
+            .list(query, limit)
+            .await
+            .context("cannot read the history")
     }
 
     pub(crate) async fn close(&self) {
-        tokio::time::timeout(Duration::from_secs(2), self.flush()).await.ok();
+        tokio::time::timeout(Duration::from_secs(2), self.flush())
+            .await
+            .ok();
     }
 
     async fn open(&self) -> Result<&History> {
-        self.history.get_or_try_init(|| self.store.history()).await.context("there is no history")
+        self.history
+            .get_or_try_init(|| self.store.history())
+            .await
+            .context("there is no history")
     }
 
     async fn keep(self: Arc<Self>) {
@@ -61,9 +80,18 @@ impl Chronicle {
             let mut written = self.flush().await;
             if written.is_ok() && clock::now() >= next_sweep {
                 next_sweep = clock::now() + SWEEP;
-                written = async { self.open().await?.forget_older_than(KEPT_FOR, Timestamp::now()).await }.await;
+                written = async {
+                    self.open()
+                        .await?
+                        .forget_older_than(KEPT_FOR, Timestamp::now())
+                        .await
+                }
+                .await;
             }
-            if let (Err(error), false) = (&written, std::mem::replace(&mut is_failing, written.is_err())) {
+            if let (Err(error), false) = (
+                &written,
+                std::mem::replace(&mut is_failing, written.is_err()),
+            ) {
                 warn!(
                     error = printable(error),
                     "cannot write the history; changes wait in memory, and dispatches go on"
@@ -71,7 +99,9 @@ impl Chronicle {
             }
             tokio::time::sleep(if is_failing { RETRY } else { PACE }).await;
             if !is_failing {
-                tokio::time::timeout(SWEEP, self.telemetry.journal.noted.notified()).await.ok();
+                tokio::time::timeout(SWEEP, self.telemetry.journal.noted.notified())
+                    .await
+                    .ok();
             }
         }
     }
@@ -81,7 +111,9 @@ impl Chronicle {
         let (history, events) = (self.open().await?, self.telemetry.journal.take());
         for (index, batch) in events.chunks(BATCH).enumerate() {
             if let Err(error) = history.append(batch).await {
-                self.telemetry.journal.put_back(events.into_iter().skip(index * BATCH));
+                self.telemetry
+                    .journal
+                    .put_back(events.into_iter().skip(index * BATCH));
                 return Err(error);
             }
         }

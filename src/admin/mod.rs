@@ -78,7 +78,10 @@ pub(crate) enum Reload {
 }
 
 pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, Response<Body>> {
-    let uncached = SetResponseHeaderLayer::overriding(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    let uncached = SetResponseHeaderLayer::overriding(
+        header::CACHE_CONTROL,
+        HeaderValue::from_static("no-store"),
+    );
     let routes = service_fn(move |request: Incoming| {
         let admin = Arc::clone(&admin);
         async move { Ok::<_, Infallible>(admin.answer(request).await) }
@@ -89,14 +92,24 @@ pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, Response<Body>> 
 impl Admin {
     async fn answer(self: Arc<Self>, request: Incoming) -> Response<Body> {
         let (head, mut inbound) = request.into_parts();
-        if let Err(refusal) = check_target(&head, inbound.connection.local, None, &self.hosts.load()) {
-            return failure(refusal.code, &format!("{}: {}", refusal.reason, refusal.detail));
+        if let Err(refusal) =
+            check_target(&head, inbound.connection.local, None, &self.hosts.load())
+        {
+            return failure(
+                refusal.code,
+                &format!("{}: {}", refusal.reason, refusal.detail),
+            );
         }
         if head.uri.path() == "/ui" || head.uri.path().starts_with("/ui/") {
             return Box::pin(console::answer(self, head, inbound)).await;
         }
-        if let Err(refusal) = check_origin(&head, &self.hosts.load(), "admin.hosts", !self.on_loopback) {
-            return failure(refusal.code, &format!("{}: {}", refusal.reason, refusal.detail));
+        if let Err(refusal) =
+            check_origin(&head, &self.hosts.load(), "admin.hosts", !self.on_loopback)
+        {
+            return failure(
+                refusal.code,
+                &format!("{}: {}", refusal.reason, refusal.detail),
+            );
         }
         let reads = matches!(head.method, Method::GET | Method::HEAD);
         match head.uri.path() {
@@ -106,24 +119,42 @@ impl Admin {
             _ => {}
         }
         // Even on loopback, which the agents share.
-        if !head.headers.get(header::AUTHORIZATION).and_then(bearer).is_some_and(|token| self.is_token(token)) {
+        if !head
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(bearer)
+            .is_some_and(|token| self.is_token(token))
+        {
             let mut response = failure(
                 StatusCode::UNAUTHORIZED,
                 "the admin token is missing or wrong; it is in admin.token under state_dir, or in admin.token_file",
             );
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             return response;
         }
         inbound.connection.belongs_to(&self);
-        let arguments = match inbound.upload.read_whole(MAX_CALL_BYTES, &Quota::new(MAX_CALL_BYTES, None)).await {
+        let arguments = match inbound
+            .upload
+            .read_whole(MAX_CALL_BYTES, &Quota::new(MAX_CALL_BYTES, None))
+            .await
+        {
             Ok(arguments) => arguments,
             Err(refusal) => return failure(refusal.code, &refusal.detail),
         };
         // In a task of its own, so that an operator who hangs up leaves nothing half done.
-        let operator = operator(&Fields::read(head.uri.query().unwrap_or_default().as_bytes()));
-        let call = tokio::spawn(async move { self.call(&head.method, head.uri.path(), &arguments, &operator).await });
+        let operator = operator(&Fields::read(
+            head.uri.query().unwrap_or_default().as_bytes(),
+        ));
+        let call = tokio::spawn(async move {
+            self.call(&head.method, head.uri.path(), &arguments, &operator)
+                .await
+        });
         match call.await.unwrap_or_else(|error| Some(Err(error.into()))) {
-            Some(Ok(answer)) => body::respond(StatusCode::OK, "application/json", answer.to_string()),
+            Some(Ok(answer)) => {
+                body::respond(StatusCode::OK, "application/json", answer.to_string())
+            }
             Some(Err(error)) => failure(StatusCode::UNPROCESSABLE_ENTITY, &format!("{error:#}")),
             None => failure(
                 StatusCode::NOT_FOUND,
@@ -145,14 +176,19 @@ impl Admin {
             self.egress.iter().for_each(|egress| egress.fill(gauges));
             self.ingress.iter().for_each(|ingress| ingress.fill(gauges));
             self.certificates.fill(gauges);
-            let is_whole = self.reload_ok.load(Ordering::Relaxed) && self.unreadable.load().is_empty();
+            let is_whole =
+                self.reload_ok.load(Ordering::Relaxed) && self.unreadable.load().is_empty();
             gauges.reload_ok.series([]).set(is_whole.into());
         });
         let frames = stream::iter(pieces).then(async |piece| {
             tokio::task::yield_now().await;
             Ok::<_, Infallible>(Frame::data(piece))
         });
-        let text = Relay::new(Source::of_program(StreamBody::new(frames)), turn, SCRAPE_PATIENCE);
+        let text = Relay::new(
+            Source::of_program(StreamBody::new(frames)),
+            turn,
+            SCRAPE_PATIENCE,
+        );
         body::respond(StatusCode::OK, "text/plain; version=0.0.4", "").map(|_| Body::Right(text))
     }
 
@@ -161,13 +197,33 @@ impl Admin {
         let (code, text) = if self.draining.is_cancelled() {
             (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
         } else if !self.state_is_kept.load(Ordering::Relaxed) {
-            (StatusCode::SERVICE_UNAVAILABLE, "the state directory is lost or damaged\n")
-        } else if self.ingress.as_ref().is_some_and(|ingress| !ingress.report().admitting) {
-            (StatusCode::SERVICE_UNAVAILABLE, "the store cannot confirm the ingress's epoch\n")
-        } else if self.ingress.as_ref().is_some_and(|ingress| !ingress.has_started()) {
-            (StatusCode::SERVICE_UNAVAILABLE, "a dependency has not been tried yet\n")
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the state directory is lost or damaged\n",
+            )
+        } else if self
+            .ingress
+            .as_ref()
+            .is_some_and(|ingress| !ingress.report().admitting)
+        {
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the store cannot confirm the ingress's epoch\n",
+            )
+        } else if self
+            .ingress
+            .as_ref()
+            .is_some_and(|ingress| !ingress.has_started())
+        {
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "a dependency has not been tried yet\n",
+            )
         } else if self.certificates.has_expired_listener() {
-            (StatusCode::SERVICE_UNAVAILABLE, "a listener's certificate has expired\n")
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "a listener's certificate has expired\n",
+            )
         } else {
             (StatusCode::OK, "ready\n")
         };
@@ -185,15 +241,26 @@ impl Fields {
     }
 
     fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
+        self.0
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.trim())
+            .filter(|value| !value.is_empty())
     }
 }
 
 /// These travel beside a call's body, which a running process of an older version would refuse with them in it.
 fn operator(fields: &Fields) -> Operator {
-    Operator { by: fields.get("by").map(as_typed), why: fields.get("reason").map(as_typed) }
+    Operator {
+        by: fields.get("by").map(as_typed),
+        why: fields.get("reason").map(as_typed),
+    }
 }
 
 fn failure(code: StatusCode, message: &str) -> Response<Body> {
-    body::respond(code, "application/json", json!({ "error": message }).to_string())
+    body::respond(
+        code,
+        "application/json",
+        json!({ "error": message }).to_string(),
+    )
 }

@@ -57,7 +57,9 @@ impl Keeper {
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(PERIOD).await;
-                let Some(keeper) = running.upgrade() else { return };
+                let Some(keeper) = running.upgrade() else {
+                    return;
+                };
                 let is_stopped = keeper.is_stopped.lock().await;
                 if !*is_stopped {
                     keeper.keep().await.ok();
@@ -72,13 +74,23 @@ impl Keeper {
         *self.is_stopped.lock().await = true;
         let kept = self.keep().await;
         // With PostgreSQL, no state is in the directory.
-        if self.store.fleet().is_some() { Ok(()) } else { kept }
+        if self.store.fleet().is_some() {
+            Ok(())
+        } else {
+            kept
+        }
     }
 
     async fn keep(self: &Arc<Self>) -> Result<()> {
         let repaired = self.repair().await;
-        match (self.admin.state_is_kept.swap(repaired.is_ok(), Relaxed), &repaired) {
-            (true, Err(cause)) => error!(error = printable(cause), "cannot keep the state directory; not ready"),
+        match (
+            self.admin.state_is_kept.swap(repaired.is_ok(), Relaxed),
+            &repaired,
+        ) {
+            (true, Err(cause)) => error!(
+                error = printable(cause),
+                "cannot keep the state directory; not ready"
+            ),
             (false, Ok(())) => info!("the state directory is whole again"),
             _ => {}
         }
@@ -98,14 +110,21 @@ impl Keeper {
 
     async fn repair(self: &Arc<Self>) -> Result<()> {
         let keeper = Arc::clone(self);
-        spawn_blocking(move || keeper.directory.reclaim().and_then(|()| keeper.write_files())).await??;
+        spawn_blocking(move || {
+            keeper
+                .directory
+                .reclaim()
+                .and_then(|()| keeper.write_files())
+        })
+        .await??;
         self.store.repair().await
     }
 
     fn write_files(&self) -> Result<()> {
         self.note.write(self.directory.path())?;
         let (file, address) = &self.address;
-        files::replace(file, &address.to_string()).with_context(|| format!("cannot write {}", file.display()))?;
+        files::replace(file, &address.to_string())
+            .with_context(|| format!("cannot write {}", file.display()))?;
         self.keep_token()
     }
 
@@ -118,7 +137,9 @@ impl Keeper {
             admin_token::make(file)?;
             warn!(file = %file.display(), "the admin token was deleted, and a new one has been made");
         }
-        let Ok(hash) = admin_token::hash_in(file) else { return Ok(()) };
+        let Ok(hash) = admin_token::hash_in(file) else {
+            return Ok(());
+        };
         *seen = Some(hash);
         if is_new {
             self.admin.token_hash.store(Arc::new(hash));

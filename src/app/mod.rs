@@ -54,7 +54,12 @@ pub(crate) enum Entrance {
 }
 
 impl App {
-    pub(crate) async fn start(path: &Path, config: Config, sources: Sources, entrance: Entrance) -> Result<Self> {
+    pub(crate) async fn start(
+        path: &Path,
+        config: Config,
+        sources: Sources,
+        entrance: Entrance,
+    ) -> Result<Self> {
         let state_dir = StateDir::claim(&config.admin.state_dir)?;
         // Before anything is published: a process that cannot listen must not raise the epoch.
         let admin_listener = Listener::bind(config.admin.listen, "admin.listen")?;
@@ -73,8 +78,14 @@ impl App {
             .transpose()?;
         let telemetry = Arc::new(Telemetry::new());
         let store = store::open(&config, &state_dir, &telemetry).await?;
-        telemetry.audit.switch(telemetry.audit.open(config.audit.as_ref())?);
-        let spans = config.collector.as_ref().map(|link| Spans::start(link, &config.org, &telemetry)).transpose()?;
+        telemetry
+            .audit
+            .switch(telemetry.audit.open(config.audit.as_ref())?);
+        let spans = config
+            .collector
+            .as_ref()
+            .map(|link| Spans::start(link, &config.org, &telemetry))
+            .transpose()?;
         let history = Chronicle::start(Arc::clone(&store), Arc::clone(&telemetry));
         let token_hash = ArcSwap::from_pointee(admin_token::hash(&config)?);
 
@@ -126,9 +137,17 @@ impl App {
             );
         }
 
-        let workers = listens.then(|| Workers::start(config.workers).map(Arc::new)).transpose()?;
+        let workers = listens
+            .then(|| Workers::start(config.workers).map(Arc::new))
+            .transpose()?;
         let admin = Arc::new(admin);
-        let keeper = Keeper::start(state_dir, &config, admin_listener.address, Arc::clone(&admin), Arc::clone(&store))?;
+        let keeper = Keeper::start(
+            state_dir,
+            &config,
+            admin_listener.address,
+            Arc::clone(&admin),
+            Arc::clone(&store),
+        )?;
         let admin_connections = config.descriptors.admin;
         let reloader = Reloader::new(path, config, sources, Arc::clone(&admin), store);
         let app = Self {
@@ -162,8 +181,10 @@ impl App {
             );
         }
         // It outlives the drain, so that probes see "unready" and not a refused connection.
-        let settings =
-            config::Listener { max_connections: admin_connections, ..config::Listener::plain(admin_listener.address) };
+        let settings = config::Listener {
+            max_connections: admin_connections,
+            ..config::Listener::plain(admin_listener.address)
+        };
         info!(role = "admin", address = %admin_listener.address, "listening");
         admin_listener.serve(
             admin::service(Arc::clone(&app.admin)),

@@ -40,10 +40,27 @@ pub(super) struct Reloader {
 }
 
 impl Reloader {
-    pub(super) fn new(path: &Path, config: Config, sources: Sources, admin: Arc<Admin>, store: Arc<dyn Store>) -> Self {
-        let (watch, drain_timeout) = (Watch::new(sources), watch::Sender::new(config.drain_timeout));
+    pub(super) fn new(
+        path: &Path,
+        config: Config,
+        sources: Sources,
+        admin: Arc<Admin>,
+        store: Arc<dyn Store>,
+    ) -> Self {
+        let (watch, drain_timeout) = (
+            Watch::new(sources),
+            watch::Sender::new(config.drain_timeout),
+        );
         report_unreadable(&config, &admin);
-        Self { path: path.to_owned(), running: Arc::new(config), watch, failure: None, drain_timeout, admin, store }
+        Self {
+            path: path.to_owned(),
+            running: Arc::new(config),
+            watch,
+            failure: None,
+            drain_timeout,
+            admin,
+            store,
+        }
     }
 
     pub(super) fn drain_timeout(&self) -> watch::Receiver<Duration> {
@@ -73,15 +90,22 @@ impl Reloader {
         if failure.is_some()
             && let Err(error) = self.admin.telemetry.audit.reopen()
         {
-            error!(error = printable_line(error), "the audit log stays where it was");
+            error!(
+                error = printable_line(error),
+                "the audit log stays where it was"
+            );
         }
         self.watch.retry_at = failure.as_ref().map(|_| clock::now() + RETRY);
         if is_retry && failure == self.failure {
             return;
         }
         // The poll of the files is the retry of those that could not be read.
-        let trouble = failure.clone().or_else(|| self.running.unreadable.first().map(printable_line));
-        self.admin.reload_ok.store(failure.is_none(), Ordering::Relaxed);
+        let trouble = failure
+            .clone()
+            .or_else(|| self.running.unreadable.first().map(printable_line));
+        self.admin
+            .reload_ok
+            .store(failure.is_none(), Ordering::Relaxed);
         self.admin.telemetry.metrics.count_reload(trouble.is_none());
         self.admin.telemetry.journal.note(&Entry {
             event: "reload",
@@ -119,7 +143,9 @@ impl Reloader {
         if let Some((fleet, settings)) = self.store.fleet().zip(config.postgres.as_ref()) {
             fleet.reconfigure(settings);
         }
-        egress.into_iter().for_each(|(egress, snapshot)| egress.commit(snapshot));
+        egress
+            .into_iter()
+            .for_each(|(egress, snapshot)| egress.commit(snapshot));
         if let Some((ingress, settings)) = admin.ingress.as_ref().zip(config.ingress.as_ref()) {
             ingress.reload(&config, settings).await;
         }
@@ -132,13 +158,19 @@ impl Reloader {
 fn report_unreadable(config: &Config, admin: &Admin) {
     let causes: Vec<_> = config.unreadable.iter().map(printable_line).collect();
     for error in &causes {
-        error!(error, "a secret or file cannot be read; all that does not need it has loaded");
+        error!(
+            error,
+            "a secret or file cannot be read; all that does not need it has loaded"
+        );
     }
     admin.unreadable.store(Arc::new(causes));
 }
 
 pub(super) fn log_warnings(config: &Config) {
-    config.warnings().iter().for_each(|warning| warn!("{warning}"));
+    config
+        .warnings()
+        .iter()
+        .for_each(|warning| warn!("{warning}"));
 }
 
 /// The settings that only a restart can change, each with its name.
@@ -159,16 +191,48 @@ impl Fixed {
                     .map(|store| format!("{} {:?}", store.describe(), store.lease))
                     .unwrap_or_default(),
             ),
-            ("[tracing]", config.collector.as_ref().map(|link| link.url.with_path()).unwrap_or_default()),
+            (
+                "[tracing]",
+                config
+                    .collector
+                    .as_ref()
+                    .map(|link| link.url.with_path())
+                    .unwrap_or_default(),
+            ),
             ("admin.listen", config.admin.listen.to_string()),
-            ("egress.listen", format!("{:?}", config.egress.as_ref().map(|egress| egress.listener.address))),
-            ("ingress.listen", format!("{:?}", config.ingress.as_ref().map(|ingress| ingress.listener.address))),
+            (
+                "egress.listen",
+                format!(
+                    "{:?}",
+                    config.egress.as_ref().map(|egress| egress.listener.address)
+                ),
+            ),
+            (
+                "ingress.listen",
+                format!(
+                    "{:?}",
+                    config
+                        .ingress
+                        .as_ref()
+                        .map(|ingress| ingress.listener.address)
+                ),
+            ),
         ])
     }
 
     fn check(&self, new: &Self) -> Result<()> {
-        let changed: Vec<_> = self.0.iter().zip(&new.0).filter(|(old, new)| old != new).map(|(old, _)| old.0).collect();
-        ensure!(changed.is_empty(), "a change of {} needs a restart; restart, or change it back", changed.join(", "));
+        let changed: Vec<_> = self
+            .0
+            .iter()
+            .zip(&new.0)
+            .filter(|(old, new)| old != new)
+            .map(|(old, _)| old.0)
+            .collect();
+        ensure!(
+            changed.is_empty(),
+            "a change of {} needs a restart; restart, or change it back",
+            changed.join(", ")
+        );
         Ok(())
     }
 }
@@ -182,7 +246,11 @@ struct Watch {
 
 impl Watch {
     fn new(loaded: Sources) -> Self {
-        Self { loaded: Arc::new(loaded), files: Arc::new(Sources::watcher().into()), retry_at: None }
+        Self {
+            loaded: Arc::new(loaded),
+            files: Arc::new(Sources::watcher().into()),
+            retry_at: None,
+        }
     }
 
     async fn differs(&self) -> bool {
@@ -193,7 +261,13 @@ impl Watch {
     /// symlink alike, which file events do not.
     async fn changed(&self) -> bool {
         while self.retry_at.is_none_or(|time| clock::now() < time) {
-            let Some(changed) = self.read_after(POLL).await.filter(|now| *now != *self.loaded) else { continue };
+            let Some(changed) = self
+                .read_after(POLL)
+                .await
+                .filter(|now| *now != *self.loaded)
+            else {
+                continue;
+            };
             if self.read_after(SETTLE).await == Some(changed) {
                 return false;
             }
@@ -208,6 +282,8 @@ impl Watch {
 
     async fn read(&self) -> Option<Sources> {
         let (loaded, files) = (Arc::clone(&self.loaded), Arc::clone(&self.files));
-        spawn_blocking(move || loaded.reread(&mut files.lock())).await.ok()
+        spawn_blocking(move || loaded.reread(&mut files.lock()))
+            .await
+            .ok()
     }
 }

@@ -32,22 +32,36 @@ impl Spans {
             runtime: Handle::current(),
             warnings: Throttle::default(),
         };
-        let exporter =
-            SpanExporter::builder().with_http().with_endpoint(link.url.with_path()).with_http_client(client).build()?;
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_endpoint(link.url.with_path())
+            .with_http_client(client)
+            .build()?;
         let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "epochgate".to_owned());
         let about = [
             KeyValue::new("epochgate.org", org.to_owned()),
             KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
         ];
-        let resource = Resource::builder().with_service_name(name).with_attributes(about).build();
-        let provider = SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build();
-        telemetry.tracing.0.get_or_init(|| provider.tracer("epochgate"));
+        let resource = Resource::builder()
+            .with_service_name(name)
+            .with_attributes(about)
+            .build();
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource)
+            .with_batch_exporter(exporter)
+            .build();
+        telemetry
+            .tracing
+            .0
+            .get_or_init(|| provider.tracer("epochgate"));
         Ok(Self(provider))
     }
 
     /// Sends what is queued, unless the collector is slow.
     pub(super) async fn stop(self) {
-        tokio::task::spawn_blocking(move || self.0.shutdown_with_timeout(LAST_EXPORT)).await.ok();
+        tokio::task::spawn_blocking(move || self.0.shutdown_with_timeout(LAST_EXPORT))
+            .await
+            .ok();
     }
 }
 
@@ -62,10 +76,15 @@ struct Collector {
 impl HttpClient for Collector {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let upstream = Arc::clone(&self.upstream);
-        let sent = self.runtime.spawn(async move { upstream.fetch(request, MAX_ANSWER_BYTES).await }).await?;
+        let sent = self
+            .runtime
+            .spawn(async move { upstream.fetch(request, MAX_ANSWER_BYTES).await })
+            .await?;
         let failure = sent.as_ref().map_or_else(
             |error| Some(printable(error)),
-            |answer| (!answer.status().is_success()).then(|| format!("it answered {}", answer.status())),
+            |answer| {
+                (!answer.status().is_success()).then(|| format!("it answered {}", answer.status()))
+            },
         );
         if let Some(error) = failure.filter(|_| self.warnings.allows()) {
             warn!(collector = %self.upstream.url(), error, "cannot export spans; check `tracing.endpoint`");

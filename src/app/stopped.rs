@@ -13,18 +13,28 @@ use crate::{
 };
 
 /// None if no ingress has run on this store. It makes none, so a wrong `state_dir` cannot pass for a revocation.
-pub(crate) async fn bump(config: &Config, request: Bump, operator: &Operator) -> Result<Option<Bumped>> {
-    let Some(settings) = &config.ingress else { return Ok(None) };
+pub(crate) async fn bump(
+    config: &Config,
+    request: Bump,
+    operator: &Operator,
+) -> Result<Option<Bumped>> {
+    let Some(settings) = &config.ingress else {
+        return Ok(None);
+    };
     if !Survey::take(config).await?.knows_org() {
         return Ok(None);
     }
-    let (directory, telemetry) = (StateDir::claim(&config.admin.state_dir)?, Arc::new(Telemetry::new()));
+    let (directory, telemetry) = (
+        StateDir::claim(&config.admin.state_dir)?,
+        Arc::new(Telemetry::new()),
+    );
     let store = store::open(config, &directory, &telemetry).await?;
     // Standard output is for the epoch.
     let audit = config.audit.as_ref().filter(|audit| audit.path != *"-");
     telemetry.audit.switch(telemetry.audit.open(audit)?);
     let history = Chronicle::start(Arc::clone(&store), Arc::clone(&telemetry));
-    let bumped = ingress::bump_stopped(settings, store, Arc::clone(&telemetry), request, operator).await;
+    let bumped =
+        ingress::bump_stopped(settings, store, Arc::clone(&telemetry), request, operator).await;
     history.close().await;
     telemetry.audit.close().await;
     bumped.map(Some)

@@ -31,18 +31,38 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
-    let (request, reason) = (Bump { to: args.to, publish: args.publish }, args.reason.as_deref());
+    let (request, reason) = (
+        Bump {
+            to: args.to,
+            publish: args.publish,
+        },
+        args.reason.as_deref(),
+    );
     let bumped: Bumped = match Client::connect(config, &args.target).await {
-        Ok(client) => client.post(&args.signature.on("/bump", reason), &request).await?,
+        Ok(client) => {
+            client
+                .post(&args.signature.on("/bump", reason), &request)
+                .await?
+        }
         Err(absent) => {
             if args.target.admin.is_some() {
                 return Err(absent);
             }
-            let config = Config::load_with_sources(config).0.map_err(|cause| anyhow!("{absent:#}. {cause:#}"))?;
-            let operator = Operator { by: args.signature.name().as_deref().map(as_typed), why: reason.map(as_typed) };
-            let bumped = stopped::bump(&config, request, &operator).await?.ok_or(absent)?;
+            let config = Config::load_with_sources(config)
+                .0
+                .map_err(|cause| anyhow!("{absent:#}. {cause:#}"))?;
+            let operator = Operator {
+                by: args.signature.name().as_deref().map(as_typed),
+                why: reason.map(as_typed),
+            };
+            let bumped = stopped::bump(&config, request, &operator)
+                .await?
+                .ok_or(absent)?;
             warn("No epochgate is running here, so the epoch was raised in the store.");
-            Bumped { unreadable: config.unreadable, ..bumped }
+            Bumped {
+                unreadable: config.unreadable,
+                ..bumped
+            }
         }
     };
     for cause in &bumped.unreadable {

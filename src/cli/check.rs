@@ -24,7 +24,10 @@ pub(super) struct Args {
 
 pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     let config = Config::load(path)?;
-    config.warnings().iter().for_each(|warning| warn(format_args!("warning: {warning}")));
+    config
+        .warnings()
+        .iter()
+        .for_each(|warning| warn(format_args!("warning: {warning}")));
     check_certificates(&config)?;
     say(format_args!("{} is valid.", path.display()))?;
     if !args.connect {
@@ -50,16 +53,29 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         )?;
     }
     // A store that cannot be read has a line of its own.
-    if let Ok(Err(refusal)) = store::Survey::take(&config).await.map(|survey| survey.check()) {
+    if let Ok(Err(refusal)) = store::Survey::take(&config)
+        .await
+        .map(|survey| survey.check())
+    {
         report("store", vec![Err(printable(refusal))])?;
     }
     if let Some(ingress) = &config.ingress {
         report("ingress", check_ingress(ingress, &metrics).await)?;
     }
-    let records = if config.egress.is_some() { store::peek_records(&config).await } else { Ok(Vec::new()) };
+    let records = if config.egress.is_some() {
+        store::peek_records(&config).await
+    } else {
+        Ok(Vec::new())
+    };
     // PostgreSQL has had its line already.
     if let (Err(error), None) = (&records, &config.postgres) {
-        report("store", vec![Err(format!("cannot read the floors and quarantines: {}", printable(error)))])?;
+        report(
+            "store",
+            vec![Err(format!(
+                "cannot read the floors and quarantines: {}",
+                printable(error)
+            ))],
+        )?;
     }
     let records: HashMap<_, _> = records.unwrap_or_default().into_iter().collect();
     let peers = config.egress.iter().flat_map(|egress| &egress.peers);
@@ -67,7 +83,13 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         .map(async |peer| {
             (
                 &peer.name,
-                check_peer(&config, peer, records.get(&*peer.name).copied().unwrap_or_default(), &metrics).await,
+                check_peer(
+                    &config,
+                    peer,
+                    records.get(&*peer.name).copied().unwrap_or_default(),
+                    &metrics,
+                )
+                .await,
             )
         })
         .buffered(PEERS_AT_ONCE);
@@ -82,7 +104,10 @@ fn check_certificates(config: &Config) -> Result<()> {
     let mut invalid = Vec::new();
     for certificate in config.certificates() {
         match certificate.lapse(clock::unix()) {
-            Some(Lapse::Soon) => warn(format_args!("warning: {}", certificate.describe(Lapse::Soon))),
+            Some(Lapse::Soon) => warn(format_args!(
+                "warning: {}",
+                certificate.describe(Lapse::Soon)
+            )),
             Some(lapse) => invalid.push(certificate.describe(lapse)),
             None => {}
         }
@@ -93,12 +118,20 @@ fn check_certificates(config: &Config) -> Result<()> {
 
 async fn check_ingress(ingress: &config::Ingress, metrics: &Metrics) -> Vec<Finding> {
     let upstream = Upstream::new(ingress.link.clone(), None);
-    let reached = upstream.try_out().await.map_err(|failure| failure.with_advice(&ingress.link, "upstream"));
+    let reached = upstream
+        .try_out()
+        .await
+        .map_err(|failure| failure.with_advice(&ingress.link, "upstream"));
     let mut findings = vec![reached.map(|()| format!("connected to {}", upstream.url()))];
     for (name, caller) in &ingress.callers {
-        let failure = KeyRing::new(&caller.keys, (&upstream, None), Reads::of_keys(metrics, "ingress", name), None)
-            .try_out()
-            .await;
+        let failure = KeyRing::new(
+            &caller.keys,
+            (&upstream, None),
+            Reads::of_keys(metrics, "ingress", name),
+            None,
+        )
+        .try_out()
+        .await;
         findings.push(failure.map_or_else(
             || Ok(format!("read the keys of {name}")),
             |error| Err(format!("cannot read the keys of {name}: {error}")),

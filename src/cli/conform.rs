@@ -12,8 +12,10 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "By default it sends only requests that a correct fence refuses, with harmless bodies.\n\
-    A broken fence may run them, so agree on the test with the peer.")]
+#[command(
+    after_help = "By default it sends only requests that a correct fence refuses, with harmless bodies.\n\
+    A broken fence may run them, so agree on the test with the peer."
+)]
 pub(super) struct Args {
     /// The peer's name in the config
     peer: String,
@@ -35,17 +37,24 @@ pub(super) struct Args {
 }
 
 fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let parsed =
-        text.split_once(':').and_then(|(name, value)| Some((name.trim().parse().ok()?, value.trim().parse().ok()?)));
+    let parsed = text
+        .split_once(':')
+        .and_then(|(name, value)| Some((name.trim().parse().ok()?, value.trim().parse().ok()?)));
     parsed.ok_or(r#"write it as "A2A-Version: 1.0""#)
 }
 
 pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     let config = Config::load(path)?;
-    let read =
-        |file: &PathBuf| read_file(file, config.max_body).with_context(|| format!("cannot read {}", file.display()));
+    let read = |file: &PathBuf| {
+        read_file(file, config.max_body).with_context(|| format!("cannot read {}", file.display()))
+    };
     let body = args.dispatch.as_ref().map(read).transpose()?;
-    let dispatch = body.map(|body| body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).to_vec().into());
+    let dispatch = body.map(|body| {
+        body.strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&body)
+            .to_vec()
+            .into()
+    });
     let extras = Extras {
         dispatch,
         headers: args.header.iter().cloned().collect(),
@@ -53,8 +62,14 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         bump_with: args.bump_with.as_deref(),
     };
     let findings = conform::run(&config, &args.peer, &extras).await?;
-    let count = |result| findings.iter().filter(|finding| finding.result == result).count();
-    let [passed, failed, not_tried] = [Outcome::Passed, Outcome::Failed, Outcome::NotTried].map(count);
+    let count = |result| {
+        findings
+            .iter()
+            .filter(|finding| finding.result == result)
+            .count()
+    };
+    let [passed, failed, not_tried] =
+        [Outcome::Passed, Outcome::Failed, Outcome::NotTried].map(count);
     if args.json {
         say_json(
             &json!({ "peer": args.peer, "passed": passed, "failed": failed, "not_tried": not_tried, "rules": findings }),
@@ -66,10 +81,20 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
                 Outcome::Failed => ("FAILED", &*finding.detail),
                 Outcome::NotTried => ("not tried", &*finding.detail),
             };
-            say(format_args!("{result:9}  {:22}  {}", finding.rule, printable_line(text)))?;
+            say(format_args!(
+                "{result:9}  {:22}  {}",
+                finding.rule,
+                printable_line(text)
+            ))?;
         }
-        say(format_args!("\n{passed} passed, {failed} failed, {not_tried} not tried."))?;
+        say(format_args!(
+            "\n{passed} passed, {failed} failed, {not_tried} not tried."
+        ))?;
     }
-    ensure!(failed == 0, "{} does not conform; rules that failed: {failed}", args.peer);
+    ensure!(
+        failed == 0,
+        "{} does not conform; rules that failed: {failed}",
+        args.peer
+    );
     Ok(())
 }

@@ -26,17 +26,50 @@ pub(super) struct Args {
     target: Target,
 }
 
-pub(super) async fn run(config: &Path, Args { peer, capability, refresh, json, target }: Args) -> Result<()> {
-    let explanation: Explanation =
-        Client::connect(config, &target).await?.post("/explain", &Explain { peer, capability, refresh }).await?;
+pub(super) async fn run(
+    config: &Path,
+    Args {
+        peer,
+        capability,
+        refresh,
+        json,
+        target,
+    }: Args,
+) -> Result<()> {
+    let explanation: Explanation = Client::connect(config, &target)
+        .await?
+        .post(
+            "/explain",
+            &Explain {
+                peer,
+                capability,
+                refresh,
+            },
+        )
+        .await?;
     if json {
         return say_json(&explanation);
     }
     let age = explanation.age();
-    let Explanation { peer, capability, rows, row, status, reason, last_reason, enforce, advice, dependency, .. } =
-        explanation;
-    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-    say(format_args!("{peer} {capability}: {status}{reason}, by row {row}\n"))?;
+    let Explanation {
+        peer,
+        capability,
+        rows,
+        row,
+        status,
+        reason,
+        last_reason,
+        enforce,
+        advice,
+        dependency,
+        ..
+    } = explanation;
+    let reason = reason
+        .map(|reason| format!(" ({reason})"))
+        .unwrap_or_default();
+    say(format_args!(
+        "{peer} {capability}: {status}{reason}, by row {row}\n"
+    ))?;
     let line = |line: Line| {
         [
             if line.row == row { ">" } else { "" }.to_owned(),
@@ -46,16 +79,30 @@ pub(super) async fn run(config: &Path, Args { peer, capability, refresh, json, t
             printable_line(line.values),
         ]
     };
-    say(table(["", "ROW", "CONDITION", "APPLIES", "VALUES"], rows.into_iter().map(line)))?;
+    say(table(
+        ["", "ROW", "CONDITION", "APPLIES", "VALUES"],
+        rows.into_iter().map(line),
+    ))?;
     say("")?;
     if let Some(age) = age {
-        say(format_args!("{age}{}", if refresh { "" } else { " To ask the peer now, add --refresh." }))?;
+        say(format_args!(
+            "{age}{}",
+            if refresh {
+                ""
+            } else {
+                " To ask the peer now, add --refresh."
+            }
+        ))?;
     }
     if let Some(last) = last_reason {
         say(format_args!("Last refusal or warning: {last}"))?;
     }
     if let Some(dependency) = dependency {
-        say(format_args!("As a dependency of {}, it is {}.", dependency.needed_by(), dependency.state))?;
+        say(format_args!(
+            "As a dependency of {}, it is {}.",
+            dependency.needed_by(),
+            dependency.state
+        ))?;
     }
     if !enforce {
         say("enforce = false: dispatches go out as OBSERVED, whatever the table says.")?;

@@ -9,7 +9,10 @@ use crate::{
 };
 
 pub(super) async fn run(config: &Path, target: &Target) -> Result<()> {
-    let response = Client::connect(config, target).await?.get_open("/readyz").await?;
+    let response = Client::connect(config, target)
+        .await?
+        .get_open("/readyz")
+        .await?;
     let text = printable(String::from_utf8_lossy(response.body()).trim());
     ensure!(response.status().is_success(), "not ready: {text}");
     say(text)

@@ -29,15 +29,43 @@ pub(super) struct Args {
 }
 
 fn parse_since(text: &str) -> Result<Timestamp, &'static str> {
-    let ago =
-        || Timestamp::now().to_zoned_datetime(TimeZone::UTC).checked_sub(text.trim().parse::<Span>().ok()?.abs()).ok();
-    let time = text.trim().parse().ok().or_else(|| ago().map(|time| time.timestamp()));
-    time.ok_or("write a duration such as 90m or 2d, or a time with its zone, such as 2026-12-27T09:00:00Z")
+    let ago = || {
+        Timestamp::now()
+            .to_zoned_datetime(TimeZone::UTC)
+            .checked_sub(text.trim().parse::<Span>().ok()?.abs())
+            .ok()
+    };
+    let time = text
+        .trim()
+        .parse()
+        .ok()
+        .or_else(|| ago().map(|time| time.timestamp()));
+    time.ok_or(
+        "write a duration such as 90m or 2d, or a time with its zone, such as 2026-12-27T09:00:00Z",
+    )
 }
 
-pub(super) async fn run(config: &Path, Args { peer, since, json, target }: Args) -> Result<()> {
-    let (client, mut query) = (Client::connect(config, &target).await?, Query { peer, since, before: None });
-    let Changes { mut events, mut earlier } = client.post("/history", &query).await?;
+pub(super) async fn run(
+    config: &Path,
+    Args {
+        peer,
+        since,
+        json,
+        target,
+    }: Args,
+) -> Result<()> {
+    let (client, mut query) = (
+        Client::connect(config, &target).await?,
+        Query {
+            peer,
+            since,
+            before: None,
+        },
+    );
+    let Changes {
+        mut events,
+        mut earlier,
+    } = client.post("/history", &query).await?;
     while json && earlier.is_some() {
         query.before = earlier;
         let page: Changes = client.post("/history", &query).await?;
@@ -59,8 +87,14 @@ pub(super) async fn run(config: &Path, Args { peer, since, json, target }: Args)
             event.summary(),
         ]
     };
-    say(table(["TIME", "PEER", "CAPABILITY", "EVENT", "WHAT"], events.iter().map(row)))?;
+    say(table(
+        ["TIME", "PEER", "CAPABILITY", "EVENT", "WHAT"],
+        events.iter().map(row),
+    ))?;
     earlier.iter().try_for_each(|_| {
-        say(format_args!("\nThese are the latest {}; give --peer or --since, or --json for all.", events.len()))
+        say(format_args!(
+            "\nThese are the latest {}; give --peer or --since, or --json for all.",
+            events.len()
+        ))
     })
 }

@@ -20,13 +20,23 @@ pub(super) struct Args {
 
 pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     let config = Config::load(path)?;
-    let settings = config.postgres.as_ref().context("the config has no [store] url to import into; add one")?;
+    let settings = config
+        .postgres
+        .as_ref()
+        .context("the config has no [store] url to import into; add one")?;
     let directory = args.from.as_ref().unwrap_or(&config.admin.state_dir);
     let database = StateDir::database_in(directory);
-    ensure!(database.exists(), "there is no {}; name the old state directory with --from", database.display());
+    ensure!(
+        database.exists(),
+        "there is no {}; name the old state directory with --from",
+        database.display()
+    );
     // A process that still ran on it could raise a floor after the copy.
     let _claim = StateDir::claim(directory)?;
-    let (source, target) = (Sqlite::open(&database, &config.org)?, Postgres::open(settings, &config.org).await?);
+    let (source, target) = (
+        Sqlite::open(&database, &config.org)?,
+        Postgres::open(settings, &config.org).await?,
+    );
     let imported = store::import(&source, &target, clock::unix_ms()).await?;
     ensure!(
         !imported.records.is_empty() || imported.epoch.is_some() || imported.tasks > 0,
@@ -35,16 +45,31 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         config.org
     );
     store::note_import(directory, &config.org)?;
-    for (peer, record) in imported.records.iter().filter(|(_, record)| *record != PeerRecord::default()) {
+    for (peer, record) in imported
+        .records
+        .iter()
+        .filter(|(_, record)| *record != PeerRecord::default())
+    {
         say(format_args!(
             "{peer}: floor {}{}",
             or_none(record.floor),
-            if record.quarantine.is_some() { ", quarantined" } else { "" }
+            if record.quarantine.is_some() {
+                ", quarantined"
+            } else {
+                ""
+            }
         ))?;
     }
-    imported.epoch.into_iter().try_for_each(|epoch| say(format_args!("ingress: epoch {epoch}")))?;
+    imported
+        .epoch
+        .into_iter()
+        .try_for_each(|epoch| say(format_args!("ingress: epoch {epoch}")))?;
     if imported.tasks > 0 {
         say(format_args!("tasks: {}", imported.tasks))?;
     }
-    say(format_args!("Imported {} into {}.", database.display(), settings.describe()))
+    say(format_args!(
+        "Imported {} into {}.",
+        database.display(),
+        settings.describe()
+    ))
 }

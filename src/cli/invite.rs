@@ -27,8 +27,10 @@ pub(super) struct Args {
 
 pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
     let config = Config::load(path)?;
-    let ingress =
-        config.ingress.as_ref().context("the config has no [ingress]; write one with `epochgate init --ingress`")?;
+    let ingress = config
+        .ingress
+        .as_ref()
+        .context("the config has no [ingress]; write one with `epochgate init --ingress`")?;
     let (policy, listener) = (&ingress.policy, &ingress.listener);
     if let Some(caller) = &args.caller {
         ensure!(
@@ -44,9 +46,16 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
     });
     let is_open = |name: &str| {
         let entry = policy.capabilities.get(name);
-        entry.is_some_and(|entry| args.caller.as_ref().is_none_or(|caller| entry.callers.contains(&**caller)))
+        entry.is_some_and(|entry| {
+            args.caller
+                .as_ref()
+                .is_none_or(|caller| entry.callers.contains(&**caller))
+        })
     };
-    let (org, keys) = (&config.org, serde_json::from_str::<Value>(&config.public_keys.to_json())?);
+    let (org, keys) = (
+        &config.org,
+        serde_json::from_str::<Value>(&config.public_keys.to_json())?,
+    );
     say(format_args!(
         "[egress.peers.{}]\nurl = {}\nkeys = {}",
         key(org),
@@ -57,19 +66,47 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
         "# To pin the public keys, save the next line as {org}.jwks.json, and name that file in `keys`:\n# {keys}"
     ))?;
     for route in ingress.routes.iter().filter(|route| !route.for_discovery) {
-        if !route.gated || policy.capabilities.keys().any(|name| route.offers(name) && is_open(name)) {
-            say(format_args!("\n[[egress.peers.{}.routes]]\n{}", key(org), keys_of(route, &is_open).join("\n")))?;
+        if !route.gated
+            || policy
+                .capabilities
+                .keys()
+                .any(|name| route.offers(name) && is_open(name))
+        {
+            say(format_args!(
+                "\n[[egress.peers.{}.routes]]\n{}",
+                key(org),
+                keys_of(route, &is_open).join("\n")
+            ))?;
         }
     }
     Ok(())
 }
 
 fn keys_of(route: &Route, is_open: &dyn Fn(&str) -> bool) -> Vec<String> {
-    let whole = |path: &String| if path.is_empty() { "/".to_owned() } else { path.clone() };
-    let choices: Vec<_> = route.choices.iter().filter(|name| is_open(name)).map(|name| name.spelled()).collect();
-    let default =
-        route.capability.as_ref().filter(|name| is_open(name)).map(|name| name.spelled()).or(choices.first().cloned());
-    let note = if choices.is_empty() { "" } else { "  # for a request that names none" };
+    let whole = |path: &String| {
+        if path.is_empty() {
+            "/".to_owned()
+        } else {
+            path.clone()
+        }
+    };
+    let choices: Vec<_> = route
+        .choices
+        .iter()
+        .filter(|name| is_open(name))
+        .map(|name| name.spelled())
+        .collect();
+    let default = route
+        .capability
+        .as_ref()
+        .filter(|name| is_open(name))
+        .map(|name| name.spelled())
+        .or(choices.first().cloned());
+    let note = if choices.is_empty() {
+        ""
+    } else {
+        "  # for a request that names none"
+    };
     let protocol = match route.protocol {
         Protocol::Http => None,
         Protocol::A2a => Some("a2a"),
@@ -80,18 +117,42 @@ fn keys_of(route: &Route, is_open: &dyn Fn(&str) -> bool) -> Vec<String> {
     let values = [
         ("path", Some(quoted(&whole(&route.path)))),
         ("protocol", protocol.map(quoted)),
-        ("endpoints", route.endpoints.as_ref().map(|paths| quoted_list(paths.iter().map(whole)))),
-        ("methods", route.methods.as_ref().map(|methods| quoted_list(methods.iter().map(ToString::to_string)))),
+        (
+            "endpoints",
+            route
+                .endpoints
+                .as_ref()
+                .map(|paths| quoted_list(paths.iter().map(whole))),
+        ),
+        (
+            "methods",
+            route
+                .methods
+                .as_ref()
+                .map(|methods| quoted_list(methods.iter().map(ToString::to_string))),
+        ),
         ("capability", default.map(|name| quoted(&name) + note)),
-        ("capabilities", (!choices.is_empty()).then(|| quoted_list(choices.iter().cloned()))),
+        (
+            "capabilities",
+            (!choices.is_empty()).then(|| quoted_list(choices.iter().cloned())),
+        ),
         (
             "tools",
-            route.tools.as_ref().map(|tools| quoted_list(tools.iter().filter(is_usable).map(Capability::spelled))),
+            route
+                .tools
+                .as_ref()
+                .map(|tools| quoted_list(tools.iter().filter(is_usable).map(Capability::spelled))),
         ),
         ("card_path", route.card_path.as_deref().map(quoted)),
-        ("encoded_slashes", route.encoded_slashes.then(|| "true".to_owned())),
+        (
+            "encoded_slashes",
+            route.encoded_slashes.then(|| "true".to_owned()),
+        ),
         ("gated", (!route.gated).then(|| "false".to_owned())),
         ("follow", route.gated.then(|| "true".to_owned())),
     ];
-    values.into_iter().filter_map(|(name, value)| Some(format!("{name} = {}", value?))).collect()
+    values
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("{name} = {}", value?)))
+        .collect()
 }

@@ -19,7 +19,11 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<()> {
     let [private, public] = write(&args.name)?;
-    say(format_args!("Wrote {} (keep it secret) and {} (give it to your peers).", private.display(), public.display()))
+    say(format_args!(
+        "Wrote {} (keep it secret) and {} (give it to your peers).",
+        private.display(),
+        public.display()
+    ))
 }
 
 pub(super) fn write(name: &Path) -> Result<[PathBuf; 2]> {
@@ -34,7 +38,8 @@ pub(super) fn write(name: &Path) -> Result<[PathBuf; 2]> {
     let pem = Signer::generate_pem()?;
     let mut set = KeySet::default();
     set.add(Signer::from_pem(&pem)?.public)?;
-    create_private(&private, &pem).with_context(|| format!("cannot write {}", private.display()))?;
+    create_private(&private, &pem)
+        .with_context(|| format!("cannot write {}", private.display()))?;
     create_public(&public, &set.to_json())
         // A key without its public half would stop the next try.
         .inspect_err(|_| drop(fs::remove_file(&private)))

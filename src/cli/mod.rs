@@ -36,7 +36,14 @@ use crate::{
 #[command(name = "epochgate", version)]
 struct Cli {
     /// The configuration file
-    #[arg(short, long, global = true, value_name = "FILE", default_value = "epochgate.toml", display_order = 100)]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "epochgate.toml",
+        display_order = 100
+    )]
     config: PathBuf,
     #[command(subcommand)]
     command: Command,
@@ -97,10 +104,14 @@ enum StoreCommand {
 pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let wants_json =
-        matches.subcommand().is_some_and(|(_, flags)| matches!(flags.try_get_one("json"), Ok(Some(&true))));
-    let result =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+    let wants_json = matches
+        .subcommand()
+        .is_some_and(|(_, flags)| matches!(flags.try_get_one("json"), Ok(Some(&true))));
+    let result = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
             let result = runtime.block_on(execute(cli));
             runtime.block_on(logs::close());
             // A read of a file that hangs must not hold up the exit.
@@ -142,7 +153,10 @@ async fn execute(Cli { config, command }: Cli) -> Result<()> {
         Command::Schema => say(config::schema()?),
         Command::Jwks => {
             let config = Config::load(&config)?;
-            ensure!(config.signer.is_some(), "the config has no `signing_key`; make one with `epochgate keygen NAME`");
+            ensure!(
+                config.signer.is_some(),
+                "the config has no `signing_key`; make one with `epochgate keygen NAME`"
+            );
             say(config.public_keys.to_json().trim_end())
         }
         Command::Completions { shell } => {

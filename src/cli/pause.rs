@@ -41,10 +41,26 @@ pub(super) struct Scope {
 pub(super) async fn run(
     config: &Path,
     call: &str,
-    Scope { caller, capability, deny, signature, target }: Scope,
+    Scope {
+        caller,
+        capability,
+        deny,
+        signature,
+        target,
+    }: Scope,
     reason: String,
 ) -> Result<()> {
-    let capability = capability.map(|name| Capability::of_either(&name).map_or(name, |known| known.to_string()));
-    let pause = Pause { caller, capability, deny, reason };
-    say(Client::connect(config, &target).await?.post::<Bumped>(&signature.on(call, None), &pause).await?.epoch)
+    let capability =
+        capability.map(|name| Capability::of_either(&name).map_or(name, |known| known.to_string()));
+    let pause = Pause {
+        caller,
+        capability,
+        deny,
+        reason,
+    };
+    say(Client::connect(config, &target)
+        .await?
+        .post::<Bumped>(&signature.on(call, None), &pause)
+        .await?
+        .epoch)
 }

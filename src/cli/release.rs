@@ -29,17 +29,40 @@ pub(super) struct Args {
     target: Target,
 }
 
-pub(super) async fn run(config: &Path, Args { peer, reason, accept_epoch, signature, target }: Args) -> Result<()> {
+pub(super) async fn run(
+    config: &Path,
+    Args {
+        peer,
+        reason,
+        accept_epoch,
+        signature,
+        target,
+    }: Args,
+) -> Result<()> {
     let released: Released = Client::connect(config, &target)
         .await?
-        .post(&signature.on("/release", None), &Release { peer, reason, accept_epoch })
+        .post(
+            &signature.on("/release", None),
+            &Release {
+                peer,
+                reason,
+                accept_epoch,
+            },
+        )
         .await?;
-    let what = if released.was_quarantined { "is released from quarantine" } else { "was not quarantined" };
+    let what = if released.was_quarantined {
+        "is released from quarantine"
+    } else {
+        "was not quarantined"
+    };
     say(format_args!(
         "{} {what}. Its decisions are discarded, and its floor is {}.",
         released.peer,
         or_none(released.floor)
     ))?;
-    released.warning.into_iter().for_each(|warning| warn(format_args!("warning: {warning}")));
+    released
+        .warning
+        .into_iter()
+        .for_each(|warning| warn(format_args!("warning: {warning}")));
     Ok(())
 }

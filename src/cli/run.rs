@@ -15,5 +15,8 @@ pub(super) async fn run(path: &Path) -> Result<()> {
     let (config, sources) = Config::load_with_sources(path);
     let config = config?;
     logs::init(config.log)?;
-    App::start(path, config, sources, Entrance::Listeners).await?.serve(signals).await
+    App::start(path, config, sources, Entrance::Listeners)
+        .await?
+        .serve(signals)
+        .await
 }

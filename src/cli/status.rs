@@ -26,7 +26,10 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
-    let report: Report = Client::connect(config, &args.target).await?.get("/status").await?;
+    let report: Report = Client::connect(config, &args.target)
+        .await?
+        .get("/status")
+        .await?;
     if args.json {
         return say_json(&report);
     }
@@ -37,7 +40,10 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
             (true, true) => "enforcing",
             (true, false) => "ADMITTING NOTHING: the store cannot confirm the epoch",
         };
-        sections.push(format!("Ingress of {}: {}, {mode}", report.org, ingress.stamp));
+        sections.push(format!(
+            "Ingress of {}: {}, {mode}",
+            report.org, ingress.stamp
+        ));
         if ingress.files_differ {
             sections.push(
                 "This replica's files differ from the policy in force, which came from another replica. Update them, \
@@ -46,8 +52,10 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
             );
         }
         if !ingress.pauses.is_empty() {
-            sections
-                .push(table(["PAUSED CALLER", "CAPABILITY", "STATE", "REASON"], ingress.pauses.iter().map(pause_row)));
+            sections.push(table(
+                ["PAUSED CALLER", "CAPABILITY", "STATE", "REASON"],
+                ingress.pauses.iter().map(pause_row),
+            ));
         }
     }
     if !report.dependencies.is_empty() {
@@ -58,12 +66,33 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
     }
     if !report.peers.is_empty() {
         sections.push(table(
-            ["PEER", "TRUST", "STANDING", "FLOOR", "EPOCH", "DIGEST", "DIRECTORY AGE"],
+            [
+                "PEER",
+                "TRUST",
+                "STANDING",
+                "FLOOR",
+                "EPOCH",
+                "DIGEST",
+                "DIRECTORY AGE",
+            ],
             report.peers.iter().map(peer_row),
         ));
-        let pairs = report.peers.iter().flat_map(|peer| peer.pairs.iter().map(move |pair| pair_row(peer, pair)));
+        let pairs = report
+            .peers
+            .iter()
+            .flat_map(|peer| peer.pairs.iter().map(move |pair| pair_row(peer, pair)));
         sections.push(table(
-            ["PEER", "CAPABILITY", "GRANTED", "STATE", "LISTED POLICY", "AGREED POLICY", "TTL", "HOLD", "LAST REASON"],
+            [
+                "PEER",
+                "CAPABILITY",
+                "GRANTED",
+                "STATE",
+                "LISTED POLICY",
+                "AGREED POLICY",
+                "TTL",
+                "HOLD",
+                "LAST REASON",
+            ],
             pairs,
         ));
     } else if report.ingress.is_none() {
@@ -73,7 +102,10 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
         "The last reload failed, so the files are not what is running; `epochgate check` or the log says why."
             .to_owned()
     });
-    let causes = report.dependencies.iter().filter_map(|dependency| dependency.detail.as_ref().map(printable_line));
+    let causes = report
+        .dependencies
+        .iter()
+        .filter_map(|dependency| dependency.detail.as_ref().map(printable_line));
     let notes: Vec<_> = stale
         .into_iter()
         .chain(report.unreadable.iter().map(printable_line))
@@ -84,14 +116,38 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
     say(sections.join("\n\n"))
 }
 
-fn pause_row(Pause { caller, capability, deny, reason }: &Pause) -> [String; 4] {
+fn pause_row(
+    Pause {
+        caller,
+        capability,
+        deny,
+        reason,
+    }: &Pause,
+) -> [String; 4] {
     let [caller, capability] = [caller, capability].map(|name| name.as_deref().unwrap_or("(all)"));
-    [caller, capability, if *deny { "DENIED" } else { "PENDING" }, reason].map(printable_line)
+    [
+        caller,
+        capability,
+        if *deny { "DENIED" } else { "PENDING" },
+        reason,
+    ]
+    .map(printable_line)
 }
 
 fn dependency_row(dependency: &DependencyReport) -> [String; 4] {
-    let DependencyReport { peer, capability, state, reason, .. } = dependency;
-    [format!("{peer}/{capability}"), dependency.needed_by(), state.clone(), cell(reason.as_ref())]
+    let DependencyReport {
+        peer,
+        capability,
+        state,
+        reason,
+        ..
+    } = dependency;
+    [
+        format!("{peer}/{capability}"),
+        dependency.needed_by(),
+        state.clone(),
+        cell(reason.as_ref()),
+    ]
 }
 
 fn peer_row(peer: &PeerReport) -> [String; 7] {
@@ -127,10 +183,17 @@ fn pair_row(peer: &PeerReport, pair: &PairReport) -> [String; 9] {
 }
 
 fn errors(peer: &PeerReport) -> impl Iterator<Item = String> {
-    let directory =
-        peer.directory_error.iter().map(|error| format!("{}: cannot read the directory: {error}", peer.peer));
+    let directory = peer
+        .directory_error
+        .iter()
+        .map(|error| format!("{}: cannot read the directory: {error}", peer.peer));
     let negotiations = peer.pairs.iter().filter_map(|pair| {
-        Some(format!("{} {}: negotiation failed: {}", peer.peer, pair.capability, pair.negotiation_error.as_ref()?))
+        Some(format!(
+            "{} {}: negotiation failed: {}",
+            peer.peer,
+            pair.capability,
+            pair.negotiation_error.as_ref()?
+        ))
     });
     let quarantine = peer.quarantined.then(|| {
         format!(
@@ -138,5 +201,10 @@ fn errors(peer: &PeerReport) -> impl Iterator<Item = String> {
             peer.peer
         )
     });
-    quarantine.into_iter().chain(peer.obstacle.clone()).chain(directory).chain(negotiations).map(printable_line)
+    quarantine
+        .into_iter()
+        .chain(peer.obstacle.clone())
+        .chain(directory)
+        .chain(negotiations)
+        .map(printable_line)
 }

@@ -46,13 +46,34 @@ enum Command {
     },
 }
 
-pub(super) async fn run(config: &Path, Args { peer, state, json, target, command }: Args) -> Result<()> {
+pub(super) async fn run(
+    config: &Path,
+    Args {
+        peer,
+        state,
+        json,
+        target,
+        command,
+    }: Args,
+) -> Result<()> {
     if let Some(Command::Close { id, reason, target }) = command {
-        let closed: Record =
-            Client::connect(config, &target).await?.post("/tasks/close", &Close { id, reason }).await?;
-        return say(format_args!("Closed {}. It is no longer followed.", closed.dispatch_id));
+        let closed: Record = Client::connect(config, &target)
+            .await?
+            .post("/tasks/close", &Close { id, reason })
+            .await?;
+        return say(format_args!(
+            "Closed {}. It is no longer followed.",
+            closed.dispatch_id
+        ));
     }
-    let (client, mut filter) = (Client::connect(config, &target).await?, Filter { peer, state, after: None });
+    let (client, mut filter) = (
+        Client::connect(config, &target).await?,
+        Filter {
+            peer,
+            state,
+            after: None,
+        },
+    );
     let mut all: Page = client.post("/tasks", &filter).await?;
     while json && all.next.is_some() {
         filter.after = all.next;
@@ -60,7 +81,11 @@ pub(super) async fn run(config: &Path, Args { peer, state, json, target, command
         all.tasks.extend(page.tasks);
         all.next = page.next;
     }
-    if json { say_json(&serde_json::json!({ "tasks": all.tasks })) } else { print(&all, &filter) }
+    if json {
+        say_json(&serde_json::json!({ "tasks": all.tasks }))
+    } else {
+        print(&all, &filter)
+    }
 }
 
 fn print(Page { tasks, next }: &Page, filter: &Filter) -> Result<()> {
@@ -85,14 +110,33 @@ fn print(Page { tasks, next }: &Page, filter: &Filter) -> Result<()> {
         ]
     };
     say(table(
-        ["DISPATCH", "PEER", "CAPABILITY", "AGENT", "TASK", "STATE", "REASON", "ACKNOWLEDGED"],
+        [
+            "DISPATCH",
+            "PEER",
+            "CAPABILITY",
+            "AGENT",
+            "TASK",
+            "STATE",
+            "REASON",
+            "ACKNOWLEDGED",
+        ],
         tasks.iter().map(row),
     ))?;
-    let troubled = tasks.iter().filter(|task| matches!(task.state, State::Stalled | State::Lost));
-    let mut notes: Vec<_> =
-        troubled.map(|task| format!("{}: {}", task.dispatch_id, printable_line(&task.detail))).collect();
-    notes.extend(
-        next.iter().map(|_| format!("These are the first {}; give --peer or --state, or --json for all.", tasks.len())),
-    );
-    if notes.is_empty() { Ok(()) } else { say(format_args!("\n{}", notes.join("\n"))) }
+    let troubled = tasks
+        .iter()
+        .filter(|task| matches!(task.state, State::Stalled | State::Lost));
+    let mut notes: Vec<_> = troubled
+        .map(|task| format!("{}: {}", task.dispatch_id, printable_line(&task.detail)))
+        .collect();
+    notes.extend(next.iter().map(|_| {
+        format!(
+            "These are the first {}; give --peer or --state, or --json for all.",
+            tasks.len()
+        )
+    }));
+    if notes.is_empty() {
+        Ok(())
+    } else {
+        say(format_args!("\n{}", notes.join("\n")))
+    }
 }

@@ -42,17 +42,33 @@ impl Config {
         let mut add = |section: &str, name: &str, validity: Option<Validity>| {
             if let Some(validity) = validity {
                 let (key, is_listeners) = (format!("{section}.{name}"), name == LISTENER_KEY);
-                certificates.push(Certificate { key, validity, is_listeners });
+                certificates.push(Certificate {
+                    key,
+                    validity,
+                    is_listeners,
+                });
             }
         };
         if let Some(egress) = &self.egress {
-            add("egress", LISTENER_KEY, egress.listener.tls.as_ref().and_then(|tls| tls.validity));
+            add(
+                "egress",
+                LISTENER_KEY,
+                egress.listener.tls.as_ref().and_then(|tls| tls.validity),
+            );
             for peer in &egress.peers {
-                add(&format!("egress.peers.{}", peer.name), CLIENT_KEY, peer.link.client_validity);
+                add(
+                    &format!("egress.peers.{}", peer.name),
+                    CLIENT_KEY,
+                    peer.link.client_validity,
+                );
             }
         }
         if let Some(ingress) = &self.ingress {
-            add("ingress", LISTENER_KEY, ingress.listener.tls.as_ref().and_then(|tls| tls.validity));
+            add(
+                "ingress",
+                LISTENER_KEY,
+                ingress.listener.tls.as_ref().and_then(|tls| tls.validity),
+            );
             add("ingress", CLIENT_KEY, ingress.link.client_validity);
         }
         certificates
@@ -61,13 +77,23 @@ impl Config {
 
 impl Validity {
     pub(crate) fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
-        let dates = x509_cert::Certificate::from_der(certificate).ok()?.tbs_certificate.validity;
-        Some(Self { not_before: dates.not_before.to_unix_duration(), not_after: dates.not_after.to_unix_duration() })
+        let dates = x509_cert::Certificate::from_der(certificate)
+            .ok()?
+            .tbs_certificate
+            .validity;
+        Some(Self {
+            not_before: dates.not_before.to_unix_duration(),
+            not_after: dates.not_after.to_unix_duration(),
+        })
     }
 
     /// Its issuer counts too. Further up, a chain may hold an expired cross-signature that no client needs.
     pub(super) fn of_chain(chain: &[CertificateDer<'_>]) -> Option<Self> {
-        chain.iter().take(2).filter_map(Self::of).min_by_key(|validity| validity.not_after)
+        chain
+            .iter()
+            .take(2)
+            .filter_map(Self::of)
+            .min_by_key(|validity| validity.not_after)
     }
 
     pub(crate) fn lifetime(self) -> Duration {
@@ -80,18 +106,28 @@ impl Certificate {
         match self.validity.not_after.checked_sub(unix) {
             None => Some(Lapse::Expired),
             Some(_) if unix < self.validity.not_before => Some(Lapse::NotYetValid),
-            Some(left) => (left < NOTICE.min(self.validity.lifetime() / NOTICE_SHARE)).then_some(Lapse::Soon),
+            Some(left) => {
+                (left < NOTICE.min(self.validity.lifetime() / NOTICE_SHARE)).then_some(Lapse::Soon)
+            }
         }
     }
 
     pub(crate) fn describe(&self, lapse: Lapse) -> String {
-        let Validity { not_before, not_after } = self.validity;
+        let Validity {
+            not_before,
+            not_after,
+        } = self.validity;
         let (what, time, fix) = match lapse {
-            Lapse::NotYetValid => ("is not valid until", not_before, "check this machine's clock"),
+            Lapse::NotYetValid => (
+                "is not valid until",
+                not_before,
+                "check this machine's clock",
+            ),
             Lapse::Soon => ("expires at", not_after, "renew it"),
             Lapse::Expired => ("expired at", not_after, "renew it"),
         };
-        let time = jiff::Timestamp::from_second(time.as_secs() as i64).unwrap_or(jiff::Timestamp::MAX);
+        let time =
+            jiff::Timestamp::from_second(time.as_secs() as i64).unwrap_or(jiff::Timestamp::MAX);
         format!("the certificate in {} {what} {time}; {fix}", self.key)
     }
 }

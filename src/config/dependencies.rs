@@ -15,10 +15,19 @@ pub(crate) type Dependencies = BTreeMap<(Org, Capability), BTreeSet<Capability>>
 
 pub(super) fn check(file: &file::File, loader: &Loader) -> Result<Dependencies> {
     let mut dependencies = Dependencies::new();
-    for (ours, entry) in file.ingress.iter().flat_map(|ingress| &ingress.capabilities) {
-        let key = Key::default().at("ingress").at("capabilities").at(ours).at("depends_on");
+    for (ours, entry) in file
+        .ingress
+        .iter()
+        .flat_map(|ingress| &ingress.capabilities)
+    {
+        let key = Key::default()
+            .at("ingress")
+            .at("capabilities")
+            .at(ours)
+            .at("depends_on");
         for written in &entry.depends_on {
-            let pair = parse(written, file.egress.as_ref()).map_err(|fix| loader.error(&key, fix))?;
+            let pair =
+                parse(written, file.egress.as_ref()).map_err(|fix| loader.error(&key, fix))?;
             dependencies.entry(pair).or_default().insert(ours.clone());
         }
     }
@@ -28,10 +37,18 @@ pub(super) fn check(file: &file::File, loader: &Loader) -> Result<Dependencies> 
 fn parse(written: &str, egress: Option<&file::Egress>) -> Result<(Org, Capability), String> {
     let form = || format!(r#"{written:?} is not PEER/CAPABILITY; write it as "org-c/ocr""#);
     let (peer, capability) = written.split_once('/').ok_or_else(form)?;
-    let (peer, capability): (Org, Capability) = (peer.trim().parse()?, Capability::of_name(capability.trim())?);
-    match egress.and_then(|egress| egress.peers.get(&peer)).map(|peer| peer.trust) {
+    let (peer, capability): (Org, Capability) = (
+        peer.trim().parse()?,
+        Capability::of_name(capability.trim())?,
+    );
+    match egress
+        .and_then(|egress| egress.peers.get(&peer))
+        .map(|peer| peer.trust)
+    {
         Some(Trust::Negotiated) => Ok((peer, capability)),
-        Some(_) => Err(format!(r#"{peer} signs nothing that could be depended on; give it trust = "negotiated""#)),
+        Some(_) => Err(format!(
+            r#"{peer} signs nothing that could be depended on; give it trust = "negotiated""#
+        )),
         None => Err(format!(
             "there is no peer {peer}; add [egress.peers.{peer}], which needs no routes, or correct the name"
         )),

@@ -15,9 +15,14 @@ pub(crate) struct Descriptors {
 
 impl Descriptors {
     pub(super) fn divide(roles: usize, workers: usize) -> Self {
-        let limit = Resource::NOFILE.get_soft().map_or(1024, |limit| usize::try_from(limit).unwrap_or(usize::MAX));
+        let limit = Resource::NOFILE
+            .get_soft()
+            .map_or(1024, |limit| usize::try_from(limit).unwrap_or(usize::MAX));
         let admin = (limit / 32).clamp(4, 1024);
         let left = limit.saturating_sub(admin + FILES + 4 * workers);
-        Self { admin, each_side: (left / (2 * roles)).max(4) }
+        Self {
+            admin,
+            each_side: (left / (2 * roles)).max(4),
+        }
     }
 }

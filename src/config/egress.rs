@@ -78,29 +78,51 @@ impl Egress {
         let fix = "anyone who can reach this address could dispatch as this org; add [egress.agents.NAME], listen on 127.0.0.1, or set allow_anyone = true";
         loader.require(!open || egress.allow_anyone, &key.at("listen"), fix)?;
         let fix = "only the configured agents may call; remove `allow_anyone`, or the agents";
-        loader.require(egress.agents.is_empty() || !egress.allow_anyone, &key.at("allow_anyone"), fix)?;
+        loader.require(
+            egress.agents.is_empty() || !egress.allow_anyone,
+            &key.at("allow_anyone"),
+            fix,
+        )?;
         let mut agents = Vec::new();
         for (name, agent) in &egress.agents {
-            agents.push(Arc::new(Agent::check(name, agent, &egress, &agents, loader)?));
+            agents.push(Arc::new(Agent::check(
+                name, agent, &egress, &agents, loader,
+            )?));
         }
-        let public = egress.public_url.iter().map(|url| HostName(url.host().to_owned()));
-        let hosts = (agents.is_empty() && !egress.allow_anyone).then(|| public.chain(egress.hosts).collect());
+        let public = egress
+            .public_url
+            .iter()
+            .map(|url| HostName(url.host().to_owned()));
+        let hosts = (agents.is_empty() && !egress.allow_anyone)
+            .then(|| public.chain(egress.hosts).collect());
         let listener = Listener {
             room: egress.max_buffered.0,
             address: egress.listen.0,
             public_url: egress.public_url,
-            tls: listener::tls(egress.tls.as_ref(), &key, previous.map(|previous| &previous.listener), loader)?,
+            tls: listener::tls(
+                egress.tls.as_ref(),
+                &key,
+                previous.map(|previous| &previous.listener),
+                loader,
+            )?,
             client_timeout: egress.client_timeout.0,
             max_connections: room.min(egress.max_connections.get() as usize),
         };
         let mut lists = HashSet::default();
         let peers = egress.peers.into_iter().map(|(name, peer)| {
-            let needed =
-                dependencies.keys().filter(|(of, _)| *of == name).map(|(_, capability)| capability.clone()).collect();
+            let needed = dependencies
+                .keys()
+                .filter(|(of, _)| *of == name)
+                .map(|(_, capability)| capability.clone())
+                .collect();
             let peer = Peer::check(name, peer, can_sign, loader)?;
             let routes = lists.get(&peer.routes).cloned().unwrap_or(peer.routes);
             lists.insert(Arc::clone(&routes));
-            Ok(Arc::new(Peer { needed, routes, ..peer }))
+            Ok(Arc::new(Peer {
+                needed,
+                routes,
+                ..peer
+            }))
         });
         Ok(Self {
             listener,
@@ -123,17 +145,24 @@ impl Agent {
         loader: &mut Loader,
     ) -> Result<Self> {
         let key = Key::default().at("egress").at("agents").at(name);
-        let read = |path| loader.tolerate(|loader| loader.read(&key.at("token_file"), path, Secret::parse));
+        let read = |path| {
+            loader.tolerate(|loader| loader.read(&key.at("token_file"), path, Secret::parse))
+        };
         let token = agent.token_file.as_deref().map(read).transpose()?;
         let is_shut_out = matches!(token, Some(None));
-        let token_hash = token.flatten().map(|token| sha256(token.expose().as_bytes()));
+        let token_hash = token
+            .flatten()
+            .map(|token| sha256(token.expose().as_bytes()));
         let certificate_name = agent.certificate_name.clone();
         loader.require(
             agent.token_file.is_some() || certificate_name.is_some(),
             &key,
             "give `token_file` or `certificate_name`",
         )?;
-        let checks_certificates = egress.tls.as_ref().is_some_and(|tls| tls.client_ca_file.is_some());
+        let checks_certificates = egress
+            .tls
+            .as_ref()
+            .is_some_and(|tls| tls.client_ca_file.is_some());
         loader.require(
             certificate_name.is_none() || checks_certificates,
             &key.at("certificate_name"),
@@ -141,18 +170,24 @@ impl Agent {
         )?;
         for other in earlier {
             let same_token = token_hash.is_some() && other.token_hash == token_hash;
-            let same_name = certificate_name.is_some() && other.certificate_name == certificate_name;
+            let same_name =
+                certificate_name.is_some() && other.certificate_name == certificate_name;
             loader.require(
                 !same_token && !same_name,
                 &key,
-                format_args!("it cannot be told from {}; give each its own token or certificate", other.name),
+                format_args!(
+                    "it cannot be told from {}; give each its own token or certificate",
+                    other.name
+                ),
             )?;
         }
         for peer in &agent.peers {
             loader.require(
                 egress.peers.contains_key(peer),
                 &key.at("peers"),
-                format_args!("there is no peer {peer}; add [egress.peers.{peer}], or remove it here"),
+                format_args!(
+                    "there is no peer {peer}; add [egress.peers.{peer}], or remove it here"
+                ),
             )?;
         }
         Ok(Self {
@@ -160,7 +195,10 @@ impl Agent {
             token_hash,
             certificate_name: certificate_name.filter(|_| !is_shut_out),
             peers: agent.peers.iter().cloned().collect(),
-            capabilities: agent.capabilities.as_ref().map(|names| names.iter().cloned().collect()),
+            capabilities: agent
+                .capabilities
+                .as_ref()
+                .map(|names| names.iter().cloned().collect()),
         })
     }
 }
@@ -175,18 +213,32 @@ impl Peer {
         let directory = match &peer.directory {
             _ if peer.trust == Trust::Pinned => None,
             None => {
-                let path = if peer.directory_format == DirectoryFormat::AgentCard { CARD_PATH } else { DIRECTORY_PATH };
-                Some(DirectorySource::Url(Box::new(Remote { url: peer.url.join(path), elsewhere: None })))
+                let path = if peer.directory_format == DirectoryFormat::AgentCard {
+                    CARD_PATH
+                } else {
+                    DIRECTORY_PATH
+                };
+                Some(DirectorySource::Url(Box::new(Remote {
+                    url: peer.url.join(path),
+                    elsewhere: None,
+                })))
             }
-            Some(text) => Some(match link.reach.remote(text, Some(&peer.url), &key, "directory", loader)? {
-                Some(remote) => DirectorySource::Url(Box::new(remote)),
-                None => {
-                    // The running process reads it again, and goes by its last good copy until that is too old.
-                    let parse = |bytes: &[u8]| Directory::parse(bytes, peer.directory_format);
-                    loader.tolerate(|loader| loader.read(&key.at("directory"), Path::new(text), parse))?;
-                    DirectorySource::File(loader.resolve(Path::new(text)))
-                }
-            }),
+            Some(text) => Some(
+                match link
+                    .reach
+                    .remote(text, Some(&peer.url), &key, "directory", loader)?
+                {
+                    Some(remote) => DirectorySource::Url(Box::new(remote)),
+                    None => {
+                        // The running process reads it again, and goes by its last good copy until that is too old.
+                        let parse = |bytes: &[u8]| Directory::parse(bytes, peer.directory_format);
+                        loader.tolerate(|loader| {
+                            loader.read(&key.at("directory"), Path::new(text), parse)
+                        })?;
+                        DirectorySource::File(loader.resolve(Path::new(text)))
+                    }
+                },
+            ),
         };
         let rules = Rules {
             negotiates: peer.trust == Trust::Negotiated,
@@ -196,13 +248,26 @@ impl Peer {
         };
         for (index, route) in peer.routes.iter().enumerate() {
             let fix = "only an ingress's route has its own; remove it, and add the other server as a peer";
-            loader.require(route.upstream.is_none(), &key.at("routes").at(index).at("upstream"), fix)?;
+            loader.require(
+                route.upstream.is_none(),
+                &key.at("routes").at(index).at("upstream"),
+                fix,
+            )?;
         }
         let routes = routes::check(&peer.routes, &key.at("routes"), loader)?;
         let mut link = link.check_or_close(loader)?;
         link.is_closed |= matches!(keys, Some(Keys::Unreadable));
         peer.routes = Vec::new();
-        Ok(Self { name, settings: peer, rules, link, keys, directory, routes: routes.into(), needed: Vec::new() })
+        Ok(Self {
+            name,
+            settings: peer,
+            rules,
+            link,
+            keys,
+            directory,
+            routes: routes.into(),
+            needed: Vec::new(),
+        })
     }
 
     pub(crate) fn follows(&self) -> bool {
@@ -211,11 +276,18 @@ impl Peer {
 
     /// The capabilities that the config itself names.
     pub(crate) fn capabilities(&self) -> BTreeSet<Capability> {
-        let routed = self.routes.iter().flat_map(|route| match (route.protocol, &route.capability) {
-            (Protocol::Mcp, Some(shared)) => vec![shared],
-            _ => route.capabilities().collect(),
-        });
-        routed.chain(self.settings.capability_limits.keys()).chain(&self.needed).cloned().collect()
+        let routed =
+            self.routes
+                .iter()
+                .flat_map(|route| match (route.protocol, &route.capability) {
+                    (Protocol::Mcp, Some(shared)) => vec![shared],
+                    _ => route.capabilities().collect(),
+                });
+        routed
+            .chain(self.settings.capability_limits.keys())
+            .chain(&self.needed)
+            .cloned()
+            .collect()
     }
 }
 

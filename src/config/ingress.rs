@@ -59,7 +59,11 @@ impl Ingress {
                 "an ingress needs `signing_key` at the top of the file; make one with `epochgate keygen NAME`",
             )
         })?;
-        loader.require(ingress.bundle_ttl.0.as_secs() >= 1, &key.at("bundle_ttl"), r#"write "1s" or more"#)?;
+        loader.require(
+            ingress.bundle_ttl.0.as_secs() >= 1,
+            &key.at("bundle_ttl"),
+            r#"write "1s" or more"#,
+        )?;
         let link = link::settings!(ingress.upstream, &key);
         let mut callers = BTreeMap::new();
         for (name, caller) in &ingress.callers {
@@ -69,15 +73,29 @@ impl Ingress {
                 ..link.reach
             };
             let keys = reach.keys(&caller.keys, None, &key.at("callers").at(name), loader)?;
-            callers.insert(name.clone(), Caller { keys, limits: caller.limits, pass_limits: caller.pass_limits });
+            callers.insert(
+                name.clone(),
+                Caller {
+                    keys,
+                    limits: caller.limits,
+                    pass_limits: caller.pass_limits,
+                },
+            );
         }
-        let watch: Vec<_> = ingress.watch.iter().map(|path| loader.resolve(path)).collect();
+        let watch: Vec<_> = ingress
+            .watch
+            .iter()
+            .map(|path| loader.resolve(path))
+            .collect();
         // To a process that is running, a watched file that has gone is only a change.
         for path in watch.iter().filter(|_| previous.is_none()) {
             let unreadable = |error| {
                 loader.error(
                     &key.at("watch"),
-                    format!("cannot read {}: {error}; create it, or remove it here", path.display()),
+                    format!(
+                        "cannot read {}: {error}; create it, or remove it here",
+                        path.display()
+                    ),
                 )
             };
             read_file(path, MAX_FILE_BYTES).map_err(unreadable)?;
@@ -85,20 +103,36 @@ impl Ingress {
         let policy = policy(&ingress, &key.at("capabilities"), loader)?;
         check_routes(&ingress, &key.at("routes"), loader)?;
         let max_connections = room.min(ingress.max_connections.get() as usize);
-        let (link, route_links) =
-            links(&ingress, link::Settings { max_connections, ..link }, previous.is_some(), loader)?;
+        let (link, route_links) = links(
+            &ingress,
+            link::Settings {
+                max_connections,
+                ..link
+            },
+            previous.is_some(),
+            loader,
+        )?;
         Ok(Self {
             listener: Listener {
                 room: ingress.max_buffered.0,
                 address: ingress.listen.0,
                 public_url: ingress.public_url.clone(),
-                tls: listener::tls(ingress.tls.as_ref(), &key, previous.map(|previous| &previous.listener), loader)?,
+                tls: listener::tls(
+                    ingress.tls.as_ref(),
+                    &key,
+                    previous.map(|previous| &previous.listener),
+                    loader,
+                )?,
                 client_timeout: ingress.client_timeout.0,
                 max_connections,
             },
             link,
             route_links,
-            trusted_proxies: ingress.trusted_proxies.iter().map(|range| range.0).collect(),
+            trusted_proxies: ingress
+                .trusted_proxies
+                .iter()
+                .map(|range| range.0)
+                .collect(),
             signer,
             watch,
             bundle_ttl: ingress.bundle_ttl.0,
@@ -108,14 +142,20 @@ impl Ingress {
             digest: digest_of(&policy)?,
             policy,
             callers,
-            capability_limits: ingress.capabilities.iter().map(|(name, entry)| (name.clone(), entry.limits)).collect(),
+            capability_limits: ingress
+                .capabilities
+                .iter()
+                .map(|(name, entry)| (name.clone(), entry.limits))
+                .collect(),
             routes: routes::check(&ingress.routes, &key.at("routes"), loader)?,
         })
     }
 }
 
 pub(crate) fn digest_of(policy: &Policy) -> Result<Digest> {
-    Ok(Digest::sha256(&sha256(&serde_json_canonicalizer::to_vec(policy)?)))
+    Ok(Digest::sha256(&sha256(&serde_json_canonicalizer::to_vec(
+        policy,
+    )?)))
 }
 
 /// A route's upstream shares the section's settings, but for the names that stand in for the main one's host.
@@ -126,21 +166,45 @@ fn links(
     loader: &mut Loader,
 ) -> Result<(Link, Vec<Link>)> {
     // An ingress that could forward nothing does not start, so that a roll-out stops at it.
-    let mut check =
-        |settings: link::Settings<'_>| if is_reload { settings.check_or_close(loader) } else { settings.check(loader) };
-    let own = ingress.routes.iter().enumerate().filter_map(|(index, route)| Some((index, route.upstream.as_deref()?)));
+    let mut check = |settings: link::Settings<'_>| {
+        if is_reload {
+            settings.check_or_close(loader)
+        } else {
+            settings.check(loader)
+        }
+    };
+    let own = ingress
+        .routes
+        .iter()
+        .enumerate()
+        .filter_map(|(index, route)| Some((index, route.upstream.as_deref()?)));
     // A card from any of them may name the others.
     let mut aliases = [main.aliases, std::slice::from_ref(&ingress.upstream)].concat();
     aliases.extend(own.clone().map(|(_, url)| url.clone()));
-    let first = Link { aliases: aliases.clone(), ..check(main)? };
+    let first = Link {
+        aliases: aliases.clone(),
+        ..check(main)?
+    };
     let mut others = Vec::<Link>::new();
     for (index, url) in own {
         if others.iter().all(|other| other.url != *url) {
             let key = main.key.at("routes").at(index);
-            let client_cert = if url.secure { main.client_cert } else { (None, None) };
-            let settings =
-                link::Settings { key: &key, url: ("upstream", url), names: Names::default(), client_cert, ..main };
-            others.push(Link { aliases: aliases.clone(), ..check(settings)? });
+            let client_cert = if url.secure {
+                main.client_cert
+            } else {
+                (None, None)
+            };
+            let settings = link::Settings {
+                key: &key,
+                url: ("upstream", url),
+                names: Names::default(),
+                client_cert,
+                ..main
+            };
+            others.push(Link {
+                aliases: aliases.clone(),
+                ..check(settings)?
+            });
         }
     }
     Ok((first, others))
@@ -156,15 +220,33 @@ fn policy(ingress: &file::Ingress, key: &Key, loader: &Loader) -> Result<Policy>
     for (name, entry) in &ingress.capabilities {
         let key = key.at(name);
         for caller in &entry.callers {
-            let fix = format_args!("there is no caller {caller}; add [ingress.callers.{caller}], or remove it here");
-            loader.require(ingress.callers.contains_key(caller), &key.at("callers"), fix)?;
+            let fix = format_args!(
+                "there is no caller {caller}; add [ingress.callers.{caller}], or remove it here"
+            );
+            loader.require(
+                ingress.callers.contains_key(caller),
+                &key.at("callers"),
+                fix,
+            )?;
         }
-        let terms = terms::canonical(&entry.terms).map_err(|fault| loader.error(&key.at("terms"), fault))?;
+        let terms = terms::canonical(&entry.terms)
+            .map_err(|fault| loader.error(&key.at("terms"), fault))?;
         let callers = entry.callers.iter().map(ToString::to_string).collect();
-        capabilities.insert(name.to_string(), Capability { callers, state: entry.state.into(), terms });
+        capabilities.insert(
+            name.to_string(),
+            Capability {
+                callers,
+                state: entry.state.into(),
+                terms,
+            },
+        );
     }
     Ok(Policy {
-        callers: ingress.callers.iter().map(|(name, caller)| (name.to_string(), caller.state.into())).collect(),
+        callers: ingress
+            .callers
+            .iter()
+            .map(|(name, caller)| (name.to_string(), caller.state.into()))
+            .collect(),
         capabilities,
     })
 }
@@ -177,13 +259,31 @@ fn check_routes(ingress: &file::Ingress, key: &Key, loader: &Loader) -> Result<(
             &key.at("refusal"),
             "only an egress translates refusals; remove it",
         )?;
-        loader.require(route.follow.0.is_none(), &key.at("follow"), "only an egress follows tasks; remove it")?;
-        let listed = route.capabilities.iter().flatten().map(|name| (name, "capabilities"));
-        for (name, setting) in route.capability.iter().map(|name| (name, "capability")).chain(listed) {
+        loader.require(
+            route.follow.0.is_none(),
+            &key.at("follow"),
+            "only an egress follows tasks; remove it",
+        )?;
+        let listed = route
+            .capabilities
+            .iter()
+            .flatten()
+            .map(|name| (name, "capabilities"));
+        for (name, setting) in route
+            .capability
+            .iter()
+            .map(|name| (name, "capability"))
+            .chain(listed)
+        {
             let shown = name.spelled();
-            let fix =
-                format_args!("{shown} is not declared; add [ingress.capabilities.\"{shown}\"], or correct the name");
-            loader.require(ingress.capabilities.contains_key(name), &key.at(setting), fix)?;
+            let fix = format_args!(
+                "{shown} is not declared; add [ingress.capabilities.\"{shown}\"], or correct the name"
+            );
+            loader.require(
+                ingress.capabilities.contains_key(name),
+                &key.at(setting),
+                fix,
+            )?;
         }
         let is_named = route.capability.is_some() || route.capabilities.is_some();
         loader.require(

@@ -15,7 +15,8 @@ use super::{
 };
 use crate::wire::{headers::PREFIX, keys::KeySet, url::Url};
 
-const PLAINTEXT_FIX: &str = "http:// is only for loopback; use https://, or set allow_plaintext = true";
+const PLAINTEXT_FIX: &str =
+    "http:// is only for loopback; use https://, or set allow_plaintext = true";
 
 #[derive(Clone)]
 pub(crate) struct Link {
@@ -120,7 +121,10 @@ macro_rules! settings {
                     password_file: $section.proxy_password_file.as_deref(),
                 },
             },
-            client_cert: ($section.client_cert_file.as_deref(), $section.client_key_file.as_deref()),
+            client_cert: (
+                $section.client_cert_file.as_deref(),
+                $section.client_key_file.as_deref(),
+            ),
             names: super::way::Names {
                 connect_to: $section.connect_to.as_deref(),
                 server_name: $section.server_name.as_deref(),
@@ -145,12 +149,19 @@ impl Settings<'_> {
 
     pub(super) fn check(&self, loader: &mut Loader) -> Result<Link> {
         let (name, url) = self.url;
-        loader.require(!url.target.contains('?'), &self.key.at(name), "a base URL has no query; remove it")?;
+        loader.require(
+            !url.target.contains('?'),
+            &self.key.at(name),
+            "a base URL has no query; remove it",
+        )?;
         // The loopback that allows plaintext is the address that is connected to.
         let is_near = |address: &str| {
-            format!("http://{}", address.trim()).parse().is_ok_and(|address: Url| address.is_loopback())
+            format!("http://{}", address.trim())
+                .parse()
+                .is_ok_and(|address: Url| address.is_loopback())
         };
-        let is_safe = url.secure || self.reach.allow_plaintext || self.names.connect_to.is_none_or(is_near);
+        let is_safe =
+            url.secure || self.reach.allow_plaintext || self.names.connect_to.is_none_or(is_near);
         let mut link = self.reach.link(url, self.key, name, loader)?;
         match (self.client_cert, &link.tls) {
             ((None, None), _) => {}
@@ -159,24 +170,39 @@ impl Settings<'_> {
                 let chain = loader.read(&self.key.at("client_cert_file"), cert, parse_chain)?;
                 link.client_validity = Validity::of_chain(&chain);
                 let config = loader.read(&self.key.at("client_key_file"), private, |bytes| {
-                    client(roots)?.with_client_auth_cert(chain, parse_key(bytes)?).map_err(key_mismatch)
+                    client(roots)?
+                        .with_client_auth_cert(chain, parse_key(bytes)?)
+                        .map_err(key_mismatch)
                 })?;
                 link.tls = Some(Arc::new(config));
-                link.tls_files.extend([cert, private].map(|path| loader.fingerprint(path)));
+                link.tls_files
+                    .extend([cert, private].map(|path| loader.fingerprint(path)));
             }
             ((cert, _), _) => {
                 return Err(loader.error(
-                    &self.key.at(if cert.is_some() { "client_cert_file" } else { "client_key_file" }),
+                    &self.key.at(if cert.is_some() {
+                        "client_cert_file"
+                    } else {
+                        "client_key_file"
+                    }),
                     "give both `client_cert_file` and `client_key_file`, and an https:// URL",
                 ));
             }
         }
         let fix = "only an https:// URL has a certificate; remove it";
-        loader.require(url.secure || self.names.server_name.is_none(), &self.key.at("server_name"), fix)?;
+        loader.require(
+            url.secure || self.names.server_name.is_none(),
+            &self.key.at("server_name"),
+            fix,
+        )?;
         link.way = link.way.with_names(self.names, self.key, loader)?;
         loader.require(is_safe, &self.key.at("connect_to"), PLAINTEXT_FIX)?;
         let have_no_query = self.aliases.iter().all(|alias| !alias.target.contains('?'));
-        loader.require(have_no_query, &self.key.at("aliases"), "a base URL has no query; remove it")?;
+        loader.require(
+            have_no_query,
+            &self.key.at("aliases"),
+            "a base URL has no query; remove it",
+        )?;
         Ok(Link {
             aliases: self.aliases.to_vec(),
             http_version: self.http_version,
@@ -190,18 +216,22 @@ impl Settings<'_> {
     fn credential(&self, loader: &mut Loader) -> Result<Option<Credential>> {
         match (self.credentials, self.oauth) {
             (None, None) => Ok(None),
-            (Some(_), Some(_)) => Err(loader.error(&self.key.at("oauth"), "give `credentials` or `oauth`, not both")),
-            (Some(given), None) => header_credential(given, &self.key.at("credentials"), loader).map(Some),
+            (Some(_), Some(_)) => Err(loader.error(
+                &self.key.at("oauth"),
+                "give `credentials` or `oauth`, not both",
+            )),
+            (Some(given), None) => {
+                header_credential(given, &self.key.at("credentials"), loader).map(Some)
+            }
             (None, Some(oauth)) => {
                 let key = self.key.at("oauth");
                 let file = ("client_secret_file", oauth.client_secret_file.as_deref());
                 Ok(Some(Credential::OAuth(Box::new(OAuth {
-                    link: Reach { ca_file: oauth.ca_file.as_deref(), ..self.reach }.link(
-                        &oauth.token_url,
-                        &key,
-                        "token_url",
-                        loader,
-                    )?,
+                    link: Reach {
+                        ca_file: oauth.ca_file.as_deref(),
+                        ..self.reach
+                    }
+                    .link(&oauth.token_url, &key, "token_url", loader)?,
                     client_id: oauth.client_id.clone(),
                     client_secret: loader.secret(
                         &key,
@@ -218,16 +248,39 @@ impl Settings<'_> {
     }
 }
 
-fn header_credential(given: &file::Credentials, key: &Key, loader: &mut Loader) -> Result<Credential> {
-    const FRAMING: [&str; 6] = ["host", "connection", "content-length", "transfer-encoding", "te", "upgrade"];
-    let name = given.header.as_ref().map_or(Some(header::AUTHORIZATION), |name| name.trim().parse().ok());
-    let name = name.filter(|name| !name.as_str().starts_with(PREFIX) && !FRAMING.contains(&name.as_str()));
+fn header_credential(
+    given: &file::Credentials,
+    key: &Key,
+    loader: &mut Loader,
+) -> Result<Credential> {
+    const FRAMING: [&str; 6] = [
+        "host",
+        "connection",
+        "content-length",
+        "transfer-encoding",
+        "te",
+        "upgrade",
+    ];
+    let name = given
+        .header
+        .as_ref()
+        .map_or(Some(header::AUTHORIZATION), |name| name.trim().parse().ok());
+    let name =
+        name.filter(|name| !name.as_str().starts_with(PREFIX) && !FRAMING.contains(&name.as_str()));
     let name = name.ok_or_else(|| {
-        loader.error(&key.at("header"), r#"name a header that can carry a credential, such as "X-Api-Key""#)
+        loader.error(
+            &key.at("header"),
+            r#"name a header that can carry a credential, such as "X-Api-Key""#,
+        )
     })?;
-    let secret = loader.secret(key, ("file", given.file.as_deref()), ("env", given.env.as_deref()))?;
+    let secret = loader.secret(
+        key,
+        ("file", given.file.as_deref()),
+        ("env", given.env.as_deref()),
+    )?;
     let value = HeaderValue::try_from(format!("{}{}", given.prefix, secret.expose()));
-    let mut value = value.map_err(|_| loader.error(&key.at("prefix"), "remove the control characters"))?;
+    let mut value =
+        value.map_err(|_| loader.error(&key.at("prefix"), "remove the control characters"))?;
     value.set_sensitive(true);
     Ok(Credential::Header(name, value))
 }
@@ -243,11 +296,19 @@ pub(super) struct Reach<'a> {
 
 impl Reach<'_> {
     /// Reads `keys` in `section`. `own` is the peer's URL.
-    pub(super) fn keys(&self, text: &str, own: Option<&Url>, section: &Key, loader: &mut Loader) -> Result<Keys> {
+    pub(super) fn keys(
+        &self,
+        text: &str,
+        own: Option<&Url>,
+        section: &Key,
+        loader: &mut Loader,
+    ) -> Result<Keys> {
         match self.remote(text, own, section, "keys", loader)? {
             Some(remote) => Ok(Keys::Url(Box::new(remote))),
             None => {
-                let set = loader.tolerate(|loader| loader.read(&section.at("keys"), Path::new(text), KeySet::parse))?;
+                let set = loader.tolerate(|loader| {
+                    loader.read(&section.at("keys"), Path::new(text), KeySet::parse)
+                })?;
                 Ok(set.map_or(Keys::Unreadable, Keys::File))
             }
         }
@@ -265,7 +326,9 @@ impl Reach<'_> {
         if !text.contains("://") {
             return Ok(None);
         }
-        let url: Url = text.parse().map_err(|error| loader.error(&section.at(name), error))?;
+        let url: Url = text
+            .parse()
+            .map_err(|error| loader.error(&section.at(name), error))?;
         let elsewhere = if own.is_some_and(|own| own.same_origin(&url)) {
             None
         } else {
@@ -276,15 +339,29 @@ impl Reach<'_> {
     }
 
     fn link(&self, url: &Url, section: &Key, name: &str, loader: &mut Loader) -> Result<Link> {
-        loader.require(url.secure || url.is_loopback() || self.allow_plaintext, &section.at(name), PLAINTEXT_FIX)?;
+        loader.require(
+            url.secure || url.is_loopback() || self.allow_plaintext,
+            &section.at(name),
+            PLAINTEXT_FIX,
+        )?;
         let tls = if url.secure {
-            Some(Arc::new(client(roots(self.ca_file, section, loader)?)?.with_no_client_auth()))
+            Some(Arc::new(
+                client(roots(self.ca_file, section, loader)?)?.with_no_client_auth(),
+            ))
         } else {
             None
         };
-        let way = Way { proxy: self.proxy.for_url(url, loader)?, ..Way::default() };
+        let way = Way {
+            proxy: self.proxy.for_url(url, loader)?,
+            ..Way::default()
+        };
         let tls_files = vec![self.ca_file.and_then(|path| loader.fingerprint(path))];
-        Ok(Link { tls, tls_files, way, ..Link::plain(url.clone(), self.timeouts) })
+        Ok(Link {
+            tls,
+            tls_files,
+            way,
+            ..Link::plain(url.clone(), self.timeouts)
+        })
     }
 }
 
@@ -307,21 +384,32 @@ impl Link {
     }
 
     fn closed(url: &Url, timeouts: Timeouts) -> Self {
-        Self { is_closed: true, ..Self::plain(url.clone(), timeouts) }
+        Self {
+            is_closed: true,
+            ..Self::plain(url.clone(), timeouts)
+        }
     }
 
     /// Where its connections end, with the port.
     pub(crate) fn target(&self) -> Authority {
-        let of_url = || format!("{}:{}", self.url.authority.host(), self.url.port()).parse().ok();
-        self.way.connect_to.clone().or_else(of_url).unwrap_or_else(|| self.url.authority.clone())
+        let of_url = || {
+            format!("{}:{}", self.url.authority.host(), self.url.port())
+                .parse()
+                .ok()
+        };
+        self.way
+            .connect_to
+            .clone()
+            .or_else(of_url)
+            .unwrap_or_else(|| self.url.authority.clone())
     }
 
     /// What is connected to, for a message.
     pub(crate) fn first_hop(&self) -> String {
-        self.way
-            .proxy
-            .as_ref()
-            .map_or_else(|| self.target().to_string(), |proxy| format!("the proxy {}", proxy.address))
+        self.way.proxy.as_ref().map_or_else(
+            || self.target().to_string(),
+            |proxy| format!("the proxy {}", proxy.address),
+        )
     }
 
     pub(crate) fn host(&self) -> &Authority {
@@ -332,12 +420,22 @@ impl Link {
     pub(crate) fn connects_like(&self, other: &Self) -> bool {
         self.url.same_origin(&other.url)
             && (&self.tls_files, &self.way, self.http_version, self.timeouts)
-                == (&other.tls_files, &other.way, other.http_version, other.timeouts)
+                == (
+                    &other.tls_files,
+                    &other.way,
+                    other.http_version,
+                    other.timeouts,
+                )
     }
 
     /// To a listener of our own, for the commands.
     pub(crate) fn local(address: SocketAddr, timeout: Duration) -> Result<Self> {
-        Self::bare(format!("http://{address}").parse().map_err(anyhow::Error::msg)?, timeout)
+        Self::bare(
+            format!("http://{address}")
+                .parse()
+                .map_err(anyhow::Error::msg)?,
+            timeout,
+        )
     }
 
     /// For a command that has no config.
@@ -351,8 +449,17 @@ impl Link {
             fetch: timeout,
             ping: None,
         };
-        let roots = url.secure.then(|| roots(None, &Key::default(), &mut Loader::default())).transpose()?;
-        let tls = roots.map(client).transpose()?.map(|builder| Arc::new(builder.with_no_client_auth()));
-        Ok(Self { tls, ..Self::plain(url, timeouts) })
+        let roots = url
+            .secure
+            .then(|| roots(None, &Key::default(), &mut Loader::default()))
+            .transpose()?;
+        let tls = roots
+            .map(client)
+            .transpose()?
+            .map(|builder| Arc::new(builder.with_no_client_auth()));
+        Ok(Self {
+            tls,
+            ..Self::plain(url, timeouts)
+        })
     }
 }

@@ -51,7 +51,10 @@ impl ListenerTls {
             None => !self.verifier.client_auth_mandatory(),
             Some((own, issuers)) => {
                 self.verifier.offer_client_auth()
-                    && self.verifier.verify_client_cert(own, issuers, UnixTime::now()).is_ok()
+                    && self
+                        .verifier
+                        .verify_client_cert(own, issuers, UnixTime::now())
+                        .is_ok()
             }
         }
     }
@@ -67,25 +70,35 @@ pub(super) fn tls(
     let key = key.at("tls");
     let verifier = match (&tls.client_ca_file, tls.require_client_cert) {
         (None, Some(true)) => {
-            return Err(
-                loader.error(&key.at("require_client_cert"), "add `client_ca_file` to check certificates against")
-            );
+            return Err(loader.error(
+                &key.at("require_client_cert"),
+                "add `client_ca_file` to check certificates against",
+            ));
         }
         (None, _) => WebPkiClientVerifier::no_client_auth(),
         (Some(path), required) => {
-            let read = |loader: &mut Loader| loader.read(&key.at("client_ca_file"), path, tls::parse_roots);
+            let read = |loader: &mut Loader| {
+                loader.read(&key.at("client_ca_file"), path, tls::parse_roots)
+            };
             let roots = loader.or_previous(previous.map(|_| trusting_nobody()), read)?;
             let builder = WebPkiClientVerifier::builder_with_provider(roots, tls::provider());
-            if required == Some(false) { builder.allow_unauthenticated() } else { builder }.build()?
+            if required == Some(false) {
+                builder.allow_unauthenticated()
+            } else {
+                builder
+            }
+            .build()?
         }
     };
     let earlier = previous.and_then(|previous| previous.tls.as_deref());
-    let earlier = earlier.map(|earlier| (Arc::clone(&earlier.config.cert_resolver), earlier.validity));
+    let earlier =
+        earlier.map(|earlier| (Arc::clone(&earlier.config.cert_resolver), earlier.validity));
     let (certificate, validity) = loader.or_previous(earlier, |loader| {
         let chain = loader.read(&key.at("cert_file"), &tls.cert_file, tls::parse_chain)?;
         let validity = Validity::of_chain(&chain);
         let certified = loader.read(&key.at("key_file"), &tls.key_file, |bytes| {
-            CertifiedKey::from_der(chain, tls::parse_key(bytes)?, &tls::provider()).map_err(tls::key_mismatch)
+            CertifiedKey::from_der(chain, tls::parse_key(bytes)?, &tls::provider())
+                .map_err(tls::key_mismatch)
         })?;
         Ok((Arc::new(SingleCertAndKey::from(certified)) as _, validity))
     })?;
@@ -97,12 +110,20 @@ pub(super) fn tls(
     // A resumed session shows no certificate, so an expired one would go on working.
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
-    Ok(Some(Arc::new(ListenerTls { config: Arc::new(config), validity, verifier })))
+    Ok(Some(Arc::new(ListenerTls {
+        config: Arc::new(config),
+        validity,
+        verifier,
+    })))
 }
 
 /// A verifier needs at least one root, and this one has no key that could sign anything.
 fn trusting_nobody() -> Arc<RootCertStore> {
     let empty = || Vec::new().into();
-    let root = TrustAnchor { subject: empty(), subject_public_key_info: empty(), name_constraints: None };
+    let root = TrustAnchor {
+        subject: empty(),
+        subject_public_key_info: empty(),
+        name_constraints: None,
+    };
     Arc::new(RootCertStore { roots: vec![root] })
 }

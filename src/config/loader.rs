@@ -24,14 +24,19 @@ pub(crate) fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
     // Opening a pipe would wait for a writer.
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
     let mut bytes = Vec::new();
-    fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    fs::File::open(path)?
+        .take(limit as u64 + 1)
+        .read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= limit, "it is larger than {limit} bytes");
     Ok(bytes)
 }
 
 /// PEM text without the indentation that pasting gives it.
 pub(super) fn pem(bytes: &[u8]) -> Result<String> {
-    Ok(text::decode(bytes)?.lines().flat_map(|line| [line.trim(), "\n"]).collect())
+    Ok(text::decode(bytes)?
+        .lines()
+        .flat_map(|line| [line.trim(), "\n"])
+        .collect())
 }
 
 /// Files and the hashes of their content. One that cannot be read has none.
@@ -41,7 +46,13 @@ pub(crate) struct Sources(BTreeMap<PathBuf, Option<u64>>);
 impl Sources {
     /// The same files as they are now. Opening by path follows a swapped symlink.
     pub(crate) fn reread(&self, files: &mut WatchedFiles<u64>) -> Self {
-        Self(self.0.keys().cloned().zip(files.hashes(self.0.keys())).collect())
+        Self(
+            self.0
+                .keys()
+                .cloned()
+                .zip(files.hashes(self.0.keys()))
+                .collect(),
+        )
     }
 
     /// For [`Sources::reread`].
@@ -51,7 +62,8 @@ impl Sources {
 
     fn read(&mut self, path: &Path) -> Result<Vec<u8>> {
         let bytes = read_file(path, MAX_FILE_BYTES);
-        self.0.insert(path.to_owned(), bytes.as_deref().ok().map(fingerprint));
+        self.0
+            .insert(path.to_owned(), bytes.as_deref().ok().map(fingerprint));
         bytes
     }
 }
@@ -99,14 +111,26 @@ pub(super) struct Loader {
 impl super::Config {
     /// Checks `bytes` as if they were the file at `path`, and reads nothing outside that file's folder.
     pub(crate) fn load_confined(path: &Path, bytes: &[u8], roots: RootCertStore) -> Result<Self> {
-        let mut loader = Loader { confined: true, system_roots: Some(Arc::new(roots)), ..Loader::new(path) };
-        Self::check(loader.parse_text(bytes, super::sections::parse)?, None, &mut loader)?.without_unreadable()
+        let mut loader = Loader {
+            confined: true,
+            system_roots: Some(Arc::new(roots)),
+            ..Loader::new(path)
+        };
+        Self::check(
+            loader.parse_text(bytes, super::sections::parse)?,
+            None,
+            &mut loader,
+        )?
+        .without_unreadable()
     }
 }
 
 impl Loader {
     pub(super) fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), ..Self::default() }
+        Self {
+            path: path.to_owned(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn into_sources(self) -> Sources {
@@ -124,8 +148,14 @@ impl Loader {
         self.parse_text(&bytes, lean)
     }
 
-    pub(super) fn parse_text<T: DeserializeOwned>(&mut self, bytes: &[u8], lean: fn(&str) -> Option<T>) -> Result<T> {
-        self.text = text::decode(bytes).map_err(|error| anyhow!("{}: {error}", self.path.display()))?.to_owned();
+    pub(super) fn parse_text<T: DeserializeOwned>(
+        &mut self,
+        bytes: &[u8],
+        lean: fn(&str) -> Option<T>,
+    ) -> Result<T> {
+        self.text = text::decode(bytes)
+            .map_err(|error| anyhow!("{}: {error}", self.path.display()))?
+            .to_owned();
         if let Some(parsed) = lean(&self.text) {
             return Ok(parsed);
         }
@@ -134,7 +164,12 @@ impl Loader {
             let offset = error.span().map_or(0, |span| span.start);
             let mut message = error.message().replacen(" field `", " key `", 1);
             // Pasting from a web page brings these in, and an editor does not show them.
-            if self.text.split('\n').nth(self.line_of(offset) - 1).is_some_and(|line| line.contains('\u{a0}')) {
+            if self
+                .text
+                .split('\n')
+                .nth(self.line_of(offset) - 1)
+                .is_some_and(|line| line.contains('\u{a0}'))
+            {
                 message += "; the line has a no-break space, so retype its spaces";
             }
             self.error_at(offset, message)
@@ -143,12 +178,21 @@ impl Loader {
 
     pub(super) fn resolve(&self, path: &Path) -> PathBuf {
         #[cfg(any(test, feature = "test-hooks"))]
-        let path = if self.confined { Path::new(path.file_name().unwrap_or_default()) } else { path };
+        let path = if self.confined {
+            Path::new(path.file_name().unwrap_or_default())
+        } else {
+            path
+        };
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
     /// Reads and parses the file that the setting at `key` names.
-    pub(super) fn read<T>(&mut self, key: &Key, path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    pub(super) fn read<T>(
+        &mut self,
+        key: &Key,
+        path: &Path,
+        parse: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<T> {
         let path = self.resolve(path);
         let name = path.display();
         let cause = match self.sources.read(&path).map(|bytes| parse(&bytes)) {
@@ -162,7 +206,10 @@ impl Loader {
     }
 
     /// None in place of the error for a file or a variable that cannot be read. Its owner must then fail closed.
-    pub(super) fn tolerate<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+    pub(super) fn tolerate<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         match read(self) {
             Err(error) if error.is::<Unreadable>() => {
                 self.unreadable.push(error.to_string());
@@ -199,18 +246,30 @@ impl Loader {
         match (file.1, env.1) {
             (Some(path), None) => self.read(&key.at(file.0), path, Secret::parse),
             (None, Some(name)) => {
-                let value =
-                    std::env::var_os(name).ok_or_else(|| anyhow!("it is not set; set it where epochgate starts"));
+                let value = std::env::var_os(name)
+                    .ok_or_else(|| anyhow!("it is not set; set it where epochgate starts"));
                 let secret = value.and_then(|value| Secret::parse(value.as_encoded_bytes()));
-                let error = |cause| self.error(&key.at(env.0), format!("environment variable {name:?}: {cause}"));
+                let error = |cause| {
+                    self.error(
+                        &key.at(env.0),
+                        format!("environment variable {name:?}: {cause}"),
+                    )
+                };
                 secret.map_err(|cause| Error::msg(Unreadable(error(cause))))
             }
-            _ => Err(self.error(key, format!("give exactly one of `{}` and `{}`", file.0, env.0))),
+            _ => Err(self.error(
+                key,
+                format!("give exactly one of `{}` and `{}`", file.0, env.0),
+            )),
         }
     }
 
     pub(super) fn require(&self, holds: bool, key: &Key, message: impl Display) -> Result<()> {
-        if holds { Ok(()) } else { Err(self.error(key, message)) }
+        if holds {
+            Ok(())
+        } else {
+            Err(self.error(key, message))
+        }
     }
 
     /// An error at the line of `key`, or of its nearest parent that the file has.
@@ -221,24 +280,38 @@ impl Loader {
             let mut value = &root;
             for name in &key.0 {
                 let by_index = || value.get(name.parse::<usize>().ok()?);
-                let Some(child) = value.get(name.as_str()).or_else(by_index) else { break };
+                let Some(child) = value.get(name.as_str()).or_else(by_index) else {
+                    break;
+                };
                 offset = child.span().start;
                 value = child.get_ref();
             }
         }
         match key.0.as_slice() {
             [] => self.error_at(offset, message),
-            names => self.error_at(offset, format!("{}: {message}", text::printable(names.join(".")))),
+            names => self.error_at(
+                offset,
+                format!("{}: {message}", text::printable(names.join("."))),
+            ),
         }
     }
 
     fn error_at(&self, offset: usize, message: impl Display) -> Error {
         // A message may quote a path or a name from the file.
         let message = message.to_string().replace(char::is_control, " ");
-        anyhow!("{}:{}: {message}", self.path.display(), self.line_of(offset))
+        anyhow!(
+            "{}:{}: {message}",
+            self.path.display(),
+            self.line_of(offset)
+        )
     }
 
     fn line_of(&self, offset: usize) -> usize {
-        self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+        self.text
+            .bytes()
+            .take(offset)
+            .filter(|byte| *byte == b'\n')
+            .count()
+            + 1
     }
 }

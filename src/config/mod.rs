@@ -90,34 +90,52 @@ impl Config {
 
     fn load_after(previous: Option<&Self>, path: &Path) -> (Result<Self>, Sources) {
         let mut loader = Loader::new(path);
-        let config = loader.parse(sections::parse).and_then(|file| Self::check(file, previous, &mut loader));
+        let config = loader
+            .parse(sections::parse)
+            .and_then(|file| Self::check(file, previous, &mut loader));
         (config, loader.into_sources())
     }
 
     fn without_unreadable(self) -> Result<Self> {
-        if self.unreadable.is_empty() { Ok(self) } else { Err(anyhow!("{}", self.unreadable.join(". "))) }
+        if self.unreadable.is_empty() {
+            Ok(self)
+        } else {
+            Err(anyhow!("{}", self.unreadable.join(". ")))
+        }
     }
 
     fn check(file: file::File, previous: Option<&Self>, loader: &mut Loader) -> Result<Self> {
         let root = Key::default();
         if file.egress.is_none() && file.ingress.is_none() {
-            return Err(
-                loader.error(&root, "there is nothing to run; add an [egress] section, an [ingress] section, or both")
-            );
+            return Err(loader.error(
+                &root,
+                "there is nothing to run; add an [egress] section, an [ingress] section, or both",
+            ));
         }
         let dependencies = dependencies::check(&file, loader)?;
         let (signer, public_keys) = own_keys(&file, previous, loader)?;
         let admin_token = file.admin.token_file.as_ref().map(|path| {
             // One that nobody knows, since a token may have been emptied in order to revoke it.
-            let closed = previous.map(|_| Secret::parse(random_text()?.as_bytes())).transpose()?;
-            loader.or_previous(closed, |loader| loader.read(&root.at("admin").at("token_file"), path, Secret::parse))
+            let closed = previous
+                .map(|_| Secret::parse(random_text()?.as_bytes()))
+                .transpose()?;
+            loader.or_previous(closed, |loader| {
+                loader.read(&root.at("admin").at("token_file"), path, Secret::parse)
+            })
         });
         let audit = file.audit.map(|audit| match audit.path.to_str() {
             Some("-") => audit,
-            _ => file::Audit { path: loader.resolve(&audit.path), ..audit },
+            _ => file::Audit {
+                path: loader.resolve(&audit.path),
+                ..audit
+            },
         });
         let collector = file.tracing.map(|file::Tracing { endpoint }| {
-            let url = if endpoint.base_path().ends_with(TRACES_PATH) { endpoint } else { endpoint.join(TRACES_PATH) };
+            let url = if endpoint.base_path().ends_with(TRACES_PATH) {
+                endpoint
+            } else {
+                endpoint.join(TRACES_PATH)
+            };
             loader.require(
                 !url.target.contains('?'),
                 &root.at("tracing").at("endpoint"),
@@ -135,8 +153,9 @@ impl Config {
             let earlier = previous.and_then(|previous| previous.postgres.clone());
             loader.or_previous(earlier, |loader| Postgres::check(&store, loader))
         });
-        let (earlier_egress, earlier_ingress) =
-            previous.map_or((None, None), |previous| (previous.egress.as_ref(), previous.ingress.as_ref()));
+        let (earlier_egress, earlier_ingress) = previous.map_or((None, None), |previous| {
+            (previous.egress.as_ref(), previous.ingress.as_ref())
+        });
         Ok(Self {
             org: file.org,
             public_keys,
@@ -152,11 +171,22 @@ impl Config {
             admin_token: admin_token.transpose()?,
             egress: file
                 .egress
-                .map(|egress| Egress::check(egress, signer.is_some(), &dependencies, room, earlier_egress, loader))
+                .map(|egress| {
+                    Egress::check(
+                        egress,
+                        signer.is_some(),
+                        &dependencies,
+                        room,
+                        earlier_egress,
+                        loader,
+                    )
+                })
                 .transpose()?,
             ingress: file
                 .ingress
-                .map(|ingress| Ingress::check(ingress, signer.clone(), room, earlier_ingress, loader))
+                .map(|ingress| {
+                    Ingress::check(ingress, signer.clone(), room, earlier_ingress, loader)
+                })
                 .transpose()?,
             signer,
             dependencies,
@@ -174,13 +204,22 @@ fn own_keys(
     let (root, mut public_keys) = (Key::default(), KeySet::default());
     let parse = |bytes: &[u8]| Signer::from_pem(&loader::pem(bytes)?).map(Arc::new);
     let earlier = previous.and_then(|previous| previous.signer.clone());
-    let read = |path| loader.or_previous(earlier, |loader| loader.read(&root.at("signing_key"), path, parse));
+    let read = |path| {
+        loader.or_previous(earlier, |loader| {
+            loader.read(&root.at("signing_key"), path, parse)
+        })
+    };
     let signer = file.signing_key.as_deref().map(read).transpose()?;
     if let Some(signer) = &signer {
         public_keys.add(signer.public.clone())?;
     }
     for path in &file.publish_keys {
-        let add = |bytes: &[u8]| KeySet::parse(bytes)?.into_keys().into_iter().try_for_each(|key| public_keys.add(key));
+        let add = |bytes: &[u8]| {
+            KeySet::parse(bytes)?
+                .into_keys()
+                .into_iter()
+                .try_for_each(|key| public_keys.add(key))
+        };
         loader.tolerate(|loader| loader.read(&root.at("publish_keys"), path, add))?;
     }
     Ok((signer, public_keys))
@@ -204,9 +243,16 @@ impl Admin {
 
     fn new(admin: &file::Admin, state_dir: &Path, loader: &Loader) -> Self {
         let state_dir = loader.resolve(state_dir);
-        let token_file =
-            admin.token_file.as_ref().map_or_else(|| state_dir.join(TOKEN_FILE), |path| loader.resolve(path));
-        Self { listen: admin.listen.0, state_dir, token_file, hosts: admin.hosts.clone() }
+        let token_file = admin
+            .token_file
+            .as_ref()
+            .map_or_else(|| state_dir.join(TOKEN_FILE), |path| loader.resolve(path));
+        Self {
+            listen: admin.listen.0,
+            state_dir,
+            token_file,
+            hosts: admin.hosts.clone(),
+        }
     }
 
     pub(crate) fn default_token_file(&self) -> PathBuf {
@@ -222,17 +268,26 @@ impl Admin {
         if self.listen.port() != 0 {
             return Ok(self.listen);
         }
-        Ok(text::decode(&read_file(&self.address_file(), 100)?)?.trim().parse()?)
+        Ok(text::decode(&read_file(&self.address_file(), 100)?)?
+            .trim()
+            .parse()?)
     }
 }
 
 pub(crate) fn admin_token(file: &Path) -> Result<Secret> {
     let token = read_file(file, MAX_FILE_BYTES).and_then(|bytes| Secret::parse(&bytes));
-    token.map_err(|error| anyhow!("cannot read the admin token in {}: {error:#}", file.display()))
+    token.map_err(|error| {
+        anyhow!(
+            "cannot read the admin token in {}: {error:#}",
+            file.display()
+        )
+    })
 }
 
 /// The JSON Schema of the configuration file.
 pub(crate) fn schema() -> Result<String> {
     let generator = schemars::generate::SchemaSettings::draft07().into_generator();
-    Ok(serde_json::to_string_pretty(&generator.into_root_schema_for::<file::File>())?)
+    Ok(serde_json::to_string_pretty(
+        &generator.into_root_schema_for::<file::File>(),
+    )?)
 }

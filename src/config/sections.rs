@@ -27,7 +27,11 @@ pub(super) fn parse(text: &str) -> Option<File> {
             Some(egress) => egress,
             none => none.insert(toml::from_str("").ok()?),
         };
-        for (name, mut peer) in toml::from_str::<OnlyPeers>(&sections.concat()).ok()?.egress.peers {
+        for (name, mut peer) in toml::from_str::<OnlyPeers>(&sections.concat())
+            .ok()?
+            .egress
+            .peers
+        {
             peer.routes.shrink_to_fit();
             egress.peers.insert(name, peer).is_none().then_some(())?;
         }
@@ -48,14 +52,23 @@ fn by_peer(text: &str) -> BTreeMap<Option<&str>, Vec<&str>> {
             TokenKind::RightSquareBracket | TokenKind::RightCurlyBracket => depth -= 1,
             _ => {}
         }
-        begins_line = token.kind() == TokenKind::Newline || (begins_line && token.kind() == TokenKind::Whitespace);
+        begins_line = token.kind() == TokenKind::Newline
+            || (begins_line && token.kind() == TokenKind::Whitespace);
     }
     starts.push(text.len());
     let mut sections = BTreeMap::<_, Vec<_>>::new();
-    for section in starts.array_windows().map(|[start, end]| &text[*start..*end]) {
-        let rest = section.strip_prefix("[egress.peers.").or_else(|| section.strip_prefix("[[egress.peers."));
+    for section in starts
+        .array_windows()
+        .map(|[start, end]| &text[*start..*end])
+    {
+        let rest = section
+            .strip_prefix("[egress.peers.")
+            .or_else(|| section.strip_prefix("[[egress.peers."));
         let name = rest.and_then(|rest| {
-            rest.strip_prefix('"').map_or_else(|| rest.split(['.', ']']).next(), |quoted| quoted.split('"').next())
+            rest.strip_prefix('"').map_or_else(
+                || rest.split(['.', ']']).next(),
+                |quoted| quoted.split('"').next(),
+            )
         });
         sections.entry(name).or_default().push(section);
     }
@@ -81,10 +94,17 @@ url = "http://localhost"
 path = "/"
 "#;
         let peers = super::parse(text).unwrap().egress.unwrap().peers;
-        let read: Vec<_> =
-            peers.iter().map(|(name, peer)| (&**name, peer.keys.as_deref(), peer.routes.len())).collect();
+        let read: Vec<_> = peers
+            .iter()
+            .map(|(name, peer)| (&**name, peer.keys.as_deref(), peer.routes.len()))
+            .collect();
         assert_eq!(read, [("b", Some("[egress.peers.c]"), 1), ("d.e", None, 0)]);
         // A second spelling of one peer is left to the parse of the whole.
-        assert!(super::parse(&format!("{text}[egress.peers.'b']\nurl = 'http://localhost'")).is_none());
+        assert!(
+            super::parse(&format!(
+                "{text}[egress.peers.'b']\nurl = 'http://localhost'"
+            ))
+            .is_none()
+        );
     }
 }

@@ -16,7 +16,8 @@ pub(super) fn canonical(written: &Terms) -> Result<Terms, String> {
         make_canonical(term, 1).map_err(|fault| format!("{name:?} {fault}"))?;
     }
     let fits = serde_json::to_vec(&terms).is_ok_and(|json| json.len() <= MAX_BUNDLE_BYTES / 2);
-    fits.then_some(terms).ok_or_else(|| "they would not fit in a bundle; keep them under 32 KiB".to_owned())
+    fits.then_some(terms)
+        .ok_or_else(|| "they would not fit in a bundle; keep them under 32 KiB".to_owned())
 }
 
 fn make_canonical(term: &mut Value, depth: usize) -> Result<(), String> {
@@ -29,7 +30,8 @@ fn make_canonical(term: &mut Value, depth: usize) -> Result<(), String> {
         Value::Null => Err("has nan or inf, which JSON lacks; write it in quotes".to_owned()),
         Value::Number(written) => {
             // So that `30` and `30.0` are one policy here, as they are in the digest.
-            let signed = serde_json_canonicalizer::to_string(written).map_err(|error| error.to_string())?;
+            let signed =
+                serde_json_canonicalizer::to_string(written).map_err(|error| error.to_string())?;
             if !written.is_f64() && signed != written.to_string() {
                 return Err(format!(
                     "has the number {written}, which JSON would round to {signed}; write it in quotes"
@@ -38,8 +40,12 @@ fn make_canonical(term: &mut Value, depth: usize) -> Result<(), String> {
             *written = signed.parse().map_err(|error| format!("{error}"))?;
             Ok(())
         }
-        Value::Array(members) => members.iter_mut().try_for_each(|member| make_canonical(member, depth + 1)),
-        Value::Object(members) => members.values_mut().try_for_each(|member| make_canonical(member, depth + 1)),
+        Value::Array(members) => members
+            .iter_mut()
+            .try_for_each(|member| make_canonical(member, depth + 1)),
+        Value::Object(members) => members
+            .values_mut()
+            .try_for_each(|member| make_canonical(member, depth + 1)),
         Value::Bool(_) | Value::String(_) => Ok(()),
     }
 }

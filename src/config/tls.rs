@@ -16,7 +16,11 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use super::{Key, Loader, loader::pem};
 
 /// The roots in `section`'s `ca_file`, or else the system's.
-pub(super) fn roots(ca_file: Option<&Path>, section: &Key, loader: &mut Loader) -> Result<Arc<RootCertStore>> {
+pub(super) fn roots(
+    ca_file: Option<&Path>,
+    section: &Key,
+    loader: &mut Loader,
+) -> Result<Arc<RootCertStore>> {
     if let Some(path) = ca_file {
         return loader.read(&section.at("ca_file"), path, parse_roots);
     }
@@ -35,7 +39,8 @@ pub(super) fn roots(ca_file: Option<&Path>, section: &Key, loader: &mut Loader) 
 }
 
 pub(super) fn client(roots: Arc<RootCertStore>) -> Result<Client> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(Client(builder.with_root_certificates(roots)))
 }
 
@@ -52,7 +57,9 @@ impl Client {
         chain: Vec<CertificateDer<'static>>,
         key: PrivateKeyDer<'static>,
     ) -> Result<ClientConfig, rustls::Error> {
-        self.0.with_client_auth_cert(chain, key).map(without_resumption)
+        self.0
+            .with_client_auth_cert(chain, key)
+            .map(without_resumption)
     }
 }
 
@@ -69,14 +76,20 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
 
 pub(super) fn parse_roots(bytes: &[u8]) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
-    parse_chain(bytes)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+    parse_chain(bytes)?
+        .into_iter()
+        .try_for_each(|certificate| roots.add(certificate))?;
     Ok(Arc::new(roots))
 }
 
 pub(super) fn parse_chain(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let chain: Vec<_> =
-        CertificateDer::pem_slice_iter(pem(bytes)?.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
-    ensure!(!chain.is_empty(), "it holds no readable certificate; use PEM (BEGIN CERTIFICATE)");
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(pem(bytes)?.as_bytes())
+        .collect::<Result<_, _>>()
+        .unwrap_or_default();
+    ensure!(
+        !chain.is_empty(),
+        "it holds no readable certificate; use PEM (BEGIN CERTIFICATE)"
+    );
     Ok(chain)
 }
 
@@ -86,5 +99,7 @@ pub(super) fn parse_key(bytes: &[u8]) -> Result<PrivateKeyDer<'static>> {
 }
 
 pub(super) fn key_mismatch(error: rustls::Error) -> anyhow::Error {
-    anyhow!("the key does not go with the certificate ({error}); use the key that the certificate was made for")
+    anyhow!(
+        "the key does not go with the certificate ({error}); use the key that the certificate was made for"
+    )
 }

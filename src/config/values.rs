@@ -39,12 +39,19 @@ impl<const ZERO: bool> TryFrom<Value> for Period<ZERO> {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        match value.as_str().and_then(|text| SpanParser::new().parse_unsigned_duration(text.trim()).ok()) {
+        match value
+            .as_str()
+            .and_then(|text| SpanParser::new().parse_unsigned_duration(text.trim()).ok())
+        {
             None => Err(format!(
                 r#"{value} is not a duration; write it in quotes with a unit up to hours, as "250ms", "10s" or "1h 30m""#
             )),
-            Some(duration) if duration < Duration::from_millis(1) && !ZERO => Err(r#"write "1ms" or more"#.to_owned()),
-            Some(duration) if duration.as_secs() > 365 * 86_400 => Err("write a year or less".to_owned()),
+            Some(duration) if duration < Duration::from_millis(1) && !ZERO => {
+                Err(r#"write "1ms" or more"#.to_owned())
+            }
+            Some(duration) if duration.as_secs() > 365 * 86_400 => {
+                Err("write a year or less".to_owned())
+            }
             Some(duration) => Ok(Self(duration)),
         }
     }
@@ -60,7 +67,12 @@ impl<const ZERO: bool> From<Period<ZERO>> for String {
 pub(crate) fn parse_wait(text: &str) -> Result<Duration, String> {
     SpanParser::new()
         .parse_unsigned_duration(text.trim())
-        .map_err(|_| format!(r#""{}" is not a duration; write it with a unit, as 500ms or 30s"#, text::printable(text)))
+        .map_err(|_| {
+            format!(
+                r#""{}" is not a duration; write it with a unit, as 500ms or 30s"#,
+                text::printable(text)
+            )
+        })
 }
 
 /// A number of bytes.
@@ -78,9 +90,15 @@ impl TryFrom<Value> for Size {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let bytes = value.as_u64().or_else(|| Some(value.as_str()?.trim().parse::<ByteSize>().ok()?.0));
-        let bytes = bytes.filter(|bytes| *bytes <= 1 << 40).and_then(|bytes| bytes.try_into().ok());
-        bytes.map(Self).ok_or_else(|| format!(r#"{value} is not a size up to 1TiB; write it as "64KiB" or "16MiB""#))
+        let bytes = value
+            .as_u64()
+            .or_else(|| Some(value.as_str()?.trim().parse::<ByteSize>().ok()?.0));
+        let bytes = bytes
+            .filter(|bytes| *bytes <= 1 << 40)
+            .and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Self).ok_or_else(|| {
+            format!(r#"{value} is not a size up to 1TiB; write it as "64KiB" or "16MiB""#)
+        })
     }
 }
 
@@ -122,7 +140,10 @@ impl TryFrom<String> for HostName {
 
     fn try_from(text: String) -> Result<Self, String> {
         let name = text.trim();
-        let plain = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+        let plain = !name.is_empty()
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
         plain.then(|| Self(name.to_owned())).ok_or_else(|| {
             format!(r#"{text:?} is not a host name; write it as "egress.internal", without a scheme, port or wildcard"#)
         })
@@ -138,10 +159,15 @@ impl TryFrom<String> for Range {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let range = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
-        range
-            .map(Self)
-            .map_err(|_| format!(r#"{text:?} is not an address or a range; write it as "10.0.0.7" or "10.0.0.0/8""#))
+        let range = text
+            .trim()
+            .parse()
+            .or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+        range.map(Self).map_err(|_| {
+            format!(
+                r#"{text:?} is not an address or a range; write it as "10.0.0.7" or "10.0.0.0/8""#
+            )
+        })
     }
 }
 
@@ -183,7 +209,10 @@ impl Secret {
     pub(crate) fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
         let secret = text::decode(bytes)?.trim();
         ensure!(!secret.is_empty(), "it is empty; put the secret in it");
-        ensure!(!secret.contains(char::is_control), "it has more than one line; keep only the secret in it");
+        ensure!(
+            !secret.contains(char::is_control),
+            "it has more than one line; keep only the secret in it"
+        );
         Ok(Self(secret.to_owned()))
     }
 

@@ -12,7 +12,8 @@ impl Config {
                     .then(|| format!("{name} has no routes, so nothing is forwarded to it")),
             );
             warnings.extend(
-                (!peer.settings.enforce).then(|| format!("{name} has enforce = false, so its gates refuse nothing")),
+                (!peer.settings.enforce)
+                    .then(|| format!("{name} has enforce = false, so its gates refuse nothing")),
             );
             let settings = &peer.settings;
             warnings.extend((settings.directory_refresh.0 >= settings.directory_max_age.0).then(|| {
@@ -21,16 +22,26 @@ impl Config {
             warnings.extend(peer.keys.iter().flat_map(|keys| skipped_keys(name, keys)));
         }
         if let Some(ingress) = &self.ingress {
+            warnings.extend((!ingress.enforce).then(|| {
+                "the ingress has enforce = false, so its fence refuses nothing".to_owned()
+            }));
             warnings.extend(
-                (!ingress.enforce).then(|| "the ingress has enforce = false, so its fence refuses nothing".to_owned()),
+                ingress
+                    .callers
+                    .iter()
+                    .flat_map(|(name, caller)| skipped_keys(name, &caller.keys)),
             );
-            warnings.extend(ingress.callers.iter().flat_map(|(name, caller)| skipped_keys(name, &caller.keys)));
         }
         warnings
     }
 }
 
 fn skipped_keys(owner: &str, keys: &Keys) -> Vec<String> {
-    let Keys::File(set) = keys else { return Vec::new() };
-    set.skipped.iter().map(|cause| format!("in {owner}'s `keys`, {cause}")).collect()
+    let Keys::File(set) = keys else {
+        return Vec::new();
+    };
+    set.skipped
+        .iter()
+        .map(|cause| format!("in {owner}'s `keys`, {cause}"))
+        .collect()
 }

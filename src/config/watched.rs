@@ -30,11 +30,17 @@ type Metadata = (u64, u64, u64, [i64; 4]);
 
 impl<H: Copy> WatchedFiles<H> {
     pub(crate) fn new(hash: fn(&[u8]) -> H) -> Self {
-        Self { hash, known: BTreeMap::new() }
+        Self {
+            hash,
+            known: BTreeMap::new(),
+        }
     }
 
     /// None for a file that cannot be read. It forgets the files that are not in `paths`.
-    pub(crate) fn hashes<'a>(&mut self, paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<Option<H>> {
+    pub(crate) fn hashes<'a>(
+        &mut self,
+        paths: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> Vec<Option<H>> {
         let (mut before, mut hashes) = (std::mem::take(&mut self.known), Vec::new());
         for path in paths {
             let earlier = before.remove(path).or_else(|| self.known.remove(path));
@@ -47,17 +53,30 @@ impl<H: Copy> WatchedFiles<H> {
 
     fn refresh(&self, path: &Path, earlier: Option<Known<H>>) -> Option<Known<H>> {
         let (file, now) = (fs::metadata(path).ok()?, Instant::now());
-        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        let times = [
+            file.mtime(),
+            file.mtime_nsec(),
+            file.ctime(),
+            file.ctime_nsec(),
+        ];
         let metadata = (file.dev(), file.ino(), file.len(), times);
         let same = earlier.filter(|earlier| earlier.metadata == metadata);
         // What the kernel makes up on each read, as under /proc, has no size.
-        if same.as_ref().is_some_and(|same| same.last_read > same.first_seen + TIMES_ARE_FINAL_AFTER && file.len() > 0)
-        {
+        if same.as_ref().is_some_and(|same| {
+            same.last_read > same.first_seen + TIMES_ARE_FINAL_AFTER && file.len() > 0
+        }) {
             return same;
         }
         // Running out of descriptors changes no file.
-        let Ok(bytes) = read_file(path, MAX_FILE_BYTES) else { return same };
+        let Ok(bytes) = read_file(path, MAX_FILE_BYTES) else {
+            return same;
+        };
         let first_seen = same.map_or(now, |same| same.first_seen);
-        Some(Known { metadata, first_seen, last_read: now, hash: (self.hash)(&bytes) })
+        Some(Known {
+            metadata,
+            first_seen,
+            last_read: now,
+            hash: (self.hash)(&bytes),
+        })
     }
 }

@@ -59,9 +59,15 @@ impl ProxyKeys<'_> {
             true => host_and_port(&format!("{authority}:80")),
             false => host_and_port(authority.as_str()),
         };
-        let fix = r#"write the proxy as "http://host:3128", or "env" with such a URL in HTTPS_PROXY"#;
-        let address = uri.and_then(|uri| with_port(uri.authority()?)).ok_or_else(|| loader.error(&key, fix))?;
-        Ok(Some(ForwardProxy { address, authorization: authorization.or(own) }))
+        let fix =
+            r#"write the proxy as "http://host:3128", or "env" with such a URL in HTTPS_PROXY"#;
+        let address = uri
+            .and_then(|uri| with_port(uri.authority()?))
+            .ok_or_else(|| loader.error(&key, fix))?;
+        Ok(Some(ForwardProxy {
+            address,
+            authorization: authorization.or(own),
+        }))
     }
 
     fn authorization(&self, loader: &mut Loader) -> Result<Option<HeaderValue>> {
@@ -69,7 +75,11 @@ impl ProxyKeys<'_> {
             (_, None, None) => return Ok(None),
             (Some(_), Some(user), Some(path)) if !user.contains(':') => (user.trim(), path),
             _ => {
-                let key = self.section.at(if self.user.is_some() { "proxy_user" } else { "proxy_password_file" });
+                let key = self.section.at(if self.user.is_some() {
+                    "proxy_user"
+                } else {
+                    "proxy_password_file"
+                });
                 return Err(loader
                     .error(&key, "give `proxy`, a `proxy_user` without a colon, and `proxy_password_file` together"));
             }
@@ -95,7 +105,11 @@ pub(super) struct Names<'a> {
 impl Way {
     pub(super) fn with_names(
         self,
-        Names { connect_to, server_name, host_header }: Names<'_>,
+        Names {
+            connect_to,
+            server_name,
+            host_header,
+        }: Names<'_>,
         key: &Key,
         loader: &Loader,
     ) -> Result<Self> {
@@ -104,30 +118,43 @@ impl Way {
             parse: impl Fn(&str) -> Option<T>,
             error: impl Fn() -> anyhow::Error,
         ) -> Result<Option<T>> {
-            written.map(|written| parse(written.trim()).ok_or_else(error)).transpose()
+            written
+                .map(|written| parse(written.trim()).ok_or_else(error))
+                .transpose()
         }
-        let error = |name: &'static str, fix: &'static str| move || loader.error(&key.at(name), fix);
+        let error =
+            |name: &'static str, fix: &'static str| move || loader.error(&key.at(name), fix);
         let is_name = |name: &str| ServerName::try_from(name).is_ok().then(|| name.to_owned());
         let is_host = |host: &str| host.parse().ok().filter(|_| !host.contains('@'));
         Ok(Self {
             connect_to: read(
                 connect_to,
                 host_and_port,
-                error("connect_to", r#"it is not an address; write a host and a port, as "10.0.0.5:8443""#),
+                error(
+                    "connect_to",
+                    r#"it is not an address; write a host and a port, as "10.0.0.5:8443""#,
+                ),
             )?,
             server_name: read(
                 server_name,
                 is_name,
-                error("server_name", r#"write the certificate's name, as "agents.example.com""#),
+                error(
+                    "server_name",
+                    r#"write the certificate's name, as "agents.example.com""#,
+                ),
             )?,
-            host_header: read(host_header, is_host, error("host_header", r#"write a host, as "agents.example.com""#))?,
+            host_header: read(
+                host_header,
+                is_host,
+                error("host_header", r#"write a host, as "agents.example.com""#),
+            )?,
             ..self
         })
     }
 }
 
 fn host_and_port(text: &str) -> Option<Authority> {
-    text.parse()
-        .ok()
-        .filter(|address: &Authority| address.port().is_some() && !address.host().is_empty() && !text.contains('@'))
+    text.parse().ok().filter(|address: &Authority| {
+        address.port().is_some() && !address.host().is_empty() && !text.contains('@')
+    })
 }

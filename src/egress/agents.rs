@@ -31,7 +31,10 @@ impl Agents {
     pub(super) fn new(agents: &[Arc<Agent>]) -> Self {
         Self {
             are_configured: !agents.is_empty(),
-            by_token: agents.iter().filter_map(|agent| Some((agent.token_hash?, Arc::clone(agent)))).collect(),
+            by_token: agents
+                .iter()
+                .filter_map(|agent| Some((agent.token_hash?, Arc::clone(agent))))
+                .collect(),
             by_certificate: agents
                 .iter()
                 .filter_map(|agent| Some((agent.certificate_name.clone()?, Arc::clone(agent))))
@@ -40,18 +43,28 @@ impl Agents {
     }
 
     /// None when no agents are configured. A wrong token is refused even beside a good certificate.
-    pub(super) fn identify(&self, headers: &HeaderMap, connection: &Connection) -> Result<Option<Arc<Agent>>, Refusal> {
+    pub(super) fn identify(
+        &self,
+        headers: &HeaderMap,
+        connection: &Connection,
+    ) -> Result<Option<Arc<Agent>>, Refusal> {
         if !self.are_configured {
             return Ok(None);
         }
         // The JDK's client removes Proxy-Authorization from a request that goes to no proxy of its own.
-        let own = headers.get_all(AGENT_TOKEN).into_iter().map(|value| bearer(value).or(value.to_str().ok()));
+        let own = headers
+            .get_all(AGENT_TOKEN)
+            .into_iter()
+            .map(|value| bearer(value).or(value.to_str().ok()));
         let mut tokens = own.chain(headers.get(header::PROXY_AUTHORIZATION).map(bearer));
         let agent = match tokens.next() {
             Some(first) => first
                 .filter(|_| tokens.all(|other| other == first))
                 .and_then(|token| self.by_token.get(&sha256(token.as_bytes()))),
-            None => connection.certificate_names().iter().find_map(|name| self.by_certificate.get(name)),
+            None => connection
+                .certificate_names()
+                .iter()
+                .find_map(|name| self.by_certificate.get(name)),
         };
         agent.cloned().map(Some).ok_or_else(|| {
             let detail = "The caller is none of [egress.agents]; send its token as \"Proxy-Authorization: Bearer TOKEN\" or \"Federation-Agent-Token: TOKEN\", or show its client certificate.";
@@ -60,22 +73,41 @@ impl Agents {
     }
 }
 
-pub(super) fn authorize(agent: &Agent, peer: &Org, route: &Route, kind: &Kind) -> Result<(), Refusal> {
+pub(super) fn authorize(
+    agent: &Agent,
+    peer: &Org,
+    route: &Route,
+    kind: &Kind,
+) -> Result<(), Refusal> {
     let refuse = |what, list| {
         Err(Refusal::gate(
             Reason::AgentNotAllowed,
-            format!("The agent {} may not use {what}; add it to the agent's `{list}`.", agent.name),
+            format!(
+                "The agent {} may not use {what}; add it to the agent's `{list}`.",
+                agent.name
+            ),
         ))
     };
-    let Some(allowed) = agent.capabilities.as_ref().filter(|_| agent.peers.contains(peer)) else {
-        return if agent.peers.contains(peer) { Ok(()) } else { refuse(&**peer, "peers") };
+    let Some(allowed) = agent
+        .capabilities
+        .as_ref()
+        .filter(|_| agent.peers.contains(peer))
+    else {
+        return if agent.peers.contains(peer) {
+            Ok(())
+        } else {
+            refuse(&**peer, "peers")
+        };
     };
     let lacking = match kind {
-        Kind::Dispatch(named) => {
-            [Some(named), route.capability_besides(named)].into_iter().flatten().find(|name| !allowed.contains(*name))
-        }
+        Kind::Dispatch(named) => [Some(named), route.capability_besides(named)]
+            .into_iter()
+            .flatten()
+            .find(|name| !allowed.contains(*name)),
         // Or it could read and cancel the tasks of agents that may use the route.
-        Kind::Pass if route.gated && !allowed.iter().any(|name| route.offers(name)) => route.capabilities().next(),
+        Kind::Pass if route.gated && !allowed.iter().any(|name| route.offers(name)) => {
+            route.capabilities().next()
+        }
         _ => None,
     };
     lacking.map_or(Ok(()), |capability| refuse(capability, "capabilities"))

@@ -30,7 +30,13 @@ pub(crate) async fn check_peer(
     record: PeerRecord,
     metrics: &Metrics,
 ) -> Vec<Finding> {
-    let client = PeerClient::new(config, peer, Reads::of_keys(metrics, "egress", &peer.name), None, None);
+    let client = PeerClient::new(
+        config,
+        peer,
+        Reads::of_keys(metrics, "egress", &peer.name),
+        None,
+        None,
+    );
     if let Err(failure) = client.upstream.try_out().await {
         return vec![Err(failure.with_advice(&peer.link, "url"))];
     }
@@ -48,11 +54,17 @@ pub(crate) async fn check_peer(
     let directory = match client.read_directory(None).await {
         Ok(read) => read.map(|(directory, _)| directory).unwrap_or_default(),
         Err(error) => {
-            findings.push(Err(format!("cannot read the directory: {}", advised(&error))));
+            findings.push(Err(format!(
+                "cannot read the directory: {}",
+                advised(&error)
+            )));
             return findings;
         }
     };
-    findings.push(Ok(format!("capabilities granted in the directory: {}", directory.capabilities().count())));
+    findings.push(Ok(format!(
+        "capabilities granted in the directory: {}",
+        directory.capabilities().count()
+    )));
     let mut capabilities = peer.capabilities();
     if capabilities.is_empty() {
         capabilities.extend(directory.capabilities().take(SAMPLE).cloned());
@@ -61,11 +73,24 @@ pub(crate) async fn check_peer(
     for capability in &capabilities {
         let finding = try_capability(&client, &directory, capability, record).await;
         agreed.extend(finding.is_ok().then_some(capability));
-        findings
-            .push(finding.map(|good| format!("{capability}: {good}")).map_err(|bad| format!("{capability}: {bad}")));
+        findings.push(
+            finding
+                .map(|good| format!("{capability}: {good}"))
+                .map_err(|bad| format!("{capability}: {bad}")),
+        );
     }
     if let Some(signer) = config.signer.clone().filter(|_| peer.rules.negotiates) {
-        findings.extend(routing::check(&Prober { client, signer, org: config.org.clone() }, &agreed).await);
+        findings.extend(
+            routing::check(
+                &Prober {
+                    client,
+                    signer,
+                    org: config.org.clone(),
+                },
+                &agreed,
+            )
+            .await,
+        );
     }
     findings
 }
@@ -79,7 +104,9 @@ async fn try_capability(
     let peer = &client.config;
     let Some(listed) = directory.grant(capability) else {
         if let Some(status) = directory.other_status(capability) {
-            return Err(format!("the directory gives it the status {status}, and only \"granted\" grants it"));
+            return Err(format!(
+                "the directory gives it the status {status}, and only \"granted\" grants it"
+            ));
         }
         return Err(format!(
             "the directory does not grant it; check the name, or ask {} to grant it to this org",
@@ -89,9 +116,14 @@ async fn try_capability(
     if !peer.rules.negotiates {
         return Ok("granted".to_owned());
     }
-    let (bundle, _) =
-        client.negotiate(capability).await.map_err(|error| format!("negotiation failed: {}", advised(&error)))?;
-    if let Some(floor) = record.floor.filter(|floor| bundle.epoch < *floor && record.quarantine.is_none()) {
+    let (bundle, _) = client
+        .negotiate(capability)
+        .await
+        .map_err(|error| format!("negotiation failed: {}", advised(&error)))?;
+    if let Some(floor) = record
+        .floor
+        .filter(|floor| bundle.epoch < *floor && record.quarantine.is_none())
+    {
         return Err(format!(
             "the peer signs epoch {}, below its floor of {floor}, so the next negotiation will quarantine it",
             bundle.epoch

@@ -44,7 +44,12 @@ pub(crate) struct DecisionHandle {
 impl Decisions {
     pub(crate) fn handle(&self) -> DecisionHandle {
         let key = self.keys_made.fetch_add(1, Ordering::Relaxed);
-        DecisionHandle { key, entry: Weak::new(), ask_again_at: Duration::MAX, expires: Duration::MAX }
+        DecisionHandle {
+            key,
+            entry: Weak::new(),
+            ask_again_at: Duration::MAX,
+            expires: Duration::MAX,
+        }
     }
 
     pub(crate) fn insert(&self, handle: &mut DecisionHandle, decision: Arc<Cached>) {
@@ -57,7 +62,8 @@ impl Decisions {
                 .build_with_hasher(RandomState::default())
         };
         handle.entry = Arc::downgrade(&decision);
-        (handle.ask_again_at, handle.expires) = (clock::now() + HANDLE_LIFE, decision.grant.decision.expires);
+        (handle.ask_again_at, handle.expires) =
+            (clock::now() + HANDLE_LIFE, decision.grant.decision.expires);
         self.cache.get_or_init(build).insert(handle.key, decision);
     }
 
@@ -73,7 +79,10 @@ impl Decisions {
 
     /// Frees what has expired, which moka otherwise does only while it is being used.
     pub(crate) fn tidy(&self) {
-        self.cache.get().into_iter().for_each(Cache::run_pending_tasks);
+        self.cache
+            .get()
+            .into_iter()
+            .for_each(Cache::run_pending_tasks);
     }
 }
 

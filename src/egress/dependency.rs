@@ -62,7 +62,11 @@ impl Dependency {
         Arc::new(Self {
             knowledge: Arc::clone(&peer.knowledge),
             capability: capability.clone(),
-            inner: Mutex::new(Inner { peer: Arc::clone(peer), rules: Default::default(), needed_by: BTreeSet::new() }),
+            inner: Mutex::new(Inner {
+                peer: Arc::clone(peer),
+                rules: Default::default(),
+                needed_by: BTreeSet::new(),
+            }),
             was_tried: AtomicBool::new(false),
             ended: CancellationToken::new(),
         })
@@ -71,13 +75,18 @@ impl Dependency {
     /// Starts keeping it, the first time.
     pub(super) fn serve(self: &Arc<Self>, needed_by: BTreeSet<Capability>) {
         if std::mem::replace(&mut self.inner.lock().needed_by, needed_by).is_empty() {
-            tokio::spawn(self.ended.clone().run_until_cancelled_owned(Arc::clone(self).keep()));
+            tokio::spawn(
+                self.ended
+                    .clone()
+                    .run_until_cancelled_owned(Arc::clone(self).keep()),
+            );
         }
     }
 
     /// By the gates' own state at this moment.
     pub(crate) fn health(&self) -> Health {
-        self.with_health(|health, _, _, _| health).unwrap_or_default()
+        self.with_health(|health, _, _, _| health)
+            .unwrap_or_default()
     }
 
     pub(crate) fn take_turn(&self) -> bool {
@@ -90,7 +99,8 @@ impl Dependency {
     }
 
     pub(super) fn report(&self) -> DependencyReport {
-        let explained = self.with_health(|health, peer, state, _| (health, self.explain(health, peer, state)));
+        let explained =
+            self.with_health(|health, peer, state, _| (health, self.explain(health, peer, state)));
         let (health, cause) = explained.unwrap_or_default();
         DependencyReport {
             peer: self.knowledge.name.clone(),
@@ -109,11 +119,14 @@ impl Dependency {
     ) -> Option<T> {
         let Inner { peer, rules, .. } = &mut *self.inner.lock();
         Peer::with_current(peer, |peer, state| {
-            let health = state.pairs.get(&self.capability).map_or(Health::Unknown, |slot| {
-                let cached = peer.trusted(slot.decision.peek());
-                let case = peer.case(state, &self.capability, cached.as_deref(), clock::now());
-                rules.assess(&case, &slot.pair, peer.settings().wait.0)
-            });
+            let health = state
+                .pairs
+                .get(&self.capability)
+                .map_or(Health::Unknown, |slot| {
+                    let cached = peer.trusted(slot.decision.peek());
+                    let case = peer.case(state, &self.capability, cached.as_deref(), clock::now());
+                    rules.assess(&case, &slot.pair, peer.settings().wait.0)
+                });
             work(health, peer, state, rules)
         })
     }
@@ -138,7 +151,10 @@ impl Dependency {
             cached.clone(),
             slot.error.clone(),
         );
-        Some((reason, verdict_text::of(reason, peer.name(), &self.capability, &view, None)))
+        Some((
+            reason,
+            verdict_text::of(reason, peer.name(), &self.capability, &view, None),
+        ))
     }
 
     async fn keep(self: Arc<Self>) {
@@ -146,27 +162,42 @@ impl Dependency {
         loop {
             // Listening begins before the pass, so that no change between the two is missed.
             let changed = pin!(self.knowledge.changed.notified());
-            Peer::with_current(&mut self.inner.lock().peer, |peer, state| self.tend(peer, state));
+            Peer::with_current(&mut self.inner.lock().peer, |peer, state| {
+                self.tend(peer, state)
+            });
             let now = clock::now();
-            let Some((health, has_failed, timers)) = self.with_health(|health, peer, state, rules| {
-                let slot = state.pairs.get(&self.capability);
-                let of_pair =
-                    slot.map(|slot| slot.pair.timers(slot.decision.peek().as_ref().map(|cached| &cached.grant)));
-                let has_failed = state.directory.error.is_some() || slot.is_some_and(|slot| slot.error.is_some());
-                (
-                    health,
-                    has_failed,
-                    rules.timers(peer.settings().wait.0).into_iter().chain(of_pair.into_iter().flatten()),
-                )
-            }) else {
+            let Some((health, has_failed, timers)) =
+                self.with_health(|health, peer, state, rules| {
+                    let slot = state.pairs.get(&self.capability);
+                    let of_pair = slot.map(|slot| {
+                        slot.pair
+                            .timers(slot.decision.peek().as_ref().map(|cached| &cached.grant))
+                    });
+                    let has_failed = state.directory.error.is_some()
+                        || slot.is_some_and(|slot| slot.error.is_some());
+                    (
+                        health,
+                        has_failed,
+                        rules
+                            .timers(peer.settings().wait.0)
+                            .into_iter()
+                            .chain(of_pair.into_iter().flatten()),
+                    )
+                })
+            else {
                 return;
             };
-            self.was_tried.fetch_or(health != Health::Unknown || has_failed, Relaxed);
+            self.was_tried
+                .fetch_or(health != Health::Unknown || has_failed, Relaxed);
             if std::mem::replace(&mut published, health) != health {
                 self.publish();
             }
-            let next = timers.filter(|time| *time > now).fold(now + LONGEST_REST, Duration::min);
-            tokio::time::timeout_at(clock::instant(next), changed).await.ok();
+            let next = timers
+                .filter(|time| *time > now)
+                .fold(now + LONGEST_REST, Duration::min);
+            tokio::time::timeout_at(clock::instant(next), changed)
+                .await
+                .ok();
         }
     }
 
@@ -174,30 +205,68 @@ impl Dependency {
     fn tend(&self, peer: &Arc<Peer>, state: &mut State) -> Option<()> {
         let (now, knowledge, capability) = (clock::now(), &self.knowledge, &self.capability);
         watcher::need(peer, state, now);
-        let State { standing, directory, pairs, .. } = state;
+        let State {
+            standing,
+            directory,
+            pairs,
+            ..
+        } = state;
         if !pairs.contains_key(capability) {
-            knowledge.add_pair((&peer.named, peer.settings().trust), pairs, directory, capability).ok()?;
+            knowledge
+                .add_pair(
+                    (&peer.named, peer.settings().trust),
+                    pairs,
+                    directory,
+                    capability,
+                )
+                .ok()?;
         }
         let slot = pairs.get_mut(capability)?;
         let cached = peer.trusted(knowledge.shared.decisions.get(&mut slot.decision, now));
-        let (rules, listing) = (peer.client.config.rules, directory.listing(peer.settings(), capability, now));
-        let case = Case::at_once(rules, standing, listing, cached.as_ref().map(|cached| &cached.grant), now);
-        let arrival = Arrival::default().in_manner(Manner { patient: false, asks_only: true });
-        let plan = Case { arrival: &arrival, ..case }.plan(&mut slot.pair);
+        let (rules, listing) = (
+            peer.client.config.rules,
+            directory.listing(peer.settings(), capability, now),
+        );
+        let case = Case::at_once(
+            rules,
+            standing,
+            listing,
+            cached.as_ref().map(|cached| &cached.grant),
+            now,
+        );
+        let arrival = Arrival::default().in_manner(Manner {
+            patient: false,
+            asks_only: true,
+        });
+        let plan = Case {
+            arrival: &arrival,
+            ..case
+        }
+        .plan(&mut slot.pair);
         if plan.read_directory {
             knowledge.directory_wanted.notify_one();
         }
-        plan.negotiate.then(|| negotiator::begin_unasked(peer, capability))
+        plan.negotiate
+            .then(|| negotiator::begin_unasked(peer, capability))
     }
 
     fn publish(&self) {
         let (report, shared) = (self.report(), &self.knowledge.shared);
         shared.dependencies_changed.notify_waiters();
-        let DependencyReport { peer, capability, state, reason, detail, .. } = &report;
+        let DependencyReport {
+            peer,
+            capability,
+            state,
+            reason,
+            detail,
+            ..
+        } = &report;
         let needed_by = report.needed_by();
         match detail {
             None => info!(%peer, %capability, needed_by, "a dependency is up"),
-            Some(detail) => warn!(%peer, %capability, needed_by, state, detail, "a dependency is not up"),
+            Some(detail) => {
+                warn!(%peer, %capability, needed_by, state, detail, "a dependency is not up")
+            }
         }
         shared.telemetry.record(&Entry {
             event: "dependency",
@@ -215,6 +284,10 @@ impl Dependency {
 
 impl DependencyReport {
     pub(crate) fn needed_by(&self) -> String {
-        self.needed_by.iter().map(|name| &**name).collect::<Vec<_>>().join(" ")
+        self.needed_by
+            .iter()
+            .map(|name| &**name)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }

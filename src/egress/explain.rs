@@ -27,7 +27,10 @@ const ROWS: [(Row, &str); 11] = [
     (Row::NotGranted, "The directory does not grant it"),
     (Row::NoDecision, "No decision, or its TTL has run out"),
     (Row::DigestChanged, "The digest is not the decision's"),
-    (Row::EpochChanged, "The epoch or floor is not the decision's"),
+    (
+        Row::EpochChanged,
+        "The epoch or floor is not the decision's",
+    ),
     (Row::Denied, "DENIED, or the terms fail `require`"),
     (Row::PolicyEpochDiffers, "The policy epochs differ"),
     (Row::NotConverged, "The bundle is not CONVERGED"),
@@ -66,7 +69,8 @@ pub(crate) struct Line {
 impl Explanation {
     /// None if nothing has been heard from the peer.
     pub(crate) fn age(&self) -> Option<String> {
-        let ago = |what, seconds: Option<u64>| Some(format!("{what} {} ago", text::duration(seconds?)));
+        let ago =
+            |what, seconds: Option<u64>| Some(format!("{what} {} ago", text::duration(seconds?)));
         let sources = [
             ago("a negotiation", self.negotiation_age_seconds),
             ago("a read of the directory", self.directory_age_seconds),
@@ -81,15 +85,36 @@ impl Egress {
         let peer = self.peer(name)?;
         let capability = Capability::of_either(capability).map_err(|error| anyhow!("{error}"))?;
         let pair = (peer.name().clone(), capability.clone());
-        let dependency = self.snapshot.load().dependencies.get(&pair).map(|(dependency, _)| dependency.report());
-        let (state, now, rules) = (peer.knowledge.state.lock(), clock::now(), peer.client.config.rules);
+        let dependency = self
+            .snapshot
+            .load()
+            .dependencies
+            .get(&pair)
+            .map(|(dependency, _)| dependency.report());
+        let (state, now, rules) = (
+            peer.knowledge.state.lock(),
+            clock::now(),
+            peer.client.config.rules,
+        );
         let slot = state.pairs.get(&capability);
         let (deciding, verdict, view) = peer.assess(&state, &capability);
-        let (status, reason, unused) = (verdict.unwrap_or_else(Reason::status), verdict.err(), Pair::default());
+        let (status, reason, unused) = (
+            verdict.unwrap_or_else(Reason::status),
+            verdict.err(),
+            Pair::default(),
+        );
         let pair = slot.map_or(&unused, |slot| &slot.pair);
-        let facts = peer.case(&state, &capability, view.cached.as_deref(), now).facts(pair);
-        let (next_trial, age) =
-            (pair.hold.next_trial(), state.directory.directory.as_ref().and(state.directory.age(now)));
+        let facts = peer
+            .case(&state, &capability, view.cached.as_deref(), now)
+            .facts(pair);
+        let (next_trial, age) = (
+            pair.hold.next_trial(),
+            state
+                .directory
+                .directory
+                .as_ref()
+                .and(state.directory.age(now)),
+        );
         let advice = match reason {
             None if next_trial.is_some() => "The pair is on hold, and the next dispatch goes out as a trial; if the peer accepts it, the hold lifts.".to_owned(),
             None => format!("Nothing: the next dispatch goes out as {}.", status.word()),
@@ -109,7 +134,11 @@ impl Egress {
         let values = Values {
             facts,
             view: &view,
-            other_status: state.directory.directory.as_ref().and_then(|directory| directory.other_status(&capability)),
+            other_status: state
+                .directory
+                .directory
+                .as_ref()
+                .and_then(|directory| directory.other_status(&capability)),
             age,
             max_age: peer.settings().directory_max_age.0,
             next_trial,
@@ -124,7 +153,11 @@ impl Egress {
             Line {
                 row: row as u8,
                 condition: condition.to_owned(),
-                values: if skipped(row) { String::new() } else { values.of(row) },
+                values: if skipped(row) {
+                    String::new()
+                } else {
+                    values.of(row)
+                },
                 result: result.to_owned(),
             }
         };
@@ -134,7 +167,9 @@ impl Egress {
             row: deciding as u8,
             status: status.word().to_owned(),
             reason: reason.map(str::to_owned),
-            last_reason: slot.and_then(|slot| slot.handle.tally.last_reason()).map(str::to_owned),
+            last_reason: slot
+                .and_then(|slot| slot.handle.tally.last_reason())
+                .map(str::to_owned),
             enforce: peer.settings().enforce,
             advice,
             directory_age_seconds: age.map(|age| age.as_secs()),
@@ -158,30 +193,50 @@ struct Values<'a> {
 
 impl Values<'_> {
     fn of(&self, row: Row) -> String {
-        let Facts { floor, latest, decision, now, listing, .. } = self.facts;
+        let Facts {
+            floor,
+            latest,
+            decision,
+            now,
+            listing,
+            ..
+        } = self.facts;
         let floor = or_none(floor);
         let seconds = |time: Duration| format!("{:.1}s", time.as_secs_f64());
         match (row, decision) {
-            (Row::Quarantined, _) => self
-                .view
-                .quarantine
-                .map_or_else(|| "not quarantined".to_owned(), |signed| format!("signed {signed}, floor {floor}")),
+            (Row::Quarantined, _) => self.view.quarantine.map_or_else(
+                || "not quarantined".to_owned(),
+                |signed| format!("signed {signed}, floor {floor}"),
+            ),
             (Row::HintBelowFloor, _) => format!("no hint, floor {floor}"),
-            (Row::NoDirectory, _) => format!("age {}, limit {}", or_none(self.age.map(seconds)), seconds(self.max_age)),
+            (Row::NoDirectory, _) => format!(
+                "age {}, limit {}",
+                or_none(self.age.map(seconds)),
+                seconds(self.max_age)
+            ),
             (Row::NotGranted, _) => match listing {
                 Listing::Unknown => "unknown".to_owned(),
                 Listing::NotGranted => self
                     .other_status
                     .as_ref()
-                    .map_or("not granted".to_owned(), |status| format!("not granted: status {status}")),
+                    .map_or("not granted".to_owned(), |status| {
+                        format!("not granted: status {status}")
+                    }),
                 Listing::Granted(_) => "granted".to_owned(),
             },
             (Row::Delegate, _) => self.next_trial.map_or_else(
                 || "not on hold".to_owned(),
-                |next| format!("on hold, next trial in {}", seconds(next.saturating_sub(now))),
+                |next| {
+                    format!(
+                        "on hold, next trial in {}",
+                        seconds(next.saturating_sub(now))
+                    )
+                },
             ),
             (_, None) => "no decision".to_owned(),
-            (Row::NoDecision, Some(decision)) => format!("{} left", seconds(decision.expires.saturating_sub(now))),
+            (Row::NoDecision, Some(decision)) => {
+                format!("{} left", seconds(decision.expires.saturating_sub(now)))
+            }
             (Row::DigestChanged, Some(decision)) => format!(
                 "latest {}, decision {}",
                 or_none(latest.map(|stamp| stamp.digest.short())),
@@ -195,7 +250,11 @@ impl Values<'_> {
             (Row::Denied, Some(decision)) => format!(
                 "{}, {}",
                 decision.state,
-                self.view.cached.as_ref().and_then(|cached| cached.unmet.as_deref()).unwrap_or("terms met")
+                self.view
+                    .cached
+                    .as_ref()
+                    .and_then(|cached| cached.unmet.as_deref())
+                    .unwrap_or("terms met")
             ),
             (Row::PolicyEpochDiffers, Some(decision)) => format!(
                 "directory {}, bundle {}",

@@ -70,14 +70,23 @@ impl Egress {
         });
         let snapshot = Snapshot::new(config, egress, &shared, None).await?;
         snapshot.take_over(&HashMap::default());
-        let egress = Arc::new(Self { snapshot: ArcSwap::from_pointee(snapshot) });
-        egress.compare_with_store().await.context("cannot read the floors from the store")?;
+        let egress = Arc::new(Self {
+            snapshot: ArcSwap::from_pointee(snapshot),
+        });
+        egress
+            .compare_with_store()
+            .await
+            .context("cannot read the floors from the store")?;
         tokio::spawn(follow_replicas(Arc::clone(&egress)));
         Ok(egress)
     }
 
     /// The half of a reload that can fail. It changes nothing.
-    pub(crate) async fn prepare(&self, config: &Config, egress: &config::Egress) -> Result<Snapshot> {
+    pub(crate) async fn prepare(
+        &self,
+        config: &Config,
+        egress: &config::Egress,
+    ) -> Result<Snapshot> {
         let current = self.snapshot.load_full();
         Snapshot::new(config, egress, &current.shared, Some(&current)).await
     }
@@ -86,11 +95,22 @@ impl Egress {
         let snapshot = Arc::new(snapshot);
         snapshot.take_over(&self.snapshot.load().peers);
         let previous = self.snapshot.swap(Arc::clone(&snapshot));
-        let dropped = previous.dependencies.iter().filter(|(pair, _)| !snapshot.dependencies.contains_key(*pair));
+        let dropped = previous
+            .dependencies
+            .iter()
+            .filter(|(pair, _)| !snapshot.dependencies.contains_key(*pair));
         dropped.for_each(|(_, (dependency, _))| dependency.ended.cancel());
-        for peer in previous.peers.values().filter(|peer| !snapshot.peers.contains_key(peer.name())) {
+        for peer in previous
+            .peers
+            .values()
+            .filter(|peer| !snapshot.peers.contains_key(peer.name()))
+        {
             peer.hand_over(None);
-            snapshot.shared.telemetry.metrics.forget("egress", peer.name());
+            snapshot
+                .shared
+                .telemetry
+                .metrics
+                .forget("egress", peer.name());
         }
     }
 
@@ -98,7 +118,12 @@ impl Egress {
     pub(crate) fn dependencies(&self) -> (HashMap<Capability, Vec<Arc<Dependency>>>, Arc<Notify>) {
         let (snapshot, mut needs) = (self.snapshot.load(), HashMap::<_, Vec<_>>::default());
         for (dependency, needed_by) in snapshot.dependencies.values() {
-            needed_by.iter().for_each(|ours| needs.entry(ours.clone()).or_default().push(Arc::clone(dependency)));
+            needed_by.iter().for_each(|ours| {
+                needs
+                    .entry(ours.clone())
+                    .or_default()
+                    .push(Arc::clone(dependency))
+            });
         }
         (needs, Arc::clone(&snapshot.shared.dependencies_changed))
     }
@@ -109,7 +134,11 @@ impl Egress {
         let records = shared.counted(shared.records.compare(&*shared.store).await)?;
         let snapshot = self.snapshot.load_full();
         for (name, record) in records {
-            snapshot.peers.get(&*name).iter().for_each(|peer| peer.knowledge.learn(record));
+            snapshot
+                .peers
+                .get(&*name)
+                .iter()
+                .for_each(|peer| peer.knowledge.learn(record));
         }
         shared.counted(shared.records.write_unstored(&*shared.store).await)
     }
@@ -123,14 +152,23 @@ impl Egress {
                 None => Ok(()),
             }
         };
-        let (records, tasks) = tokio::join!(snapshot.shared.records.write_last(&*snapshot.shared.store), tasks);
+        let (records, tasks) = tokio::join!(
+            snapshot.shared.records.write_last(&*snapshot.shared.store),
+            tasks
+        );
         records.and(tasks)
     }
 
     pub(crate) fn listener(&self) -> config::Listener {
         let snapshot = self.snapshot.load();
-        let peers = snapshot.peers.values().map(|peer| peer.knowledge.memory.left());
-        config::Listener { room: peers.fold(snapshot.shared.memory.left(), usize::min), ..snapshot.listener.clone() }
+        let peers = snapshot
+            .peers
+            .values()
+            .map(|peer| peer.knowledge.memory.left());
+        config::Listener {
+            room: peers.fold(snapshot.shared.memory.left(), usize::min),
+            ..snapshot.listener.clone()
+        }
     }
 
     /// The path at which an agent would ask us for `url`. None unless it is under a peer's.
@@ -153,11 +191,19 @@ impl Egress {
     fn peer(&self, name: &str) -> Result<Arc<Peer>> {
         let snapshot = self.snapshot.load();
         snapshot.peers.get(name).cloned().ok_or_else(|| {
-            let known: Vec<_> = snapshot.sorted_peers().into_iter().map(|peer| &**peer.name()).collect();
+            let known: Vec<_> = snapshot
+                .sorted_peers()
+                .into_iter()
+                .map(|peer| &**peer.name())
+                .collect();
             anyhow!(
                 "there is no peer \"{}\"; the peers are: {}",
                 printable(name),
-                if known.is_empty() { "none".to_owned() } else { known.join(", ") }
+                if known.is_empty() {
+                    "none".to_owned()
+                } else {
+                    known.join(", ")
+                }
             )
         })
     }
@@ -166,12 +212,19 @@ impl Egress {
 /// Takes in what other replicas write.
 async fn follow_replicas(egress: Arc<Egress>) {
     let shared = Arc::clone(&egress.snapshot.load().shared);
-    let Some(mut changes) = shared.store.fleet().map(|fleet| fleet.changes()) else { return };
+    let Some(mut changes) = shared.store.fleet().map(|fleet| fleet.changes()) else {
+        return;
+    };
     let mut failing = false;
     loop {
-        tokio::time::timeout(STORE_POLL, changes.changed()).await.ok();
+        tokio::time::timeout(STORE_POLL, changes.changed())
+            .await
+            .ok();
         let compared = egress.compare_with_store().await;
-        if let (Err(error), false) = (&compared, std::mem::replace(&mut failing, compared.is_err())) {
+        if let (Err(error), false) = (
+            &compared,
+            std::mem::replace(&mut failing, compared.is_err()),
+        ) {
             warn!(
                 error = printable(error),
                 "cannot use the store; live decisions run to their TTL, and no new one is made"

@@ -44,16 +44,29 @@ pub(crate) struct PeerSummary {
 impl Egress {
     /// By peer. Nothing if the store cannot tell.
     pub(crate) async fn lost_tasks(&self) -> HashMap<String, u64> {
-        let Some(follower) = self.snapshot.load().follower.clone() else { return HashMap::new() };
-        follower.lost_since(clock::unix_ms().saturating_sub(DAY_MS)).await.unwrap_or_default().into_iter().collect()
+        let Some(follower) = self.snapshot.load().follower.clone() else {
+            return HashMap::new();
+        };
+        follower
+            .lost_since(clock::unix_ms().saturating_sub(DAY_MS))
+            .await
+            .unwrap_or_default()
+            .into_iter()
+            .collect()
     }
 
     /// Of one peer, or of all.
-    pub(crate) fn summaries(&self, only: Option<&str>, lost: &HashMap<String, u64>) -> Vec<PeerSummary> {
+    pub(crate) fn summaries(
+        &self,
+        only: Option<&str>,
+        lost: &HashMap<String, u64>,
+    ) -> Vec<PeerSummary> {
         let snapshot = self.snapshot.load_full();
         let summary = |peer: &Peer| {
-            let [open_tasks, stalled_tasks] =
-                snapshot.follower.as_ref().map_or([0; 2], |follower| follower.counts(peer.name()));
+            let [open_tasks, stalled_tasks] = snapshot
+                .follower
+                .as_ref()
+                .map_or([0; 2], |follower| follower.counts(peer.name()));
             let state = peer.knowledge.state.lock();
             let (record, mut counts) = (state.standing.record(), [0; 3]);
             for slot in state.pairs.values() {
@@ -95,25 +108,48 @@ impl Egress {
     pub(crate) fn capabilities(&self, name: &str) -> Result<Vec<(Capability, Option<Reason>)>> {
         let peer = self.peer(name)?;
         let state = peer.knowledge.state.lock();
-        let listed = state.directory.directory.iter().flat_map(|directory| directory.capabilities());
+        let listed = state
+            .directory
+            .directory
+            .iter()
+            .flat_map(|directory| directory.capabilities());
         let ranked = |name: &Capability| {
             let slot = state.pairs.get(name);
-            let refusal = slot.filter(|slot| slot.is_in_trouble()).and_then(|slot| slot.noted?.err());
-            let rank = slot.map_or(2, |slot| u8::from(refusal.is_none() && !slot.pair.hold.is_on()));
+            let refusal = slot
+                .filter(|slot| slot.is_in_trouble())
+                .and_then(|slot| slot.noted?.err());
+            let rank = slot.map_or(2, |slot| {
+                u8::from(refusal.is_none() && !slot.pair.hold.is_on())
+            });
             ((rank, name.clone()), refusal)
         };
-        let all: Vec<_> = listed.chain(&peer.named).chain(state.pairs.keys()).map(ranked).collect();
+        let all: Vec<_> = listed
+            .chain(&peer.named)
+            .chain(state.pairs.keys())
+            .map(ranked)
+            .collect();
         drop(state);
-        Ok(BTreeMap::from_iter(all).into_iter().map(|((_, name), refusal)| (name, refusal)).collect())
+        Ok(BTreeMap::from_iter(all)
+            .into_iter()
+            .map(|((_, name), refusal)| (name, refusal))
+            .collect())
     }
 
     /// With `id`, those that have it as their dispatch id or as the peer's name for them.
-    pub(crate) async fn find_tasks(&self, filter: &Filter, id: Option<&str>, limit: usize) -> Result<Page> {
+    pub(crate) async fn find_tasks(
+        &self,
+        filter: &Filter,
+        id: Option<&str>,
+        limit: usize,
+    ) -> Result<Page> {
         filter.check()?;
         match (self.snapshot.load_full().follower.as_deref(), id) {
             (None, _) => Ok(Page::default()),
             (Some(follower), None) => follower.page(filter, Viewer::Operator, limit).await,
-            (Some(follower), Some(id)) => Ok(Page { tasks: follower.find(id, limit).await?, next: None }),
+            (Some(follower), Some(id)) => Ok(Page {
+                tasks: follower.find(id, limit).await?,
+                next: None,
+            }),
         }
     }
 }

@@ -16,39 +16,81 @@ const POLL: Duration = Duration::from_millis(50);
 impl Egress {
     /// Reads the directory, and then negotiates whatever the backoff says. It discards nothing and lifts no hold.
     pub(crate) async fn refresh(&self, name: &str, capability: &str) -> Result<()> {
-        let (mut peer, capability) = (self.peer(name)?, Capability::of_either(capability).map_err(anyhow::Error::msg)?);
+        let (mut peer, capability) = (
+            self.peer(name)?,
+            Capability::of_either(capability).map_err(anyhow::Error::msg)?,
+        );
         let (trust, patience) = (peer.settings().trust, peer.settings().fetch_timeout.0 * 5);
         let both = async {
             let reads = peer.knowledge.state.lock().directory.reads_begun;
             peer.knowledge.directory_wanted.notify_one();
-            until(&mut peer, |_, state| trust == Trust::Pinned || state.directory.has_read_since(reads)).await;
-            until(&mut peer, |peer, state| trust != Trust::Negotiated || begin(peer, state, &capability)).await;
-            until(&mut peer, |_, state| !state.pairs.get(&capability).is_some_and(|slot| slot.pair.is_negotiating()))
-                .await;
+            until(&mut peer, |_, state| {
+                trust == Trust::Pinned || state.directory.has_read_since(reads)
+            })
+            .await;
+            until(&mut peer, |peer, state| {
+                trust != Trust::Negotiated || begin(peer, state, &capability)
+            })
+            .await;
+            until(&mut peer, |_, state| {
+                !state
+                    .pairs
+                    .get(&capability)
+                    .is_some_and(|slot| slot.pair.is_negotiating())
+            })
+            .await;
         };
         tokio::time::timeout(patience, both)
             .await
             .with_context(|| format!("{name} has not answered in {patience:?}"))?;
         let state = peer.knowledge.state.lock();
-        let slot = state.pairs.get(&capability).filter(|slot| slot.entry.is_some());
-        match state.directory.error.as_ref().or(slot.and_then(|slot| slot.error.as_ref())) {
-            Some(error) => bail!("asking {name} failed: {error}. For what was known before, leave out --refresh"),
+        let slot = state
+            .pairs
+            .get(&capability)
+            .filter(|slot| slot.entry.is_some());
+        match state
+            .directory
+            .error
+            .as_ref()
+            .or(slot.and_then(|slot| slot.error.as_ref()))
+        {
+            Some(error) => bail!(
+                "asking {name} failed: {error}. For what was known before, leave out --refresh"
+            ),
             None => Ok(()),
         }
     }
 }
 
 /// False while the pair's turn is taken.
-fn begin(peer: &Arc<Peer>, State { pairs, directory, .. }: &mut State, capability: &Capability) -> bool {
+fn begin(
+    peer: &Arc<Peer>,
+    State {
+        pairs, directory, ..
+    }: &mut State,
+    capability: &Capability,
+) -> bool {
     if directory.entry(capability).is_none() {
         return true;
     }
     if !pairs.contains_key(capability) {
-        peer.knowledge.add_pair((&peer.named, Trust::Negotiated), pairs, directory, capability).ok();
+        peer.knowledge
+            .add_pair(
+                (&peer.named, Trust::Negotiated),
+                pairs,
+                directory,
+                capability,
+            )
+            .ok();
     }
-    let Some(slot) = pairs.get_mut(capability) else { return true };
+    let Some(slot) = pairs.get_mut(capability) else {
+        return true;
+    };
     slot.pair.reset_backoff();
-    slot.pair.begin_negotiation(clock::now()).then(|| negotiator::begin_unasked(peer, capability)).is_some()
+    slot.pair
+        .begin_negotiation(clock::now())
+        .then(|| negotiator::begin_unasked(peer, capability))
+        .is_some()
 }
 
 async fn until(peer: &mut Arc<Peer>, mut is_done: impl FnMut(&Arc<Peer>, &mut State) -> bool) {

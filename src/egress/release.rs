@@ -29,9 +29,14 @@ impl Egress {
         accept: Option<Epoch>,
         operator: &Operator,
     ) -> Result<Released> {
-        ensure!(!reason.trim().is_empty(), "give a reason for the release; it goes into the audit log");
+        ensure!(
+            !reason.trim().is_empty(),
+            "give a reason for the release; it goes into the audit log"
+        );
         let knowledge = Arc::clone(&self.peer(name)?.knowledge);
-        floors::read(&knowledge).await.context("cannot read the store")?;
+        floors::read(&knowledge)
+            .await
+            .context("cannot read the store")?;
         let (known, last_signed) = {
             let state = knowledge.state.lock();
             (state.standing.record(), state.last_signed)
@@ -39,7 +44,10 @@ impl Egress {
         let stored = knowledge
             .shared
             .store
-            .change_record(name, Box::new(move |stored| stored.join(known).released(accept)))
+            .change_record(
+                name,
+                Box::new(move |stored| stored.join(known).released(accept)),
+            )
             .await;
         let PeerRecord { floor, .. } = knowledge
             .shared
@@ -49,7 +57,13 @@ impl Egress {
             .context("cannot write the store")?;
 
         let (reason, by) = (as_typed(reason), operator.by.as_ref().map(printable));
-        warn!(peer = name, reason = printable(&reason), by, floor = or_none(floor), "an operator released the peer");
+        warn!(
+            peer = name,
+            reason = printable(&reason),
+            by,
+            floor = or_none(floor),
+            "an operator released the peer"
+        );
         let entry = Entry {
             event: "release",
             role: "egress",
@@ -67,6 +81,11 @@ impl Egress {
             let floor = or_none(floor);
             format!("{name} last signed epoch {last}, below the floor of {floor}, so unless it has raised its epoch since, its next bundle would quarantine it again; have it run `epochgate bump --to {floor}`, or release it with --accept-epoch {last}")
         });
-        Ok(Released { peer: name.to_owned(), was_quarantined: known.quarantine.is_some(), floor, warning })
+        Ok(Released {
+            peer: name.to_owned(),
+            was_quarantined: known.quarantine.is_some(),
+            floor,
+            warning,
+        })
     }
 }

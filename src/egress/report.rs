@@ -49,37 +49,74 @@ pub(crate) struct PairReport {
 
 impl Egress {
     pub(crate) fn report(&self) -> Vec<PeerReport> {
-        self.snapshot.load().sorted_peers().into_iter().map(|peer| peer.report()).collect()
+        self.snapshot
+            .load()
+            .sorted_peers()
+            .into_iter()
+            .map(|peer| peer.report())
+            .collect()
     }
 
     pub(crate) fn report_dependencies(&self) -> Vec<DependencyReport> {
-        self.snapshot.load().dependencies.values().map(|(dependency, _)| dependency.report()).collect()
+        self.snapshot
+            .load()
+            .dependencies
+            .values()
+            .map(|(dependency, _)| dependency.report())
+            .collect()
     }
 
     pub(crate) fn fill(&self, gauges: &Gauges) {
         let snapshot = self.snapshot.load();
-        snapshot.follower.iter().for_each(|follower| follower.fill(gauges));
+        snapshot
+            .follower
+            .iter()
+            .for_each(|follower| follower.fill(gauges));
         let mut all_up = BTreeMap::new();
         for ((peer, _), (dependency, needed_by)) in &snapshot.dependencies {
             let is_up = dependency.health() == Health::Up;
-            needed_by.iter().for_each(|ours| *all_up.entry([&**ours, peer]).or_insert(true) &= is_up);
+            needed_by
+                .iter()
+                .for_each(|ours| *all_up.entry([&**ours, peer]).or_insert(true) &= is_up);
         }
-        all_up.into_iter().for_each(|(labels, is_up)| gauges.dependency_up.series(labels).set(is_up.into()));
+        all_up
+            .into_iter()
+            .for_each(|(labels, is_up)| gauges.dependency_up.series(labels).set(is_up.into()));
         for (name, peer) in &snapshot.peers {
             let state = peer.knowledge.state.lock();
             let record = state.standing.record();
             let values = [
-                (&gauges.peer_epoch, record.floor.map(|floor| floor.get() as f64)),
-                (&gauges.peer_quarantined, Some(record.quarantine.is_some().into())),
+                (
+                    &gauges.peer_epoch,
+                    record.floor.map(|floor| floor.get() as f64),
+                ),
+                (
+                    &gauges.peer_quarantined,
+                    Some(record.quarantine.is_some().into()),
+                ),
                 (&gauges.peer_enforced, Some(peer.settings().enforce.into())),
                 (
                     &gauges.pairs_on_hold,
-                    Some(state.pairs.values().filter(|slot| slot.pair.hold.is_on()).count() as f64),
+                    Some(
+                        state
+                            .pairs
+                            .values()
+                            .filter(|slot| slot.pair.hold.is_on())
+                            .count() as f64,
+                    ),
                 ),
-                (&gauges.directory_age, state.directory.age(clock::now()).map(|age| age.as_secs_f64())),
+                (
+                    &gauges.directory_age,
+                    state
+                        .directory
+                        .age(clock::now())
+                        .map(|age| age.as_secs_f64()),
+                ),
             ];
             for (gauge, value) in values {
-                value.into_iter().for_each(|value| gauge.series([&**name]).set(value));
+                value
+                    .into_iter()
+                    .for_each(|value| gauge.series([&**name]).set(value));
             }
         }
     }
@@ -88,8 +125,15 @@ impl Egress {
 impl Peer {
     fn report(&self) -> PeerReport {
         let state = self.knowledge.state.lock();
-        let listed = state.directory.directory.iter().flat_map(|directory| directory.capabilities());
-        let names: BTreeSet<_> = listed.chain(&self.named).chain(state.pairs.keys()).collect();
+        let listed = state
+            .directory
+            .directory
+            .iter()
+            .flat_map(|directory| directory.capabilities());
+        let names: BTreeSet<_> = listed
+            .chain(&self.named)
+            .chain(state.pairs.keys())
+            .collect();
         PeerReport {
             peer: self.name().clone(),
             trust: self.settings().trust,
@@ -105,14 +149,18 @@ impl Peer {
                 .map(|age| age.as_secs()),
             directory_error: state.directory.error.as_deref().map(str::to_owned),
             obstacle: self.obstacle(&state).map(|refusal| refusal.detail),
-            pairs: names.into_iter().map(|name| self.report_pair(&state, name)).collect(),
+            pairs: names
+                .into_iter()
+                .map(|name| self.report_pair(&state, name))
+                .collect(),
         }
     }
 
     fn report_pair(&self, state: &State, capability: &Capability) -> PairReport {
         let (now, slot) = (clock::now(), state.pairs.get(capability));
         let cached = slot.and_then(|slot| {
-            self.trusted(slot.decision.peek()).filter(|cached| slot.pair.honours(&cached.grant, &state.standing))
+            self.trusted(slot.decision.peek())
+                .filter(|cached| slot.pair.honours(&cached.grant, &state.standing))
         });
         let decision = cached.as_ref().map(|cached| &cached.grant.decision);
         let listing = state.directory.listing(self.settings(), capability, now);
@@ -124,8 +172,12 @@ impl Peer {
             bundle_policy_epoch: decision.and_then(|decision| decision.policy_epoch.clone()),
             ttl_seconds: decision.map(|decision| decision.expires.saturating_sub(now).as_secs()),
             on_hold: slot.is_some_and(|slot| slot.pair.hold.is_on()),
-            last_reason: slot.and_then(|slot| slot.handle.tally.last_reason()).map(str::to_owned),
-            negotiation_error: slot.and_then(|slot| slot.error.as_deref()).map(str::to_owned),
+            last_reason: slot
+                .and_then(|slot| slot.handle.tally.last_reason())
+                .map(str::to_owned),
+            negotiation_error: slot
+                .and_then(|slot| slot.error.as_deref())
+                .map(str::to_owned),
         }
     }
 }

@@ -63,19 +63,37 @@ impl Snapshot {
                 follows => tasks::open(shared, follows).await?,
             },
         };
-        let (previous, mut removed) =
-            current.map(|current| (current.peers.clone(), current.removed.clone())).unwrap_or_default();
+        let (previous, mut removed) = current
+            .map(|current| (current.peers.clone(), current.removed.clone()))
+            .unwrap_or_default();
         let mut records = HashMap::default();
-        if egress.peers.iter().any(|peer| !previous.contains_key(&peer.name)) {
-            records.extend(shared.store.records(None).await.context("cannot read the floors from the store")?);
+        if egress
+            .peers
+            .iter()
+            .any(|peer| !previous.contains_key(&peer.name))
+        {
+            records.extend(
+                shared
+                    .store
+                    .records(None)
+                    .await
+                    .context("cannot read the floors from the store")?,
+            );
         }
-        let (mut peers, mut services) = (HashMap::default(), HashMap::<_, Option<Arc<Peer>>>::default());
+        let (mut peers, mut services) = (
+            HashMap::default(),
+            HashMap::<_, Option<Arc<Peer>>>::default(),
+        );
         let mut tables = HashMap::default();
         for settings in &egress.peers {
             let previous = previous.get(&settings.name);
             let knowledge = match previous {
                 Some(previous) => Arc::clone(&previous.knowledge),
-                None => Knowledge::new(&settings.name, records.remove(&*settings.name).unwrap_or_default(), shared),
+                None => Knowledge::new(
+                    &settings.name,
+                    records.remove(&*settings.name).unwrap_or_default(),
+                    shared,
+                ),
             };
             if let Some(earlier) = removed.remove(&settings.name) {
                 knowledge.inherit(&earlier);
@@ -83,9 +101,21 @@ impl Snapshot {
             let table = tables
                 .entry(Arc::as_ptr(&settings.routes).addr())
                 .or_insert_with(|| Arc::new(Routes::new(&settings.routes)));
-            let peer = Arc::new(Peer::new(config, settings, Arc::clone(table), knowledge, previous.map(Arc::as_ref)));
-            for service in settings.routes.iter().filter_map(|route| route.path.split('/').nth(1)) {
-                let owner = services.entry(service.to_owned()).or_insert_with(|| Some(Arc::clone(&peer)));
+            let peer = Arc::new(Peer::new(
+                config,
+                settings,
+                Arc::clone(table),
+                knowledge,
+                previous.map(Arc::as_ref),
+            ));
+            for service in settings
+                .routes
+                .iter()
+                .filter_map(|route| route.path.split('/').nth(1))
+            {
+                let owner = services
+                    .entry(service.to_owned())
+                    .or_insert_with(|| Some(Arc::clone(&peer)));
                 owner.take_if(|owner| !Arc::ptr_eq(owner, &peer));
             }
             peers.insert(settings.name.clone(), peer);
@@ -93,7 +123,9 @@ impl Snapshot {
         // An A2A route at the root takes the services that no route names.
         for service in A2A_SERVICES {
             let speaks = |peer: &&Arc<Peer>| {
-                peer.routes.of_service(service).is_some_and(|route| route.protocol == Protocol::A2a)
+                peer.routes
+                    .of_service(service)
+                    .is_some_and(|route| route.protocol == Protocol::A2a)
             };
             let mut takers = peers.values().filter(speaks);
             if let Some(first) = takers.next() {
@@ -102,13 +134,20 @@ impl Snapshot {
                     .or_insert_with(|| takers.next().is_none().then(|| Arc::clone(first)));
             }
         }
-        let gone = previous.iter().filter(|(name, _)| !peers.contains_key(*name));
+        let gone = previous
+            .iter()
+            .filter(|(name, _)| !peers.contains_key(*name));
         let room = MAX_REMOVED.saturating_sub(removed.len());
-        let barred = gone.filter(|(_, peer)| peer.knowledge.state.lock().is_barred()).take(room);
+        let barred = gone
+            .filter(|(_, peer)| peer.knowledge.state.lock().is_barred())
+            .take(room);
         removed.extend(barred.map(|(name, peer)| (name.clone(), Arc::clone(&peer.knowledge))));
         let dependencies = config.dependencies.iter().filter_map(|(pair, needed_by)| {
-            let known = current.and_then(|current| current.dependencies.get(pair)).map(|(known, _)| Arc::clone(known));
-            let dependency = known.or_else(|| Some(Dependency::new(peers.get(&pair.0)?, &pair.1)))?;
+            let known = current
+                .and_then(|current| current.dependencies.get(pair))
+                .map(|(known, _)| Arc::clone(known));
+            let dependency =
+                known.or_else(|| Some(Dependency::new(peers.get(&pair.0)?, &pair.1)))?;
             Some((pair.clone(), (dependency, needed_by.clone())))
         });
         Ok(Self {
@@ -132,11 +171,16 @@ impl Snapshot {
     pub(super) fn take_over(&self, previous: &HashMap<Org, Arc<Peer>>) {
         self.shared.waiting.set_limit(self.max_waiting);
         self.shared.memory.set_limit(self.max_buffered);
-        self.shared.agent_connections.set_limit(self.listener.max_connections);
-        self.shared.peer_connections.set_limit(self.max_peer_connections);
+        self.shared
+            .agent_connections
+            .set_limit(self.listener.max_connections);
+        self.shared
+            .peer_connections
+            .set_limit(self.max_peer_connections);
         let mut started = 0;
         for (name, peer) in &self.peers {
-            peer.knowledge.set_limits(peer.settings(), self.peers.len() > 1);
+            peer.knowledge
+                .set_limits(peer.settings(), self.peers.len() > 1);
             peer.client.keys.iter().for_each(|keys| keys.keep_fresh());
             match previous.get(name) {
                 Some(previous) => previous.hand_over(Some(peer)),
@@ -146,15 +190,22 @@ impl Snapshot {
                 }
             }
         }
-        self.dependencies.values().for_each(|(dependency, needed_by)| dependency.serve(needed_by.clone()));
-        self.follower.iter().for_each(|follower| tasks::configure(follower, &self.peers, self.task_retention));
+        self.dependencies
+            .values()
+            .for_each(|(dependency, needed_by)| dependency.serve(needed_by.clone()));
+        self.follower
+            .iter()
+            .for_each(|follower| tasks::configure(follower, &self.peers, self.task_retention));
     }
 
     /// Whether a card may send gRPC clients here for each of A2A's services: never if that leads to another peer.
     pub(super) fn takes_grpc(&self, peer: &Peer) -> [bool; 2] {
-        let speaks = A2A_SERVICES.iter().any(|service| peer.routes.of_service(service).is_some());
+        let speaks = A2A_SERVICES
+            .iter()
+            .any(|service| peer.routes.of_service(service).is_some());
         let owner = |service| self.services.get(service).and_then(Option::as_ref);
-        A2A_SERVICES.map(|service| speaks && owner(service).is_none_or(|owner| owner.name() == peer.name()))
+        A2A_SERVICES
+            .map(|service| speaks && owner(service).is_none_or(|owner| owner.name() == peer.name()))
     }
 
     pub(super) fn sorted_peers(&self) -> Vec<&Arc<Peer>> {

@@ -22,18 +22,49 @@ impl Egress {
             None => Page::default(),
         };
         // A peer that has been removed may still have tasks.
-        filter.peer.iter().filter(|_| page.tasks.is_empty()).try_for_each(|name| self.peer(name).map(drop))?;
+        filter
+            .peer
+            .iter()
+            .filter(|_| page.tasks.is_empty())
+            .try_for_each(|name| self.peer(name).map(drop))?;
         Ok(page)
     }
 
     pub(crate) async fn close_task(&self, id: &str, reason: &str) -> Result<Record> {
-        ensure!(!reason.trim().is_empty(), "give a reason for closing it; it goes into the record and the audit log");
-        let unknown = || format!("no task has the dispatch id \"{}\"; `epochgate tasks` lists them", printable(id));
-        let follower = self.snapshot.load().follower.clone().with_context(unknown)?;
-        let by = format!("An operator closed it: {}", as_typed(reason).trim_end_matches('.'));
-        let closed = follower.close(id.trim(), Viewer::Operator, (State::Failed, Some(Reason::Closed)), by).await?;
+        ensure!(
+            !reason.trim().is_empty(),
+            "give a reason for closing it; it goes into the record and the audit log"
+        );
+        let unknown = || {
+            format!(
+                "no task has the dispatch id \"{}\"; `epochgate tasks` lists them",
+                printable(id)
+            )
+        };
+        let follower = self
+            .snapshot
+            .load()
+            .follower
+            .clone()
+            .with_context(unknown)?;
+        let by = format!(
+            "An operator closed it: {}",
+            as_typed(reason).trim_end_matches('.')
+        );
+        let closed = follower
+            .close(
+                id.trim(),
+                Viewer::Operator,
+                (State::Failed, Some(Reason::Closed)),
+                by,
+            )
+            .await?;
         let record = closed.with_context(unknown)?;
-        ensure!(record.reason == Some(Reason::Closed), "the task has already ended as {}", record.state.word());
+        ensure!(
+            record.reason == Some(Reason::Closed),
+            "the task has already ended as {}",
+            record.state.word()
+        );
         Ok(record)
     }
 }

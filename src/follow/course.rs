@@ -102,9 +102,18 @@ impl Course {
             must_confirm: false,
             next_look: Some(now),
         };
-        course.take(&Look { sent: now, answered: now, by_agent: false, sight: Sight::Seen(seen), pause });
+        course.take(&Look {
+            sent: now,
+            answered: now,
+            by_agent: false,
+            sight: Sight::Seen(seen),
+            pause,
+        });
         course.next_look.take_if(|_| unfollowable.is_some());
-        Self { note: unfollowable, ..course }
+        Self {
+            note: unfollowable,
+            ..course
+        }
     }
 
     pub(crate) fn take(&mut self, look: &Look) {
@@ -135,7 +144,10 @@ impl Course {
     fn show(&mut self, seen: &Seen, look: &Look) {
         let now = look.answered;
         (self.shown, self.denied, self.must_confirm, self.note) = (look.sent, None, false, None);
-        self.peer_state = seen.word.clone().or(self.peer_state.take().filter(|_| !seen.phase.is_final()));
+        self.peer_state = seen
+            .word
+            .clone()
+            .or(self.peer_state.take().filter(|_| !seen.phase.is_final()));
         self.ttl = seen.ttl.or(self.ttl);
         self.started |= seen.phase != Phase::Queued;
         if seen.phase == Phase::Waiting {
@@ -156,7 +168,11 @@ impl Course {
         self.must_confirm = look.sent < *self.denied.get_or_insert(look.answered) + DENIALS_APART;
         if !self.must_confirm {
             let outlived = |ttl: Millis| self.denied >= Some(self.acknowledged.saturating_add(ttl));
-            let reason = if expired || self.ttl.is_some_and(outlived) { Reason::Expired } else { Reason::NotFound };
+            let reason = if expired || self.ttl.is_some_and(outlived) {
+                Reason::Expired
+            } else {
+                Reason::NotFound
+            };
             self.note = None;
             self.enter(State::Lost, Some(reason), look.answered);
         }
@@ -178,10 +194,15 @@ impl Course {
     fn plan_look(&mut self, now: Millis, agent_watches: bool) {
         let poll = self.limits.poll;
         let gap = match self.state {
-            State::Stalled => (now.saturating_sub(self.since) / 2).min(LONGEST_STALLED_GAP).max(2 * poll),
+            State::Stalled => (now.saturating_sub(self.since) / 2)
+                .min(LONGEST_STALLED_GAP)
+                .max(2 * poll),
             _ if agent_watches => poll,
             // Short work is seen to end soon, and long work costs few looks.
-            _ => now.saturating_sub(self.acknowledged).max(FIRST_GAP).min(poll),
+            _ => now
+                .saturating_sub(self.acknowledged)
+                .max(FIRST_GAP)
+                .min(poll),
         };
         self.next_look = self.next_look.map(|_| now + gap.max(self.pause));
     }
@@ -195,11 +216,25 @@ impl Course {
 
     /// The next deadline, and what missing it is called.
     fn deadline(&self) -> (Millis, Reason) {
-        let Limits { start_within, finish_within, wait_within, .. } = self.limits;
+        let Limits {
+            start_within,
+            finish_within,
+            wait_within,
+            ..
+        } = self.limits;
         match self.waiting_since {
-            Some(since) => (since + wait_within.saturating_sub(self.waited), Reason::NotFinished),
-            None if self.started => (self.acknowledged + finish_within + self.waited, Reason::NotFinished),
-            None => (self.acknowledged + start_within.min(finish_within), Reason::NotStarted),
+            Some(since) => (
+                since + wait_within.saturating_sub(self.waited),
+                Reason::NotFinished,
+            ),
+            None if self.started => (
+                self.acknowledged + finish_within + self.waited,
+                Reason::NotFinished,
+            ),
+            None => (
+                self.acknowledged + start_within.min(finish_within),
+                Reason::NotStarted,
+            ),
         }
     }
 
@@ -213,7 +248,11 @@ impl Course {
 
     /// When the next look is due, if there will be one.
     pub(crate) fn due(&self) -> Option<Millis> {
-        self.next_look.filter(|_| self.is_live()).into_iter().chain(self.urgent()).min()
+        self.next_look
+            .filter(|_| self.is_live())
+            .into_iter()
+            .chain(self.urgent())
+            .min()
     }
 
     /// Why the last look failed, or why none can be made.
@@ -232,7 +271,13 @@ impl Course {
 }
 
 impl State {
-    pub(crate) const ALL: [Self; 5] = [Self::Stalled, Self::Lost, Self::Failed, Self::Open, Self::Done];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Stalled,
+        Self::Lost,
+        Self::Failed,
+        Self::Open,
+        Self::Done,
+    ];
 
     pub(crate) fn word(self) -> &'static str {
         ["stalled", "lost", "failed", "open", "done"][self as usize]
@@ -243,7 +288,9 @@ impl std::str::FromStr for State {
     type Err = &'static str;
 
     fn from_str(word: &str) -> Result<Self, Self::Err> {
-        let known = Self::ALL.into_iter().find(|state| word.eq_ignore_ascii_case(state.word()));
+        let known = Self::ALL
+            .into_iter()
+            .find(|state| word.eq_ignore_ascii_case(state.word()));
         known.ok_or("a task's state is open, done, failed, stalled or lost")
     }
 }

@@ -51,12 +51,20 @@ impl Phase {
     /// The failure that a peer calls `word`.
     pub(crate) fn failed(word: &str) -> Self {
         let own = [Reason::Rejected, Reason::Canceled, Reason::Cancelled];
-        Self::Failed(own.into_iter().find(|reason| word.eq_ignore_ascii_case(reason.word())).unwrap_or(Reason::Failed))
+        Self::Failed(
+            own.into_iter()
+                .find(|reason| word.eq_ignore_ascii_case(reason.word()))
+                .unwrap_or(Reason::Failed),
+        )
     }
 }
 
 impl From<Phase> for Seen {
     fn from(phase: Phase) -> Self {
-        Self { phase, word: None, ttl: None }
+        Self {
+            phase,
+            word: None,
+            ttl: None,
+        }
     }
 }

@@ -34,8 +34,10 @@ impl Task {
             state: self.course.state,
             reason: self.course.reason,
             peer_state: self.course.peer_state.clone(),
-            acknowledged_at: Timestamp::from_second((self.course.acknowledged / 1000).cast_signed())
-                .unwrap_or_default(),
+            acknowledged_at: Timestamp::from_second(
+                (self.course.acknowledged / 1000).cast_signed(),
+            )
+            .unwrap_or_default(),
             epoch: self.epoch,
             epoch_now: self.meanwhile.epoch.or(self.epoch),
             detail: self.detail(),
@@ -43,8 +45,21 @@ impl Task {
     }
 
     fn detail(&self) -> String {
-        let Self { peer, course, meanwhile: Meanwhile { epoch: epoch_now, rose, verdict }, .. } = self;
-        let under = self.epoch.map(|epoch| format!(" under epoch {epoch}")).unwrap_or_default();
+        let Self {
+            peer,
+            course,
+            meanwhile:
+                Meanwhile {
+                    epoch: epoch_now,
+                    rose,
+                    verdict,
+                },
+            ..
+        } = self;
+        let under = self
+            .epoch
+            .map(|epoch| format!(" under epoch {epoch}"))
+            .unwrap_or_default();
         let mut text = format!("{peer} acknowledged this{under}{}.", self.outcome());
         match &course.note {
             Some(note) if course.has_ended() => write!(text, " {note}."),
@@ -53,9 +68,16 @@ impl Task {
             None => Ok(()),
         }
         .ok();
-        match (epoch_now.filter(|now| self.epoch.is_some_and(|then| *now > then)), rose) {
+        match (
+            epoch_now.filter(|now| self.epoch.is_some_and(|then| *now > then)),
+            rose,
+        ) {
             (Some(now), Some(rose)) => {
-                write!(text, " Its epoch rose to {now} {} later.", span(rose.saturating_sub(course.acknowledged)))
+                write!(
+                    text,
+                    " Its epoch rose to {now} {} later.",
+                    span(rose.saturating_sub(course.acknowledged))
+                )
             }
             (Some(now), None) => write!(text, " Its epoch has since risen to {now}."),
             (None, _) => Ok(()),
@@ -70,18 +92,32 @@ impl Task {
         match (course.state, course.reason) {
             (State::Done | State::Failed, _) if course.note.is_some() => String::new(),
             (State::Done, _) => " and completed it".to_owned(),
-            (_, None) if course.waiting_since.is_some() => " and waits for the agent's input".to_owned(),
+            (_, None) if course.waiting_since.is_some() => {
+                " and waits for the agent's input".to_owned()
+            }
             (_, None) => ", and it is within its deadlines".to_owned(),
             (_, Some(Reason::NotStarted)) => {
-                format!(" and has not started it in {}", span(limits.start_within.min(limits.finish_within)))
+                format!(
+                    " and has not started it in {}",
+                    span(limits.start_within.min(limits.finish_within))
+                )
             }
             (_, Some(Reason::NotFinished)) if course.waiting_since.is_some() => {
-                format!(" and has waited {} for the agent's input", span(limits.wait_within))
+                format!(
+                    " and has waited {} for the agent's input",
+                    span(limits.wait_within)
+                )
             }
-            (_, Some(Reason::NotFinished)) => format!(" and has not finished it in {}", span(limits.finish_within)),
-            (_, Some(Reason::NoAnswer)) => ", and a deadline has passed with no word of it".to_owned(),
+            (_, Some(Reason::NotFinished)) => {
+                format!(" and has not finished it in {}", span(limits.finish_within))
+            }
+            (_, Some(Reason::NoAnswer)) => {
+                ", and a deadline has passed with no word of it".to_owned()
+            }
             (_, Some(Reason::NotFound)) => " and now denies knowing it".to_owned(),
-            (_, Some(Reason::Expired)) => " and has let it expire unseen, so it may have finished".to_owned(),
+            (_, Some(Reason::Expired)) => {
+                " and has let it expire unseen, so it may have finished".to_owned()
+            }
             (_, Some(Reason::Failed)) => " and says that it failed".to_owned(),
             (_, Some(reason)) => format!(", and it was {}", reason.word()),
         }
@@ -90,6 +126,10 @@ impl Task {
 
 /// To the second, unless it is less.
 fn span(millis: Millis) -> String {
-    let rounded = if millis < 1000 { millis } else { (millis + 500) / 1000 * 1000 };
+    let rounded = if millis < 1000 {
+        millis
+    } else {
+        (millis + 500) / 1000 * 1000
+    };
     SpanPrinter::new().unsigned_duration_to_string(&Duration::from_millis(rounded))
 }

@@ -61,6 +61,10 @@ pub(crate) struct Meanwhile {
 impl Meanwhile {
     /// A replica that has just started knows less than the record does.
     pub(crate) fn update(&mut self, now: Self) {
-        *self = Self { epoch: now.epoch.or(self.epoch), rose: self.rose.or(now.rose), verdict: now.verdict };
+        *self = Self {
+            epoch: now.epoch.or(self.epoch),
+            rose: self.rose.or(now.rose),
+            verdict: now.verdict,
+        };
     }
 }

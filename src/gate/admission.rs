@@ -41,8 +41,20 @@ pub(crate) struct Manner {
 }
 
 impl Arrival {
-    pub(crate) fn new(hint: Option<Stamp>, floor: Option<Epoch>, pair: &Pair, deadline: Duration) -> Self {
-        Self { hint, credential: None, floor, negotiations: pair.negotiations(), deadline, manner: Manner::default() }
+    pub(crate) fn new(
+        hint: Option<Stamp>,
+        floor: Option<Epoch>,
+        pair: &Pair,
+        deadline: Duration,
+    ) -> Self {
+        Self {
+            hint,
+            credential: None,
+            floor,
+            negotiations: pair.negotiations(),
+            deadline,
+            manner: Manner::default(),
+        }
     }
 
     pub(crate) fn showing(self, credential: Option<Credential>) -> Self {
@@ -117,28 +129,54 @@ impl<'a> Case<'a> {
             floor: None,
             negotiations: 0,
             deadline: Duration::ZERO,
-            manner: Manner { patient: false, asks_only: false },
+            manner: Manner {
+                patient: false,
+                asks_only: false,
+            },
         };
-        Self { rules, standing, listing, reread: true, just_read: true, cached, arrival: &ARRIVAL, now }
+        Self {
+            rules,
+            standing,
+            listing,
+            reread: true,
+            just_read: true,
+            cached,
+            arrival: &ARRIVAL,
+            now,
+        }
     }
 
     pub(crate) fn plan(&self, pair: &mut Pair) -> Plan {
         let facts = self.facts(pair);
         let row = judge(&facts);
-        let mut plan = Plan { row, step: Step::Refuse(Reason::OnHold), negotiate: false, read_directory: false };
+        let mut plan = Plan {
+            row,
+            step: Step::Refuse(Reason::OnHold),
+            negotiate: false,
+            read_directory: false,
+        };
         plan.step = match row.verdict() {
             Verdict::Regression if row == Row::HintBelowFloor => Step::Refuse(Reason::Hint),
             Verdict::Regression => {
-                plan.negotiate =
-                    self.rules.higher_lifts && self.listing.is_granted() && pair.begin_negotiation(self.now);
+                plan.negotiate = self.rules.higher_lifts
+                    && self.listing.is_granted()
+                    && pair.begin_negotiation(self.now);
                 Step::Refuse(Reason::Quarantined)
             }
             Verdict::ReadDirectory => self.after_reread(&mut plan, Reason::DirectoryUnavailable),
-            Verdict::Denied if row == Row::NotGranted => self.after_reread(&mut plan, Reason::NotGranted),
+            Verdict::Denied if row == Row::NotGranted => {
+                self.after_reread(&mut plan, Reason::NotGranted)
+            }
             Verdict::Denied => {
                 plan.negotiate = pair.begin_negotiation(self.now);
-                let denied = facts.decision.is_some_and(|decision| decision.state == State::Denied);
-                Step::Refuse(if denied { Reason::DeniedByPeer } else { Reason::TermsUnmet })
+                let denied = facts
+                    .decision
+                    .is_some_and(|decision| decision.state == State::Denied);
+                Step::Refuse(if denied {
+                    Reason::DeniedByPeer
+                } else {
+                    Reason::TermsUnmet
+                })
             }
             _ if pair.hold.blocks(self.now) => Step::Refuse(Reason::OnHold),
             _ if self.credential_is_on_hold(pair) => Step::Refuse(Reason::CredentialOnHold),
@@ -149,14 +187,17 @@ impl<'a> Case<'a> {
                 plan.negotiate = due && pair.begin_negotiation(self.now);
                 self.send(pair, row, Status::Delegated)
             }
-            Verdict::Delegate if self.rules.authoritative => self.send(pair, row, Status::Forwarded),
+            Verdict::Delegate if self.rules.authoritative => {
+                self.send(pair, row, Status::Forwarded)
+            }
             Verdict::Delegate => self.send(pair, row, Status::Probed),
         };
         match plan.step {
             // No change at the peer is likely to make a wrong hint right.
             Step::Refuse(Reason::StampUnconfirmed) => {}
             Step::Refuse(reason)
-                if reason.status() == Status::NegotiationPending && self.arrival.has_patience(self.now) =>
+                if reason.status() == Status::NegotiationPending
+                    && self.arrival.has_patience(self.now) =>
             {
                 plan.step = Step::Wait(self.next_change(pair));
             }
@@ -167,9 +208,14 @@ impl<'a> Case<'a> {
 
     fn next_change(&self, pair: &mut Pair) -> Duration {
         let owner = pair.credentials.owner(self.arrival.credential);
-        let own_trial = pair.credentials.hold(owner).and_then(|hold| hold.next_trial());
+        let own_trial = pair
+            .credentials
+            .hold(owner)
+            .and_then(|hold| hold.next_trial());
         let timers = pair.timers(self.cached).into_iter().chain(own_trial);
-        timers.filter(|time| *time > self.now).fold(self.arrival.deadline, Duration::min)
+        timers
+            .filter(|time| *time > self.now)
+            .fold(self.arrival.deadline, Duration::min)
     }
 
     /// Whether the table would still give `clearance`, under the same stamp.
@@ -191,7 +237,10 @@ impl<'a> Case<'a> {
             listing: self.listing,
             authoritative: self.rules.authoritative,
             unsigned: !self.rules.negotiates,
-            decision: self.cached.filter(|grant| pair.honours(grant, self.standing)).map(|grant| &grant.decision),
+            decision: self
+                .cached
+                .filter(|grant| pair.honours(grant, self.standing))
+                .map(|grant| &grant.decision),
         }
     }
 
@@ -206,12 +255,16 @@ impl<'a> Case<'a> {
 
     fn renegotiate(&self, facts: &Facts<'_>, pair: &mut Pair, plan: &mut Plan) -> Step {
         // The decision and the hint, if nothing but the hint speaks against the decision.
-        let disputed =
-            self.cached.zip(facts.live_hint()).filter(|(grant, _)| facts.floor == Some(grant.decision.stamp.epoch));
+        let disputed = self
+            .cached
+            .zip(facts.live_hint())
+            .filter(|(grant, _)| facts.floor == Some(grant.decision.stamp.epoch));
         match disputed {
             _ if plan.row == Row::NoDecision => {}
             None => pair.discard(),
-            Some(_) if pair.hints.are_muted(self.now) => return Step::Refuse(Reason::StampUnconfirmed),
+            Some(_) if pair.hints.are_muted(self.now) => {
+                return Step::Refuse(Reason::StampUnconfirmed);
+            }
             Some((grant, _)) if grant.negotiation > self.arrival.negotiations => {
                 pair.hints.mute(self.now);
                 return Step::Refuse(Reason::StampUnconfirmed);
@@ -228,26 +281,32 @@ impl<'a> Case<'a> {
 
     fn credential_is_on_hold(&self, pair: &mut Pair) -> bool {
         let owner = pair.credentials.owner(self.arrival.credential);
-        pair.credentials.hold(owner).is_some_and(|hold| hold.blocks(self.now))
+        pair.credentials
+            .hold(owner)
+            .is_some_and(|hold| hold.blocks(self.now))
     }
 
     fn advisory(&self, facts: &Facts<'_>, pair: &mut Pair, plan: &mut Plan) -> Step {
         plan.negotiate = pair.begin_negotiation(self.now);
         // A long wait, or a poll, must not keep the directory's reader at its full pace.
-        plan.read_directory = self.arrival.manner == Manner::default() || plan.negotiate || !self.reread;
+        plan.read_directory =
+            self.arrival.manner == Manner::default() || plan.negotiate || !self.reread;
         if self.rules.probes {
             return match facts.decision {
                 Some(decision) if decision.terms_met => self.send(pair, plan.row, Status::Probed),
                 _ => Step::Refuse(Reason::TermsUnmet),
             };
         }
-        let bundle_has_one = facts.decision.is_some_and(|decision| decision.policy_epoch.is_some());
+        let bundle_has_one = facts
+            .decision
+            .is_some_and(|decision| decision.policy_epoch.is_some());
         let reason = match (plan.row, self.listing) {
             (Row::PolicyEpochDiffers, Listing::Granted(None)) => Reason::NoPolicyEpoch,
             (Row::PolicyEpochDiffers, _) if bundle_has_one => Reason::PolicyEpochMismatch,
             _ => Reason::NotConverged,
         };
-        if self.arrival.manner.asks_only && reason == Reason::NotConverged && !pair.is_negotiating() {
+        if self.arrival.manner.asks_only && reason == Reason::NotConverged && !pair.is_negotiating()
+        {
             return Step::Refuse(reason);
         }
         // A changed entry would end the backoff, so a read that can start now is worth waiting for.
@@ -272,9 +331,24 @@ impl<'a> Case<'a> {
             return Step::Ready;
         }
         let (ticket, generation) = (pair.hold.let_through(self.now), self.standing.generation());
-        let credential = pair.credentials.owner(self.arrival.credential).map(|owner| {
-            (owner, pair.credentials.hold(Some(owner)).map(|hold| hold.let_through(self.now)).unwrap_or_default())
-        });
-        Step::Send(Clearance { status, ticket, credential, row, generation })
+        let credential = pair
+            .credentials
+            .owner(self.arrival.credential)
+            .map(|owner| {
+                (
+                    owner,
+                    pair.credentials
+                        .hold(Some(owner))
+                        .map(|hold| hold.let_through(self.now))
+                        .unwrap_or_default(),
+                )
+            });
+        Step::Send(Clearance {
+            status,
+            ticket,
+            credential,
+            row,
+            generation,
+        })
     }
 }

@@ -77,29 +77,52 @@ pub(crate) fn read(sent: Status, heard: Heard, spare: Spare) -> (Reading, Effect
     let probe = sent == Status::Probed;
     let dispatch = sent != Status::Passed;
     let rejected = |reason| (Reading::Refuse(reason), Effect::Rejected);
-    let pending = if probe { Reason::ProbeRejected } else { Reason::PeerRejected };
+    let pending = if probe {
+        Reason::ProbeRejected
+    } else {
+        Reason::PeerRejected
+    };
     match heard {
         Heard::Silence => (Reading::Unknown, Effect::None),
         Heard::Unreachable | Heard::Fence(Refused::Unavailable, _) if probe => rejected(pending),
-        Heard::Unreachable | Heard::Fence(Refused::Unavailable, _) => (Reading::Unreachable, Effect::None),
-        Heard::Fence(Refused::Unauthenticated, _) if spare.token => (Reading::NewToken, Effect::None),
+        Heard::Unreachable | Heard::Fence(Refused::Unavailable, _) => {
+            (Reading::Unreachable, Effect::None)
+        }
+        Heard::Fence(Refused::Unauthenticated, _) if spare.token => {
+            (Reading::NewToken, Effect::None)
+        }
         Heard::Fence(Refused::Unauthenticated, _) => rejected(Reason::Unauthenticated),
         Heard::Fence(Refused::Denied, _) => rejected(Reason::DeniedByPeer),
         Heard::Fence(Refused::Unrouted, _) => (Reading::Refuse(Reason::Unrouted), Effect::None),
         // The peer wants a stamp for what our routes say is no dispatch.
-        Heard::Fence(Refused::Stale, _) if !dispatch => (Reading::Refuse(Reason::Unrouted), Effect::None),
-        Heard::Fence(Refused::Pending, _) | Heard::Fence(Refused::Stale, Echo::NotAsked) => rejected(pending),
-        Heard::Fence(Refused::Stale, Echo::Lower) => (Reading::Refuse(Reason::Response), Effect::None),
+        Heard::Fence(Refused::Stale, _) if !dispatch => {
+            (Reading::Refuse(Reason::Unrouted), Effect::None)
+        }
+        Heard::Fence(Refused::Pending, _) | Heard::Fence(Refused::Stale, Echo::NotAsked) => {
+            rejected(pending)
+        }
+        Heard::Fence(Refused::Stale, Echo::Lower) => {
+            (Reading::Refuse(Reason::Response), Effect::None)
+        }
         Heard::Fence(Refused::Stale, _) if spare.resend => (Reading::Stale, Effect::None),
         Heard::Fence(Refused::Stale, _) => rejected(Reason::Negotiating),
-        Heard::Response { code, echo, policy_mismatch, outcome_unknown } => match (code, echo) {
+        Heard::Response {
+            code,
+            echo,
+            policy_mismatch,
+            outcome_unknown,
+        } => match (code, echo) {
             (403 | 408 | 409 | 412 | 421 | 428 | 429 | 500..=599, _) if probe => rejected(pending),
             _ if outcome_unknown => (Reading::Unknown, Effect::None),
             (502..=504, Echo::Missing) => (Reading::GatewayError, Effect::None),
             (403, _) if policy_mismatch && dispatch => rejected(pending),
             (401 | 403, _) => (Reading::Relay, Effect::Forbidden),
-            (200..=299, Echo::Missing) => (Reading::Unconfirmed(Reason::StampMissing), Effect::Accepted),
-            (200..=299, Echo::Lower | Echo::Other) => (Reading::Unconfirmed(Reason::StampChanged), Effect::Accepted),
+            (200..=299, Echo::Missing) => {
+                (Reading::Unconfirmed(Reason::StampMissing), Effect::Accepted)
+            }
+            (200..=299, Echo::Lower | Echo::Other) => {
+                (Reading::Unconfirmed(Reason::StampChanged), Effect::Accepted)
+            }
             _ => (Reading::Relay, Effect::Accepted),
         },
     }

@@ -35,12 +35,18 @@ impl Credentials {
     }
 
     pub(super) fn hold(&mut self, credential: Option<Credential>) -> Option<&mut Hold> {
-        self.failing.iter_mut().find(|failing| Some(failing.credential) == credential).map(|failing| &mut failing.hold)
+        self.failing
+            .iter_mut()
+            .find(|failing| Some(failing.credential) == credential)
+            .map(|failing| &mut failing.hold)
     }
 
     pub(super) fn accepted(&mut self, credential: Credential, ticket: Ticket) {
-        self.hold(Some(credential)).into_iter().for_each(|hold| hold.accepted(ticket));
-        self.failing.retain(|failing| failing.credential != credential || failing.hold.is_on());
+        self.hold(Some(credential))
+            .into_iter()
+            .for_each(|hold| hold.accepted(ticket));
+        self.failing
+            .retain(|failing| failing.credential != credential || failing.hold.is_on());
     }
 
     /// Returns whether it was this credential's first failure.
@@ -52,14 +58,24 @@ impl Credentials {
         now: Duration,
         delay: Delay,
     ) -> bool {
-        let index = self.failing.iter().position(|failing| failing.credential == credential).unwrap_or_else(|| {
-            if self.failing.len() == MAX_FAILING {
-                self.failing.sort_by_key(|failing| (failing.hold.next_trial(), failing.forbidden_in_a_row));
-                self.failing.remove(0);
-            }
-            self.failing.push(Failing { credential, forbidden_in_a_row: 0, hold: Hold::default() });
-            self.failing.len() - 1
-        });
+        let index = self
+            .failing
+            .iter()
+            .position(|failing| failing.credential == credential)
+            .unwrap_or_else(|| {
+                if self.failing.len() == MAX_FAILING {
+                    self.failing.sort_by_key(|failing| {
+                        (failing.hold.next_trial(), failing.forbidden_in_a_row)
+                    });
+                    self.failing.remove(0);
+                }
+                self.failing.push(Failing {
+                    credential,
+                    forbidden_in_a_row: 0,
+                    hold: Hold::default(),
+                });
+                self.failing.len() - 1
+            });
         let failing = &mut self.failing[index];
         failing.forbidden_in_a_row = failing.forbidden_in_a_row.saturating_add(1);
         if failing.forbidden_in_a_row >= hold_after {

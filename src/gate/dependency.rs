@@ -36,24 +36,37 @@ impl Dependency {
     /// Claims nothing of the pair. `wait` is the longest that a rotation keeps the previous state.
     pub(crate) fn assess(&mut self, case: &Case<'_>, pair: &Pair, wait: Duration) -> Health {
         let (facts, now) = (case.facts(pair), case.now);
-        let (row, state) = (judge(&facts), facts.decision.map(|decision| &decision.state));
+        let (row, state) = (
+            judge(&facts),
+            facts.decision.map(|decision| &decision.state),
+        );
         let answer = match row {
             Row::Quarantined => Some(Health::Down(Reason::Quarantined)),
             Row::NotGranted => Some(Health::Down(Reason::NotGranted)),
-            Row::Denied if state == Some(&State::Denied) => Some(Health::Down(Reason::DeniedByPeer)),
+            Row::Denied if state == Some(&State::Denied) => {
+                Some(Health::Down(Reason::DeniedByPeer))
+            }
             Row::Denied => Some(Health::Down(Reason::TermsUnmet)),
             _ if now < pair.hold.backoff_ends() => Some(Health::Down(Reason::OnHold)),
             Row::NoDirectory | Row::HintBelowFloor => Some(Health::Unknown),
-            Row::Delegate => Some(if pair.hold.is_on() { Health::OnTrial } else { Health::Up }),
+            Row::Delegate => Some(if pair.hold.is_on() {
+                Health::OnTrial
+            } else {
+                Health::Up
+            }),
             Row::PolicyEpochDiffers if state == Some(&State::Converged) => None,
             Row::PolicyEpochDiffers | Row::NotConverged => Some(Health::Down(Reason::NotConverged)),
-            Row::NoDecision | Row::DigestChanged | Row::EpochChanged => pair.failure().map(|_| Health::Unknown),
+            Row::NoDecision | Row::DigestChanged | Row::EpochChanged => {
+                pair.failure().map(|_| Health::Unknown)
+            }
         };
         self.rotating_since = answer.is_none().then(|| self.rotating_since.unwrap_or(now));
         let lasted = now.saturating_sub(self.rotating_since.unwrap_or(now));
         let health = answer.unwrap_or(match row {
             _ if lasted < wait => self.health,
-            Row::PolicyEpochDiffers if lasted >= MISMATCH_PATIENCE => Health::Down(Reason::PolicyEpochMismatch),
+            Row::PolicyEpochDiffers if lasted >= MISMATCH_PATIENCE => {
+                Health::Down(Reason::PolicyEpochMismatch)
+            }
             _ => Health::Unknown,
         });
         match (self.health.is_down(), health.is_down()) {
@@ -67,7 +80,10 @@ impl Dependency {
 
     /// When time alone may next change its health.
     pub(crate) fn timers(&self, wait: Duration) -> [Duration; 3] {
-        let after = |span| self.rotating_since.map_or(Duration::ZERO, |since| since + span);
+        let after = |span| {
+            self.rotating_since
+                .map_or(Duration::ZERO, |since| since + span)
+        };
         [self.down_until, after(wait), after(MISMATCH_PATIENCE)]
     }
 
@@ -96,7 +112,8 @@ impl Health {
     }
 
     pub(crate) fn worst(all: impl Iterator<Item = Self>) -> Self {
-        all.max_by_key(|health| health.describe().0).unwrap_or(Self::Up)
+        all.max_by_key(|health| health.describe().0)
+            .unwrap_or(Self::Up)
     }
 
     pub(crate) fn word(self) -> &'static str {

@@ -14,7 +14,10 @@ pub(crate) fn check(edition: &Edition, claim: &Claim<'_>) -> Result<(), Refused>
     if claim.stamp != Some(&edition.stamp) {
         return Err(Refused::Stale);
     }
-    let capability = claim.routed.filter(|_| claim.routed == claim.claimed).ok_or(Refused::Unrouted)?;
+    let capability = claim
+        .routed
+        .filter(|_| claim.routed == claim.claimed)
+        .ok_or(Refused::Unrouted)?;
     match edition.state(claim.caller, capability) {
         State::Converged => Ok(()),
         State::Denied => Err(Refused::Denied),
@@ -28,13 +31,25 @@ pub(crate) fn check_pass(
     caller: &str,
     offered: Option<impl Fn(&str) -> bool>,
 ) -> Result<(), Refused> {
-    let (policy, shut_out) =
-        (&edition.policy, edition.pauses.iter().any(|pause| pause.deny && pause.covers(caller, None)));
-    let known = !shut_out && policy.callers.get(caller).is_some_and(|state| *state != State::Denied);
+    let (policy, shut_out) = (
+        &edition.policy,
+        edition
+            .pauses
+            .iter()
+            .any(|pause| pause.deny && pause.covers(caller, None)),
+    );
+    let known = !shut_out
+        && policy
+            .callers
+            .get(caller)
+            .is_some_and(|state| *state != State::Denied);
     // A capability's own state does not count: work that it has taken can still be read and cancelled.
     let listed = || {
         offered.is_none_or(|offered| {
-            policy.capabilities.iter().any(|(name, entry)| offered(name) && entry.callers.contains(caller))
+            policy
+                .capabilities
+                .iter()
+                .any(|(name, entry)| offered(name) && entry.callers.contains(caller))
         })
     };
     (known && listed()).then_some(()).ok_or(Refused::Denied)
@@ -52,8 +67,14 @@ pub(crate) enum Refused {
 }
 
 impl Refused {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Unauthenticated, Self::Stale, Self::Unrouted, Self::Denied, Self::Pending, Self::Unavailable];
+    pub(crate) const ALL: [Self; 6] = [
+        Self::Unauthenticated,
+        Self::Stale,
+        Self::Unrouted,
+        Self::Denied,
+        Self::Pending,
+        Self::Unavailable,
+    ];
 
     pub(crate) fn word(self) -> &'static str {
         self.describe().0

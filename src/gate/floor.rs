@@ -26,14 +26,25 @@ impl PeerRecord {
             Ordering::Greater => self,
             Ordering::Less => other,
             Ordering::Equal => {
-                let (revision, quarantine) = (self.revision, self.quarantine).max((other.revision, other.quarantine));
-                Self { floor: self.floor.max(other.floor), quarantine, revision, ..self }
+                let (revision, quarantine) =
+                    (self.revision, self.quarantine).max((other.revision, other.quarantine));
+                Self {
+                    floor: self.floor.max(other.floor),
+                    quarantine,
+                    revision,
+                    ..self
+                }
             }
         }
     }
 
     pub(crate) fn released(self, accept: Option<Epoch>) -> Self {
-        Self { floor: accept.or(self.floor), quarantine: None, releases: self.releases + 1, revision: 0 }
+        Self {
+            floor: accept.or(self.floor),
+            quarantine: None,
+            releases: self.releases + 1,
+            revision: 0,
+        }
     }
 }
 
@@ -97,7 +108,11 @@ impl Standing {
     }
 
     pub(crate) fn offer(&self) -> Offer {
-        Offer { record: self.record, resets: self.resets, changes_seen: self.changes_seen }
+        Offer {
+            record: self.record,
+            resets: self.resets,
+            changes_seen: self.changes_seen,
+        }
     }
 
     /// With `higher_lifts`, a bundle above the floor that was asked for in quarantine lifts it.
@@ -116,15 +131,28 @@ impl Standing {
         if self.overtaken(offer, stamp) {
             return Judgement::Drop;
         }
-        let raised = PeerRecord { floor: epoch, ..self.record };
-        let fresh = self.record.quarantine.is_some() && offer.record.revision == self.record.revision;
+        let raised = PeerRecord {
+            floor: epoch,
+            ..self.record
+        };
+        let fresh =
+            self.record.quarantine.is_some() && offer.record.revision == self.record.revision;
         if higher_lifts && fresh && epoch > self.record.floor {
-            return Judgement::Write(PeerRecord { quarantine: None, revision: raised.revision + 1, ..raised });
+            return Judgement::Write(PeerRecord {
+                quarantine: None,
+                revision: raised.revision + 1,
+                ..raised
+            });
         }
         Judgement::Write(raised)
     }
 
-    pub(crate) fn accept(&mut self, offer: &Offer, stamp: &Stamp, stored: PeerRecord) -> Option<Accepted> {
+    pub(crate) fn accept(
+        &mut self,
+        offer: &Offer,
+        stamp: &Stamp,
+        stored: PeerRecord,
+    ) -> Option<Accepted> {
         self.learn(stored);
         if offer.resets != self.resets || self.overtaken(offer, stamp) {
             return None;
@@ -133,7 +161,10 @@ impl Standing {
         self.latest.get_or_insert_with(|| stamp.clone());
         self.generation += u64::from(changed.is_some());
         let digest_swapped = changed.is_some_and(|previous| previous.epoch == stamp.epoch);
-        Some(Accepted { generation: self.generation, digest_swapped })
+        Some(Accepted {
+            generation: self.generation,
+            digest_swapped,
+        })
     }
 
     /// Takes in what the store holds, which another replica may have written.
@@ -156,13 +187,21 @@ impl Standing {
         // Live decisions all have the latest stamp, so a late response harms none of them.
         self.generation += u64::from(self.latest.as_ref() == Some(sent));
         self.changes_seen += 1;
-        self.changes.retain(|change| (&change.sent, &change.seen) != (sent, seen));
+        self.changes
+            .retain(|change| (&change.sent, &change.seen) != (sent, seen));
         self.changes.truncate(REMEMBERED_CHANGES - 1);
-        self.changes.push_front(Change { number: self.changes_seen, sent: sent.clone(), seen: seen.clone() });
+        self.changes.push_front(Change {
+            number: self.changes_seen,
+            sent: sent.clone(),
+            seen: seen.clone(),
+        });
     }
 
     fn overtaken(&self, offer: &Offer, stamp: &Stamp) -> bool {
-        let mut since = self.changes.iter().take_while(|change| change.number > offer.changes_seen);
+        let mut since = self
+            .changes
+            .iter()
+            .take_while(|change| change.number > offer.changes_seen);
         self.record.floor > Some(stamp.epoch)
             || since.any(|change| change.sent == *stamp || change.seen.epoch > stamp.epoch)
     }

@@ -28,7 +28,8 @@ impl Hints {
     /// Notes a hint against the decision. Returns whether it is believed enough to discard that.
     pub(super) fn raise(&mut self, hint: &Stamp, negotiations: u64, now: Duration) -> bool {
         let believed = self.open.is_none() && now >= self.doubted_until;
-        self.open.get_or_insert_with(|| (hint.clone(), negotiations));
+        self.open
+            .get_or_insert_with(|| (hint.clone(), negotiations));
         believed
     }
 

@@ -29,7 +29,9 @@ impl Hold {
 
     /// When the next trial may leave, if the pair is on hold.
     pub(crate) fn next_trial(&self) -> Option<Duration> {
-        let busy_until = self.trial_sent.map_or(Duration::ZERO, |sent| sent + TRIAL_PATIENCE);
+        let busy_until = self
+            .trial_sent
+            .map_or(Duration::ZERO, |sent| sent + TRIAL_PATIENCE);
         self.backoff.map(|backoff| backoff.until().max(busy_until))
     }
 
@@ -48,7 +50,10 @@ impl Hold {
 
     pub(super) fn let_through(&mut self, now: Duration) -> Ticket {
         self.trial_sent = self.is_on().then_some(now);
-        Ticket { wave: self.wave, trial_sent: self.trial_sent }
+        Ticket {
+            wave: self.wave,
+            trial_sent: self.trial_sent,
+        }
     }
 
     pub(super) fn began_after(&self, ticket: Ticket) -> bool {

@@ -95,11 +95,21 @@ impl Pair {
     }
 
     /// Makes `decision`, from the running negotiation whose offer left at `sent`, the one that counts.
-    pub(crate) fn install(&mut self, accepted: Accepted, decision: Decision, sent: Duration) -> Grant {
+    pub(crate) fn install(
+        &mut self,
+        accepted: Accepted,
+        decision: Decision,
+        sent: Duration,
+    ) -> Grant {
         self.decision = Some(self.negotiations);
         self.hints.signed(&decision.stamp);
         let renew_at = sent + decision.expires.saturating_sub(sent) * 3 / 4;
-        Grant { decision, negotiation: self.negotiations, renew_at, generation: accepted.generation }
+        Grant {
+            decision,
+            negotiation: self.negotiations,
+            renew_at,
+            generation: accepted.generation,
+        }
     }
 
     pub(crate) fn end_negotiation(&mut self, ending: Ending, now: Duration, delay: Delay) {
@@ -144,7 +154,9 @@ impl Pair {
 
     /// When time alone may next change what the table or the pacing says of it.
     pub(crate) fn timers(&self, cached: Option<&Grant>) -> [Duration; 5] {
-        let (renew_at, expires) = cached.map(|grant| (grant.renew_at, grant.decision.expires)).unwrap_or_default();
+        let (renew_at, expires) = cached
+            .map(|grant| (grant.renew_at, grant.decision.expires))
+            .unwrap_or_default();
         [
             self.next_negotiation(),
             self.hold.backoff_ends(),
@@ -164,7 +176,10 @@ impl Pair {
     ) -> bool {
         self.hold.answered(clearance.ticket);
         if let Some((credential, ticket)) = clearance.credential {
-            self.credentials.hold(Some(credential)).into_iter().for_each(|hold| hold.answered(ticket));
+            self.credentials
+                .hold(Some(credential))
+                .into_iter()
+                .for_each(|hold| hold.answered(ticket));
         }
         let rejected = match effect {
             Effect::None => false,
@@ -191,11 +206,17 @@ impl Pair {
     }
 
     /// Returns whether the run of 401s and 403s now speaks against the whole pair.
-    fn forbidden(&mut self, clearance: &Clearance, hold_after: u32, (now, delay): (Duration, Delay)) -> bool {
+    fn forbidden(
+        &mut self,
+        clearance: &Clearance,
+        hold_after: u32,
+        (now, delay): (Duration, Delay),
+    ) -> bool {
         let (counts, limit) = match clearance.credential {
             None => (true, hold_after),
             Some((credential, ticket)) => (
-                self.credentials.forbidden(credential, ticket, hold_after, now, delay),
+                self.credentials
+                    .forbidden(credential, ticket, hold_after, now, delay),
                 hold_after.max(MANY_CREDENTIALS),
             ),
         };

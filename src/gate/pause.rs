@@ -17,21 +17,29 @@ pub(crate) struct Pause {
 impl Pause {
     /// Whatever the reasons. A denial is not the same as a pause, so that a script cannot lift one by accident.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        (&self.caller, &self.capability, self.deny) == (&other.caller, &other.capability, other.deny)
+        (&self.caller, &self.capability, self.deny)
+            == (&other.caller, &other.capability, other.deny)
     }
 
     /// Without `capability`, whether it covers all of that caller's.
     pub(crate) fn covers(&self, caller: &str, capability: Option<&str>) -> bool {
         self.caller.as_deref().is_none_or(|own| own == caller)
-            && self.capability.as_deref().is_none_or(|own| Some(own) == capability)
+            && self
+                .capability
+                .as_deref()
+                .is_none_or(|own| Some(own) == capability)
     }
 }
 
 /// As its flags.
 impl fmt::Display for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.caller.iter().try_for_each(|caller| write!(f, " --caller {caller}"))?;
-        self.capability.iter().try_for_each(|capability| write!(f, " --capability {capability}"))?;
+        self.caller
+            .iter()
+            .try_for_each(|caller| write!(f, " --caller {caller}"))?;
+        self.capability
+            .iter()
+            .try_for_each(|capability| write!(f, " --capability {capability}"))?;
         f.write_str(if self.deny { " --deny" } else { "" })
     }
 }

@@ -28,7 +28,10 @@ pub(crate) struct Capability {
 impl Policy {
     /// `DENIED` on either side wins; then any state that is not `CONVERGED`.
     fn state(&self, caller: &str, capability: &str) -> &State {
-        let entry = self.capabilities.get(capability).filter(|entry| entry.callers.contains(caller));
+        let entry = self
+            .capabilities
+            .get(capability)
+            .filter(|entry| entry.callers.contains(caller));
         match (self.callers.get(caller), entry.map(|entry| &entry.state)) {
             (None | Some(State::Denied), _) | (_, None | Some(State::Denied)) => &State::Denied,
             (Some(State::Converged), Some(state)) | (Some(state), _) => state,
@@ -66,8 +69,14 @@ pub(crate) struct Edition {
 impl Edition {
     /// A pause can only take away.
     pub(crate) fn state(&self, caller: &str, capability: &str) -> &State {
-        let covering = self.pauses.iter().filter(|pause| pause.covers(caller, Some(capability)));
-        match (self.policy.state(caller, capability), covering.map(|pause| pause.deny).max()) {
+        let covering = self
+            .pauses
+            .iter()
+            .filter(|pause| pause.covers(caller, Some(capability)));
+        match (
+            self.policy.state(caller, capability),
+            covering.map(|pause| pause.deny).max(),
+        ) {
             (_, Some(true)) => &State::Denied,
             (State::Converged, Some(false)) => &PENDING,
             (state, _) => state,
@@ -75,18 +84,34 @@ impl Edition {
     }
 
     /// The edition after `previous` that holds `draft`: `previous` itself if nothing changed.
-    pub(crate) fn publish(previous: Option<Self>, draft: &Draft, unix_ms: u64) -> Result<Self, InvalidValue> {
+    pub(crate) fn publish(
+        previous: Option<Self>,
+        draft: &Draft,
+        unix_ms: u64,
+    ) -> Result<Self, InvalidValue> {
         let previous = match previous {
-            Some(same) if same.stamp.digest == draft.digest && same.inputs == draft.inputs => return Ok(same),
+            Some(same) if same.stamp.digest == draft.digest && same.inputs == draft.inputs => {
+                return Ok(same);
+            }
             other => other,
         };
-        let epoch = next_epoch(previous.as_ref().map(|edition| edition.stamp.epoch), unix_ms)?;
+        let epoch = next_epoch(
+            previous.as_ref().map(|edition| edition.stamp.epoch),
+            unix_ms,
+        )?;
         let last_changed = |name: &String, entry: &Capability| {
-            let previous = previous.as_ref().filter(|previous| previous.policy.capabilities.get(name) == Some(entry));
-            previous.and_then(|previous| previous.policy_epochs.get(name).copied()).unwrap_or(epoch)
+            let previous = previous
+                .as_ref()
+                .filter(|previous| previous.policy.capabilities.get(name) == Some(entry));
+            previous
+                .and_then(|previous| previous.policy_epochs.get(name).copied())
+                .unwrap_or(epoch)
         };
         Ok(Self {
-            stamp: Stamp { epoch, digest: draft.digest.clone() },
+            stamp: Stamp {
+                epoch,
+                digest: draft.digest.clone(),
+            },
             policy_epochs: draft
                 .policy
                 .capabilities
@@ -95,15 +120,23 @@ impl Edition {
                 .collect(),
             policy: draft.policy.clone(),
             inputs: draft.inputs.clone(),
-            pauses: previous.as_ref().map(|previous| previous.pauses.clone()).unwrap_or_default(),
-            first_epoch: previous.as_ref().map_or(Some(epoch), |previous| previous.first_epoch),
-            revoked: previous.map(|previous| previous.revoked).unwrap_or_default(),
+            pauses: previous
+                .as_ref()
+                .map(|previous| previous.pauses.clone())
+                .unwrap_or_default(),
+            first_epoch: previous
+                .as_ref()
+                .map_or(Some(epoch), |previous| previous.first_epoch),
+            revoked: previous
+                .map(|previous| previous.revoked)
+                .unwrap_or_default(),
         })
     }
 
     /// Whether it was published to an emptied store, by a replica that knew nothing of `earlier`.
     pub(crate) fn has_forgotten(&self, earlier: &Self) -> bool {
-        self.first_epoch.is_some_and(|first| Some(first) > earlier.first_epoch)
+        self.first_epoch
+            .is_some_and(|first| Some(first) > earlier.first_epoch)
     }
 
     /// The same policy under a new epoch of `at_least` or more.
@@ -115,5 +148,8 @@ impl Edition {
 
 /// Following the wall clock keeps a restored or lost database from reusing a number.
 fn next_epoch(previous: Option<Epoch>, at_least: u64) -> Result<Epoch, InvalidValue> {
-    previous.map_or(0, |epoch| epoch.get() + 1).max(at_least).try_into()
+    previous
+        .map_or(0, |epoch| epoch.get() + 1)
+        .max(at_least)
+        .try_into()
 }

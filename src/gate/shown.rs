@@ -13,7 +13,9 @@ pub(crate) struct Shown<'a> {
 impl Shown<'_> {
     /// A directory may lag, so an older stamp says nothing.
     pub(super) fn contradicts(&self, decision: &Decision) -> bool {
-        let is_older = self.stamp.is_some_and(|stamp| stamp.epoch < decision.stamp.epoch);
+        let is_older = self
+            .stamp
+            .is_some_and(|stamp| stamp.epoch < decision.stamp.epoch);
         let differs = self.stamp.is_some_and(|stamp| *stamp != decision.stamp);
         !is_older && (differs || (self.pending && decision.state == State::Converged))
     }

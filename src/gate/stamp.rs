@@ -33,7 +33,8 @@ pub struct Epoch(u64);
 impl Epoch {
     // Every JSON reader holds integers of this size exactly.
     const MAX: u64 = 999_999_999_999_999;
-    const INVALID: InvalidValue = InvalidValue("an epoch is a decimal integer from 0 to 999999999999999");
+    const INVALID: InvalidValue =
+        InvalidValue("an epoch is a decimal integer from 0 to 999999999999999");
 
     /// Whether at least a trillion epochs lie above it.
     pub(crate) fn leaves_room(self) -> bool {
@@ -50,7 +51,9 @@ impl TryFrom<u64> for Epoch {
     type Error = InvalidValue;
 
     fn try_from(number: u64) -> Result<Self, InvalidValue> {
-        (number <= Self::MAX).then_some(Self(number)).ok_or(Self::INVALID)
+        (number <= Self::MAX)
+            .then_some(Self(number))
+            .ok_or(Self::INVALID)
     }
 }
 
@@ -112,7 +115,9 @@ impl FromStr for Digest {
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
         is_visible(text, 128)
             .then(|| Self(text.into()))
-            .ok_or(InvalidValue("a digest is 1 to 128 visible ASCII characters"))
+            .ok_or(InvalidValue(
+                "a digest is 1 to 128 visible ASCII characters",
+            ))
     }
 }
 
@@ -136,14 +141,18 @@ impl fmt::Display for Digest {
 pub struct PolicyEpoch(Arc<str>);
 
 impl PolicyEpoch {
-    const INVALID: InvalidValue = InvalidValue("a policy epoch is a string of 1 to 128 bytes, or an integer");
+    const INVALID: InvalidValue =
+        InvalidValue("a policy epoch is a string of 1 to 128 bytes, or an integer");
 }
 
 impl FromStr for PolicyEpoch {
     type Err = InvalidValue;
 
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
-        (1..=128).contains(&text.len()).then(|| Self(text.into())).ok_or(Self::INVALID)
+        (1..=128)
+            .contains(&text.len())
+            .then(|| Self(text.into()))
+            .ok_or(Self::INVALID)
     }
 }
 
@@ -157,7 +166,9 @@ impl TryFrom<Value> for PolicyEpoch {
             Value::String(text) => text.parse(),
             Value::Number(number) if !number.is_f64() => number.to_string().parse(),
             Value::Number(number) => match number.as_f64() {
-                Some(float) if float.fract() == 0.0 && float.abs() < EXACT => (float as i64).to_string().parse(),
+                Some(float) if float.fract() == 0.0 && float.abs() < EXACT => {
+                    (float as i64).to_string().parse()
+                }
                 _ => Err(Self::INVALID),
             },
             _ => Err(Self::INVALID),

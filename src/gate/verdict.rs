@@ -11,7 +11,10 @@ pub fn judge(facts: &Facts<'_>) -> Row {
     if facts.quarantined {
         return Row::Quarantined;
     }
-    if facts.hint.is_some_and(|hint| Some(hint.epoch) < facts.floor_on_arrival) {
+    if facts
+        .hint
+        .is_some_and(|hint| Some(hint.epoch) < facts.floor_on_arrival)
+    {
         return Row::HintBelowFloor;
     }
     let listed = match facts.listing {
@@ -20,10 +23,16 @@ pub fn judge(facts: &Facts<'_>) -> Row {
         Listing::Granted(_) if facts.unsigned => return Row::Delegate,
         Listing::Granted(policy_epoch) => policy_epoch,
     };
-    let Some(decision) = facts.decision.filter(|decision| facts.now < decision.expires) else {
+    let Some(decision) = facts
+        .decision
+        .filter(|decision| facts.now < decision.expires)
+    else {
         return Row::NoDecision;
     };
-    let Some(presented) = facts.presented().filter(|stamp| stamp.digest == decision.stamp.digest) else {
+    let Some(presented) = facts
+        .presented()
+        .filter(|stamp| stamp.digest == decision.stamp.digest)
+    else {
         return Row::DigestChanged;
     };
     if presented.epoch != decision.stamp.epoch || facts.floor != Some(decision.stamp.epoch) {
@@ -36,7 +45,11 @@ pub fn judge(facts: &Facts<'_>) -> Row {
     if !facts.authoritative && (listed.is_none() || listed != decision.policy_epoch.as_ref()) {
         return Row::PolicyEpochDiffers;
     }
-    if converged { Row::Delegate } else { Row::NotConverged }
+    if converged {
+        Row::Delegate
+    } else {
+        Row::NotConverged
+    }
 }
 
 /// What is known about one dispatch. Start from [`Facts::default`].
@@ -158,7 +171,10 @@ impl From<State> for String {
 /// Escaped and cut short, because a peer chooses the word.
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.word().chars().take(64).try_for_each(|letter| letter.escape_debug().fmt(f))
+        self.word()
+            .chars()
+            .take(64)
+            .try_for_each(|letter| letter.escape_debug().fmt(f))
     }
 }
 

@@ -39,7 +39,11 @@ impl Pace {
             }
             Watched::Answered(_) => LONGEST,
         };
-        self.pause = if took >= HELD { Duration::ZERO } else { (self.pause * 2).clamp(FIRST_PAUSE, longest) };
+        self.pause = if took >= HELD {
+            Duration::ZERO
+        } else {
+            (self.pause * 2).clamp(FIRST_PAUSE, longest)
+        };
         self.pause
     }
 }

@@ -38,7 +38,11 @@ enum Grounds {
 pub(super) async fn admit(call: &mut Call) -> Result<Permit<'_>, Refused> {
     match judge(call).await {
         Err(refused) if call.snapshot.enforce => Err(refused),
-        verdict => Ok(Permit { call, verdict, settled: false }),
+        verdict => Ok(Permit {
+            call,
+            verdict,
+            settled: false,
+        }),
     }
 }
 
@@ -48,13 +52,25 @@ impl Permit<'_> {
     }
 
     pub(super) fn warrant(&self) -> Warrant {
-        let Call { snapshot, judged, caller, route, routed, has_needs, .. } = &*self.call;
+        let Call {
+            snapshot,
+            judged,
+            caller,
+            route,
+            routed,
+            has_needs,
+            ..
+        } = &*self.call;
         let grounds = match judged {
             _ if !snapshot.enforce => None,
-            Some(judged) => {
-                Some(Grounds::Dispatch(judged.edition.stamp.epoch, routed.as_ref().filter(|_| *has_needs).cloned()))
-            }
-            None => caller.clone().zip(route.clone()).map(|(caller, route)| Grounds::Pass(caller, route)),
+            Some(judged) => Some(Grounds::Dispatch(
+                judged.edition.stamp.epoch,
+                routed.as_ref().filter(|_| *has_needs).cloned(),
+            )),
+            None => caller
+                .clone()
+                .zip(route.clone())
+                .map(|(caller, route)| Grounds::Pass(caller, route)),
         };
         Warrant(grounds.map(|grounds| (Arc::clone(&snapshot.shared), grounds)))
     }
@@ -74,7 +90,13 @@ impl Drop for Permit<'_> {
     fn drop(&mut self) {
         match self.verdict {
             _ if self.settled => {}
-            Ok(()) => self.call.record(if self.call.inbound.class.kind == Kind::Pass { "passed" } else { "admitted" }),
+            Ok(()) => self
+                .call
+                .record(if self.call.inbound.class.kind == Kind::Pass {
+                    "passed"
+                } else {
+                    "admitted"
+                }),
             Err(refused) => self.call.record(refused.word()),
         }
     }
@@ -85,11 +107,14 @@ impl forward::Warrant for Warrant {
         match &self.0 {
             None => true,
             Some((shared, Grounds::Dispatch(epoch, capability))) => {
-                let is_supplied =
-                    capability.iter().all(|capability| shared.needs.load().health(capability).check().is_ok());
+                let is_supplied = capability
+                    .iter()
+                    .all(|capability| shared.needs.load().health(capability).check().is_ok());
                 is_supplied && shared.epochs.admits() && shared.epochs.epoch() == *epoch
             }
-            Some((shared, Grounds::Pass(caller, route))) => judge_pass(&shared.epochs, caller, route).is_ok(),
+            Some((shared, Grounds::Pass(caller, route))) => {
+                judge_pass(&shared.epochs, caller, route).is_ok()
+            }
         }
     }
 }
@@ -100,10 +125,19 @@ pub(super) async fn judge(call: &mut Call) -> Result<(), Refused> {
         return judge_pass(&call.snapshot.shared.epochs, caller, route);
     }
     let (epochs, received) = (&call.snapshot.shared.epochs, &call.inbound.received);
-    let spelled_alike = Some(Arc::clone(&epochs.current())).filter(|current| received.is_spelled_as(&current.headers));
-    let parsed = if spelled_alike.is_some() { None } else { received.stamp().ok().flatten() };
+    let spelled_alike = Some(Arc::clone(&epochs.current()))
+        .filter(|current| received.is_spelled_as(&current.headers));
+    let parsed = if spelled_alike.is_some() {
+        None
+    } else {
+        received.stamp().ok().flatten()
+    };
     // Another replica may have signed an epoch that has not reached this one yet.
-    if parsed.as_ref().is_some_and(|stamp| stamp.epoch > epochs.epoch()) && Box::pin(epochs.refresh()).await.is_err() {
+    if parsed
+        .as_ref()
+        .is_some_and(|stamp| stamp.epoch > epochs.epoch())
+        && Box::pin(epochs.refresh()).await.is_err()
+    {
         return Err(Refused::Unavailable);
     }
     // Before the edition is loaded: a lease vouches for the edition that was adopted by then.
@@ -111,7 +145,10 @@ pub(super) async fn judge(call: &mut Call) -> Result<(), Refused> {
         return Err(Refused::Unavailable);
     }
     let edition = &call.judged.insert(Arc::clone(&epochs.current())).edition;
-    let stamp = spelled_alike.as_ref().map(|current| &current.edition.stamp).or(parsed.as_ref());
+    let stamp = spelled_alike
+        .as_ref()
+        .map(|current| &current.edition.stamp)
+        .or(parsed.as_ref());
     let claim = Claim {
         caller: &caller.name,
         stamp,
@@ -120,16 +157,28 @@ pub(super) async fn judge(call: &mut Call) -> Result<(), Refused> {
     };
     fence::check(edition, &claim)?;
     let needs = call.snapshot.shared.needs.load();
-    call.has_needs = claim.routed.is_some_and(|capability| needs.has_any(capability));
-    claim.routed.filter(|_| call.has_needs).into_iter().try_for_each(|capability| needs.admit(capability))
+    call.has_needs = claim
+        .routed
+        .is_some_and(|capability| needs.has_any(capability));
+    claim
+        .routed
+        .filter(|_| call.has_needs)
+        .into_iter()
+        .try_for_each(|capability| needs.admit(capability))
 }
 
 /// A lapsed lease does not stop these, so that a caller can still cancel while the store is away.
 fn judge_pass(epochs: &Epochs, caller: &Caller, route: &Route) -> Result<(), Refused> {
-    let offered = route.gated.then_some(|capability: &str| route.offers(capability));
+    let offered = route
+        .gated
+        .then_some(|capability: &str| route.offers(capability));
     fence::check_pass(&epochs.current().edition, &caller.name, offered)?;
     // Our own files have changed, perhaps to deny this caller, and the change is not yet in force.
-    if epochs.unpublished.has_passed() { Err(Refused::Unavailable) } else { Ok(()) }
+    if epochs.unpublished.has_passed() {
+        Err(Refused::Unavailable)
+    } else {
+        Ok(())
+    }
 }
 
 /// The sentence in a refusal.
@@ -155,12 +204,16 @@ pub(super) fn explain(call: &Call, refused: Refused) -> String {
             format!("This caller may not use {claimed}; ask for it to be granted.")
         }
         Refused::Pending => {
-            format!("The policy for {claimed} is not CONVERGED; wait until negotiation says that it is.")
+            format!(
+                "The policy for {claimed} is not CONVERGED; wait until negotiation says that it is."
+            )
         }
         // What it depends on is not the caller's to know.
         Refused::Unavailable if call.judged.is_some() && call.snapshot.shared.epochs.admits() => {
             format!("{claimed} cannot take work at this moment; try again shortly.")
         }
-        Refused::Unavailable => "The store cannot confirm the current epoch; try again shortly.".to_owned(),
+        Refused::Unavailable => {
+            "The store cannot confirm the current epoch; try again shortly.".to_owned()
+        }
     }
 }

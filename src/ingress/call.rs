@@ -63,11 +63,14 @@ impl Call {
         let span = match incoming.uri().path() {
             // These are read on a schedule, and belong to no trace.
             KEYS_PATH | DIRECTORY_PATH => Span::default(),
-            path => snapshot
-                .shared
-                .telemetry
-                .tracing
-                .serve(if path == NEGOTIATE_PATH { "negotiation" } else { "dispatch" }, incoming.headers()),
+            path => snapshot.shared.telemetry.tracing.serve(
+                if path == NEGOTIATE_PATH {
+                    "negotiation"
+                } else {
+                    "dispatch"
+                },
+                incoming.headers(),
+            ),
         };
         incoming.map(|inbound| {
             Box::new(Self {
@@ -86,7 +89,9 @@ impl Call {
     }
 
     pub(super) fn account(&self) -> &Account {
-        self.caller.as_ref().map_or(&self.snapshot.callers.unknown, |caller| &caller.account)
+        self.caller
+            .as_ref()
+            .map_or(&self.snapshot.callers.unknown, |caller| &caller.account)
     }
 
     /// Counts the request and its connection as its caller's.
@@ -107,7 +112,9 @@ impl Call {
     /// Returns false if it has had to forget the request's dispatch id.
     pub(super) fn keep_valid_id(&mut self) -> bool {
         let id = &mut self.inbound.received.dispatch_id;
-        let is_valid = id.text().is_ok_and(|text| text.is_none_or(|text| is_visible(text, 64)));
+        let is_valid = id
+            .text()
+            .is_ok_and(|text| text.is_none_or(|text| is_visible(text, 64)));
         if !is_valid {
             *id = Field::Absent;
         }
@@ -120,7 +127,9 @@ impl Call {
 
     /// Adds the dispatch id, and the stamp for a caller that may see it.
     pub(super) fn sign_off(&self, fields: &mut HeaderMap) {
-        self.dispatch_id().into_iter().for_each(|id| drop(fields.insert(headers::DISPATCH_ID, id.clone())));
+        self.dispatch_id()
+            .into_iter()
+            .for_each(|id| drop(fields.insert(headers::DISPATCH_ID, id.clone())));
         match &self.judged {
             _ if self.caller.is_none() => {}
             Some(judged) => judged.headers.write(fields),
@@ -136,22 +145,32 @@ impl Call {
         let code = StatusCode::from_u16(refused.code()).unwrap_or(StatusCode::FORBIDDEN);
         self.record(refused.word());
         let routed = (refused == Refused::Unrouted).then(|| self.routed_for_caller());
-        let mut response =
-            self.respond(&Refusal { routed, ..Refusal::new(refused.status(), code, refused.word(), detail) }).await;
-        response.headers_mut().insert(headers::REFUSED, HeaderValue::from_static(refused.word()));
+        let mut response = self
+            .respond(&Refusal {
+                routed,
+                ..Refusal::new(refused.status(), code, refused.word(), detail)
+            })
+            .await;
+        response
+            .headers_mut()
+            .insert(headers::REFUSED, HeaderValue::from_static(refused.word()));
         Ok(response)
     }
 
     /// The capabilities that the routes could give this request, of those that its caller may use.
     fn routed_for_caller(&self) -> Box<[Capability]> {
-        let (Some(caller), Some(judged), Some(route)) = (&self.caller, &self.judged, &self.route) else {
+        let (Some(caller), Some(judged), Some(route)) = (&self.caller, &self.judged, &self.route)
+        else {
             return [].into();
         };
         let own = self
             .routed
             .as_ref()
             .filter(|_| route.choices.is_empty())
-            .or(route.capability.as_ref().filter(|_| !route.choices.is_empty()));
+            .or(route
+                .capability
+                .as_ref()
+                .filter(|_| !route.choices.is_empty()));
         own.into_iter()
             .chain(&route.choices)
             .filter(|name| *judged.edition.state(&caller.name, name) != State::Denied)
@@ -161,8 +180,11 @@ impl Call {
 
     /// For a dispatch that the fence has admitted. False if a copy of it was refused, so that it must not run now.
     pub(super) async fn claim_id(&mut self) -> Result<bool, Repeated> {
-        let Some(caller) = self.caller.clone() else { return Ok(true) };
-        self.has_claimed = self.ask_about_id(&caller.name, IdAction::Claim).await? == IdAnswer::Clear;
+        let Some(caller) = self.caller.clone() else {
+            return Ok(true);
+        };
+        self.has_claimed =
+            self.ask_about_id(&caller.name, IdAction::Claim).await? == IdAnswer::Clear;
         Ok(self.has_claimed)
     }
 
@@ -171,7 +193,9 @@ impl Call {
         let received = &self.inbound.received;
         match self.caller.clone() {
             // The claim is ours, so the refusal is true even if the store cannot hear of it.
-            Some(caller) if self.has_claimed => drop(self.ask_about_id(&caller.name, IdAction::Release).await),
+            Some(caller) if self.has_claimed => {
+                drop(self.ask_about_id(&caller.name, IdAction::Release).await)
+            }
             _ if received.capability.value().is_none() => {}
             Some(caller) => drop(self.ask_about_id(&caller.name, IdAction::Bar).await?),
             None => self.bar_strangers_id().await?,
@@ -180,13 +204,27 @@ impl Call {
     }
 
     async fn bar_strangers_id(&mut self) -> Result<(), Repeated> {
-        let token = self.inbound.received.caller.value().filter(|token| token.len() <= MAX_TOKEN_BYTES);
-        let issuer = token.and_then(|token| claimed_issuer(token.as_bytes()).ok()?.parse::<Org>().ok());
-        let (Some(issuer), Some(id), true) = (issuer, self.dispatch_id(), self.snapshot.deduplicate) else {
+        let token = self
+            .inbound
+            .received
+            .caller
+            .value()
+            .filter(|token| token.len() <= MAX_TOKEN_BYTES);
+        let issuer =
+            token.and_then(|token| claimed_issuer(token.as_bytes()).ok()?.parse::<Org>().ok());
+        let (Some(issuer), Some(id), true) =
+            (issuer, self.dispatch_id(), self.snapshot.deduplicate)
+        else {
             return Ok(());
         };
         let is_a_caller = self.snapshot.callers.has(&issuer);
-        match self.snapshot.shared.dispatch_ids.bar_for_stranger(&issuer, is_a_caller, id.as_bytes()).await {
+        match self
+            .snapshot
+            .shared
+            .dispatch_ids
+            .bar_for_stranger(&issuer, is_a_caller, id.as_bytes())
+            .await
+        {
             Ok(IdAnswer::Admitted) => Err(Repeated::Yes),
             Ok(_) => Ok(()),
             Err(_) => Err(Repeated::Maybe),
@@ -194,8 +232,16 @@ impl Call {
     }
 
     async fn ask_about_id(&mut self, caller: &str, action: IdAction) -> Result<IdAnswer, Repeated> {
-        let Some(id) = self.dispatch_id().filter(|_| self.snapshot.deduplicate) else { return Ok(IdAnswer::Clear) };
-        match self.snapshot.shared.dispatch_ids.ask(caller, action, id.as_bytes()).await {
+        let Some(id) = self.dispatch_id().filter(|_| self.snapshot.deduplicate) else {
+            return Ok(IdAnswer::Clear);
+        };
+        match self
+            .snapshot
+            .shared
+            .dispatch_ids
+            .ask(caller, action, id.as_bytes())
+            .await
+        {
             Ok(IdAnswer::Admitted) => Err(Repeated::Yes),
             Ok(answer) => Ok(answer),
             // A fence that only observes stops no work for an outage of its own.
@@ -207,7 +253,11 @@ impl Call {
     /// Neither admitted nor refused, since an earlier copy may have run.
     pub(super) async fn turn_away(self: Box<Self>, repeated: Repeated) -> Reply {
         let (result, reason, detail) = match repeated {
-            Repeated::Yes => ("duplicate", "duplicate", "This dispatch id has been admitted before; it may have run."),
+            Repeated::Yes => (
+                "duplicate",
+                "duplicate",
+                "This dispatch id has been admitted before; it may have run.",
+            ),
             Repeated::Maybe => (
                 "outcome_unknown",
                 "store_unavailable",
@@ -216,9 +266,13 @@ impl Call {
         };
         self.record(result);
         let mut response = self.respond(&Refusal::unknown(reason, detail)).await;
-        response.headers_mut().insert(headers::OUTCOME, HeaderValue::from_static("unknown"));
+        response
+            .headers_mut()
+            .insert(headers::OUTCOME, HeaderValue::from_static("unknown"));
         if let Repeated::Maybe = repeated {
-            response.headers_mut().insert(headers::REASON, HeaderValue::from_static(reason));
+            response
+                .headers_mut()
+                .insert(headers::REASON, HeaderValue::from_static(reason));
         }
         Ok(response)
     }
@@ -240,9 +294,15 @@ impl Call {
             own @ Dialect::HeaderMismatch { .. } => own,
             _ => &Dialect::Problem,
         };
-        let mut response =
-            Notice { refusal, peer: None, capability: self.routed.as_deref(), dispatch_id, may_have_run, ready: None }
-                .render(dialect);
+        let mut response = Notice {
+            refusal,
+            peer: None,
+            capability: self.routed.as_deref(),
+            dispatch_id,
+            may_have_run,
+            ready: None,
+        }
+        .render(dialect);
         response.headers_mut().remove(headers::STATUS);
         response.headers_mut().remove(headers::REASON);
         self.sign_off(response.headers_mut());
@@ -267,14 +327,33 @@ impl Call {
             [
                 trace::text("epochgate.role", "ingress"),
                 trace::text("epochgate.verdict", verdict),
-                trace::text("epochgate.reason", Some(result).filter(|_| weight == Weight::Notable)),
-                trace::text("epochgate.caller", self.caller.as_ref().map(|caller| &*caller.name)),
+                trace::text(
+                    "epochgate.reason",
+                    Some(result).filter(|_| weight == Weight::Notable),
+                ),
+                trace::text(
+                    "epochgate.caller",
+                    self.caller.as_ref().map(|caller| &*caller.name),
+                ),
                 trace::text("epochgate.capability", self.routed.as_deref()),
-                trace::text("epochgate.dispatch_id", self.dispatch_id().and_then(|id| id.to_str().ok())),
-                trace::epoch("epochgate.epoch", self.judged.as_ref().map(|judged| judged.edition.stamp.epoch)),
+                trace::text(
+                    "epochgate.dispatch_id",
+                    self.dispatch_id().and_then(|id| id.to_str().ok()),
+                ),
+                trace::epoch(
+                    "epochgate.epoch",
+                    self.judged
+                        .as_ref()
+                        .map(|judged| judged.edition.stamp.epoch),
+                ),
                 trace::epoch(
                     "epochgate.presented_epoch",
-                    self.inbound.received.stamp().ok().flatten().map(|stamp| stamp.epoch),
+                    self.inbound
+                        .received
+                        .stamp()
+                        .ok()
+                        .flatten()
+                        .map(|stamp| stamp.epoch),
                 ),
             ]
         });
@@ -285,8 +364,9 @@ impl Call {
         }
         if audit.wants(weight) {
             let edition = self.judged.as_ref().map(|judged| &judged.edition);
-            let policy_epoch =
-                edition.zip(self.routed.as_deref()).and_then(|(edition, name)| edition.policy_epochs.get(name));
+            let policy_epoch = edition
+                .zip(self.routed.as_deref())
+                .and_then(|(edition, name)| edition.policy_epochs.get(name));
             audit.write(&Entry {
                 event,
                 role: "ingress",

@@ -71,22 +71,43 @@ impl Callers {
         previous: Option<&Self>,
     ) -> Self {
         let account = |name: &str, previous: Option<&Arc<Account>>| {
-            let account = previous.cloned().unwrap_or_else(|| Account::new(name, shared));
+            let account = previous
+                .cloned()
+                .unwrap_or_else(|| Account::new(name, shared));
             account.memory.set_limit(ingress.max_buffered.div_ceil(2));
             account
         };
         let callers = ingress.callers.iter().map(|(name, caller)| {
             let previous = previous.and_then(|previous| previous.by_name.get(name));
             let reads = Reads::of_keys(&shared.telemetry.metrics, "ingress", name);
-            let keys = KeyRing::new(&caller.keys, (upstream, None), reads, previous.map(|previous| &*previous.keys));
+            let keys = KeyRing::new(
+                &caller.keys,
+                (upstream, None),
+                reads,
+                previous.map(|previous| &*previous.keys),
+            );
             keys.keep_fresh();
-            let limiter = Limiter::new(name, caller.limits, previous.and_then(|previous| previous.limiter.as_ref()));
-            let pass_limiter =
-                Limiter::new(name, caller.pass_limits, previous.and_then(|previous| previous.pass_limiter.as_ref()));
+            let limiter = Limiter::new(
+                name,
+                caller.limits,
+                previous.and_then(|previous| previous.limiter.as_ref()),
+            );
+            let pass_limiter = Limiter::new(
+                name,
+                caller.pass_limits,
+                previous.and_then(|previous| previous.pass_limiter.as_ref()),
+            );
             let account = account(name, previous.map(|previous| &previous.account));
             (
                 name.clone(),
-                Arc::new(Caller { name: name.clone(), header: visible(name), limiter, pass_limiter, account, keys }),
+                Arc::new(Caller {
+                    name: name.clone(),
+                    header: visible(name),
+                    limiter,
+                    pass_limiter,
+                    account,
+                    keys,
+                }),
             )
         });
         Self {
@@ -111,10 +132,21 @@ impl Callers {
         self.by_name.keys()
     }
 
-    pub(super) async fn identify(&self, token: Option<&HeaderValue>, org: &Org) -> Result<Arc<Caller>> {
+    pub(super) async fn identify(
+        &self,
+        token: Option<&HeaderValue>,
+        org: &Org,
+    ) -> Result<Arc<Caller>> {
         let token = token.context("there is none")?.as_bytes();
-        ensure!(token.len() <= MAX_TOKEN_BYTES, "it is longer than {MAX_TOKEN_BYTES} bytes");
-        let (caller, validity) = match self.verified.get(token).filter(|(caller, key, _)| caller.keys.holds(key)) {
+        ensure!(
+            token.len() <= MAX_TOKEN_BYTES,
+            "it is longer than {MAX_TOKEN_BYTES} bytes"
+        );
+        let (caller, validity) = match self
+            .verified
+            .get(token)
+            .filter(|(caller, key, _)| caller.keys.holds(key))
+        {
             Some((caller, _, validity)) => (caller, validity),
             None => Box::pin(self.verify(token, org)).await?,
         };
@@ -130,7 +162,8 @@ impl Callers {
             .with_context(|| format!("its issuer {issuer:?} is not one of the callers here"))?;
         let key = caller.keys.key_for(token).await?;
         let validity = token::verify(token, &key, org)?;
-        self.verified.insert(token.into(), (Arc::clone(caller), key.thumbprint, validity));
+        self.verified
+            .insert(token.into(), (Arc::clone(caller), key.thumbprint, validity));
         Ok((Arc::clone(caller), validity))
     }
 }
@@ -138,9 +171,15 @@ impl Callers {
 impl Account {
     fn new(name: &str, shared: &Shared) -> Arc<Self> {
         let metrics = &shared.telemetry.metrics;
-        let results = ["admitted", "passed", "bad_request", "outcome_unknown", "duplicate"]
-            .into_iter()
-            .chain(Refused::ALL.map(Refused::word));
+        let results = [
+            "admitted",
+            "passed",
+            "bad_request",
+            "outcome_unknown",
+            "duplicate",
+        ]
+        .into_iter()
+        .chain(Refused::ALL.map(Refused::word));
         let requests = Quota::new(usize::MAX, Some(&shared.requests));
         requests.set_modest(true);
         Arc::new(Self {
@@ -148,11 +187,17 @@ impl Account {
             memory: Quota::new(0, Some(&shared.memory)),
             held_reads: Quota::new(MAX_HELD_READS, None),
             cuts: Cuts::new(metrics, "ingress", name),
-            results: results.map(|result| (result, metrics.fence.series([name, result]))).collect(),
+            results: results
+                .map(|result| (result, metrics.fence.series([name, result])))
+                .collect(),
         })
     }
 
     pub(super) fn count(&self, result: &str) {
-        self.results.iter().find(|(word, _)| *word == result).into_iter().for_each(|(_, counter)| counter.inc());
+        self.results
+            .iter()
+            .find(|(word, _)| *word == result)
+            .into_iter()
+            .for_each(|(_, counter)| counter.inc());
     }
 }

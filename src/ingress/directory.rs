@@ -5,7 +5,9 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{HeaderValue, Method, Response, StatusCode, header, request::Parts};
 
-use super::{call::Call, callers::Caller, endpoints::require_method, epochs::Current, listings::Listing};
+use super::{
+    call::Call, callers::Caller, endpoints::require_method, epochs::Current, listings::Listing,
+};
 use crate::{
     proxy::body::{self, Body, Reply},
     telemetry::clock,
@@ -18,16 +20,30 @@ pub(super) async fn answer(head: Parts, call: Box<Call>, caller: Arc<Caller>) ->
     if let Err(refusal) = require_method(&head, Method::GET) {
         return call.refuse(refusal).await;
     }
-    let (shared, known) = (&call.snapshot.shared, head.headers.get(header::IF_NONE_MATCH));
+    let (shared, known) = (
+        &call.snapshot.shared,
+        head.headers.get(header::IF_NONE_MATCH),
+    );
     let wait = headers::preferred_wait(&head.headers, headers::PREFER).filter(|_| known.is_some());
-    let held = wait.and_then(|seconds| Some((seconds.min(MAX_WAIT_SECONDS), caller.account.held_reads.take(1)?)));
-    let deadline = clock::now() + Duration::from_secs(held.as_ref().map_or(0, |(seconds, _)| *seconds));
+    let held = wait.and_then(|seconds| {
+        Some((
+            seconds.min(MAX_WAIT_SECONDS),
+            caller.account.held_reads.take(1)?,
+        ))
+    });
+    let deadline =
+        clock::now() + Duration::from_secs(held.as_ref().map_or(0, |(seconds, _)| *seconds));
     let mut response = loop {
         // Listening begins before the listing, so that no change between the two is missed.
         let news = Arc::clone(&shared.needs.load().changed);
-        let (published, needs_changed) = (pin!(shared.epochs.changed.notified()), pin!(news.notified()));
+        let (published, needs_changed) = (
+            pin!(shared.epochs.changed.notified()),
+            pin!(news.notified()),
+        );
         let current = Arc::clone(&shared.epochs.current());
-        let listing = shared.listings.of(&caller.name, &current, &shared.needs.load());
+        let listing = shared
+            .listings
+            .of(&caller.name, &current, &shared.needs.load());
         let is_known = known.is_some_and(|known| listing.has_tag(known));
         if !is_known || clock::now() >= deadline || shared.draining.is_cancelled() {
             break respond(listing, &current, is_known);
@@ -41,17 +57,27 @@ pub(super) async fn answer(head: Parts, call: Box<Call>, caller: Arc<Caller>) ->
         }
     };
     if let Some((seconds, _)) = held {
-        response.headers_mut().insert(headers::PREFERENCE_APPLIED, visible(&format!("wait={seconds}")));
+        response.headers_mut().insert(
+            headers::PREFERENCE_APPLIED,
+            visible(&format!("wait={seconds}")),
+        );
     }
     Ok(response)
 }
 
 fn respond(listing: Listing, current: &Current, is_known: bool) -> Response<Body> {
-    let (code, json) = if is_known { (StatusCode::NOT_MODIFIED, Bytes::new()) } else { (StatusCode::OK, listing.json) };
+    let (code, json) = if is_known {
+        (StatusCode::NOT_MODIFIED, Bytes::new())
+    } else {
+        (StatusCode::OK, listing.json)
+    };
     let mut response = body::respond(code, "application/json", json);
     let fields = response.headers_mut();
     fields.insert(header::ETAG, listing.tag);
-    fields.insert(header::CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
+    fields.insert(
+        header::CACHE_CONTROL,
+        HeaderValue::from_static("private, no-cache"),
+    );
     current.headers.write(fields);
     response
 }

@@ -19,7 +19,11 @@ use crate::{
 
 pub(super) async fn keys(head: Parts, call: Box<Call>) -> Reply {
     match require_method(&head, Method::GET) {
-        Ok(()) => Ok(body::respond(StatusCode::OK, "application/jwk-set+json", call.snapshot.jwks.clone())),
+        Ok(()) => Ok(body::respond(
+            StatusCode::OK,
+            "application/jwk-set+json",
+            call.snapshot.jwks.clone(),
+        )),
         Err(refusal) => call.refuse(refusal).await,
     }
 }
@@ -27,19 +31,33 @@ pub(super) async fn keys(head: Parts, call: Box<Call>) -> Reply {
 pub(super) async fn negotiate(head: Parts, mut call: Box<Call>, caller: Arc<Caller>) -> Reply {
     let answer = async {
         require_method(&head, Method::POST)?;
-        let bytes = call.inbound.upload.read_whole(MAX_OFFER_BYTES, &caller.account.memory).await?;
+        let bytes = call
+            .inbound
+            .upload
+            .read_whole(MAX_OFFER_BYTES, &caller.account.memory)
+            .await?;
         let offer = Offer::parse(&bytes).map_err(|error| {
-            Refusal::bad_request("bad_offer", format!("The offer is not valid: {}.", printable(error)))
+            Refusal::bad_request(
+                "bad_offer",
+                format!("The offer is not valid: {}.", printable(error)),
+            )
         })?;
         let unavailable = |_| {
-            Refusal::unreachable("store_unavailable", "The store cannot confirm the current policy; try again shortly.")
+            Refusal::unreachable(
+                "store_unavailable",
+                "The store cannot confirm the current policy; try again shortly.",
+            )
         };
-        sign(&call.snapshot, &caller, offer, &call.span).await.map_err(unavailable)
+        sign(&call.snapshot, &caller, offer, &call.span)
+            .await
+            .map_err(unavailable)
     };
     match answer.await {
         Ok(jws) => {
             let mut response = body::respond(StatusCode::OK, "application/jose", jws);
-            response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            response
+                .headers_mut()
+                .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
             Ok(response)
         }
         Err(refusal) => call.refuse(refusal).await,
@@ -51,19 +69,32 @@ async fn sign(snapshot: &Snapshot, caller: &Caller, offer: Offer, span: &Span) -
     // A replica that lags would sign an epoch below the caller's floor, and be quarantined for it.
     epochs.refresh().await?;
     // A caller that has stopped sending takes a bundle as the sign to go on.
-    anyhow::ensure!(epochs.admits() && !snapshot.lacks_dispatch_ids(), "nothing could be admitted");
+    anyhow::ensure!(
+        epochs.admits() && !snapshot.lacks_dispatch_ids(),
+        "nothing could be admitted"
+    );
     let current = epochs.current();
     let edition = &current.edition;
-    let state = snapshot.shared.needs.load().state(edition, &caller.name, &offer.capability);
+    let state = snapshot
+        .shared
+        .needs
+        .load()
+        .state(edition, &caller.name, &offer.capability);
     // A caller that is denied learns nothing of the capability, not even that it exists.
-    let entry = edition.policy.capabilities.get(&*offer.capability).filter(|_| state != State::Denied);
+    let entry = edition
+        .policy
+        .capabilities
+        .get(&*offer.capability)
+        .filter(|_| state != State::Denied);
     let bundle = Bundle {
         iss: snapshot.org.to_string(),
         aud: (*caller.name).into(),
         state,
         epoch: edition.stamp.epoch,
         digest: edition.stamp.digest.clone(),
-        policy_epoch: entry.and(edition.policy_epochs.get(&*offer.capability)).map(|epoch| (*epoch).into()),
+        policy_epoch: entry
+            .and(edition.policy_epochs.get(&*offer.capability))
+            .map(|epoch| (*epoch).into()),
         ttl: snapshot.bundle_ttl.as_secs(),
         terms: entry.map(|entry| entry.terms.clone()),
         nonce: offer.nonce,
@@ -86,6 +117,13 @@ pub(super) fn require_method(head: &Parts, method: Method) -> Result<(), Refusal
     if *given == method || (method == Method::GET && given == Method::HEAD) {
         return Ok(());
     }
-    let allowed = if method == Method::GET { "GET, HEAD" } else { method.as_str() };
-    Err(Refusal::wrong_method(allowed, format!("This endpoint takes {method}.")))
+    let allowed = if method == Method::GET {
+        "GET, HEAD"
+    } else {
+        method.as_str()
+    };
+    Err(Refusal::wrong_method(
+        allowed,
+        format!("This endpoint takes {method}."),
+    ))
 }

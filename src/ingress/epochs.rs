@@ -82,7 +82,10 @@ impl Epochs {
             has_risen.store(before != Some(edition.stamp.epoch), SeqCst);
             Ok(edition)
         };
-        let edition = store.change_edition(Box::new(publish)).await.context("cannot store the ingress's epoch")?;
+        let edition = store
+            .change_edition(Box::new(publish))
+            .await
+            .context("cannot store the ingress's epoch")?;
         if rose.load(SeqCst) {
             telemetry.record(&bump_entry(&edition.stamp, "start", &Operator::default()));
         }
@@ -143,11 +146,15 @@ impl Epochs {
         match self.counted(self.store.edition(Some(known)).await)? {
             Stored::Known => {}
             Stored::Other(edition)
-                if edition.stamp.epoch > known && !edition.has_forgotten(&self.current().edition) =>
+                if edition.stamp.epoch > known
+                    && !edition.has_forgotten(&self.current().edition) =>
             {
                 self.adopt(edition)
             }
-            Stored::Other(_) | Stored::Nothing => drop(self.change("store_restored", &Operator::default(), Ok).await?),
+            Stored::Other(_) | Stored::Nothing => drop(
+                self.change("store_restored", &Operator::default(), Ok)
+                    .await?,
+            ),
         }
         Ok(())
     }
@@ -183,7 +190,13 @@ impl Epochs {
 
     fn adopt(&self, edition: Edition) {
         let new = Current::new(edition);
-        self.current.rcu(|old| Arc::clone(if new.edition.stamp.epoch > old.edition.stamp.epoch { &new } else { old }));
+        self.current.rcu(|old| {
+            Arc::clone(if new.edition.stamp.epoch > old.edition.stamp.epoch {
+                &new
+            } else {
+                old
+            })
+        });
         self.changed.notify_waiters();
     }
 
@@ -192,13 +205,28 @@ impl Epochs {
     }
 }
 
-fn bump_entry<'a>(stamp: &'a Stamp, cause: &'a str, Operator { by, why }: &'a Operator) -> Entry<'a> {
+fn bump_entry<'a>(
+    stamp: &'a Stamp,
+    cause: &'a str,
+    Operator { by, why }: &'a Operator,
+) -> Entry<'a> {
     let (by, detail) = (by.as_deref(), why.as_deref());
-    Entry { event: "bump", role: "ingress", stamp: Some(stamp), reason: Some(cause), by, detail, ..Entry::default() }
+    Entry {
+        event: "bump",
+        role: "ingress",
+        stamp: Some(stamp),
+        reason: Some(cause),
+        by,
+        detail,
+        ..Entry::default()
+    }
 }
 
 impl Current {
     fn new(edition: Edition) -> Arc<Self> {
-        Arc::new(Self { headers: StampHeaders::new(edition.stamp.clone()), edition })
+        Arc::new(Self {
+            headers: StampHeaders::new(edition.stamp.clone()),
+            edition,
+        })
     }
 }

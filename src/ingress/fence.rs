@@ -35,7 +35,10 @@ enum Next {
     TurnAway(Repeated),
 }
 
-pub(super) fn fence(request: Request<Box<Call>>, mut next: impl Forward<Warrant>) -> impl Future<Output = Reply> {
+pub(super) fn fence(
+    request: Request<Box<Call>>,
+    mut next: impl Forward<Warrant>,
+) -> impl Future<Output = Reply> {
     let (head, mut call) = request.into_parts();
     let (uri, host) = (head.uri.clone(), head.headers.get(header::HOST).cloned());
     async move {
@@ -45,7 +48,10 @@ pub(super) fn fence(request: Request<Box<Call>>, mut next: impl Forward<Warrant>
                     let span = permit.call().span.child("attempt", SpanKind::Client);
                     // `next` checks the permit again before the first byte.
                     let sent = match request_for(permit.warrant(), head, permit.call(), &span) {
-                        Ok(request) => Ok(next.call(request).await.unwrap_or_else(|never| match never {})),
+                        Ok(request) => Ok(next
+                            .call(request)
+                            .await
+                            .unwrap_or_else(|never| match never {})),
                         Err(refusal) => Err(refusal),
                     };
                     sent.iter().for_each(|sent| forward::describe(&span, sent));
@@ -53,7 +59,10 @@ pub(super) fn fence(request: Request<Box<Call>>, mut next: impl Forward<Warrant>
                 }
                 Ok(false) => {
                     permit.void();
-                    Next::Refuse(Refusal::unreachable("barred", "A copy of this attempt was refused; send a new one."))
+                    Next::Refuse(Refusal::unreachable(
+                        "barred",
+                        "A copy of this attempt was refused; send a new one.",
+                    ))
                 }
                 Err(repeated) => {
                     permit.void();
@@ -73,7 +82,11 @@ pub(super) fn fence(request: Request<Box<Call>>, mut next: impl Forward<Warrant>
 }
 
 async fn claim_id(call: &mut Call) -> Result<bool, Repeated> {
-    if call.inbound.class.kind == Kind::Pass { Ok(true) } else { call.claim_id().await }
+    if call.inbound.class.kind == Kind::Pass {
+        Ok(true)
+    } else {
+        call.claim_id().await
+    }
 }
 
 fn settle(permit: Permit<'_>, sent: Result<Sent, Refusal>) -> Next {
@@ -86,37 +99,94 @@ fn settle(permit: Permit<'_>, sent: Result<Sent, Refusal>) -> Next {
     next
 }
 
-fn request_for(warrant: Warrant, mut head: Parts, call: &mut Call, span: &Span) -> Result<Outgoing<Warrant>, Refusal> {
+fn request_for(
+    warrant: Warrant,
+    mut head: Parts,
+    call: &mut Call,
+    span: &Span,
+) -> Result<Outgoing<Warrant>, Refusal> {
     let upstream = Arc::clone(call.snapshot.upstream(call.route.as_deref()));
-    let (memory, cuts) = (Arc::clone(&call.account().memory), Arc::clone(&call.account().cuts));
+    let (memory, cuts) = (
+        Arc::clone(&call.account().memory),
+        Arc::clone(&call.account().cuts),
+    );
     head.uri = upstream.target(&head.uri, 0)?;
     head.extensions.clear();
     span.propagate(&mut head.headers);
     // Only an HTTP/2 server can say that it has not taken a request.
-    let replay =
-        if upstream.url().secure || upstream.link().http_version == HttpVersion::Http2 { MAX_REPLAY } else { 0 };
-    call.inbound.upload.prepare(replay, &memory, upstream.link().timeouts.stream_idle)?;
+    let replay = if upstream.url().secure || upstream.link().http_version == HttpVersion::Http2 {
+        MAX_REPLAY
+    } else {
+        0
+    };
+    call.inbound
+        .upload
+        .prepare(replay, &memory, upstream.link().timeouts.stream_idle)?;
     let body = call.inbound.upload.for_attempt();
-    let body = body.ok_or_else(|| Refusal::bad_request("body_incomplete", "The request's body broke off."))?;
+    let body = body
+        .ok_or_else(|| Refusal::bad_request("body_incomplete", "The request's body broke off."))?;
     let (caller, is_dispatch) = (call.caller.as_ref(), call.inbound.class.kind != Kind::Pass);
     let added = [
         (headers::ORG, caller.map(|caller| caller.header.clone())),
-        (headers::CAPABILITY, call.routed.as_deref().map(headers::visible)),
-        (headers::EPOCH, call.judged.as_ref().map(|judged| judged.headers.epoch.clone())),
+        (
+            headers::CAPABILITY,
+            call.routed.as_deref().map(headers::visible),
+        ),
+        (
+            headers::EPOCH,
+            call.judged
+                .as_ref()
+                .map(|judged| judged.headers.epoch.clone()),
+        ),
         (headers::DISPATCH_ID, call.dispatch_id().cloned()),
     ];
     for (name, value) in added {
-        value.into_iter().for_each(|value| drop(head.headers.insert(&name, value)));
+        value
+            .into_iter()
+            .for_each(|value| drop(head.headers.insert(&name, value)));
     }
-    let by_caller = caller.and_then(|caller| if is_dispatch { &caller.limiter } else { &caller.pass_limiter }.clone());
-    let by_capability = call.routed.as_ref().and_then(|name| call.snapshot.limiters.get(name)).cloned();
-    let (public_url, trusted) = (call.snapshot.listener.public_url.as_ref(), &call.snapshot.trusted_proxies);
-    forwarded::correct(&mut head.headers, &call.inbound.connection, public_url, trusted);
+    let by_caller = caller.and_then(|caller| {
+        if is_dispatch {
+            &caller.limiter
+        } else {
+            &caller.pass_limiter
+        }
+        .clone()
+    });
+    let by_capability = call
+        .routed
+        .as_ref()
+        .and_then(|name| call.snapshot.limiters.get(name))
+        .cloned();
+    let (public_url, trusted) = (
+        call.snapshot.listener.public_url.as_ref(),
+        &call.snapshot.trusted_proxies,
+    );
+    forwarded::correct(
+        &mut head.headers,
+        &call.inbound.connection,
+        public_url,
+        trusted,
+    );
     // A fence that only observes forwards strangers, but does not lend them its credential.
     let (vouched_for, limiters) = (caller.is_some(), [by_caller, by_capability, None]);
-    let (wrapped, is_grpc, places) = (call.inbound.wrapped.clone(), call.inbound.is_grpc(), Vec::new());
-    let attempt =
-        Attempt { warrant, body, upstream, wrapped, vouched_for, limiters, rate_paid: false, places, is_grpc, cuts };
+    let (wrapped, is_grpc, places) = (
+        call.inbound.wrapped.clone(),
+        call.inbound.is_grpc(),
+        Vec::new(),
+    );
+    let attempt = Attempt {
+        warrant,
+        body,
+        upstream,
+        wrapped,
+        vouched_for,
+        limiters,
+        rate_paid: false,
+        places,
+        is_grpc,
+        cuts,
+    };
     Ok(Request::from_parts(head, Box::new(attempt)))
 }
 
@@ -140,11 +210,21 @@ async fn relay(
     let outward = |inbound: &Inbound| Outward {
         upstream,
         requested: upstream.target(uri, 0).unwrap_or_default(),
-        outer: snapshot.listener.public_url.clone().or_else(|| inbound.own_url(host_of(uri, host))),
+        outer: snapshot
+            .listener
+            .public_url
+            .clone()
+            .or_else(|| inbound.own_url(host_of(uri, host))),
         neighbours: None,
-        takes_grpc: [A2A_SERVICES.iter().any(|service| snapshot.routes.of_service(service).is_some()); 2],
+        takes_grpc: [A2A_SERVICES
+            .iter()
+            .any(|service| snapshot.routes.of_service(service).is_some()); 2],
     };
-    let mut response = match call.inbound.pass_on(answer, route, outward, &snapshot.shared.draining).await {
+    let mut response = match call
+        .inbound
+        .pass_on(answer, route, outward, &snapshot.shared.draining)
+        .await
+    {
         Ok(response) => response,
         Err(refusal) => return Ok(Box::pin(call.respond(&refusal)).await),
     };
@@ -153,38 +233,64 @@ async fn relay(
     }
     call.sign_off(response.headers_mut());
     if !snapshot.enforce {
-        mark_observed(&mut response, verdict, call.inbound.class.kind == Kind::Pass);
+        mark_observed(
+            &mut response,
+            verdict,
+            call.inbound.class.kind == Kind::Pass,
+        );
     }
     Ok(response)
 }
 
 fn hide_denied_tools(response: &mut Response<Body>, asked: ListRequest, call: &Call) {
-    let (Some(route), Some(caller), true) = (call.route.clone(), call.caller.clone(), call.snapshot.enforce) else {
+    let (Some(route), Some(caller), true) = (
+        call.route.clone(),
+        call.caller.clone(),
+        call.snapshot.enforce,
+    ) else {
         return;
     };
     let current = Arc::clone(&call.snapshot.shared.epochs.current());
     let usable = move |tool: &_| {
-        route
-            .capability_of_tool(tool)
-            .is_some_and(|capability| *current.edition.state(&caller.name, &capability) != State::Denied)
+        route.capability_of_tool(tool).is_some_and(|capability| {
+            *current.edition.state(&caller.name, &capability) != State::Denied
+        })
     };
     filter_tools(response, asked, &call.account().memory, Box::new(usable));
 }
 
 fn mark_observed(response: &mut Response<Body>, verdict: Result<(), Refused>, passes: bool) {
-    let would = verdict.map_or_else(Refused::status, |()| if passes { Status::Passed } else { Status::Delegated });
+    let would = verdict.map_or_else(Refused::status, |()| {
+        if passes {
+            Status::Passed
+        } else {
+            Status::Delegated
+        }
+    });
     let fields = response.headers_mut();
-    fields.insert(headers::STATUS, HeaderValue::from_static(Status::Observed.word()));
-    fields.insert(headers::WOULD_STATUS, HeaderValue::from_static(would.word()));
+    fields.insert(
+        headers::STATUS,
+        HeaderValue::from_static(Status::Observed.word()),
+    );
+    fields.insert(
+        headers::WOULD_STATUS,
+        HeaderValue::from_static(would.word()),
+    );
     if let Err(refused) = verdict {
-        fields.insert(headers::WOULD_REASON, HeaderValue::from_static(refused.word()));
+        fields.insert(
+            headers::WOULD_REASON,
+            HeaderValue::from_static(refused.word()),
+        );
     }
 }
 
 /// The upstream's address and errors are ours to know, so the caller gets only the kind of failure.
 async fn fail(mut call: Box<Call>, failure: Failure) -> Reply {
     if failure.fate == Fate::Lapsed {
-        let refused = admit::judge(&mut call).await.err().unwrap_or(Refused::Unavailable);
+        let refused = admit::judge(&mut call)
+            .await
+            .err()
+            .unwrap_or(Refused::Unavailable);
         return fence_off(call, refused).await;
     }
     if failure.fate != Fate::Overloaded && call.snapshot.shared.warnings.allows() {
@@ -194,20 +300,36 @@ async fn fail(mut call: Box<Call>, failure: Failure) -> Reply {
         return call
             .fence_off(
                 Refused::Unavailable,
-                format!("The service cannot take the request ({}); try again shortly.", failure.reason),
+                format!(
+                    "The service cannot take the request ({}); try again shortly.",
+                    failure.reason
+                ),
             )
             .await;
     }
     call.record("outcome_unknown");
     call.inbound.upload.reached_upstream();
-    let reason = call.inbound.upload.fault().map_or(failure.reason, |fault| fault.reason);
-    let code = if failure.fate == Fate::TimedOut { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY };
+    let reason = call
+        .inbound
+        .upload
+        .fault()
+        .map_or(failure.reason, |fault| fault.reason);
+    let code = if failure.fate == Fate::TimedOut {
+        StatusCode::GATEWAY_TIMEOUT
+    } else {
+        StatusCode::BAD_GATEWAY
+    };
     let mut response = call
         .respond(
-            &Refusal::unknown(reason, "The service got the request and gave no answer; it may have run.")
-                .with_code(code),
+            &Refusal::unknown(
+                reason,
+                "The service got the request and gave no answer; it may have run.",
+            )
+            .with_code(code),
         )
         .await;
-    response.headers_mut().insert(headers::OUTCOME, HeaderValue::from_static("unknown"));
+    response
+        .headers_mut()
+        .insert(headers::OUTCOME, HeaderValue::from_static("unknown"));
     Ok(response)
 }

@@ -11,7 +11,12 @@ use crate::{
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// Puts the truth in place of what anyone but a trusted proxy claims.
-pub(super) fn correct(headers: &mut HeaderMap, connection: &Connection, public_url: Option<&Url>, trusted: &[IpNet]) {
+pub(super) fn correct(
+    headers: &mut HeaderMap,
+    connection: &Connection,
+    public_url: Option<&Url>,
+    trusted: &[IpNet],
+) {
     let remote = connection.remote.ip().to_canonical();
     if trusted.iter().any(|range| range.contains(&remote)) {
         return;
@@ -32,7 +37,11 @@ pub(super) fn correct(headers: &mut HeaderMap, connection: &Connection, public_u
     if had("forwarded") {
         headers.insert(
             header::FORWARDED,
-            visible(&if remote.is_ipv4() { format!("for={remote}") } else { format!("for=\"[{remote}]\"") }),
+            visible(&if remote.is_ipv4() {
+                format!("for={remote}")
+            } else {
+                format!("for=\"[{remote}]\"")
+            }),
         );
     }
     headers.insert(FORWARDED_FOR, connection.remote_as_header());

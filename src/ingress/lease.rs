@@ -15,15 +15,23 @@ const POLL: Duration = Duration::from_millis(500);
 
 /// Takes a lease, and keeps renewing it. With a store of its own, a process needs none.
 pub(super) async fn start(epochs: &Arc<Epochs>) -> Result<()> {
-    let Some(fleet) = epochs.store.fleet() else { return Ok(()) };
+    let Some(fleet) = epochs.store.fleet() else {
+        return Ok(());
+    };
     let mut changes = fleet.changes();
-    renew(epochs, fleet).await.context("cannot take a lease in the store")?;
+    renew(epochs, fleet)
+        .await
+        .context("cannot take a lease in the store")?;
     let epochs = Arc::clone(epochs);
     tokio::spawn(async move {
-        let Some(fleet) = epochs.store.fleet() else { return };
+        let Some(fleet) = epochs.store.fleet() else {
+            return;
+        };
         let mut failing = false;
         loop {
-            tokio::time::timeout(POLL.min(fleet.lease() / 4), changes.changed()).await.ok();
+            tokio::time::timeout(POLL.min(fleet.lease() / 4), changes.changed())
+                .await
+                .ok();
             if failing {
                 // A store that confirms no write may still show one, such as a pause that has failed.
                 epochs.refresh().await.ok();
@@ -55,7 +63,9 @@ async fn renew(epochs: &Epochs, fleet: &dyn Fleet) -> Result<()> {
 }
 
 pub(super) async fn await_replicas(epochs: &Epochs, epoch: Epoch) -> Result<()> {
-    let Some(fleet) = epochs.store.fleet() else { return Ok(()) };
+    let Some(fleet) = epochs.store.fleet() else {
+        return Ok(());
+    };
     let (mut pause, give_up) = (Duration::from_millis(2), clock::now() + fleet.lease() * 2);
     loop {
         let cause = match fleet.behind(epoch).await {
@@ -64,7 +74,9 @@ pub(super) async fn await_replicas(epochs: &Epochs, epoch: Epoch) -> Result<()> 
             Err(error) => error,
         };
         if clock::now() > give_up {
-            return Err(cause.context(format!("the epoch is now {epoch}, but not every replica is known to have it")));
+            return Err(cause.context(format!(
+                "the epoch is now {epoch}, but not every replica is known to have it"
+            )));
         }
         tokio::time::sleep(pause).await;
         pause = (pause * 3 / 2).min(Duration::from_millis(100));
@@ -76,7 +88,9 @@ pub(super) async fn leave(epochs: &Epochs) {
         // Not the lease's own deadline, which a renewal in flight could still move.
         epochs.unpublished.set(Duration::ZERO);
         // If this fails, the lease runs out by itself.
-        tokio::time::timeout(Duration::from_secs(2), fleet.leave()).await.ok();
+        tokio::time::timeout(Duration::from_secs(2), fleet.leave())
+            .await
+            .ok();
     }
 }
 

@@ -13,7 +13,9 @@ use crate::{
         floor::PeerRecord,
         policy::{Draft, Edition, Policy},
     },
-    store::{DispatchId, EditionChange, IdAction, IdAnswer, RecordChange, Store, Stored, tasks::Tasks},
+    store::{
+        DispatchId, EditionChange, IdAction, IdAnswer, RecordChange, Store, Stored, tasks::Tasks,
+    },
     telemetry::Telemetry,
 };
 
@@ -102,7 +104,11 @@ impl Fleet for Database {
 }
 
 async fn replica(database: &Arc<Database>) -> Arc<Epochs> {
-    let draft = Draft { policy: Policy::default(), digest: "d".parse().unwrap(), inputs: String::new() };
+    let draft = Draft {
+        policy: Policy::default(),
+        digest: "d".parse().unwrap(),
+        inputs: String::new(),
+    };
     let epochs = Epochs::start(
         Box::new(move |stored| Ok(Edition::publish(stored, &draft, 1)?)),
         Arc::clone(database) as _,
@@ -131,7 +137,10 @@ async fn a_replica_that_is_cut_off_admits_work_for_one_lease_and_again_once_it_i
 
 #[tokio::test(start_paused = true)]
 async fn a_lease_counts_from_before_its_write() {
-    let database = Arc::new(Database { renewal_takes: (SECOND * 10).into(), ..Database::default() });
+    let database = Arc::new(Database {
+        renewal_takes: (SECOND * 10).into(),
+        ..Database::default()
+    });
     let epochs = replica(&database).await;
     *database.down.lock() = true;
     sleep(LEASE - SECOND * 11).await;
@@ -144,7 +153,10 @@ async fn a_lease_counts_from_before_its_write() {
 async fn a_replica_takes_up_anothers_bump_within_a_poll_and_admits_nothing_once_it_has_left() {
     let database = Arc::default();
     let (one, other) = (replica(&database).await, replica(&database).await);
-    let epoch = one.revise("operator", &Operator::default(), |_| Ok(())).await.unwrap();
+    let epoch = one
+        .revise("operator", &Operator::default(), |_| Ok(()))
+        .await
+        .unwrap();
     assert!(other.epoch() < epoch);
     sleep(POLL * 2).await;
     assert_eq!(other.epoch(), epoch);
@@ -160,7 +172,10 @@ async fn a_bump_waits_out_an_old_lease_and_fails_after_two() {
     for (lasts, waits, succeeds) in [(LEASE, LEASE, true), (LEASE * 9, LEASE * 2, false)] {
         let began = clock::now();
         *database.straggler.lock() = began + lasts;
-        assert_eq!(await_replicas(&epochs, epochs.epoch()).await.is_ok(), succeeds);
+        assert_eq!(
+            await_replicas(&epochs, epochs.epoch()).await.is_ok(),
+            succeeds
+        );
         assert!((waits..waits + SECOND).contains(&(clock::now() - began)));
     }
 }

@@ -49,12 +49,23 @@ impl Listings {
             || made.needs.as_ptr() != Arc::as_ptr(needs)
             || made.down != down
         {
-            *made = Made { current: Arc::downgrade(current), needs: Arc::downgrade(needs), down, ..Made::default() };
+            *made = Made {
+                current: Arc::downgrade(current),
+                needs: Arc::downgrade(needs),
+                down,
+                ..Made::default()
+            };
         }
-        let Made { down, by_caller, by_tag, .. } = made;
+        let Made {
+            down,
+            by_caller,
+            by_tag,
+            ..
+        } = made;
         let make = || {
-            let listing =
-                Listing::new(&current.edition, |name| needs.state_while(down, &current.edition, caller, name));
+            let listing = Listing::new(&current.edition, |name| {
+                needs.state_while(down, &current.edition, caller, name)
+            });
             by_tag.entry(listing.tag.clone()).or_insert(listing).clone()
         };
         by_caller.entry(caller.clone()).or_insert_with(make).clone()
@@ -67,15 +78,30 @@ impl Listing {
             let state = Some(state_of(name)).filter(|state| *state != State::Denied)?;
             Some(Entry::granted(name.parse().ok()?, Some((*epoch).into())).in_state(state))
         });
-        let json = serde_json::to_vec(&Document { capabilities: entries.collect() }).unwrap_or_default();
+        let json = serde_json::to_vec(&Document {
+            capabilities: entries.collect(),
+        })
+        .unwrap_or_default();
         let hash = sha256(
-            &[&json, edition.stamp.epoch.to_string().as_bytes(), edition.stamp.digest.as_str().as_bytes()].concat(),
+            &[
+                &json,
+                edition.stamp.epoch.to_string().as_bytes(),
+                edition.stamp.digest.as_str().as_bytes(),
+            ]
+            .concat(),
         );
-        Self { tag: visible(&format!("\"{}\"", hex::encode(&hash[..16]))), json: json.into() }
+        Self {
+            tag: visible(&format!("\"{}\"", hex::encode(&hash[..16]))),
+            json: json.into(),
+        }
     }
 
     /// A balancer that compresses responses makes their tags weak.
     pub(super) fn has_tag(&self, known: &HeaderValue) -> bool {
-        known.as_bytes().strip_prefix(b"W/").unwrap_or(known.as_bytes()) == self.tag.as_bytes()
+        known
+            .as_bytes()
+            .strip_prefix(b"W/")
+            .unwrap_or(known.as_bytes())
+            == self.tag.as_bytes()
     }
 }

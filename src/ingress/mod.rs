@@ -79,7 +79,11 @@ pub(crate) struct Bumped {
 
 impl From<Epoch> for Bumped {
     fn from(epoch: Epoch) -> Self {
-        Self { epoch, restored: BTreeSet::new(), unreadable: Vec::new() }
+        Self {
+            epoch,
+            restored: BTreeSet::new(),
+            unreadable: Vec::new(),
+        }
     }
 }
 
@@ -107,7 +111,8 @@ impl Ingress {
         let epochs = Arc::clone(&publisher.epochs);
         lease::start(&epochs).await?;
         let shared = Arc::new(Shared {
-            dispatch_ids: DispatchIds::start(config, ingress.deduplicate, Arc::clone(&epochs)).await?,
+            dispatch_ids: DispatchIds::start(config, ingress.deduplicate, Arc::clone(&epochs))
+                .await?,
             epochs,
             needs: Needs::new(egress.as_deref()).into(),
             listings: Listings::default(),
@@ -129,11 +134,23 @@ impl Ingress {
     /// If the new policy cannot be stored, the fence admits nothing until it can.
     pub(crate) async fn reload(&self, config: &Config, ingress: &config::Ingress) {
         let previous = self.snapshot.load_full();
-        previous.shared.needs.store(Needs::new(self.egress.as_deref()));
-        self.snapshot.store(Arc::new(Snapshot::new(config, ingress, &previous.shared, Some(&previous))));
+        previous
+            .shared
+            .needs
+            .store(Needs::new(self.egress.as_deref()));
+        self.snapshot.store(Arc::new(Snapshot::new(
+            config,
+            ingress,
+            &previous.shared,
+            Some(&previous),
+        )));
         previous.shared.epochs.changed.notify_waiters();
         self.publisher.reload(Own::new(ingress)).await;
-        for name in previous.callers.names().filter(|name| !ingress.callers.contains_key(*name)) {
+        for name in previous
+            .callers
+            .names()
+            .filter(|name| !ingress.callers.contains_key(*name))
+        {
             previous.shared.telemetry.metrics.forget("ingress", name);
         }
     }
@@ -147,8 +164,15 @@ impl Ingress {
     pub(crate) fn listener(&self) -> config::Listener {
         let snapshot = self.snapshot.load();
         // A caller may take half, and all that is in use may be one caller's.
-        let room = snapshot.shared.memory.left().saturating_sub(snapshot.listener.room / 2);
-        config::Listener { room, ..snapshot.listener.clone() }
+        let room = snapshot
+            .shared
+            .memory
+            .left()
+            .saturating_sub(snapshot.listener.room / 2);
+        config::Listener {
+            room,
+            ..snapshot.listener.clone()
+        }
     }
 
     /// Returns once no replica admits anything under the old epoch.
@@ -184,9 +208,18 @@ impl Ingress {
 
     pub(crate) fn fill(&self, gauges: &Gauges) {
         let report = self.report();
-        gauges.ingress_epoch.series([]).set(report.stamp.epoch.get() as f64);
-        gauges.ingress_files_differ.series([]).set(report.files_differ.into());
-        gauges.ingress_enforced.series([]).set(report.enforce.into());
+        gauges
+            .ingress_epoch
+            .series([])
+            .set(report.stamp.epoch.get() as f64);
+        gauges
+            .ingress_files_differ
+            .series([])
+            .set(report.files_differ.into());
+        gauges
+            .ingress_enforced
+            .series([])
+            .set(report.enforce.into());
     }
 }
 
@@ -198,15 +231,27 @@ pub(crate) async fn bump_stopped(
     request: Bump,
     operator: &Operator,
 ) -> Result<Bumped> {
-    bump(&*Publisher::start(Own::new(ingress), store, telemetry).await?, request, operator).await
+    bump(
+        &*Publisher::start(Own::new(ingress), store, telemetry).await?,
+        request,
+        operator,
+    )
+    .await
 }
 
-async fn bump(publisher: &Publisher, Bump { to, publish }: Bump, operator: &Operator) -> Result<Bumped> {
+async fn bump(
+    publisher: &Publisher,
+    Bump { to, publish }: Bump,
+    operator: &Operator,
+) -> Result<Bumped> {
     ensure!(
         to.is_none_or(Epoch::leaves_room),
         "that would leave under a trillion epochs, and an epoch never falls again; give a lower number"
     );
     let (epoch, restored) = publisher.bump(to, publish, operator).await?;
     lease::await_replicas(&publisher.epochs, epoch).await?;
-    Ok(Bumped { restored, ..epoch.into() })
+    Ok(Bumped {
+        restored,
+        ..epoch.into()
+    })
 }

@@ -37,7 +37,11 @@ impl Needs {
             .into_iter()
             .map(|(name, needed)| (name, needed.into_iter().map(&mut index_of).collect()))
             .collect();
-        Arc::new(Self { dependencies, by_capability, changed })
+        Arc::new(Self {
+            dependencies,
+            by_capability,
+            changed,
+        })
     }
 
     pub(super) fn has_any(&self, capability: &str) -> bool {
@@ -50,7 +54,9 @@ impl Needs {
 
     /// For a dispatch that has passed every other check.
     pub(super) fn admit(&self, capability: &str) -> Result<(), Refused> {
-        let has_turn = |dependency: &Arc<Dependency>| dependency.health() != Health::OnTrial || dependency.take_turn();
+        let has_turn = |dependency: &Arc<Dependency>| {
+            dependency.health() != Health::OnTrial || dependency.take_turn()
+        };
         match self.health(capability) {
             Health::OnTrial if !self.of(capability).all(has_turn) => Err(Refused::Unavailable),
             health => health.check(),
@@ -59,28 +65,50 @@ impl Needs {
 
     /// What is signed.
     pub(super) fn state(&self, edition: &Edition, caller: &str, capability: &str) -> State {
-        degraded_if(edition.state(caller, capability), || self.health(capability).is_down())
+        degraded_if(edition.state(caller, capability), || {
+            self.health(capability).is_down()
+        })
     }
 
     pub(super) fn down(&self) -> Down {
-        Down(self.dependencies.iter().map(|dependency| dependency.health().is_down()).collect())
+        Down(
+            self.dependencies
+                .iter()
+                .map(|dependency| dependency.health().is_down())
+                .collect(),
+        )
     }
 
     /// What is listed.
-    pub(super) fn state_while(&self, down: &Down, edition: &Edition, caller: &str, capability: &str) -> State {
-        degraded_if(edition.state(caller, capability), || self.indexes(capability).any(|index| down.0[index]))
+    pub(super) fn state_while(
+        &self,
+        down: &Down,
+        edition: &Edition,
+        caller: &str,
+        capability: &str,
+    ) -> State {
+        degraded_if(edition.state(caller, capability), || {
+            self.indexes(capability).any(|index| down.0[index])
+        })
     }
 
     pub(super) fn were_tried(&self) -> bool {
-        self.dependencies.iter().all(|dependency| dependency.was_tried())
+        self.dependencies
+            .iter()
+            .all(|dependency| dependency.was_tried())
     }
 
     fn of(&self, capability: &str) -> impl Iterator<Item = &Arc<Dependency>> {
-        self.indexes(capability).map(|index| &self.dependencies[index])
+        self.indexes(capability)
+            .map(|index| &self.dependencies[index])
     }
 
     fn indexes(&self, capability: &str) -> impl Iterator<Item = usize> {
-        self.by_capability.get(capability).into_iter().flatten().copied()
+        self.by_capability
+            .get(capability)
+            .into_iter()
+            .flatten()
+            .copied()
     }
 }
 

@@ -14,15 +14,24 @@ const MAX_PAUSES: usize = 1024;
 impl Ingress {
     /// Returns once no replica admits such work.
     pub(crate) async fn pause(&self, pause: Pause, operator: &Operator) -> Result<Epoch> {
-        ensure!(!pause.reason.trim().is_empty(), "give a reason for the pause; `status` and the audit log show it");
+        ensure!(
+            !pause.reason.trim().is_empty(),
+            "give a reason for the pause; `status` and the audit log show it"
+        );
         if let Some(fleet) = self.publisher.epochs.store.fleet() {
-            let older = fleet.without_pauses().await.context("cannot read the store")?;
+            let older = fleet
+                .without_pauses()
+                .await
+                .context("cannot read the store")?;
             ensure!(
                 older == 0,
                 "replicas of an older epochgate, which knows no pauses, hold a lease ({older} of them); upgrade them first"
             );
         }
-        let pause = Pause { reason: as_typed(&pause.reason), ..pause };
+        let pause = Pause {
+            reason: as_typed(&pause.reason),
+            ..pause
+        };
         self.change_pauses("pause", operator, pause, |edition, pause| {
             check_names(edition, pause)?;
             // Or one operator's `resume` would lift another's pause.
@@ -59,7 +68,9 @@ impl Ingress {
         change: fn(&mut Edition, &Pause) -> Result<()>,
     ) -> Result<Epoch> {
         let (epochs, own) = (&self.publisher.epochs, pause.clone());
-        let epoch = epochs.revise(event, operator, move |edition| change(edition, &own)).await?;
+        let epoch = epochs
+            .revise(event, operator, move |edition| change(edition, &own))
+            .await?;
         self.snapshot.load().shared.telemetry.record(&Entry {
             event,
             role: "ingress",
@@ -78,10 +89,18 @@ impl Ingress {
 
 fn check_names(Edition { policy, .. }: &Edition, pause: &Pause) -> Result<()> {
     check_name("caller", pause.caller.as_ref(), policy.callers.keys())?;
-    check_name("capability", pause.capability.as_ref(), policy.capabilities.keys())
+    check_name(
+        "capability",
+        pause.capability.as_ref(),
+        policy.capabilities.keys(),
+    )
 }
 
-fn check_name<'a>(kind: &str, name: Option<&String>, known: impl Iterator<Item = &'a String>) -> Result<()> {
+fn check_name<'a>(
+    kind: &str,
+    name: Option<&String>,
+    known: impl Iterator<Item = &'a String>,
+) -> Result<()> {
     let Some(name) = name else { return Ok(()) };
     let known: Vec<_> = known.map(String::as_str).collect();
     ensure!(

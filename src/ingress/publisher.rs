@@ -55,7 +55,9 @@ impl Own {
         if !watch.is_empty() {
             let read = move || {
                 let hashes = files.lock().hashes(&watch).into_iter().zip(&watch);
-                hashes.map(|(hash, path)| hash.unwrap_or_else(|| hash_of_unreadable(path))).collect::<Vec<_>>()
+                hashes
+                    .map(|(hash, path)| hash.unwrap_or_else(|| hash_of_unreadable(path)))
+                    .collect::<Vec<_>>()
             };
             hashes.extend(tokio::task::spawn_blocking(read).await?);
         }
@@ -67,7 +69,15 @@ type Files = Arc<parking_lot::Mutex<WatchedFiles<Hash>>>;
 
 /// A file that cannot be read goes by its size and time.
 fn hash_of_unreadable(path: &Path) -> Hash {
-    sha256(format!("{:?}", fs::metadata(path).map(|file| (file.len(), file.modified().ok())).ok()).as_bytes())
+    sha256(
+        format!(
+            "{:?}",
+            fs::metadata(path)
+                .map(|file| (file.len(), file.modified().ok()))
+                .ok()
+        )
+        .as_bytes(),
+    )
 }
 
 /// This replica's files, to be laid over whatever the store holds.
@@ -85,9 +95,19 @@ struct Proposal {
 
 impl Proposal {
     fn apply(&self, stored: Option<Edition>) -> Result<Edition> {
-        let inputs = self.inputs.clone().or_else(|| Some(stored.as_ref()?.inputs.clone())).unwrap_or_default();
-        let mut draft = Draft { policy: Policy::clone(&self.policy), digest: self.digest.clone(), inputs };
-        let Some(other) = stored.as_ref().filter(|stored| self.has_replicas && stored.stamp.digest != self.digest)
+        let inputs = self
+            .inputs
+            .clone()
+            .or_else(|| Some(stored.as_ref()?.inputs.clone()))
+            .unwrap_or_default();
+        let mut draft = Draft {
+            policy: Policy::clone(&self.policy),
+            digest: self.digest.clone(),
+            inputs,
+        };
+        let Some(other) = stored
+            .as_ref()
+            .filter(|stored| self.has_replicas && stored.stamp.digest != self.digest)
         else {
             return Ok(Edition::publish(stored, &draft, clock::unix_ms())?);
         };
@@ -101,7 +121,9 @@ impl Proposal {
     }
 
     fn changes(&self, edition: &Edition) -> bool {
-        !self.apply(Some(edition.clone())).is_ok_and(|next| next.stamp == edition.stamp)
+        !self
+            .apply(Some(edition.clone()))
+            .is_ok_and(|next| next.stamp == edition.stamp)
     }
 }
 
@@ -124,14 +146,36 @@ struct State {
 }
 
 impl Publisher {
-    pub(super) async fn start(own: Own, store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Result<Arc<Self>> {
+    pub(super) async fn start(
+        own: Own,
+        store: Arc<dyn Store>,
+        telemetry: Arc<Telemetry>,
+    ) -> Result<Arc<Self>> {
         let files = Arc::new(WatchedFiles::new(sha256).into());
-        let (inputs, own_digest) = (own.inputs(&files).await?, ArcSwap::from_pointee(own.digest.clone()));
-        let mut state = State { own, files, stored_inputs: String::new(), granted: Grants::new(), is_retrying: false };
+        let (inputs, own_digest) = (
+            own.inputs(&files).await?,
+            ArcSwap::from_pointee(own.digest.clone()),
+        );
+        let mut state = State {
+            own,
+            files,
+            stored_inputs: String::new(),
+            granted: Grants::new(),
+            is_retrying: false,
+        };
         let proposal = state.proposal(&inputs, &*store);
-        let epochs = Epochs::start(Box::new(move |stored| proposal.apply(stored)), store, telemetry).await?;
+        let epochs = Epochs::start(
+            Box::new(move |stored| proposal.apply(stored)),
+            store,
+            telemetry,
+        )
+        .await?;
         state.has_stored(inputs, &epochs);
-        Ok(Arc::new(Self { epochs, own_digest, state: Mutex::new(state) }))
+        Ok(Arc::new(Self {
+            epochs,
+            own_digest,
+            state: Mutex::new(state),
+        }))
     }
 
     /// Publishes each change of a watched file from now on.
@@ -140,7 +184,9 @@ impl Publisher {
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(WATCH_PERIOD).await;
-                publisher.publish(&mut *publisher.state.lock().await, None).await;
+                publisher
+                    .publish(&mut *publisher.state.lock().await, None)
+                    .await;
             }
         });
     }
@@ -163,42 +209,72 @@ impl Publisher {
             self.epochs.refresh().await.ok();
         }
         state.own = own;
-        let takes_away =
-            || state.proposal(&state.stored_inputs, &*self.epochs.store).changes(&self.epochs.current().edition);
+        let takes_away = || {
+            state
+                .proposal(&state.stored_inputs, &*self.epochs.store)
+                .changes(&self.epochs.current().edition)
+        };
         let cause = (is_edited || takes_away()).then_some("policy");
         self.publish(&mut state, cause).await;
     }
 
     /// Publishes the files under a new epoch. With `restore`, that includes the revoked grants, which it returns.
-    pub(super) async fn bump(&self, at_least: Option<Epoch>, restore: bool, by: &Operator) -> Result<(Epoch, Grants)> {
+    pub(super) async fn bump(
+        &self,
+        at_least: Option<Epoch>,
+        restore: bool,
+        by: &Operator,
+    ) -> Result<(Epoch, Grants)> {
         let mut state = self.state.lock().await;
         let inputs = state.own.inputs(&state.files).await?;
-        let (mut proposal, mut restored) = (state.proposal(&inputs, &*self.epochs.store), Grants::new());
+        let (mut proposal, mut restored) =
+            (state.proposal(&inputs, &*self.epochs.store), Grants::new());
         if restore {
-            self.epochs.refresh().await.context("cannot read the store")?;
+            self.epochs
+                .refresh()
+                .await
+                .context("cannot read the store")?;
             restored = revocations::restored_by(&state.own.policy, &self.epochs.current().edition);
             proposal.restores.extend(restored.clone());
         }
         let at_least = at_least.map_or(0, Epoch::get);
-        let bump = move |stored| Ok(proposal.apply(Some(stored))?.bump(at_least.max(clock::unix_ms()))?);
+        let bump = move |stored| {
+            Ok(proposal
+                .apply(Some(stored))?
+                .bump(at_least.max(clock::unix_ms()))?)
+        };
         let cause = if restore { "publish" } else { "operator" };
-        let epoch = self.epochs.change(cause, by, bump).await.context("cannot raise the epoch")?;
+        let epoch = self
+            .epochs
+            .change(cause, by, bump)
+            .await
+            .context("cannot raise the epoch")?;
         state.has_stored(inputs, &self.epochs);
         Ok((epoch, restored))
     }
 
     /// Without a `cause`, only if a watched file has changed or the last write failed.
     async fn publish(&self, state: &mut State, cause: Option<&str>) {
-        let Ok(inputs) = state.own.inputs(&state.files).await else { return };
+        let Ok(inputs) = state.own.inputs(&state.files).await else {
+            return;
+        };
         let cause = match cause {
             Some(cause) => cause,
             None if state.is_retrying => "retry",
             None if inputs != state.stored_inputs => "watched_file_or_key",
             None => return,
         };
-        self.epochs.unpublished.set_unless_earlier(clock::now() + GRACE);
+        self.epochs
+            .unpublished
+            .set_unless_earlier(clock::now() + GRACE);
         let proposal = state.proposal(&inputs, &*self.epochs.store);
-        match self.epochs.change(cause, &Operator::default(), move |stored| proposal.apply(Some(stored))).await {
+        match self
+            .epochs
+            .change(cause, &Operator::default(), move |stored| {
+                proposal.apply(Some(stored))
+            })
+            .await
+        {
             Ok(_) => state.has_stored(inputs, &self.epochs),
             Err(error) => {
                 self.epochs.unpublished.set(Duration::ZERO);
@@ -206,7 +282,10 @@ impl Publisher {
                 state.stored_inputs.clear();
                 if !std::mem::replace(&mut state.is_retrying, true) {
                     let error = printable(error);
-                    error!(error, cause, "cannot store the new epoch; nothing is admitted until it is stored");
+                    error!(
+                        error,
+                        cause, "cannot store the new epoch; nothing is admitted until it is stored"
+                    );
                 }
             }
         }
@@ -229,7 +308,9 @@ impl State {
         epochs.unpublished.clear();
         let edition = &epochs.current().edition;
         if edition.stamp.digest != self.own.digest {
-            let withheld = printable(Vec::from_iter(revocations::restored_by(&self.own.policy, edition)).join(", "));
+            let withheld = printable(
+                Vec::from_iter(revocations::restored_by(&self.own.policy, edition)).join(", "),
+            );
             warn!(
                 withheld,
                 "this replica's files grant what a later policy took away; update them, or run `epochgate bump --publish`"

@@ -33,7 +33,11 @@ enum Strength {
 /// The grants that `after` has and `before` lacks, or has only as pending.
 pub(super) fn added(before: &Policy, after: &Policy) -> Grants {
     let before = strengths(before);
-    strengths(after).into_iter().filter(|(grant, now)| before.get(grant) < Some(now)).map(|(grant, _)| grant).collect()
+    strengths(after)
+        .into_iter()
+        .filter(|(grant, now)| before.get(grant) < Some(now))
+        .map(|(grant, _)| grant)
+        .collect()
 }
 
 /// What publishing `own` whole would restore.
@@ -47,12 +51,21 @@ pub(super) fn restored_by(own: &Policy, stored: &Edition) -> Grants {
 pub(super) fn without(withheld: &Grants, own: &Policy, stored: &Policy) -> Policy {
     let mut policy = own.clone();
     policy.callers.retain(|name, state| {
-        !withheld.contains(&of_caller(name)) || stored.callers.get(name).map(|kept| state.clone_from(kept)).is_some()
+        !withheld.contains(&of_caller(name))
+            || stored
+                .callers
+                .get(name)
+                .map(|kept| state.clone_from(kept))
+                .is_some()
     });
     policy.capabilities.retain(|name, entry| {
-        entry.callers.retain(|caller| policy.callers.contains_key(caller) && !withheld.contains(&of_use(name, caller)));
+        entry.callers.retain(|caller| {
+            policy.callers.contains_key(caller) && !withheld.contains(&of_use(name, caller))
+        });
         let is_withheld = withheld.contains(&of_capability(name));
-        let Some(kept) = stored.capabilities.get(name) else { return !is_withheld };
+        let Some(kept) = stored.capabilities.get(name) else {
+            return !is_withheld;
+        };
         if is_withheld {
             entry.state = kept.state.clone();
         }
@@ -70,7 +83,9 @@ pub(super) fn record(edition: &mut Edition, before: &Policy) {
         return;
     }
     let in_force = strengths(&edition.policy);
-    edition.revoked.retain(|grant| in_force.get(grant) != Some(&Strength::Full));
+    edition
+        .revoked
+        .retain(|grant| in_force.get(grant) != Some(&Strength::Full));
     for grant in added(&edition.policy, before) {
         if edition.revoked.len() < MAX_REVOKED {
             edition.revoked.insert(grant);
@@ -80,11 +95,28 @@ pub(super) fn record(edition: &mut Edition, before: &Policy) {
 
 /// An edition that `has_forgotten` the `earlier` one, with that one's pauses and revocations again.
 pub(super) fn remind(mut edition: Edition, earlier: &Edition) -> Result<Edition> {
-    edition.revoked.extend(earlier.revoked.iter().take(MAX_REVOKED.saturating_sub(edition.revoked.len())).cloned());
-    let lost = earlier.pauses.iter().filter(|pause| !edition.pauses.iter().any(|own| own.is_same(pause)));
+    edition.revoked.extend(
+        earlier
+            .revoked
+            .iter()
+            .take(MAX_REVOKED.saturating_sub(edition.revoked.len()))
+            .cloned(),
+    );
+    let lost = earlier
+        .pauses
+        .iter()
+        .filter(|pause| !edition.pauses.iter().any(|own| own.is_same(pause)));
     edition.pauses.extend(lost.cloned().collect::<Vec<_>>());
-    let policy = without(&restored_by(&edition.policy, earlier), &edition.policy, &earlier.policy);
-    let draft = Draft { digest: digest_of(&policy)?, policy, inputs: edition.inputs.clone() };
+    let policy = without(
+        &restored_by(&edition.policy, earlier),
+        &edition.policy,
+        &earlier.policy,
+    );
+    let draft = Draft {
+        digest: digest_of(&policy)?,
+        policy,
+        inputs: edition.inputs.clone(),
+    };
     Ok(Edition::publish(Some(edition), &draft, clock::unix_ms())?.bump(clock::unix_ms())?)
 }
 
@@ -94,11 +126,19 @@ fn strengths(policy: &Policy) -> BTreeMap<String, Strength> {
         State::Other(_) => Some((grant, Strength::Pending)),
         State::Converged => Some((grant, Strength::Full)),
     };
-    let mut grants: BTreeMap<_, _> =
-        policy.callers.iter().filter_map(|(name, state)| of_state(of_caller(name), state)).collect();
+    let mut grants: BTreeMap<_, _> = policy
+        .callers
+        .iter()
+        .filter_map(|(name, state)| of_state(of_caller(name), state))
+        .collect();
     for (name, entry) in &policy.capabilities {
         grants.extend(of_state(of_capability(name), &entry.state));
-        grants.extend(entry.callers.iter().map(|caller| (of_use(name, caller), Strength::Full)));
+        grants.extend(
+            entry
+                .callers
+                .iter()
+                .map(|caller| (of_use(name, caller), Strength::Full)),
+        );
         grants.insert(of_terms(name, &entry.terms), Strength::Full);
     }
     grants
@@ -132,21 +172,44 @@ mod tests {
 
     fn policies() -> impl Strategy<Value = Policy> {
         let name = || prop::sample::select(&NAMES[..]).prop_map(str::to_owned);
-        let state =
-            || prop::sample::select(&["CONVERGED", "PENDING", "DENIED"][..]).prop_map(|word| word.to_owned().into());
-        let capability = (prop::collection::btree_set(name(), 0..3), state()).prop_map(|(callers, state)| Capability {
-            callers,
-            state,
-            terms: Terms::new(),
-        });
-        (prop::collection::btree_map(name(), state(), 0..3), prop::collection::btree_map(name(), capability, 0..3))
-            .prop_map(|(callers, capabilities)| Policy { callers, capabilities })
+        let state = || {
+            prop::sample::select(&["CONVERGED", "PENDING", "DENIED"][..])
+                .prop_map(|word| word.to_owned().into())
+        };
+        let capability =
+            (prop::collection::btree_set(name(), 0..3), state()).prop_map(|(callers, state)| {
+                Capability {
+                    callers,
+                    state,
+                    terms: Terms::new(),
+                }
+            });
+        (
+            prop::collection::btree_map(name(), state(), 0..3),
+            prop::collection::btree_map(name(), capability, 0..3),
+        )
+            .prop_map(|(callers, capabilities)| Policy {
+                callers,
+                capabilities,
+            })
     }
 
     fn publish(stored: Option<Edition>, policy: Policy) -> Edition {
-        let before = stored.as_ref().map(|stored| stored.policy.clone()).unwrap_or_default();
+        let before = stored
+            .as_ref()
+            .map(|stored| stored.policy.clone())
+            .unwrap_or_default();
         let digest = digest_of(&policy).unwrap();
-        let mut edition = Edition::publish(stored, &Draft { policy, digest, inputs: String::new() }, 1).unwrap();
+        let mut edition = Edition::publish(
+            stored,
+            &Draft {
+                policy,
+                digest,
+                inputs: String::new(),
+            },
+            1,
+        )
+        .unwrap();
         record(&mut edition, &before);
         edition
     }
@@ -172,12 +235,31 @@ mod tests {
     #[test]
     fn when_no_more_can_be_remembered_every_new_grant_is_withheld() {
         let with = |names: Vec<String>| Policy {
-            callers: names.into_iter().map(|name| (name, State::Converged)).collect(),
+            callers: names
+                .into_iter()
+                .map(|name| (name, State::Converged))
+                .collect(),
             ..Policy::default()
         };
-        let many = publish(None, with((0..MAX_REVOKED + 9).map(|number| number.to_string()).collect()));
-        let (emptied, new) = (publish(Some(many.clone()), Policy::default()), with(vec!["new".to_owned()]));
-        assert_eq!((restored_by(&new, &many).len(), restored_by(&new, &emptied).len()), (0, 1));
+        let many = publish(
+            None,
+            with(
+                (0..MAX_REVOKED + 9)
+                    .map(|number| number.to_string())
+                    .collect(),
+            ),
+        );
+        let (emptied, new) = (
+            publish(Some(many.clone()), Policy::default()),
+            with(vec!["new".to_owned()]),
+        );
+        assert_eq!(
+            (
+                restored_by(&new, &many).len(),
+                restored_by(&new, &emptied).len()
+            ),
+            (0, 1)
+        );
         assert_eq!(emptied.revoked.len(), MAX_REVOKED);
     }
 }

@@ -44,17 +44,34 @@ impl Snapshot {
     ) -> Self {
         shared.memory.set_limit(ingress.max_buffered);
         shared.requests.set_limit(ingress.listener.max_connections);
-        let upstream = Upstream::new(ingress.link.clone(), previous.map(|previous| &*previous.upstream));
+        let upstream = Upstream::new(
+            ingress.link.clone(),
+            previous.map(|previous| &*previous.upstream),
+        );
         let route_upstreams = ingress.route_links.iter().map(|link| {
-            let mut earlier = previous.iter().flat_map(|previous| &previous.route_upstreams);
-            Upstream::new(link.clone(), earlier.find(|earlier| *earlier.url() == link.url).map(Arc::as_ref))
+            let mut earlier = previous
+                .iter()
+                .flat_map(|previous| &previous.route_upstreams);
+            Upstream::new(
+                link.clone(),
+                earlier
+                    .find(|earlier| *earlier.url() == link.url)
+                    .map(Arc::as_ref),
+            )
         });
-        let limiters = ingress.capability_limits.iter().filter_map(|(name, limits)| {
-            Some((
-                name.clone(),
-                Limiter::new(name, *limits, previous.and_then(|previous| previous.limiters.get(name)))?,
-            ))
-        });
+        let limiters = ingress
+            .capability_limits
+            .iter()
+            .filter_map(|(name, limits)| {
+                Some((
+                    name.clone(),
+                    Limiter::new(
+                        name,
+                        *limits,
+                        previous.and_then(|previous| previous.limiters.get(name)),
+                    )?,
+                ))
+            });
         Self {
             shared: Arc::clone(shared),
             org: config.org.clone(),
@@ -67,7 +84,12 @@ impl Snapshot {
             deduplicate: ingress.deduplicate,
             trusted_proxies: ingress.trusted_proxies.clone(),
             routes: Routes::new(&ingress.routes),
-            callers: Callers::new(ingress, &upstream, shared, previous.map(|previous| &previous.callers)),
+            callers: Callers::new(
+                ingress,
+                &upstream,
+                shared,
+                previous.map(|previous| &previous.callers),
+            ),
             limiters: limiters.collect(),
             route_upstreams: route_upstreams.collect(),
             upstream,
@@ -81,6 +103,11 @@ impl Snapshot {
 
     pub(super) fn upstream(&self, route: Option<&Route>) -> &Arc<Upstream> {
         let own = route.and_then(|route| route.upstream.as_deref());
-        own.and_then(|url| self.route_upstreams.iter().find(|upstream| upstream.url() == url)).unwrap_or(&self.upstream)
+        own.and_then(|url| {
+            self.route_upstreams
+                .iter()
+                .find(|upstream| upstream.url() == url)
+        })
+        .unwrap_or(&self.upstream)
     }
 }

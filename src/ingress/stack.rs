@@ -44,7 +44,12 @@ fn clean_headers(request: Calling) -> Result<Calling, BoxFuture<'static, Reply>>
     let checked = cleaned.and_then(|()| {
         // A layer cannot know its server's address, and hands on the URL as it came.
         if call.inbound.wrapped.is_none() {
-            check_target(&head, call.inbound.connection.local, call.snapshot.listener.public_url.as_ref(), &[])?;
+            check_target(
+                &head,
+                call.inbound.connection.local,
+                call.snapshot.listener.public_url.as_ref(),
+                &[],
+            )?;
         }
         // Whether a route takes encoded slashes is only for a known caller to learn.
         check_path(&with_encoded_slashes_as(path_from(&head.uri, 0), "/"))?;
@@ -61,25 +66,36 @@ fn clean_headers(request: Calling) -> Result<Calling, BoxFuture<'static, Reply>>
     }
 }
 
-fn authenticate(request: Calling, mut next: impl Next<Calling, Response<Body>>) -> impl Future<Output = Reply> {
+fn authenticate(
+    request: Calling,
+    mut next: impl Next<Calling, Response<Body>>,
+) -> impl Future<Output = Reply> {
     let (head, mut call) = request.into_parts();
     async move {
         if head.uri.path() == KEYS_PATH {
             return Box::pin(endpoints::keys(head, call)).await;
         }
         let token = call.inbound.received.caller.value();
-        let identified = call.snapshot.callers.identify(token, &call.snapshot.org).await;
+        let identified = call
+            .snapshot
+            .callers
+            .identify(token, &call.snapshot.org)
+            .await;
         let is_endpoint = matches!(head.uri.path(), DIRECTORY_PATH | NEGOTIATE_PATH);
         match identified {
             Ok(caller) => call.caller = Some(caller),
-            Err(cause) if call.snapshot.enforce || is_endpoint => return Box::pin(turn_away(call, cause)).await,
+            Err(cause) if call.snapshot.enforce || is_endpoint => {
+                return Box::pin(turn_away(call, cause)).await;
+            }
             Err(_) => {}
         }
         if let Err(refusal) = call.take_place() {
             return Box::pin(call.refuse(refusal)).await;
         }
         match call.caller.as_ref().filter(|_| is_endpoint).cloned() {
-            Some(caller) if head.uri.path() == DIRECTORY_PATH => Box::pin(directory::answer(head, call, caller)).await,
+            Some(caller) if head.uri.path() == DIRECTORY_PATH => {
+                Box::pin(directory::answer(head, call, caller)).await
+            }
             Some(caller) => Box::pin(endpoints::negotiate(head, call, caller)).await,
             None => next.call(Request::from_parts(head, call)).await,
         }
@@ -95,25 +111,44 @@ async fn turn_away(call: Box<Call>, cause: anyhow::Error) -> Reply {
         debug!(%remote, cause, "the token in Federation-Caller is not valid");
     }
     let detail = "The token in Federation-Caller is not valid; this ingress's log says why.";
-    call.fence_off(Refused::Unauthenticated, detail.to_owned()).await
+    call.fence_off(Refused::Unauthenticated, detail.to_owned())
+        .await
 }
 
-fn classify(request: Calling, mut next: impl Next<Calling, Response<Body>>) -> impl Future<Output = Reply> {
+fn classify(
+    request: Calling,
+    mut next: impl Next<Calling, Response<Body>>,
+) -> impl Future<Output = Reply> {
     let (mut head, mut call) = request.into_parts();
     async move {
-        let Call { inbound, snapshot, caller, route: found, routed, .. } = &mut *call;
-        let memory = &caller.as_ref().map_or(&snapshot.callers.unknown, |caller| &caller.account).memory;
+        let Call {
+            inbound,
+            snapshot,
+            caller,
+            route: found,
+            routed,
+            ..
+        } = &mut *call;
+        let memory = &caller
+            .as_ref()
+            .map_or(&snapshot.callers.unknown, |caller| &caller.account)
+            .memory;
         let classified = match snapshot.routes.find(&head.method, path_from(&head.uri, 0)) {
-            Ok(route) => inbound.classify(&mut head, route, 0, snapshot.max_body, memory).await.map(|()| {
-                *found = Some(Arc::clone(route));
-                *routed = match &inbound.class.kind {
-                    Kind::Dispatch(named) if route.protocol == Protocol::Mcp || route.choices.contains(named) => {
-                        Some(named.clone())
-                    }
-                    Kind::Dispatch(_) => route.capability.clone(),
-                    Kind::Pass | Kind::Unnamed | Kind::Unlisted(_) => None,
-                };
-            }),
+            Ok(route) => inbound
+                .classify(&mut head, route, 0, snapshot.max_body, memory)
+                .await
+                .map(|()| {
+                    *found = Some(Arc::clone(route));
+                    *routed = match &inbound.class.kind {
+                        Kind::Dispatch(named)
+                            if route.protocol == Protocol::Mcp || route.choices.contains(named) =>
+                        {
+                            Some(named.clone())
+                        }
+                        Kind::Dispatch(_) => route.capability.clone(),
+                        Kind::Pass | Kind::Unnamed | Kind::Unlisted(_) => None,
+                    };
+                }),
             Err(refusal) if refusal.code == StatusCode::BAD_REQUEST => Err(refusal),
             // Without a route it is a dispatch of no capability, which the fence calls `unrouted`.
             Err(_) => Ok(()),

@@ -49,9 +49,17 @@ struct Running {
 impl Node {
     /// Starts from a configuration file. `egress.listen` and `ingress.listen` are not bound.
     pub async fn start(config: impl AsRef<Path>) -> Result<Self, BoxError> {
-        let (path, stop, stopped) = (config.as_ref().to_owned(), CancellationToken::new(), CancellationToken::new());
+        let (path, stop, stopped) = (
+            config.as_ref().to_owned(),
+            CancellationToken::new(),
+            CancellationToken::new(),
+        );
         let (started, outcome) = oneshot::channel();
-        let (must_stop, has_stopped, stop) = (stop.clone(), stopped.clone().drop_guard(), stop.drop_guard());
+        let (must_stop, has_stopped, stop) = (
+            stop.clone(),
+            stopped.clone().drop_guard(),
+            stop.drop_guard(),
+        );
         let loss = Arc::new(OnceLock::new());
         let found_loss = Arc::clone(&loss);
         let run = async move {
@@ -59,7 +67,9 @@ impl Node {
             match async { App::start(&path, config?, sources, Entrance::Layers).await }.await {
                 Err(error) => drop(started.send(Err(error))),
                 Ok(app) => {
-                    started.send(Ok((Arc::clone(&app.admin), runtime::Handle::current()))).ok();
+                    started
+                        .send(Ok((Arc::clone(&app.admin), runtime::Handle::current())))
+                        .ok();
                     must_stop.cancelled().await;
                     if let Err(cause) = app.stop().await {
                         let cause = found_loss.get_or_init(|| printable_line(cause));
@@ -68,35 +78,63 @@ impl Node {
                 }
             }
         };
-        thread::Builder::new().name("epochgate".to_owned()).spawn(move || {
-            if let Ok(runtime) = runtime::Builder::new_current_thread().enable_all().build() {
-                runtime.block_on(run);
-                runtime.shutdown_background();
-            }
-            drop(has_stopped);
-        })?;
-        let (admin, runtime) =
-            outcome.await.unwrap_or_else(|_| Err(anyhow!("cannot start a runtime"))).map_err(printable_line)?;
-        Ok(Self(Arc::new(Running { admin, runtime, stop, stopped, loss })))
+        thread::Builder::new()
+            .name("epochgate".to_owned())
+            .spawn(move || {
+                if let Ok(runtime) = runtime::Builder::new_current_thread().enable_all().build() {
+                    runtime.block_on(run);
+                    runtime.shutdown_background();
+                }
+                drop(has_stopped);
+            })?;
+        let (admin, runtime) = outcome
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("cannot start a runtime")))
+            .map_err(printable_line)?;
+        Ok(Self(Arc::new(Running {
+            admin,
+            runtime,
+            stop,
+            stopped,
+            loss,
+        })))
     }
 
     /// The gates, for an HTTP client. It fails if the config has no `[egress]`.
     pub fn gate_layer(&self) -> Result<GateLayer, BoxError> {
-        let egress = self.0.admin.egress.clone().ok_or("the config has no [egress] section")?;
+        let egress = self
+            .0
+            .admin
+            .egress
+            .clone()
+            .ok_or("the config has no [egress] section")?;
         Ok(GateLayer(Role::egress(egress, self.life())))
     }
 
     /// The fence, for a server. It fails if the config has no `[ingress]`.
     pub fn fence_layer(&self) -> Result<FenceLayer, BoxError> {
-        let ingress = self.0.admin.ingress.clone().ok_or("the config has no [ingress] section")?;
+        let ingress = self
+            .0
+            .admin
+            .ingress
+            .clone()
+            .ok_or("the config has no [ingress] section")?;
         Ok(FenceLayer(Role::ingress(ingress, self.life())))
     }
 
     /// Raises the fence's epoch, and returns it. From then on, nothing is admitted under the old one.
     pub async fn bump(&self) -> Result<u64, BoxError> {
         let admin = Arc::clone(&self.0.admin);
-        let bumped = self.0.runtime.spawn(async move { admin.bump(Bump::default(), &Operator::default()).await });
-        Ok(bumped.await.map_err(|_| "the node has stopped")?.map_err(printable_line)?.epoch.get())
+        let bumped = self
+            .0
+            .runtime
+            .spawn(async move { admin.bump(Bump::default(), &Operator::default()).await });
+        Ok(bumped
+            .await
+            .map_err(|_| "the node has stopped")?
+            .map_err(printable_line)?
+            .epoch
+            .get())
     }
 
     /// Writes the records of tasks and the audit log, and frees the state directory. Its layers then refuse everything.
@@ -105,16 +143,24 @@ impl Node {
     pub async fn stop(self) -> Result<(), BoxError> {
         self.0.stop.token().cancel();
         self.0.stopped.cancelled().await;
-        self.0.loss.get().map_or(Ok(()), |loss| Err(loss.as_str().into()))
+        self.0
+            .loss
+            .get()
+            .map_or(Ok(()), |loss| Err(loss.as_str().into()))
     }
 
     fn life(&self) -> Life {
-        Life { stopping: self.0.stop.token().clone(), _node: Arc::clone(&self.0) as _ }
+        Life {
+            stopping: self.0.stop.token().clone(),
+            _node: Arc::clone(&self.0) as _,
+        }
     }
 }
 
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Node").field("org", &&*self.0.admin.org).finish_non_exhaustive()
+        f.debug_struct("Node")
+            .field("org", &&*self.0.admin.org)
+            .finish_non_exhaustive()
     }
 }

@@ -66,7 +66,10 @@ impl<S> Layer<S> for GateLayer {
     type Service = Guarded<S>;
 
     fn layer(&self, inner: S) -> Guarded<S> {
-        Guarded { role: Arc::clone(&self.0), inner }
+        Guarded {
+            role: Arc::clone(&self.0),
+            inner,
+        }
     }
 }
 
@@ -74,7 +77,10 @@ impl<S> Layer<S> for FenceLayer {
     type Service = Guarded<S>;
 
     fn layer(&self, inner: S) -> Guarded<S> {
-        Guarded { role: Arc::clone(&self.0), inner }
+        Guarded {
+            role: Arc::clone(&self.0),
+            inner,
+        }
     }
 }
 
@@ -99,9 +105,14 @@ where
         // The one that was polled is the one that is ready; a clone need not be.
         let unready = self.inner.clone();
         let ready = std::mem::replace(&mut self.inner, unready);
-        let ready = ready.map_request(|request: Request<Outbound>| request.map(|body| Body(body.boxed())));
+        let ready =
+            ready.map_request(|request: Request<Outbound>| request.map(|body| Body(body.boxed())));
         let ((mut head, body), role) = (request.into_parts(), Arc::clone(&self.role));
-        let remote = head.extensions.get().copied().unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
+        let remote = head
+            .extensions
+            .get()
+            .copied()
+            .unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
         let (settings, side) = match &role.core {
             Core::Egress(egress) => {
                 head.uri = egress.path_for(&head.uri).unwrap_or(head.uri);
@@ -111,8 +122,16 @@ where
             Core::Ingress(ingress) => (ingress.listener(), Side::Server),
         };
         let wrapped = wrap(ready, &mut head, side);
-        let connection = Connection::new(settings.address, remote, &settings, CancellationToken::new());
-        let mut incoming = Inbound::wrap(Request::from_parts(head, Source::of_program(body)), connection);
+        let connection = Connection::new(
+            settings.address,
+            remote,
+            &settings,
+            CancellationToken::new(),
+        );
+        let mut incoming = Inbound::wrap(
+            Request::from_parts(head, Source::of_program(body)),
+            connection,
+        );
         incoming.body_mut().wrapped = Some(wrapped);
         Box::pin(async move { Ok(role.answer(incoming).await.map(|body| Body(body.boxed()))) })
     }
@@ -138,20 +157,35 @@ pub(super) struct Life {
 impl Role {
     pub(super) fn egress(egress: Arc<Egress>, life: Life) -> Arc<Self> {
         let stack = BoxCloneSyncService::new(egress::stack::build(Arc::clone(&egress)));
-        Arc::new(Self { core: Core::Egress(egress), stack, life })
+        Arc::new(Self {
+            core: Core::Egress(egress),
+            stack,
+            life,
+        })
     }
 
     pub(super) fn ingress(ingress: Arc<Ingress>, life: Life) -> Arc<Self> {
         let stack = BoxCloneSyncService::new(ingress::stack::build(Arc::clone(&ingress)));
-        Arc::new(Self { core: Core::Ingress(ingress), stack, life })
+        Arc::new(Self {
+            core: Core::Ingress(ingress),
+            stack,
+            life,
+        })
     }
 
     async fn answer(&self, incoming: Incoming) -> Response<body::Body> {
         // Nothing keeps a stopped node's policy and decisions current.
         if self.life.stopping.is_cancelled() {
-            let refusal = &Refusal::overloaded("stopped", "This program's epochgate node has been stopped.");
-            let notice =
-                Notice { refusal, peer: None, capability: None, dispatch_id: None, may_have_run: false, ready: None };
+            let refusal =
+                &Refusal::overloaded("stopped", "This program's epochgate node has been stopped.");
+            let notice = Notice {
+                refusal,
+                peer: None,
+                capability: None,
+                dispatch_id: None,
+                may_have_run: false,
+                ready: None,
+            };
             return incoming.body().render(&notice).map(body::whole);
         }
         let Ok(response) = self.stack.clone().oneshot(incoming).await;
@@ -161,6 +195,10 @@ impl Role {
 
 impl fmt::Debug for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if matches!(self.core, Core::Egress(_)) { "egress" } else { "ingress" })
+        f.write_str(if matches!(self.core, Core::Egress(_)) {
+            "egress"
+        } else {
+            "ingress"
+        })
     }
 }

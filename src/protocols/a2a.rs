@@ -25,24 +25,45 @@ enum Operation {
 pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refusal> {
     if let Some(method) = grpc_method(subject) {
         let operation = by_method(method);
-        let kind = if operation == Operation::Dispatch { dispatch(subject, &Object::default())? } else { Kind::Pass };
+        let kind = if operation == Operation::Dispatch {
+            dispatch(subject, &Object::default())?
+        } else {
+            Kind::Pass
+        };
         let expects = match operation {
             Operation::Subscribe => Expects::Updates,
             _ if is_card_path(subject) => Expects::Card,
             _ => Expects::Anything,
         };
-        return Ok(Class { kind, dialect: Dialect::Grpc, expects, ..Class::default() });
+        return Ok(Class {
+            kind,
+            dialect: Dialect::Grpc,
+            expects,
+            ..Class::default()
+        });
     }
-    let envelope = if body.is_empty() { Object::default() } else { Object::of_body(body)? };
+    let envelope = if body.is_empty() {
+        Object::default()
+    } else {
+        Object::of_body(body)?
+    };
     let method = envelope.string("method")?;
     let (by_path, by_body) = (by_path(subject), method.as_deref().map(by_method));
     let asks = |operation| by_path == Some(operation) || by_body == Some(operation);
     // Only a POST is JSON-RPC: on any other request, a harmless body proves nothing.
     let unknown = by_path.is_none() && (by_body.is_none() || subject.head.method != Method::POST);
     let rpc_method = method.as_deref().filter(|_| by_path.is_none());
-    let params = if rpc_method.is_some() { Some(envelope.object("params")?) } else { None };
+    let params = if rpc_method.is_some() {
+        Some(envelope.object("params")?)
+    } else {
+        None
+    };
     let request = params.as_ref().unwrap_or(&envelope);
-    let kind = if unknown || asks(Operation::Dispatch) { dispatch(subject, request)? } else { Kind::Pass };
+    let kind = if unknown || asks(Operation::Dispatch) {
+        dispatch(subject, request)?
+    } else {
+        Kind::Pass
+    };
     let dialect = match rpc_method.zip(rpc::id(&envelope)?) {
         Some((method, id)) => Dialect::Rpc {
             id,
@@ -53,7 +74,12 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     };
     let target = (&subject.head.method, subject.path, subject.head.uri.query());
     Ok(Class {
-        topic: subject.route.follow.as_ref().and_then(|_| Topic::of_a2a(target, rpc_method, request)).map(Box::new),
+        topic: subject
+            .route
+            .follow
+            .as_ref()
+            .and_then(|_| Topic::of_a2a(target, rpc_method, request))
+            .map(Box::new),
         kind,
         dialect,
         expects: match () {
@@ -68,19 +94,30 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
 /// Both the path and the media type must say gRPC, so that neither alone switches off reading the body.
 pub(super) fn grpc_method<'a>(subject: &Subject<'a>) -> Option<&'a str> {
     let (service, method) = subject.path.rsplit_once('/')?;
-    (service.ends_with(".A2AService") && is_grpc(subject.head.headers.get(header::CONTENT_TYPE))).then_some(method)
+    (service.ends_with(".A2AService") && is_grpc(subject.head.headers.get(header::CONTENT_TYPE)))
+        .then_some(method)
 }
 
 /// Whether any server could answer with a card at this path, be the request a dispatch or not.
 pub(super) fn is_card_path(subject: &Subject<'_>) -> bool {
     let is_get = subject.head.method == Method::GET;
     let decoded = path::with_encoded_slashes_as(subject.path, "/");
-    let Ok(path) = path::lenient(&decoded) else { return false };
-    let is_configured = subject.route.card_path.as_ref().is_some_and(|card_path| card_path.eq_ignore_ascii_case(&path));
+    let Ok(path) = path::lenient(&decoded) else {
+        return false;
+    };
+    let is_configured = subject
+        .route
+        .card_path
+        .as_ref()
+        .is_some_and(|card_path| card_path.eq_ignore_ascii_case(&path));
     let mut segments = path.rsplit('/');
-    let (last, parent) = (segments.next().unwrap_or_default(), segments.next().unwrap_or_default());
+    let (last, parent) = (
+        segments.next().unwrap_or_default(),
+        segments.next().unwrap_or_default(),
+    );
     (is_get && (is_configured || names_a_card(parent, last)))
-        || (parent.ends_with(".a2aservice") && matches!(last, "getextendedagentcard" | "getagentcard"))
+        || (parent.ends_with(".a2aservice")
+            && matches!(last, "getextendedagentcard" | "getagentcard"))
 }
 
 /// By a path's last two segments, read leniently.
@@ -96,39 +133,65 @@ fn names_a_card(parent: &str, last: &str) -> bool {
 /// Some clients read nothing but events from these methods, and take plain JSON for an empty stream.
 fn is_streamed(method: &str, headers: &HeaderMap) -> bool {
     let accepts_events = || {
-        let mut accepted = headers.get_all(header::ACCEPT).into_iter().filter_map(|value| value.to_str().ok());
+        let mut accepted = headers
+            .get_all(header::ACCEPT)
+            .into_iter()
+            .filter_map(|value| value.to_str().ok());
         accepted.any(|value| value.to_ascii_lowercase().contains("text/event-stream"))
     };
     method == "message/stream"
-        || (matches!(method, "SendStreamingMessage" | "SubscribeToTask" | "tasks/resubscribe") && accepts_events())
+        || (matches!(
+            method,
+            "SendStreamingMessage" | "SubscribeToTask" | "tasks/resubscribe"
+        ) && accepts_events())
 }
 
 fn by_method(method: &str) -> Operation {
     match method {
-        "GetExtendedAgentCard" | "GetAgentCard" | "agent/getAuthenticatedExtendedCard" => Operation::Card,
+        "GetExtendedAgentCard" | "GetAgentCard" | "agent/getAuthenticatedExtendedCard" => {
+            Operation::Card
+        }
         "SubscribeToTask" | "TaskSubscription" | "tasks/resubscribe" => Operation::Subscribe,
-        "GetTask" | "ListTasks" | "CancelTask" | "tasks/get" | "tasks/list" | "tasks/cancel" => Operation::Manage,
+        "GetTask" | "ListTasks" | "CancelTask" | "tasks/get" | "tasks/list" | "tasks/cancel" => {
+            Operation::Manage
+        }
         _ => Operation::Dispatch,
     }
 }
 
 /// `None` for a path that is no HTTP+JSON operation, and so may be the JSON-RPC endpoint.
 fn by_path(subject: &Subject<'_>) -> Option<Operation> {
-    if subject.head.method == Method::GET && subject.route.card_path.as_deref() == Some(subject.path) {
+    if subject.head.method == Method::GET
+        && subject.route.card_path.as_deref() == Some(subject.path)
+    {
         return Some(Operation::Card);
     }
     // An encoded slash is part of an id, unless a server that decoded it would see another operation.
     let joined = path::with_encoded_slashes_as(subject.path, "_");
-    let Ok(path) = path::lenient(&joined) else { return Some(Operation::Dispatch) };
-    if joined != subject.path && ["pushnotificationconfigs", "message:"].iter().any(|word| path.contains(word)) {
+    let Ok(path) = path::lenient(&joined) else {
+        return Some(Operation::Dispatch);
+    };
+    if joined != subject.path
+        && ["pushnotificationconfigs", "message:"]
+            .iter()
+            .any(|word| path.contains(word))
+    {
         return Some(Operation::Dispatch);
     }
     let mut segments = path.rsplit('/');
-    let (last, parent) = (segments.next().unwrap_or_default(), segments.next().unwrap_or_default());
-    let (get, post) = (subject.head.method == Method::GET, subject.head.method == Method::POST);
+    let (last, parent) = (
+        segments.next().unwrap_or_default(),
+        segments.next().unwrap_or_default(),
+    );
+    let (get, post) = (
+        subject.head.method == Method::GET,
+        subject.head.method == Method::POST,
+    );
     let verb = last.rsplit_once(':').map(|(_, verb)| verb);
     // Lenient reading must not hide an ending that a strict server would act on.
-    let strict_verb = subject.path.ends_with(last.rfind(':').map_or("", |colon| &last[colon..]));
+    let strict_verb = subject
+        .path
+        .ends_with(last.rfind(':').map_or("", |colon| &last[colon..]));
     Some(match (parent, last, verb) {
         _ if get && names_a_card(parent, last) => Operation::Card,
         ("tasks", _, Some("subscribe")) if (get || post) && strict_verb => Operation::Subscribe,
@@ -137,9 +200,9 @@ fn by_path(subject: &Subject<'_>) -> Option<Operation> {
         // A server that takes JSON at gRPC's paths goes by the path, whatever `method` the body has.
         _ if parent.ends_with(".a2aservice") => Operation::Dispatch,
         ("tasks", ..) | (_, "tasks", _) if get => Operation::Manage,
-        _ if path
-            .get(subject.route.path.len()..)
-            .is_some_and(|below| below.contains(':') || (!below.is_empty() && path.contains("/tasks"))) =>
+        _ if path.get(subject.route.path.len()..).is_some_and(|below| {
+            below.contains(':') || (!below.is_empty() && path.contains("/tasks"))
+        }) =>
         {
             Operation::Dispatch
         }
@@ -148,14 +211,23 @@ fn by_path(subject: &Subject<'_>) -> Option<Operation> {
 }
 
 fn dispatch(subject: &Subject<'_>, request: &Object<'_>) -> Result<Kind, Refusal> {
-    let (claimed, in_body) = (subject.claimed()?, request.string_in_payload("metadata", "capability")?);
-    let Some(claimed) = claimed else { return Ok(subject.dispatch(in_body.as_deref().map(capability).transpose()?)) };
+    let (claimed, in_body) = (
+        subject.claimed()?,
+        request.string_in_payload("metadata", "capability")?,
+    );
+    let Some(claimed) = claimed else {
+        return Ok(subject.dispatch(in_body.as_deref().map(capability).transpose()?));
+    };
     // An application that serves both may go by the body, while the gates went by the header.
-    let rival = in_body.and_then(|name| capability(&name).ok()).filter(|name| *name != claimed);
+    let rival = in_body
+        .and_then(|name| capability(&name).ok())
+        .filter(|name| *name != claimed);
     match rival.filter(|name| !subject.route.choices.is_empty() && subject.route.offers(name)) {
         Some(rival) => Err(Refusal::bad_request(
             "header_mismatch",
-            format!("Federation-Capability says {claimed} and metadata.capability says {rival}; make them agree."),
+            format!(
+                "Federation-Capability says {claimed} and metadata.capability says {rival}; make them agree."
+            ),
         )),
         None => Ok(subject.dispatch(Some(claimed))),
     }
@@ -163,19 +235,33 @@ fn dispatch(subject: &Subject<'_>, request: &Object<'_>) -> Result<Kind, Refusal
 
 fn form(subject: &Subject<'_>, method: &str, request: &Object<'_>) -> Result<RpcForm, Refusal> {
     let legacy = method.contains('/');
-    let error = if legacy { RpcForm::LegacyError } else { RpcForm::Error };
-    let is_message = matches!(method, "SendMessage" | "SendStreamingMessage" | "message/send" | "message/stream");
+    let error = if legacy {
+        RpcForm::LegacyError
+    } else {
+        RpcForm::Error
+    };
+    let is_message = matches!(
+        method,
+        "SendMessage" | "SendStreamingMessage" | "message/send" | "message/stream"
+    );
     if subject.route.refusal == RefusalForm::Error || !is_message {
         return Ok(error);
     }
     let message = request.object("message")?;
     let either = |camel, snake| {
-        Ok::<_, Refusal>(message.string(camel)?.or(message.string(snake)?).filter(|text| !text.is_empty()))
+        Ok::<_, Refusal>(
+            message
+                .string(camel)?
+                .or(message.string(snake)?)
+                .filter(|text| !text.is_empty()),
+        )
     };
     // A task that is being continued is still alive, and must not be reported as rejected.
     if either("taskId", "task_id")?.is_some() {
         return Ok(error);
     }
-    let context = either("contextId", "context_id")?.filter(|context| context.len() <= 1024).map(Into::into);
+    let context = either("contextId", "context_id")?
+        .filter(|context| context.len() <= 1024)
+        .map(Into::into);
     Ok(RpcForm::RejectedTask { legacy, context })
 }

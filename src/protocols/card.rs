@@ -13,8 +13,12 @@ pub(crate) const MAX_CARD_BYTES: usize = 1 << 20;
 const MAX_REPORTED: usize = 4;
 
 /// The SDKs accept both spellings.
-const INTERFACE_LISTS: [&str; 4] =
-    ["supportedInterfaces", "supported_interfaces", "additionalInterfaces", "additional_interfaces"];
+const INTERFACE_LISTS: [&str; 4] = [
+    "supportedInterfaces",
+    "supported_interfaces",
+    "additionalInterfaces",
+    "additional_interfaces",
+];
 /// What says how a `url` beside it is spoken to.
 const BINDINGS: [&str; 6] = [
     "transport",
@@ -27,11 +31,19 @@ const BINDINGS: [&str; 6] = [
 
 /// Makes sure that the server answers with the whole document, as it is.
 pub(crate) fn prepare_request(headers: &mut HeaderMap) {
-    for name in [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE, header::RANGE, header::IF_RANGE] {
+    for name in [
+        header::IF_NONE_MATCH,
+        header::IF_MODIFIED_SINCE,
+        header::RANGE,
+        header::IF_RANGE,
+    ] {
         headers.remove(name);
     }
     headers.remove("grpc-accept-encoding");
-    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    headers.insert(
+        header::ACCEPT_ENCODING,
+        HeaderValue::from_static("identity"),
+    );
 }
 
 pub(crate) struct Rewritten {
@@ -50,33 +62,56 @@ pub(crate) struct Rewriter<'a> {
 }
 
 /// Rewrites a card, bare or inside a JSON-RPC response, and the headers that describe it.
-pub(crate) fn rewrite(headers: &mut HeaderMap, body: &[u8], rewriter: &Rewriter<'_>) -> Result<Rewritten> {
+pub(crate) fn rewrite(
+    headers: &mut HeaderMap,
+    body: &[u8],
+    rewriter: &Rewriter<'_>,
+) -> Result<Rewritten> {
     let body = decompress(headers.get(header::CONTENT_ENCODING), body, MAX_CARD_BYTES)?;
     let mut document = Object::read(text::decode(&body)?).context("it is not a JSON object")?;
     let mut dropped = Vec::new();
     rewriter.rewrite(&mut document, &mut dropped)?;
-    if let Some(result) = document.known.get_mut("result").filter(|result| result.starts_with('{')) {
+    if let Some(result) = document
+        .known
+        .get_mut("result")
+        .filter(|result| result.starts_with('{'))
+    {
         let mut card = Object::read(result)?;
         rewriter.rewrite(&mut card, &mut dropped)?;
         *result = card.to_string().into();
     }
     let body = document.to_string().into_bytes();
-    for name in
-        ["content-encoding", "content-digest", "repr-digest", "digest", "content-md5", "accept-ranges", "trailer"]
-    {
+    for name in [
+        "content-encoding",
+        "content-digest",
+        "repr-digest",
+        "digest",
+        "content-md5",
+        "accept-ranges",
+        "trailer",
+    ] {
         headers.remove(name);
     }
     headers.insert(header::CONTENT_LENGTH, body.len().into());
-    headers.insert(header::ETAG, visible(&format!("\"{}\"", hex::encode(&sha256(&body)[..16]))));
+    headers.insert(
+        header::ETAG,
+        visible(&format!("\"{}\"", hex::encode(&sha256(&body)[..16]))),
+    );
     Ok(Rewritten { body, dropped })
 }
 
 impl Rewriter<'_> {
     fn rewrite(&self, card: &mut Object<'_>, dropped: &mut Vec<String>) -> Result<()> {
         let mut keep = |holder: &mut Object<'_>, member: &dyn Fn() -> String| {
-            let Some(url) = holder.known.remove("url") else { return false };
+            let Some(url) = holder.known.remove("url") else {
+                return false;
+            };
             match self.map(&json::shallow(&url), holder) {
-                Ok(mapped) => drop(holder.known.insert("url", Value::from(mapped).to_string().into())),
+                Ok(mapped) => drop(
+                    holder
+                        .known
+                        .insert("url", Value::from(mapped).to_string().into()),
+                ),
                 Err(fix) => note_dropped(dropped, &member(), url, fix),
             }
             holder.known.contains_key("url")
@@ -85,10 +120,20 @@ impl Rewriter<'_> {
         let lost_url = !keep(card, &|| "url".to_owned()) && had_url;
         let mut next = None;
         for name in INTERFACE_LISTS {
-            let Some(list) = card.known.get_mut(name).filter(|list| list.starts_with('[')) else { continue };
+            let Some(list) = card
+                .known
+                .get_mut(name)
+                .filter(|list| list.starts_with('['))
+            else {
+                continue;
+            };
             let (mut kept, mut index) = (String::new(), 0);
             json::for_each_element(list, |interface| {
-                let mut holder = if interface.starts_with('{') { Object::read(interface)? } else { Object::default() };
+                let mut holder = if interface.starts_with('{') {
+                    Object::read(interface)?
+                } else {
+                    Object::default()
+                };
                 if keep(&mut holder, &|| format!("{name}[{index}].url")) {
                     kept.extend([if kept.is_empty() { "" } else { "," }, &holder.to_string()]);
                     if name == "additionalInterfaces" && next.is_none() {
@@ -102,7 +147,10 @@ impl Rewriter<'_> {
         }
         // A 0.3 card is invalid without `url`, so the first interface that is left takes its place.
         if let Some([url, transport]) = next.filter(|_| lost_url) {
-            card.known.extend([("url", url.into()), ("preferredTransport", transport.into())]);
+            card.known.extend([
+                ("url", url.into()),
+                ("preferredTransport", transport.into()),
+            ]);
         }
         card.known.remove("signatures");
         Ok(())
@@ -111,13 +159,19 @@ impl Rewriter<'_> {
     fn map(&self, url: &Value, holder: &Object<'_>) -> Result<String, &'static str> {
         let says_grpc = |names: &[&str]| {
             names.iter().any(|name| {
-                json::shallow(holder.text(name)).as_str().is_some_and(|binding| binding.eq_ignore_ascii_case("grpc"))
+                json::shallow(holder.text(name))
+                    .as_str()
+                    .is_some_and(|binding| binding.eq_ignore_ascii_case("grpc"))
             })
         };
         let is_legacy_grpc = match () {
-            () if says_grpc(&["transport", "preferredTransport", "preferred_transport"]) => Some(true),
+            () if says_grpc(&["transport", "preferredTransport", "preferred_transport"]) => {
+                Some(true)
+            }
             () if says_grpc(&["protocolBinding", "protocol_binding"]) => Some(
-                json::shallow(holder.text("protocolVersion")).as_str().is_some_and(|version| version.starts_with("0.")),
+                json::shallow(holder.text("protocolVersion"))
+                    .as_str()
+                    .is_some_and(|version| version.starts_with("0.")),
             ),
             () => None,
         };
@@ -125,14 +179,22 @@ impl Rewriter<'_> {
     }
 
     /// `is_legacy_grpc` is None unless the interface is gRPC. An error says how the URL could be kept.
-    pub(super) fn map_url(&self, url: &str, is_legacy_grpc: Option<bool>) -> Result<String, &'static str> {
+    pub(super) fn map_url(
+        &self,
+        url: &str,
+        is_legacy_grpc: Option<bool>,
+    ) -> Result<String, &'static str> {
         const FOREIGN: &str = "if that is this server, add its base URL to `aliases`";
         if url.trim().is_empty() {
             return Err("the server must give a URL there");
         }
-        let Some(is_legacy) = is_legacy_grpc else { return self.mapping.map(url, self.requested).ok_or(FOREIGN) };
+        let Some(is_legacy) = is_legacy_grpc else {
+            return self.mapping.map(url, self.requested).ok_or(FOREIGN);
+        };
         if !self.takes_grpc[usize::from(is_legacy)] {
-            return Err("to keep it, add its gRPC service, such as \"/lf.a2a.v1.A2AService\", to `routes`");
+            return Err(
+                "to keep it, add its gRPC service, such as \"/lf.a2a.v1.A2AService\", to `routes`",
+            );
         }
         self.mapping.map_grpc(url).ok_or(FOREIGN)
     }
@@ -151,12 +213,18 @@ impl<'a> Object<'a> {
     fn read(text: &'a str) -> Result<Self> {
         let mut object = Self::default();
         json::for_each_member(text, |name, value| {
-            let mut known = INTERFACE_LISTS.iter().chain(&BINDINGS).chain(&["url", "result", "signatures"]);
+            let mut known =
+                INTERFACE_LISTS
+                    .iter()
+                    .chain(&BINDINGS)
+                    .chain(&["url", "result", "signatures"]);
             if let Some(name) = known.find(|known| **known == name) {
                 object.known.insert(name, value.into());
             } else if !is_a_double(name) {
                 let comma = if object.others.is_empty() { "" } else { "," };
-                object.others.extend([comma, &Value::from(name).to_string(), ":", value]);
+                object
+                    .others
+                    .extend([comma, &Value::from(name).to_string(), ":", value]);
             }
         })?;
         Ok(object)
@@ -171,14 +239,23 @@ impl fmt::Display for Object<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{{{}", self.others)?;
         for (index, (name, value)) in self.known.iter().enumerate() {
-            let comma = if index == 0 && self.others.is_empty() { "" } else { "," };
+            let comma = if index == 0 && self.others.is_empty() {
+                ""
+            } else {
+                ","
+            };
             write!(f, "{comma}\"{name}\":{value}")?;
         }
         f.write_str("}")
     }
 }
 
-pub(super) fn note_dropped(dropped: &mut Vec<String>, member: &str, url: impl fmt::Display, fix: &str) {
+pub(super) fn note_dropped(
+    dropped: &mut Vec<String>,
+    member: &str,
+    url: impl fmt::Display,
+    fix: &str,
+) {
     if dropped.len() < MAX_REPORTED {
         dropped.push(format!("{member} is {}; {fix}", text::printable(url)));
     }
@@ -187,5 +264,8 @@ pub(super) fn note_dropped(dropped: &mut Vec<String>, member: &str, url: impl fm
 /// Go reads a member's name in any case, so its clients would take `URL` for a `url` that we had not mapped.
 fn is_a_double(name: &str) -> bool {
     let folded = name.to_lowercase().to_uppercase();
-    INTERFACE_LISTS.iter().chain(&["url", "result"]).any(|ours| *ours != name && ours.eq_ignore_ascii_case(&folded))
+    INTERFACE_LISTS
+        .iter()
+        .chain(&["url", "result"])
+        .any(|ours| *ours != name && ours.eq_ignore_ascii_case(&folded))
 }

@@ -11,8 +11,13 @@ use crate::{
 
 /// Whether a route takes any request at `path`. One without `endpoints` takes dispatches anywhere.
 pub(crate) fn speaks_at(route: &Route, path: &str) -> bool {
-    let Some(endpoints) = &route.endpoints else { return true };
-    endpoints.iter().any(|endpoint| is_at(route, endpoint, path)) || route.shows_card_at(path)
+    let Some(endpoints) = &route.endpoints else {
+        return true;
+    };
+    endpoints
+        .iter()
+        .any(|endpoint| is_at(route, endpoint, path))
+        || route.shows_card_at(path)
 }
 
 /// For a request that is not a dispatch. Elsewhere than at an endpoint, the server may not look at what made it seem
@@ -27,11 +32,15 @@ pub(super) fn check_pass(route: &Route, method: &Method, path: &str) -> Result<(
             // On a route for the whole server, any first segment would pass for a tenant.
             let may_have_tenant = route.endpoints.is_some() || !endpoint.is_empty();
             let segments = segments(below);
-            (may_have_tenant || !has_tenant(&segments)) && (method == Method::GET || !is_card(&segments))
+            (may_have_tenant || !has_tenant(&segments))
+                && (method == Method::GET || !is_card(&segments))
         }
         _ => false,
     };
-    let endpoints = route.endpoints.as_deref().unwrap_or(std::slice::from_ref(&route.path));
+    let endpoints = route
+        .endpoints
+        .as_deref()
+        .unwrap_or(std::slice::from_ref(&route.path));
     if endpoints.iter().any(passes_at) || (method == Method::GET && route.shows_card_at(path)) {
         return Ok(());
     }
@@ -41,12 +50,20 @@ pub(super) fn check_pass(route: &Route, method: &Method, path: &str) -> Result<(
 pub(crate) fn refuse(route: &Route, path: &str) -> Refusal {
     let is_a2a = route.protocol == Protocol::A2a;
     // The longest of A2A's own paths has five segments.
-    let ends = path.rmatch_indices('/').take(5).map(|(end, _)| end).filter(|end| is_a2a && *end >= route.path.len());
+    let ends = path
+        .rmatch_indices('/')
+        .take(5)
+        .map(|(end, _)| end)
+        .filter(|end| is_a2a && *end >= route.path.len());
     let is_base = |end: &usize| {
         let below = segments(&path[*end..]);
         is_http_json(&below) && !has_tenant(&below)
     };
-    let base = ends.filter(is_base).min().map_or(path, |end| &path[..end]).trim_end_matches('/');
+    let base = ends
+        .filter(is_base)
+        .min()
+        .map_or(path, |end| &path[..end])
+        .trim_end_matches('/');
     let detail = format!(
         "The route takes no such request at {}; if the server speaks {} there, add \"{}\" to the route's `endpoints`.",
         printable(path),
@@ -59,11 +76,13 @@ pub(crate) fn refuse(route: &Route, path: &str) -> Refusal {
 fn is_at(route: &Route, endpoint: &str, path: &str) -> bool {
     match path.strip_prefix(endpoint) {
         Some("" | "/") => true,
-        Some(below) if route.protocol == Protocol::A2a && below.starts_with('/') => match &segments(below)[..] {
-            [_] if endpoint.ends_with(".A2AService") => true,
-            [service, _] if route.endpoints.is_none() && A2A_SERVICES.contains(service) => true,
-            segments => is_http_json(segments),
-        },
+        Some(below) if route.protocol == Protocol::A2a && below.starts_with('/') => {
+            match &segments(below)[..] {
+                [_] if endpoint.ends_with(".A2AService") => true,
+                [service, _] if route.endpoints.is_none() && A2A_SERVICES.contains(service) => true,
+                segments => is_http_json(segments),
+            }
+        }
         _ => false,
     }
 }
@@ -74,11 +93,14 @@ fn segments(below: &str) -> Vec<&str> {
 
 /// The paths of A2A's HTTP+JSON binding: under `/v1` in 0.3, and under an optional tenant in 1.0.
 fn is_http_json(segments: &[&str]) -> bool {
-    is_card(segments) || is_operation(segments) || matches!(segments, [_, rest @ ..] if is_operation(rest))
+    is_card(segments)
+        || is_operation(segments)
+        || matches!(segments, [_, rest @ ..] if is_operation(rest))
 }
 
 fn has_tenant(segments: &[&str]) -> bool {
-    !is_operation(segments) && matches!(segments, [first, rest @ ..] if *first != "v1" && is_operation(rest))
+    !is_operation(segments)
+        && matches!(segments, [first, rest @ ..] if *first != "v1" && is_operation(rest))
 }
 
 fn is_operation(segments: &[&str]) -> bool {

@@ -11,7 +11,8 @@ pub(crate) const A2A_SERVICES: [&str; 2] = ["lf.a2a.v1.A2AService", "a2a.v1.A2AS
 pub(crate) fn is_grpc(content_type: Option<&HeaderValue>) -> bool {
     let parts = content_type.and_then(|value| value.as_bytes().split_at_checked(16));
     parts.is_some_and(|(start, rest)| {
-        start.eq_ignore_ascii_case(b"application/grpc") && matches!(rest.first(), None | Some(b'+' | b';'))
+        start.eq_ignore_ascii_case(b"application/grpc")
+            && matches!(rest.first(), None | Some(b'+' | b';'))
     })
 }
 

@@ -35,7 +35,10 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 impl<'a> Object<'a> {
     pub(super) fn of_body(body: &'a [u8]) -> Result<Self, Refusal> {
         let Ok(text) = std::str::from_utf8(body) else {
-            return Err(Refusal::bad_request("not_utf8", "The body is not UTF-8; send UTF-8 JSON."));
+            return Err(Refusal::bad_request(
+                "not_utf8",
+                "The body is not UTF-8; send UTF-8 JSON.",
+            ));
         };
         match text.trim_ascii_start().chars().next() {
             Some('[') => Err(Refusal::bad_request(
@@ -56,7 +59,12 @@ impl<'a> Object<'a> {
 
     fn parse(text: &'a str) -> Result<Self, Refusal> {
         let mut reader = serde_json::Deserializer::from_str(text);
-        let (keys, params) = reader.deserialize_map(Keys { text, is_outer: true }).map_err(unreadable)?;
+        let (keys, params) = reader
+            .deserialize_map(Keys {
+                text,
+                is_outer: true,
+            })
+            .map_err(unreadable)?;
         let members = members(text, &keys).map_err(unreadable)?;
         if reader.end().is_err() {
             return Err(Refusal::bad_request(
@@ -67,9 +75,15 @@ impl<'a> Object<'a> {
         Self::of_members(members, params)
     }
 
-    fn of_members(mut members: Vec<Member<'a>>, params: Option<Vec<&'a str>>) -> Result<Self, Refusal> {
+    fn of_members(
+        mut members: Vec<Member<'a>>,
+        params: Option<Vec<&'a str>>,
+    ) -> Result<Self, Refusal> {
         members.sort_unstable_by(|a, b| a.folded.cmp(&b.folded));
-        match members.windows(2).find(|pair| pair[0].folded == pair[1].folded) {
+        match members
+            .windows(2)
+            .find(|pair| pair[0].folded == pair[1].folded)
+        {
             Some(pair) => Err(ambiguous(&pair[0].key, &pair[1].key)),
             None => Ok(Self { members, params }),
         }
@@ -77,7 +91,11 @@ impl<'a> Object<'a> {
 
     /// A key in other letter case is refused: some servers would read it as `name`, and some not.
     pub(super) fn get(&self, name: &str) -> Result<Option<&'a str>, Refusal> {
-        match self.members.iter().find(|member| member.folded.eq_ignore_ascii_case(name)) {
+        match self
+            .members
+            .iter()
+            .find(|member| member.folded.eq_ignore_ascii_case(name))
+        {
             Some(member) if member.key != name => Err(ambiguous(&member.key, name)),
             found => Ok(found.map(|member| member.value)),
         }
@@ -85,36 +103,62 @@ impl<'a> Object<'a> {
 
     /// A member that must be a string, unless it is absent or null.
     pub(super) fn string(&self, name: &str) -> Result<Option<Cow<'a, str>>, Refusal> {
-        let Some(value) = self.get(name)? else { return Ok(None) };
-        let plain = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let Some(value) = self.get(name)? else {
+            return Ok(None);
+        };
+        let plain = value
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'));
         if let Some(plain) = plain.filter(|plain| plain.bytes().all(|byte| byte != b'\\')) {
             return Ok(Some(plain.into()));
         }
         let text = serde_json::from_str::<Option<Text<'a>>>(value);
-        text.map(|text| text.map(|text| text.0))
-            .map_err(|_| Refusal::bad_request("invalid_rpc", format!("The body's {name:?} must be a string.")))
+        text.map(|text| text.map(|text| text.0)).map_err(|_| {
+            Refusal::bad_request(
+                "invalid_rpc",
+                format!("The body's {name:?} must be a string."),
+            )
+        })
     }
 
     /// A member's members: none, unless it is an object.
     pub(super) fn object(&self, name: &str) -> Result<Self, Refusal> {
-        match (self.get(name)?, self.params.as_ref().filter(|_| name == "params")) {
-            (Some(value), Some(keys)) => Self::of_members(members(value, keys).map_err(unreadable)?, None),
+        match (
+            self.get(name)?,
+            self.params.as_ref().filter(|_| name == "params"),
+        ) {
+            (Some(value), Some(keys)) => {
+                Self::of_members(members(value, keys).map_err(unreadable)?, None)
+            }
             (Some(value), None) if value.starts_with('{') => Self::parse(value),
             _ => Ok(Self::default()),
         }
     }
 
     /// The string at `name` in a member that is the sender's own, where nothing else is our concern.
-    pub(super) fn string_in_payload(&self, member: &str, name: &str) -> Result<Option<Cow<'a, str>>, Refusal> {
-        let Some(payload) = self.get(member)?.filter(|value| value.starts_with('{')) else { return Ok(None) };
+    pub(super) fn string_in_payload(
+        &self,
+        member: &str,
+        name: &str,
+    ) -> Result<Option<Cow<'a, str>>, Refusal> {
+        let Some(payload) = self.get(member)?.filter(|value| value.starts_with('{')) else {
+            return Ok(None);
+        };
         let members = serde_json::Deserializer::from_str(payload).deserialize_map(Namesakes(name));
         let members = members.map_err(|_| {
-            Refusal::bad_request("invalid_json", format!("The body's {member:?} has a key that is not Unicode."))
+            Refusal::bad_request(
+                "invalid_json",
+                format!("The body's {member:?} has a key that is not Unicode."),
+            )
         })?;
         match &members[..] {
             _ if !members.iter().any(|member| member.value.starts_with('"')) => Ok(None),
             [one, other, ..] => Err(ambiguous(&one.key, &other.key)),
-            _ => Self { members, params: None }.string(name),
+            _ => Self {
+                members,
+                params: None,
+            }
+            .string(name),
         }
     }
 }
@@ -158,9 +202,19 @@ impl<'a> Visitor<'a> for Keys<'a> {
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let (Self { text, is_outer }, mut keys, mut params) = (self, Vec::new(), None);
         while let Some(key) = map.next_key::<&RawValue>()?.map(RawValue::get) {
-            let rest = || text.get(offset(key, text) + key.len()..).unwrap_or_default().trim_start_matches(SEPARATORS);
+            let rest = || {
+                text.get(offset(key, text) + key.len()..)
+                    .unwrap_or_default()
+                    .trim_start_matches(SEPARATORS)
+            };
             if is_outer && key == r#""params""# && rest().starts_with('{') {
-                params = Some(map.next_value_seed(Self { text, is_outer: false })?.0);
+                params = Some(
+                    map.next_value_seed(Self {
+                        text,
+                        is_outer: false,
+                    })?
+                    .0,
+                );
             } else {
                 map.next_value::<IgnoredAny>()?;
             }
@@ -186,10 +240,17 @@ fn members<'a>(object: &'a str, keys: &[&'a str]) -> serde_json::Result<Vec<Memb
     if keys.len() > MAX_MEMBERS {
         return Err(Error::custom("too many members"));
     }
-    let ends = keys.iter().skip(1).map(|key| offset(key, object)).chain(object.rfind('}'));
+    let ends = keys
+        .iter()
+        .skip(1)
+        .map(|key| offset(key, object))
+        .chain(object.rfind('}'));
     let mut members = Vec::with_capacity(keys.len());
     for (key, end) in keys.iter().zip(ends) {
-        let value = object.get(offset(key, object) + key.len()..end).unwrap_or_default().trim_matches(SEPARATORS);
+        let value = object
+            .get(offset(key, object) + key.len()..end)
+            .unwrap_or_default()
+            .trim_matches(SEPARATORS);
         members.push(Member::new(key, value).map_err(<serde_json::Error as Error>::custom)?);
     }
     Ok(members)
@@ -197,7 +258,10 @@ fn members<'a>(object: &'a str, keys: &[&'a str]) -> serde_json::Result<Vec<Memb
 
 /// Past the end if `part` is elsewhere.
 fn offset(part: &str, whole: &str) -> usize {
-    part.as_ptr().addr().checked_sub(whole.as_ptr().addr()).unwrap_or(whole.len())
+    part.as_ptr()
+        .addr()
+        .checked_sub(whole.as_ptr().addr())
+        .unwrap_or(whole.len())
 }
 
 /// A type error would quote the body, so only its position is given.
@@ -207,24 +271,38 @@ fn unreadable(error: serde_json::Error) -> Refusal {
     } else {
         error.to_string()
     };
-    Refusal::bad_request("invalid_json", format!("The body cannot be read ({cause}); send one JSON object."))
+    Refusal::bad_request(
+        "invalid_json",
+        format!("The body cannot be read ({cause}); send one JSON object."),
+    )
 }
 
 impl<'a> Member<'a> {
     fn new(quoted_key: &'a str, value: &'a str) -> serde_json::Result<Self> {
         if quoted_key.bytes().any(|byte| byte == b'\\') {
             let key: String = serde_json::from_str(quoted_key)?;
-            return Ok(Self { folded: fold(&key).into_owned().into(), key: key.into(), value });
+            return Ok(Self {
+                folded: fold(&key).into_owned().into(),
+                key: key.into(),
+                value,
+            });
         }
         let key = quoted_key.get(1..quoted_key.len() - 1).unwrap_or_default();
-        Ok(Self { folded: fold(key), key: key.into(), value })
+        Ok(Self {
+            folded: fold(key),
+            key: key.into(),
+            value,
+        })
     }
 }
 
 /// Going through upper case first also folds the long s and the dotless i, as Go and Java do.
 /// Java also reads the dotted capital I as `i`, where Rust would keep the dot.
 pub(super) fn fold(text: &str) -> Cow<'_, str> {
-    if text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+    if text
+        .bytes()
+        .all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase())
+    {
         return Cow::Borrowed(text);
     }
     Cow::Owned(text.replace('\u{130}', "i").to_uppercase().to_lowercase())
@@ -244,7 +322,14 @@ fn is_too_deep(body: &[u8]) -> bool {
     // Counting is vectorised, and settles most bodies.
     if body
         .chunks(255)
-        .map(|chunk| usize::from(chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>()))
+        .map(|chunk| {
+            usize::from(
+                chunk
+                    .iter()
+                    .map(|byte| u8::from(byte | 0x20 == b'{'))
+                    .sum::<u8>(),
+            )
+        })
         .sum::<usize>()
         <= MAX_DEPTH
     {

@@ -8,7 +8,12 @@ type Map<'a> = &'a mut dyn FnMut(&str) -> Option<String>;
 pub(crate) fn holds_urls(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
-        "location" | "operation-location" | "azure-asyncoperation" | "content-location" | "link" | "refresh"
+        "location"
+            | "operation-location"
+            | "azure-asyncoperation"
+            | "content-location"
+            | "link"
+            | "refresh"
     )
 }
 
@@ -20,7 +25,11 @@ pub(crate) fn map_all(headers: &mut HeaderMap, map: impl Fn(&str) -> Option<Stri
         all_kept &= mapped.is_some();
         mapped
     };
-    let names: Vec<_> = headers.keys().filter(|name| holds_urls(name)).cloned().collect();
+    let names: Vec<_> = headers
+        .keys()
+        .filter(|name| holds_urls(name))
+        .cloned()
+        .collect();
     for name in names {
         let values: Vec<_> = headers.get_all(&name).iter().cloned().collect();
         headers.remove(&name);
@@ -42,8 +51,10 @@ pub(crate) fn map_all(headers: &mut HeaderMap, map: impl Fn(&str) -> Option<Stri
 /// `<URL>; rel="next", <URL>`. What is not a link is dropped, with all that follows it.
 fn map_links(mut rest: &str, map: Map<'_>) -> Option<String> {
     let mut links = Vec::new();
-    while let Some((url, after)) =
-        rest.trim_start_matches([',', ' ', '\t']).strip_prefix('<').and_then(|link| link.split_once('>'))
+    while let Some((url, after)) = rest
+        .trim_start_matches([',', ' ', '\t'])
+        .strip_prefix('<')
+        .and_then(|link| link.split_once('>'))
     {
         let parameters;
         (parameters, rest) = after.split_at(end_of_parameters(after));
@@ -68,9 +79,16 @@ fn end_of_parameters(text: &str) -> usize {
 /// `5; url=URL`, or only the seconds.
 fn map_refresh(written: &str, map: Map<'_>) -> Option<String> {
     const SEPARATORS: [char; 4] = [';', ',', ' ', '\t'];
-    let Some((seconds, rest)) = written.split_once(SEPARATORS) else { return Some(written.to_owned()) };
+    let Some((seconds, rest)) = written.split_once(SEPARATORS) else {
+        return Some(written.to_owned());
+    };
     let rest = rest.trim_start_matches(SEPARATORS);
-    let named = rest.split_once('=').filter(|(name, _)| name.trim().eq_ignore_ascii_case("url"));
-    let url = named.map_or(rest, |(_, url)| url).trim().trim_matches(['"', '\'']);
+    let named = rest
+        .split_once('=')
+        .filter(|(name, _)| name.trim().eq_ignore_ascii_case("url"));
+    let url = named
+        .map_or(rest, |(_, url)| url)
+        .trim()
+        .trim_matches(['"', '\'']);
     Some(format!("{seconds}; url={}", map(url)?))
 }

@@ -32,8 +32,12 @@ impl ListRequest {
     /// The JSON-RPC error to send in place of a list, if it is known which request to answer.
     pub(crate) fn error(&self, cause: &str) -> Option<String> {
         let Self::Now { id } = self else { return None };
-        let message = Value::from(format!("The list of tools was withheld, since it cannot be filtered: {cause}."));
-        Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":-32603,"message":{message}}}}}"#))
+        let message = Value::from(format!(
+            "The list of tools was withheld, since it cannot be filtered: {cause}."
+        ));
+        Some(format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":-32603,"message":{message}}}}}"#
+        ))
     }
 }
 
@@ -41,19 +45,30 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     let Subject { route, head, .. } = subject;
     if body.is_empty() && head.method != Method::POST {
         if head.method != Method::GET && head.method != Method::DELETE {
-            return Err(Refusal::wrong_method("GET, POST, DELETE", "MCP uses GET, POST and DELETE."));
+            return Err(Refusal::wrong_method(
+                "GET, POST, DELETE",
+                "MCP uses GET, POST and DELETE.",
+            ));
         }
         let standing = head.method == Method::GET;
-        let topic = (standing && route.follow.is_some()).then(|| Box::new(Topic::new(Intent::Subscribe, Binding::Mcp)));
-        let is_streamable =
-            [VERSION, "mcp-session-id", "last-event-id"].iter().any(|name| head.headers.contains_key(*name));
+        let topic = (standing && route.follow.is_some())
+            .then(|| Box::new(Topic::new(Intent::Subscribe, Binding::Mcp)));
+        let is_streamable = [VERSION, "mcp-session-id", "last-event-id"]
+            .iter()
+            .any(|name| head.headers.contains_key(*name));
         let expects = match (standing, is_streamable) {
             (false, _) => Expects::Anything,
             (true, true) => Expects::News,
             (true, false) => Expects::NewsOrOldTransport,
         };
         let tool_list = (standing && route.filter_tools).then_some(ListRequest::Earlier);
-        return Ok(Class { kind: Kind::Pass, expects, tool_list, topic, ..Class::default() });
+        return Ok(Class {
+            kind: Kind::Pass,
+            expects,
+            tool_list,
+            topic,
+            ..Class::default()
+        });
     }
     let envelope = Object::of_body(body)?;
     let method = envelope.string("method")?;
@@ -65,7 +80,10 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
                 "The body has no method, result or error; send a JSON-RPC message.",
             ));
         }
-        return Ok(Class { kind: Kind::Pass, ..Class::default() });
+        return Ok(Class {
+            kind: Kind::Pass,
+            ..Class::default()
+        });
     };
     let params = envelope.object("params")?;
     let target = match &*method {
@@ -80,30 +98,79 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     let kind = if passes(&method) {
         Kind::Pass
     } else {
-        let missing = || Refusal::bad_request("invalid_rpc", "A tools/call needs the tool's name in params.name.");
-        let name = capability(if is_call { target.as_deref().ok_or_else(missing)? } else { &method })?;
+        let missing = || {
+            Refusal::bad_request(
+                "invalid_rpc",
+                "A tools/call needs the tool's name in params.name.",
+            )
+        };
+        let name = capability(if is_call {
+            target.as_deref().ok_or_else(missing)?
+        } else {
+            &method
+        })?;
         match &route.capability {
-            _ if route.tools.as_ref().is_some_and(|tools| !tools.contains(&name)) => Kind::Unlisted(name),
+            _ if route
+                .tools
+                .as_ref()
+                .is_some_and(|tools| !tools.contains(&name)) =>
+            {
+                Kind::Unlisted(name)
+            }
             Some(shared) if is_call => Kind::Dispatch(shared.clone()),
             _ => Kind::Dispatch(name),
         }
     };
     // Only a tool's result can say that it is an error.
-    let form = if is_call && route.refusal == RefusalForm::Result { RpcForm::ToolResult } else { RpcForm::Error };
-    let dialect = rpc::id(&envelope)?.map_or(Dialect::Problem, |id| Dialect::Rpc { id, form, event: false });
+    let form = if is_call && route.refusal == RefusalForm::Result {
+        RpcForm::ToolResult
+    } else {
+        RpcForm::Error
+    };
+    let dialect = rpc::id(&envelope)?.map_or(Dialect::Problem, |id| Dialect::Rpc {
+        id,
+        form,
+        event: false,
+    });
     let answered = route.follow.is_some() && matches!(dialect, Dialect::Rpc { .. });
-    let topic = answered.then(|| Topic::of_mcp(&method, kind != Kind::Pass, &params)).flatten().map(Box::new);
-    let expects = if method == LISTEN { Expects::News } else { Expects::Anything };
+    let topic = answered
+        .then(|| Topic::of_mcp(&method, kind != Kind::Pass, &params))
+        .flatten()
+        .map(Box::new);
+    let expects = if method == LISTEN {
+        Expects::News
+    } else {
+        Expects::Anything
+    };
     let lists_tools = route.filter_tools && method == "tools/list";
-    let tool_list =
-        if lists_tools { Some(ListRequest::Now { id: rpc::id(&envelope)?.unwrap_or_default() }) } else { None };
-    Ok(Class { kind, dialect, expects, tool_list, topic })
+    let tool_list = if lists_tools {
+        Some(ListRequest::Now {
+            id: rpc::id(&envelope)?.unwrap_or_default(),
+        })
+    } else {
+        None
+    };
+    Ok(Class {
+        kind,
+        dialect,
+        expects,
+        tool_list,
+        topic,
+    })
 }
 
 /// The revision that brought the mirrored headers has an error of its own for them.
-pub(super) fn mismatch_dialect(headers: &HeaderMap, refusal: &Refusal, body: &[u8]) -> Option<Dialect> {
-    headers.get(VERSION).filter(|version| refusal.reason == MISMATCH && version.as_bytes() >= &b"2026-07-28"[..])?;
-    let id = rpc::id(&Object::of_body(body).ok()?).ok()?.unwrap_or_default();
+pub(super) fn mismatch_dialect(
+    headers: &HeaderMap,
+    refusal: &Refusal,
+    body: &[u8],
+) -> Option<Dialect> {
+    headers
+        .get(VERSION)
+        .filter(|version| refusal.reason == MISMATCH && version.as_bytes() >= &b"2026-07-28"[..])?;
+    let id = rpc::id(&Object::of_body(body).ok()?)
+        .ok()?
+        .unwrap_or_default();
     Some(Dialect::HeaderMismatch { id })
 }
 
@@ -130,14 +197,22 @@ fn passes(method: &str) -> bool {
 
 /// Some servers act on these headers and some on the body, so the two must agree.
 fn check_mirror(headers: &HeaderMap, name: &str, in_body: Option<&str>) -> Result<(), Refusal> {
-    let agrees = |value: &[u8]| match value.strip_prefix(b"=?base64?").and_then(|rest| rest.strip_suffix(b"?=")) {
-        Some(encoded) => {
-            BASE64_STANDARD.decode(encoded).is_ok_and(|decoded| Some(&*decoded) == in_body.map(str::as_bytes))
-        }
+    let agrees = |value: &[u8]| match value
+        .strip_prefix(b"=?base64?")
+        .and_then(|rest| rest.strip_suffix(b"?="))
+    {
+        Some(encoded) => BASE64_STANDARD
+            .decode(encoded)
+            .is_ok_and(|decoded| Some(&*decoded) == in_body.map(str::as_bytes)),
         None => Some(value) == in_body.map(str::as_bytes),
     };
-    if headers.iter().all(|(given, value)| !name.eq_ignore_ascii_case(given.as_str()) || agrees(value.as_bytes())) {
+    if headers.iter().all(|(given, value)| {
+        !name.eq_ignore_ascii_case(given.as_str()) || agrees(value.as_bytes())
+    }) {
         return Ok(());
     }
-    Err(Refusal::bad_request(MISMATCH, format!("The {name} header does not say what the body says; make them agree.")))
+    Err(Refusal::bad_request(
+        MISMATCH,
+        format!("The {name} header does not say what the body says; make them agree."),
+    ))
 }

@@ -92,39 +92,57 @@ impl Subject<'_> {
 
     /// Refuses a body that the server would decode to other bytes than those we read.
     pub(crate) fn check_encoding(&self) -> Result<(), Refusal> {
-        let unsupported =
-            |reason, detail| Err(Refusal::bad_request(reason, detail).with_code(StatusCode::UNSUPPORTED_MEDIA_TYPE));
+        let unsupported = |reason, detail| {
+            Err(Refusal::bad_request(reason, detail).with_code(StatusCode::UNSUPPORTED_MEDIA_TYPE))
+        };
         if is_compressed(&self.head.headers) {
             return unsupported(
                 "compressed_body",
                 "A compressed body cannot be classified; send it without Content-Encoding.",
             );
         }
-        for value in
-            self.head.headers.get_all(header::CONTENT_TYPE).iter().filter(|value| value.as_bytes().contains(&b';'))
+        for value in self
+            .head
+            .headers
+            .get_all(header::CONTENT_TYPE)
+            .iter()
+            .filter(|value| value.as_bytes().contains(&b';'))
         {
-            let value = String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase().replace([' ', '\t', '"'], "");
-            let mut charsets = value.split(';').filter(|parameter| parameter.starts_with("charset"));
+            let value = String::from_utf8_lossy(value.as_bytes())
+                .to_ascii_lowercase()
+                .replace([' ', '\t', '"'], "");
+            let mut charsets = value
+                .split(';')
+                .filter(|parameter| parameter.starts_with("charset"));
             if charsets.any(|charset| !matches!(charset, "charset=utf-8" | "charset=utf8")) {
-                return unsupported("not_utf8", "Content-Type names a charset other than UTF-8; send UTF-8.");
+                return unsupported(
+                    "not_utf8",
+                    "Content-Type names a charset other than UTF-8; send UTF-8.",
+                );
             }
         }
         Ok(())
     }
 
     pub(crate) fn classify(&self, body: &[u8]) -> Result<Class, Refusal> {
-        let plain = |kind| Class { kind, ..Class::default() };
+        let plain = |kind| Class {
+            kind,
+            ..Class::default()
+        };
         match self.route.protocol {
             _ if self.route.for_discovery && !body.is_empty() => Err(Refusal::bad_request(
                 "unexpected_body",
                 "This path is only for reading; send the GET without a body.",
             )),
-            Protocol::A2a if !self.route.gated && a2a::is_card_path(self) => {
-                Ok(Class { expects: Expects::Card, ..plain(Kind::Pass) })
-            }
+            Protocol::A2a if !self.route.gated && a2a::is_card_path(self) => Ok(Class {
+                expects: Expects::Card,
+                ..plain(Kind::Pass)
+            }),
             _ if !self.route.gated => Ok(plain(Kind::Pass)),
             Protocol::Http => Ok(plain(match &self.route.capability {
-                Some(capability) if self.route.choices.is_empty() => Kind::Dispatch(capability.clone()),
+                Some(capability) if self.route.choices.is_empty() => {
+                    Kind::Dispatch(capability.clone())
+                }
                 _ => self.dispatch(self.claimed()?),
             })),
             Protocol::A2a => a2a::classify(self, body),
@@ -144,11 +162,17 @@ impl Subject<'_> {
     }
 
     fn claimed(&self) -> Result<Option<Capability>, Refusal> {
-        self.claimed.map(|name| name.parse().map_err(bad_capability)).transpose()
+        self.claimed
+            .map(|name| name.parse().map_err(bad_capability))
+            .transpose()
     }
 
     fn dispatch(&self, named: Option<Capability>) -> Kind {
-        let Route { capability, choices, .. } = self.route;
+        let Route {
+            capability,
+            choices,
+            ..
+        } = self.route;
         match named.or_else(|| capability.clone()) {
             Some(name) if choices.is_empty() || self.route.offers(&name) => Kind::Dispatch(name),
             Some(name) => Kind::Unlisted(name),
@@ -166,10 +190,15 @@ fn bad_capability(error: String) -> Refusal {
 }
 
 pub(crate) fn is_compressed(headers: &HeaderMap) -> bool {
-    headers.get_all(header::CONTENT_ENCODING).iter().any(|value| !value.as_bytes().eq_ignore_ascii_case(b"identity"))
+    headers
+        .get_all(header::CONTENT_ENCODING)
+        .iter()
+        .any(|value| !value.as_bytes().eq_ignore_ascii_case(b"identity"))
 }
 
 pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
-    let start = headers.get(header::CONTENT_TYPE).and_then(|value| value.as_bytes().get(..17));
+    let start = headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().get(..17));
     start.is_some_and(|start| start.eq_ignore_ascii_case(b"text/event-stream"))
 }

@@ -16,7 +16,11 @@ pub(crate) fn lenient(path: &str) -> Result<Cow<'_, str>, &'static str> {
     let mut read = String::with_capacity(path.len());
     for segment in path.split('/') {
         let decoded = decode(segment)?;
-        let name = decoded.split([';', '?', '#']).next().unwrap_or_default().trim();
+        let name = decoded
+            .split([';', '?', '#'])
+            .next()
+            .unwrap_or_default()
+            .trim();
         let bare = name.trim_end_matches(['.', ' ']);
         if bare.is_empty() && !name.is_empty() {
             return Err("a dot segment");
@@ -30,7 +34,11 @@ pub(crate) fn lenient(path: &str) -> Result<Cow<'_, str>, &'static str> {
 }
 
 pub(crate) fn with_encoded_slashes_as<'a>(path: &'a str, instead: &str) -> Cow<'a, str> {
-    if path.contains('%') { path.replace("%2F", instead).replace("%2f", instead).into() } else { path.into() }
+    if path.contains('%') {
+        path.replace("%2F", instead).replace("%2f", instead).into()
+    } else {
+        path.into()
+    }
 }
 
 fn is_plain(path: &str) -> bool {
@@ -46,17 +54,25 @@ fn is_plain(path: &str) -> bool {
 fn decode(segment: &str) -> Result<String, &'static str> {
     let mut bytes = segment.as_bytes().to_vec();
     for round in 0.. {
-        let Cow::Owned(decoded) = Cow::from(percent_decode(&bytes)) else { break };
+        let Cow::Owned(decoded) = Cow::from(percent_decode(&bytes)) else {
+            break;
+        };
         if round == DECODINGS {
             return Err("an escape that is encoded many times over");
         }
         bytes = decoded;
     }
     // Old decoders accept overlong UTF-8 and %uXXXX, and some fold full-width forms to ASCII.
-    if bytes.windows(2).any(|pair| matches!(pair, [0xc0 | 0xc1, _] | [0xe0 | 0xf0, 0x80])) {
+    if bytes
+        .windows(2)
+        .any(|pair| matches!(pair, [0xc0 | 0xc1, _] | [0xe0 | 0xf0, 0x80]))
+    {
         return Err("an overlong UTF-8 escape");
     }
-    let text: String = String::from_utf8_lossy(&bytes).chars().map(narrow).collect();
+    let text: String = String::from_utf8_lossy(&bytes)
+        .chars()
+        .map(narrow)
+        .collect();
     let text = super::json::fold(&text).into_owned();
     if text.contains("%u00") {
         Err("a %u escape")

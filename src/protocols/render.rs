@@ -88,29 +88,51 @@ impl Notice<'_> {
             Dialect::Problem => (refusal.code, "application/problem+json", self.problem()),
             Dialect::Grpc => (StatusCode::OK, "application/grpc", Vec::new()),
             Dialect::GoogleStatus => (refusal.code, JSON, self.google_status().to_string().into()),
-            Dialect::HeaderMismatch { id } => {
-                (refusal.code, JSON, envelope(id, "error", &self.error(HEADER_MISMATCH, false)).into())
-            }
-            Dialect::Rpc { id, form, event: false } => (StatusCode::OK, JSON, self.rpc(id, form).into()),
-            Dialect::Rpc { id, form, event: true } => {
-                (StatusCode::OK, "text/event-stream", format!("data: {}\n\n", self.rpc(id, form)).into())
-            }
+            Dialect::HeaderMismatch { id } => (
+                refusal.code,
+                JSON,
+                envelope(id, "error", &self.error(HEADER_MISMATCH, false)).into(),
+            ),
+            Dialect::Rpc {
+                id,
+                form,
+                event: false,
+            } => (StatusCode::OK, JSON, self.rpc(id, form).into()),
+            Dialect::Rpc {
+                id,
+                form,
+                event: true,
+            } => (
+                StatusCode::OK,
+                "text/event-stream",
+                format!("data: {}\n\n", self.rpc(id, form)).into(),
+            ),
         };
         let mut response = Response::new(Bytes::from(body));
         *response.status_mut() = code;
         if code != StatusCode::OK {
-            response.extensions_mut().insert(ReasonPhrase::from_static(refusal.status.word().as_bytes()));
+            response
+                .extensions_mut()
+                .insert(ReasonPhrase::from_static(refusal.status.word().as_bytes()));
         }
         let headers = response.headers_mut();
         headers.reserve(10);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        headers.insert(headers::STATUS, HeaderValue::from_static(refusal.status.word()));
+        headers.insert(
+            headers::STATUS,
+            HeaderValue::from_static(refusal.status.word()),
+        );
         headers.insert(headers::REASON, HeaderValue::from_static(refusal.reason));
         if !refusal.may_retry() {
             headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
         }
-        headers.extend(refusal.allow.as_deref().map(|allowed| (header::ALLOW, allowed.clone())));
+        headers.extend(
+            refusal
+                .allow
+                .as_deref()
+                .map(|allowed| (header::ALLOW, allowed.clone())),
+        );
         if matches!(dialect, Dialect::Grpc) {
             self.write_grpc(headers);
         }
@@ -124,9 +146,13 @@ impl Notice<'_> {
     fn problem(&self) -> Vec<u8> {
         let refusal = self.refusal;
         let mut r#type = String::with_capacity(40) + "urn:epochgate:";
-        r#type.extend(
-            refusal.status.word().chars().map(|letter| if letter == '_' { '-' } else { letter.to_ascii_lowercase() }),
-        );
+        r#type.extend(refusal.status.word().chars().map(|letter| {
+            if letter == '_' {
+                '-'
+            } else {
+                letter.to_ascii_lowercase()
+            }
+        }));
         let problem = Problem {
             r#type,
             title: refusal.status.word(),
@@ -148,7 +174,12 @@ impl Notice<'_> {
 
     /// Some clients show their caller nothing but this text.
     fn message(&self) -> String {
-        let Refusal { status, reason, detail, .. } = self.refusal;
+        let Refusal {
+            status,
+            reason,
+            detail,
+            ..
+        } = self.refusal;
         format!(
             "{} ({reason}): {detail} [dispatched: {}, id: {}]",
             status.word(),
@@ -164,10 +195,16 @@ impl Notice<'_> {
             ("capability", self.capability),
             ("dispatched", Some(self.dispatched())),
             ("dispatch_id", self.dispatch_id),
-            ("peer_status", self.refusal.peer_status.as_ref().map(StatusCode::as_str)),
+            (
+                "peer_status",
+                self.refusal.peer_status.as_ref().map(StatusCode::as_str),
+            ),
             ("ready", self.ready),
         ];
-        let metadata: BTreeMap<_, _> = members.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        let metadata: BTreeMap<_, _> = members
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect();
         json!({ "@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": self.refusal.status.word(), "domain": "epochgate", "metadata": metadata })
     }
 
@@ -187,27 +224,41 @@ impl Notice<'_> {
                 ("result", self.rejected_task(*legacy, context.as_deref()))
             }
             _ => {
-                let legacy = matches!(form, RpcForm::LegacyError | RpcForm::RejectedTask { legacy: true, .. });
-                ("error", self.error(-31000 - i32::from(self.refusal.code.as_u16()), legacy))
+                let legacy = matches!(
+                    form,
+                    RpcForm::LegacyError | RpcForm::RejectedTask { legacy: true, .. }
+                );
+                (
+                    "error",
+                    self.error(-31000 - i32::from(self.refusal.code.as_u16()), legacy),
+                )
             }
         };
         envelope(id, member, &value)
     }
 
     fn error(&self, code: i32, legacy: bool) -> Value {
-        let data = if legacy { self.error_info() } else { json!([self.error_info()]) };
+        let data = if legacy {
+            self.error_info()
+        } else {
+            json!([self.error_info()])
+        };
         json!({ "code": code, "message": self.message(), "data": data })
     }
 
     fn rejected_task(&self, legacy: bool, context: Option<&str>) -> Value {
         let id = self.dispatch_id.unwrap_or("refused");
-        let (context, text, metadata) =
-            (context.unwrap_or(id), self.message(), json!({ "epochgate": self.error_info() }));
+        let (context, text, metadata) = (
+            context.unwrap_or(id),
+            self.message(),
+            json!({ "epochgate": self.error_info() }),
+        );
         if legacy {
             let message = json!({ "kind": "message", "messageId": id, "role": "agent", "parts": [{ "kind": "text", "text": text }] });
             json!({ "kind": "task", "id": id, "contextId": context, "status": { "state": "rejected", "message": message }, "metadata": metadata })
         } else {
-            let message = json!({ "messageId": id, "role": "ROLE_AGENT", "parts": [{ "text": text }] });
+            let message =
+                json!({ "messageId": id, "role": "ROLE_AGENT", "parts": [{ "text": text }] });
             json!({ "task": { "id": id, "contextId": context, "status": { "state": "TASK_STATE_REJECTED", "message": message }, "metadata": metadata } })
         }
     }
@@ -215,7 +266,10 @@ impl Notice<'_> {
     fn write_grpc(&self, headers: &mut HeaderMap) {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
         headers.insert("grpc-status", grpc::code(self.refusal).0.into());
-        headers.insert("grpc-message", headers::visible(&utf8_percent_encode(&self.message(), ESCAPED).to_string()));
+        headers.insert(
+            "grpc-message",
+            headers::visible(&utf8_percent_encode(&self.message(), ESCAPED).to_string()),
+        );
         if !self.refusal.may_retry() {
             headers.insert("grpc-retry-pushback-ms", HeaderValue::from_static("-1"));
         }

@@ -6,7 +6,10 @@ use super::path::{lenient, with_encoded_slashes_as};
 use crate::wire::url::Url;
 
 /// The headers that say where a task is.
-pub(crate) const LOCATIONS: [HeaderName; 2] = [header::LOCATION, HeaderName::from_static("operation-location")];
+pub(crate) const LOCATIONS: [HeaderName; 2] = [
+    header::LOCATION,
+    HeaderName::from_static("operation-location"),
+];
 
 pub(crate) struct Mapping<'a> {
     /// The server behind us.
@@ -44,25 +47,52 @@ impl Mapping<'_> {
             return Some(url);
         }
         // A server that calls itself localhost knows neither its address nor what a gateway puts before its paths.
-        let local = url.split('#').next()?.parse::<Url>().ok().filter(Url::is_local)?.origin();
+        let local = url
+            .split('#')
+            .next()?
+            .parse::<Url>()
+            .ok()
+            .filter(Url::is_local)?
+            .origin();
         let target = below(&local, &url)?;
-        Some(format!("{}{}", self.outer.with_path(), under(self.inner, target).unwrap_or(target)))
+        Some(format!(
+            "{}{}",
+            self.outer.with_path(),
+            under(self.inner, target).unwrap_or(target)
+        ))
     }
 
     /// Our address for a gRPC target, which has no path and often no scheme.
     pub(super) fn map_grpc(&self, target: &str) -> Option<String> {
         let target = target.trim().trim_start_matches("dns:///");
         let (scheme, address) = target.split_once("://").unwrap_or(("", target));
-        let url: Url = format!("{}://{address}", if scheme == "http" { scheme } else { "https" }).parse().ok()?;
+        let url: Url = format!(
+            "{}://{address}",
+            if scheme == "http" { scheme } else { "https" }
+        )
+        .parse()
+        .ok()?;
         let mut known = [self.inner, &self.outer].into_iter().chain(self.aliases);
-        let is_known_host = known.clone().any(|known| known.host().eq_ignore_ascii_case(url.host()));
-        let is_ours = url.is_local() || (is_known_host && known.any(|known| known.port() == url.port()));
+        let is_known_host = known
+            .clone()
+            .any(|known| known.host().eq_ignore_ascii_case(url.host()));
+        let is_ours =
+            url.is_local() || (is_known_host && known.any(|known| known.port() == url.port()));
         let bare = || format!("{}:{}", self.outer.authority.host(), self.outer.port());
-        is_ours.then(|| if scheme.starts_with("http") { self.outer.origin().to_string() } else { bare() })
+        is_ours.then(|| {
+            if scheme.starts_with("http") {
+                self.outer.origin().to_string()
+            } else {
+                bare()
+            }
+        })
     }
 
     fn below_any<'a>(&self, url: &'a str) -> Option<&'a str> {
-        [self.inner].into_iter().chain(self.aliases).find_map(|base| below(base, url))
+        [self.inner]
+            .into_iter()
+            .chain(self.aliases)
+            .find_map(|base| below(base, url))
     }
 
     /// Whether the server is under a path that our clients do not use.
@@ -86,14 +116,24 @@ impl Mapping<'_> {
         if let Some(rest) = self.below_any(resolved.as_str()) {
             let path = format!("{}{rest}", self.outer.base_path());
             let stays_a_path = names_no_host && path.starts_with('/') && !path.starts_with("//");
-            return Some(if stays_a_path { path } else { format!("{}{rest}", self.outer.with_path()) });
+            return Some(if stays_a_path {
+                path
+            } else {
+                format!("{}{rest}", self.outer.with_path())
+            });
         }
         // An ingress has one server behind it, whose address is not the caller's to know.
-        let Some(neighbours) = neighbours else { return Some(written.to_owned()) };
+        let Some(neighbours) = neighbours else {
+            return Some(written.to_owned());
+        };
         // Any name may lead to this listener, so only the port and the path can clear a URL.
-        let our_port = [neighbours.port, self.outer.port()].map(Some).contains(&resolved.port_or_known_default());
+        let our_port = [neighbours.port, self.outer.port()]
+            .map(Some)
+            .contains(&resolved.port_or_known_default());
         let their_path = resolved.path().split('/').any(|segment| {
-            lenient(&format!("/{segment}")).map_or(true, |segment| (neighbours.named)(segment.trim_start_matches('/')))
+            lenient(&format!("/{segment}")).map_or(true, |segment| {
+                (neighbours.named)(segment.trim_start_matches('/'))
+            })
         });
         if our_port && their_path && below(&self.outer, resolved.as_str()).is_none() {
             return None;
@@ -107,34 +147,47 @@ impl Mapping<'_> {
             return None;
         }
         // In full and in normal form, so that no client resolves it against our address.
-        Some(if resolved.as_str().strip_suffix('/') == Some(written) { written.to_owned() } else { resolved.into() })
+        Some(if resolved.as_str().strip_suffix('/') == Some(written) {
+            written.to_owned()
+        } else {
+            resolved.into()
+        })
     }
 }
 
 /// What a client would make of `location`, had it asked `server` for `requested` itself.
 pub(crate) fn resolve(server: &Url, requested: &str, location: &str) -> Option<url::Url> {
     let scheme = if server.secure { "https" } else { "http" };
-    url::Url::parse(&format!("{scheme}://{}{requested}", server.authority)).ok()?.join(location).ok()
+    url::Url::parse(&format!("{scheme}://{}{requested}", server.authority))
+        .ok()?
+        .join(location)
+        .ok()
 }
 
 /// What follows `base` in the absolute `url`.
 pub(crate) fn below<'a>(base: &Url, url: &'a str) -> Option<&'a str> {
     let host_start = url.find("://")? + 3;
-    let (origin, target) =
-        url.split_at(url[host_start..].find(['/', '?', '#']).map_or(url.len(), |end| host_start + end));
+    let (origin, target) = url.split_at(
+        url[host_start..]
+            .find(['/', '?', '#'])
+            .map_or(url.len(), |end| host_start + end),
+    );
     let origin: Url = origin.parse().ok()?;
     // A server behind a TLS terminator takes its own URL to be plain.
     let unaware_of_tls = base.secure
         && !origin.secure
         && origin.host().eq_ignore_ascii_case(base.host())
         && [80, base.port()].contains(&origin.port());
-    (base.same_origin(&origin) || unaware_of_tls).then(|| under(base, target)).flatten()
+    (base.same_origin(&origin) || unaware_of_tls)
+        .then(|| under(base, target))
+        .flatten()
 }
 
 fn under<'a>(base: &Url, target: &'a str) -> Option<&'a str> {
     let rest = target.strip_prefix(base.base_path())?;
     // A client would resolve dot segments, and could so reach another peer's routes.
     let path = rest.split(['?', '#']).next().unwrap_or_default();
-    let is_plain = !path.contains(char::is_control) && lenient(&with_encoded_slashes_as(path, "/")).is_ok();
+    let is_plain =
+        !path.contains(char::is_control) && lenient(&with_encoded_slashes_as(path, "/")).is_ok();
     ((path.is_empty() || path.starts_with('/')) && is_plain).then_some(rest)
 }

@@ -9,9 +9,9 @@ const MAX_ID_BYTES: usize = 1024;
 
 /// The request's `id` exactly as written, if it has one that an answer could carry.
 pub(super) fn id(envelope: &Object<'_>) -> Result<Option<Box<RawValue>>, Refusal> {
-    let id = envelope
-        .get("id")?
-        .filter(|id| id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()));
+    let id = envelope.get("id")?.filter(|id| {
+        id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit())
+    });
     if id.is_some_and(|id| id.len() > MAX_ID_BYTES) {
         return Err(Refusal::bad_request(
             "invalid_rpc",

@@ -20,13 +20,21 @@ pub(crate) fn check_target(
     if head.version == Version::HTTP_2 {
         return Ok(());
     }
-    let (Some(scheme), Some(host)) = (head.uri.scheme_str(), head.uri.host()) else { return Ok(()) };
-    let port = head.uri.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
+    let (Some(scheme), Some(host)) = (head.uri.scheme_str(), head.uri.host()) else {
+        return Ok(());
+    };
+    let port = head
+        .uri
+        .port_u16()
+        .unwrap_or(if scheme == "https" { 443 } else { 80 });
     let (bare, address) = (host.trim_matches(['[', ']']), local.ip().to_canonical());
-    let is_our_host = bare.parse().is_ok_and(|asked: IpAddr| asked.to_canonical() == address)
+    let is_our_host = bare
+        .parse()
+        .is_ok_and(|asked: IpAddr| asked.to_canonical() == address)
         || (address.is_loopback() && bare.eq_ignore_ascii_case("localhost"))
         || names.iter().any(|name| name.0.eq_ignore_ascii_case(bare));
-    let is_public = public_url.is_some_and(|url| url.port() == port && url.host().eq_ignore_ascii_case(bare));
+    let is_public =
+        public_url.is_some_and(|url| url.port() == port && url.host().eq_ignore_ascii_case(bare));
     if is_public || (is_our_host && port == local.port()) {
         return Ok(());
     }

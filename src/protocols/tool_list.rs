@@ -34,13 +34,26 @@ struct Tool {
 pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
     let message = message.trim_start_matches('\u{feff}');
     // serde would read a batch as the members of one message.
-    ensure!(message.trim_start().starts_with('{'), "it is not a JSON object");
+    ensure!(
+        message.trim_start().starts_with('{'),
+        "it is not a JSON object"
+    );
     // serde's own error could quote the list.
-    let Message { result } = serde_json::from_str(message).ok().context("it is not a JSON-RPC message")?;
-    let Some(Listed { tools: Some(tools), cache_scope }) = result else { return Ok(None) };
+    let Message { result } = serde_json::from_str(message)
+        .ok()
+        .context("it is not a JSON-RPC message")?;
+    let Some(Listed {
+        tools: Some(tools),
+        cache_scope,
+    }) = result
+    else {
+        return Ok(None);
+    };
     let mut kept = String::new();
     json::for_each_element(tools.get(), |tool| {
-        let name = serde_json::from_str::<Tool>(tool).ok().and_then(|tool| Capability::of_name(&tool.name).ok());
+        let name = serde_json::from_str::<Tool>(tool)
+            .ok()
+            .and_then(|tool| Capability::of_name(&tool.name).ok());
         if name.is_some_and(|name| usable(&name)) {
             kept.extend([if kept.is_empty() { "" } else { "," }, tool]);
         }
@@ -62,17 +75,34 @@ pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
 
 /// The same for one whole event.
 pub(crate) fn filter_event(event: &str, usable: &Usable) -> Result<Option<String>> {
-    let mut data: String = events::values(event, "data").flat_map(|line| [line, "\n"]).collect();
+    let mut data: String = events::values(event, "data")
+        .flat_map(|line| [line, "\n"])
+        .collect();
     data.pop();
     let lines = event.trim_start_matches('\u{feff}').split(['\r', '\n']);
-    let is_field = |line: &str| ["data:", "id:", "event:", ":"].iter().any(|field| line.starts_with(field));
-    ensure!(lines.clone().all(|line| is_field(line) || !line.contains('"')), "it is not a server-sent event");
+    let is_field = |line: &str| {
+        ["data:", "id:", "event:", ":"]
+            .iter()
+            .any(|field| line.starts_with(field))
+    };
+    ensure!(
+        lines
+            .clone()
+            .all(|line| is_field(line) || !line.contains('"')),
+        "it is not a server-sent event"
+    );
     // Such as a server's own ping.
     if !data.contains('{') {
         return Ok(None);
     }
     Ok(filter(&data, usable)?.map(|filtered| {
-        let others = lines.filter(|line| !line.is_empty() && !line.starts_with("data:")).flat_map(|line| [line, "\n"]);
-        format!("{}data: {}\n\n", others.collect::<String>(), filtered.replace('\n', "\ndata: "))
+        let others = lines
+            .filter(|line| !line.is_empty() && !line.starts_with("data:"))
+            .flat_map(|line| [line, "\n"]);
+        format!(
+            "{}data: {}\n\n",
+            others.collect::<String>(),
+            filtered.replace('\n', "\ndata: ")
+        )
     }))
 }

@@ -63,12 +63,19 @@ pub(crate) fn stack<W: Warrant>() -> impl Forward<W> {
 /// Says on an attempt's span what came of it.
 pub(crate) fn describe(span: &Span, sent: &Sent) {
     match sent {
-        Ok(answer) => span.describe(|| [trace::number("http.response.status_code", answer.status().as_u16())]),
+        Ok(answer) => span.describe(|| {
+            [trace::number(
+                "http.response.status_code",
+                answer.status().as_u16(),
+            )]
+        }),
         Err(failure) => span.fail(failure.reason),
     }
 }
 
-fn limit<W>(mut request: Outgoing<W>) -> Result<Outgoing<W>, BoxFuture<'static, Result<Sent, Infallible>>> {
+fn limit<W>(
+    mut request: Outgoing<W>,
+) -> Result<Outgoing<W>, BoxFuture<'static, Result<Sent, Infallible>>> {
     let attempt = request.body_mut();
     if attempt.limiters.iter().any(Option::is_some) {
         let places = limit::charge(&attempt.limiters, attempt.rate_paid);
@@ -79,18 +86,41 @@ fn limit<W>(mut request: Outgoing<W>) -> Result<Outgoing<W>, BoxFuture<'static, 
 
 fn forward<W: Warrant>(request: Outgoing<W>) -> impl Future<Output = Result<Sent, Infallible>> {
     let (mut head, attempt) = request.into_parts();
-    attempt.upstream.remove_clients_credentials(&mut head.headers);
+    attempt
+        .upstream
+        .remove_clients_credentials(&mut head.headers);
     async move {
         let (warrant, upstream) = (&attempt.warrant, &attempt.upstream);
         let must_authorize = attempt.vouched_for || upstream.link().is_closed;
-        let token = match if must_authorize { upstream.authorize(&mut head.headers).await } else { Ok(None) } {
+        let token = match if must_authorize {
+            upstream.authorize(&mut head.headers).await
+        } else {
+            Ok(None)
+        } {
             Ok(token) => token,
             Err(failure) => return Ok(Err(failure)),
         };
         let permitted = |now| warrant.still_stands(now);
         let mut sent = match &attempt.wrapped {
-            None => upstream.client.send(Request::from_parts(head, attempt.body), attempt.is_grpc, permitted).await,
-            Some(service) => service.send(Request::from_parts(head, attempt.body), upstream.link(), &permitted).await,
+            None => {
+                upstream
+                    .client
+                    .send(
+                        Request::from_parts(head, attempt.body),
+                        attempt.is_grpc,
+                        permitted,
+                    )
+                    .await
+            }
+            Some(service) => {
+                service
+                    .send(
+                        Request::from_parts(head, attempt.body),
+                        upstream.link(),
+                        &permitted,
+                    )
+                    .await
+            }
         };
         if let Ok(answer) = &mut sent {
             upstream.answered(token, answer);

@@ -14,10 +14,14 @@ const METHODS: &str = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
 pub(crate) fn clean_request(head: &mut Parts, received: &mut Received) -> Result<(), Refusal> {
     if head.method == Method::CONNECT {
         let detail = "A tunnel would pass no gate; use this address as the base URL, not as a forward proxy.";
-        return Err(Refusal { reason: "connect_unsupported", ..Refusal::wrong_method(METHODS, detail) });
+        return Err(Refusal {
+            reason: "connect_unsupported",
+            ..Refusal::wrong_method(METHODS, detail)
+        });
     }
     if head.method == Method::TRACE {
-        let detail = "TRACE would show the client the credentials that this proxy adds; use another method.";
+        let detail =
+            "TRACE would show the client the credentials that this proxy adds; use another method.";
         return Err(Refusal::wrong_method(METHODS, detail));
     }
     if head.version == Version::HTTP_2 {
@@ -25,15 +29,18 @@ pub(crate) fn clean_request(head: &mut Parts, received: &mut Received) -> Result
     }
     // Most requests have none of these, and one pass over the names is cheaper than a look-up of each.
     let (has_hop_by_hop, has_ours) = (head.headers.keys().map(HeaderName::as_str))
-        .fold((false, false), |(hop, ours), name| (hop || is_hop_by_hop(name), ours || is_ours(name)));
+        .fold((false, false), |(hop, ours), name| {
+            (hop || is_hop_by_hop(name), ours || is_ours(name))
+        });
     if !has_hop_by_hop {
         if has_ours {
             take_ours(&mut head.headers, received);
         }
         return Ok(());
     }
-    let any_but =
-        |name, allowed: &str| tokens(&head.headers, name).any(|token| !token.eq_ignore_ascii_case(allowed.as_bytes()));
+    let any_but = |name, allowed: &str| {
+        tokens(&head.headers, name).any(|token| !token.eq_ignore_ascii_case(allowed.as_bytes()))
+    };
     // An offer of h2c may be ignored, and some clients make it on every request.
     if any_but(header::UPGRADE, "h2c") {
         return Err(Refusal::bad_request(
@@ -47,10 +54,12 @@ pub(crate) fn clean_request(head: &mut Parts, received: &mut Received) -> Result
             "Only the chunked transfer coding is supported; remove the others.",
         ));
     }
-    let wants_trailers = tokens(&head.headers, header::TE).any(|token| token.eq_ignore_ascii_case(b"trailers"));
+    let wants_trailers =
+        tokens(&head.headers, header::TE).any(|token| token.eq_ignore_ascii_case(b"trailers"));
     clean_into(&mut head.headers, received, |_, _| false);
     if wants_trailers {
-        head.headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        head.headers
+            .insert(header::TE, HeaderValue::from_static("trailers"));
     }
     Ok(())
 }
@@ -64,7 +73,9 @@ fn take_ours(headers: &mut HeaderMap, received: &mut Received) {
         if name.is_some() {
             ours = name.take_if(|name| is_ours(name.as_str()));
         }
-        let Some(ours) = &ours else { return Some((name, value)) };
+        let Some(ours) = &ours else {
+            return Some((name, value));
+        };
         received.note(ours.as_str(), value);
         None
     }));
@@ -78,7 +89,11 @@ pub(crate) fn clean(headers: &mut HeaderMap) -> Received {
 }
 
 /// As [`clean`], but leaves the `Federation-*` headers that `stays` picks: they would only be written again.
-pub(crate) fn clean_into(headers: &mut HeaderMap, received: &mut Received, stays: impl Fn(&str, &HeaderValue) -> bool) {
+pub(crate) fn clean_into(
+    headers: &mut HeaderMap,
+    received: &mut Received,
+    stays: impl Fn(&str, &HeaderValue) -> bool,
+) {
     let (mut doomed, mut nominated) = (Vec::new(), Vec::new());
     for (name, value) in &*headers {
         let text = name.as_str();
@@ -97,7 +112,10 @@ pub(crate) fn clean_into(headers: &mut HeaderMap, received: &mut Received, stays
         doomed.push(name.clone());
     }
     // From the back, since removing an entry moves the last one into its place.
-    doomed.iter().rev().for_each(|name| drop(headers.remove(name)));
+    doomed
+        .iter()
+        .rev()
+        .for_each(|name| drop(headers.remove(name)));
     for name in nominated {
         received.forget(name.as_str());
         headers.remove(name);
@@ -106,7 +124,12 @@ pub(crate) fn clean_into(headers: &mut HeaderMap, received: &mut Received, stays
 
 /// For a request that was let through because of its method, which some servers would take from these.
 pub(crate) fn remove_method_overrides(headers: &mut HeaderMap) {
-    remove_all(headers, |name| matches!(name, "x-http-method-override" | "x-http-method" | "x-method-override"));
+    remove_all(headers, |name| {
+        matches!(
+            name,
+            "x-http-method-override" | "x-http-method" | "x-method-override"
+        )
+    });
 }
 
 /// Removes what a proxy tells the server behind it about a client: its address, its user, and the URL that it asked
@@ -150,8 +173,18 @@ pub(crate) fn remove_forwarded(headers: &mut HeaderMap) -> Vec<HeaderName> {
 
 /// Removes the headers that `unwanted` names, however their hyphens are written.
 fn remove_all(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) -> Vec<HeaderName> {
-    let is_unwanted = |name: &str| if name.contains('_') { unwanted(&name.replace('_', "-")) } else { unwanted(name) };
-    let names: Vec<_> = headers.keys().filter(|name| is_unwanted(name.as_str())).cloned().collect();
+    let is_unwanted = |name: &str| {
+        if name.contains('_') {
+            unwanted(&name.replace('_', "-"))
+        } else {
+            unwanted(name)
+        }
+    };
+    let names: Vec<_> = headers
+        .keys()
+        .filter(|name| is_unwanted(name.as_str()))
+        .cloned()
+        .collect();
     for name in &names {
         headers.remove(name);
     }
@@ -192,12 +225,20 @@ fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> 
 }
 
 fn split(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
-    value.as_bytes().split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|token| !token.is_empty())
+    value
+        .as_bytes()
+        .split(|byte| *byte == b',')
+        .map(<[u8]>::trim_ascii)
+        .filter(|token| !token.is_empty())
 }
 
 /// HTTP/2 may split the cookie header, and HTTP/1.1 may not.
 fn join_cookies(headers: &mut HeaderMap) {
-    let cookies: Vec<_> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    let cookies: Vec<_> = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .collect();
     if cookies.len() > 1
         && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
     {

@@ -14,23 +14,40 @@ use tower::{Layer, Service, layer::layer_fn};
 
 /// The rest of a stack. A refusal or a failure is a value that it answers with, so it has no errors.
 pub(crate) trait Next<Request, Response>:
-    Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static
+    Service<Request, Response = Response, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + Sync
+    + 'static
 {
 }
 
 impl<S, Request, Response> Next<Request, Response> for S where
-    S: Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static
+    S: Service<Request, Response = Response, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static
 {
 }
 
 /// A layer from an asynchronous `fn(request, next)`. `next` is ready for one call.
-pub(crate) fn step<F: Clone, S, Passed>(function: F) -> impl Layer<S, Service = Step<F, S, Passed>> {
-    layer_fn(move |next| Step { function: function.clone(), next, passes: PhantomData })
+pub(crate) fn step<F: Clone, S, Passed>(
+    function: F,
+) -> impl Layer<S, Service = Step<F, S, Passed>> {
+    layer_fn(move |next| Step {
+        function: function.clone(),
+        next,
+        passes: PhantomData,
+    })
 }
 
 /// A layer from a function that passes a request on at once, or else gives the answer.
 pub(crate) fn check<F: Clone, S>(function: F) -> impl Layer<S, Service = Check<F, S>> {
-    layer_fn(move |next| Check { function: function.clone(), next })
+    layer_fn(move |next| Check {
+        function: function.clone(),
+        next,
+    })
 }
 
 /// `Passed` is the request that it hands to `next`.
@@ -42,7 +59,11 @@ pub(crate) struct Step<F, S, Passed> {
 
 impl<F: Clone, S: Clone, Passed> Clone for Step<F, S, Passed> {
     fn clone(&self) -> Self {
-        Self { function: self.function.clone(), next: self.next.clone(), passes: self.passes }
+        Self {
+            function: self.function.clone(),
+            next: self.next.clone(),
+            passes: self.passes,
+        }
     }
 }
 

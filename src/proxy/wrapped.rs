@@ -46,20 +46,27 @@ struct Held<S> {
 /// Takes the request's extensions, to give them back with each attempt.
 pub(crate) fn wrap<S, B>(ready: S, head: &mut Parts, side: Side) -> Arc<dyn Wrapped>
 where
-    S: Service<Request<Outbound>, Response = Response<B>, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
+    S: Service<Request<Outbound>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
     B: http_body::Body<Data = Bytes> + Send + 'static,
 {
     Arc::new(Held {
         service: Mutex::new(ready),
         extensions: std::mem::take(&mut head.extensions),
         version: head.version,
-        asked: matches!(side, Side::Server).then(|| (head.uri.clone(), head.headers.get(header::HOST).cloned())),
+        asked: matches!(side, Side::Server)
+            .then(|| (head.uri.clone(), head.headers.get(header::HOST).cloned())),
     })
 }
 
 impl<S, B> Wrapped for Held<S>
 where
-    S: Service<Request<Outbound>, Response = Response<B>, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
+    S: Service<Request<Outbound>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
     B: http_body::Body<Data = Bytes> + Send + 'static,
 {
     fn send<'a>(
@@ -75,10 +82,16 @@ where
         };
         Box::pin(async move {
             let limits = &link.timeouts;
-            let not_sent = |cause: BoxError| Failure::new(Fate::Unreachable, "connect_failed", cause);
+            let not_sent =
+                |cause: BoxError| Failure::new(Fate::Unreachable, "connect_failed", cause);
             self.address(&mut request, link).map_err(not_sent)?;
-            let ready = timeout(limits.connect, async { service.ready().await.map(drop).map_err(Into::into) }).await;
-            ready.unwrap_or_else(|_| Err("the wrapped service did not become ready".into())).map_err(not_sent)?;
+            let ready = timeout(limits.connect, async {
+                service.ready().await.map(drop).map_err(Into::into)
+            })
+            .await;
+            ready
+                .unwrap_or_else(|_| Err("the wrapped service did not become ready".into()))
+                .map_err(not_sent)?;
             if !permitted(clock::now()) {
                 return Err(Failure::lapsed());
             }
@@ -86,7 +99,8 @@ where
             let answer = timeout(limits.response, service.call(request))
                 .await
                 .map_err(|_| Failure::timed_out(limits.response))?;
-            let answer = answer.map_err(|error| Failure::new(Fate::Broken, "connection_lost", error.into()))?;
+            let answer = answer
+                .map_err(|error| Failure::new(Fate::Broken, "connection_lost", error.into()))?;
             Ok(answer.map(|body| Relay::new(Source::of_program(body), (), limits.stream_idle)))
         })
     }
@@ -96,12 +110,20 @@ impl<S> Held<S> {
     fn address(&self, request: &mut Request<Outbound>, link: &Link) -> Result<(), BoxError> {
         let (uri, host) = match &self.asked {
             Some(asked) => asked.clone(),
-            None => (format!("{}{}", link.url.origin(), request.uri()).parse()?, None),
+            None => (
+                format!("{}{}", link.url.origin(), request.uri()).parse()?,
+                None,
+            ),
         };
         request.headers_mut().remove(header::HOST);
-        request.headers_mut().extend(host.map(|host| (header::HOST, host)));
-        (*request.uri_mut(), *request.version_mut(), *request.extensions_mut()) =
-            (uri, self.version, self.extensions.clone());
+        request
+            .headers_mut()
+            .extend(host.map(|host| (header::HOST, host)));
+        (
+            *request.uri_mut(),
+            *request.version_mut(),
+            *request.extensions_mut(),
+        ) = (uri, self.version, self.extensions.clone());
         Ok(())
     }
 }

@@ -68,7 +68,11 @@ impl Drop for Connection {
 
 impl Connection {
     /// Runs a statement in a transaction of its own, in one round trip.
-    pub(super) async fn query(&self, statement: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
+    pub(super) async fn query(
+        &self,
+        statement: &str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<Row>> {
         let client = &self.client;
         let steps = async {
             tokio::join!(
@@ -87,16 +91,24 @@ impl Connection {
         timeout(QUERY_TIMEOUT, steps.as_mut()).await.ok();
         let Some((begun, rows, committed)) = steps.take_output() else {
             self.driver.abort();
-            return Err(Unconfirmed::because(anyhow!("the database did not answer within {QUERY_TIMEOUT:?}")));
+            return Err(Unconfirmed::because(anyhow!(
+                "the database did not answer within {QUERY_TIMEOUT:?}"
+            )));
         };
         let rows = begun.and(rows).map_err(|error| {
             // After a failover, a new connection may reach the writable server.
             if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
                 self.driver.abort();
             }
-            if was_rolled_back(&error) { describe(error) } else { Unconfirmed::because(describe(error)) }
+            if was_rolled_back(&error) {
+                describe(error)
+            } else {
+                Unconfirmed::because(describe(error))
+            }
         })?;
-        committed.map(|()| rows).map_err(|error| Unconfirmed::because(describe(error)))
+        committed
+            .map(|()| rows)
+            .map_err(|error| Unconfirmed::because(describe(error)))
     }
 
     /// No timeout covers a commit that waits for a synchronous standby, and it does not notice that its client has
@@ -115,7 +127,8 @@ impl Connection {
 
     /// Returns false behind a pooler, whose backends were not started under our name.
     async fn listen(&self, name: &str) -> Result<bool> {
-        let own = "SELECT 1::bigint FROM pg_settings WHERE name = 'application_name' AND reset_val = $1";
+        let own =
+            "SELECT 1::bigint FROM pg_settings WHERE name = 'application_name' AND reset_val = $1";
         let is_direct = !self.query(own, &[(&name, Type::TEXT)]).await?.is_empty();
         if is_direct {
             self.query(&format!("LISTEN {CHANNEL}"), &[]).await?;
@@ -158,11 +171,27 @@ impl Connections {
     }
 
     /// Fails at once while the database is known to be down. Statements are unnamed, so poolers pass them.
-    pub(super) async fn query(&self, statement: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
-        let _place = self.waiting.try_acquire().map_err(|_| anyhow!("the store has too much work waiting"))?;
+    pub(super) async fn query(
+        &self,
+        statement: &str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<Row>> {
+        let _place = self
+            .waiting
+            .try_acquire()
+            .map_err(|_| anyhow!("the store has too much work waiting"))?;
         let _turn = self.in_flight.acquire().await?;
-        let current = self.current.subscribe().wait_for(Option::is_some).await?.clone();
-        current.context("no connection")?.map_err(Error::msg)?.query(statement, parameters).await
+        let current = self
+            .current
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await?
+            .clone();
+        current
+            .context("no connection")?
+            .map_err(Error::msg)?
+            .query(statement, parameters)
+            .await
     }
 
     async fn keep_connected(self: Arc<Self>, org: String) {
@@ -194,7 +223,9 @@ impl Connections {
         settings.connection.application_name(name);
         let connection = connect(&settings, Some((org.to_owned(), self.changes.clone()))).await?;
         // A role may lack the right to do so, and can still use the store.
-        timeout(QUERY_TIMEOUT, connection.end_abandoned_commits(name)).await.ok();
+        timeout(QUERY_TIMEOUT, connection.end_abandoned_commits(name))
+            .await
+            .ok();
         let listens = connection.listen(name).await?;
         Ok((connection, listens))
     }
@@ -209,7 +240,8 @@ impl Connections {
                 && let Ok(rows) = self.query(summary, &[(&org, Type::TEXT)]).await
             {
                 let now = rows.first().and_then(|row| row.try_get(0).ok());
-                self.changes.send_if_modified(|()| std::mem::replace(&mut last, now) != last);
+                self.changes
+                    .send_if_modified(|()| std::mem::replace(&mut last, now) != last);
             }
         }
     }
@@ -217,9 +249,18 @@ impl Connections {
 
 /// Tells one connection and its successors from all others, within the 63 bytes that the server keeps.
 fn application_name(settings: &config::Postgres) -> String {
-    let given = settings.connection.get_application_name().unwrap_or_default();
-    let given: String = given.chars().filter(|letter| matches!(letter, ' '..='~')).take(40).collect();
-    format!("{given} epochgate-{:012x}", fastrand::u64(..1 << 48)).trim_start().to_owned()
+    let given = settings
+        .connection
+        .get_application_name()
+        .unwrap_or_default();
+    let given: String = given
+        .chars()
+        .filter(|letter| matches!(letter, ' '..='~'))
+        .take(40)
+        .collect();
+    format!("{given} epochgate-{:012x}", fastrand::u64(..1 << 48))
+        .trim_start()
+        .to_owned()
 }
 
 /// Whose notifications to pass on, and where.
@@ -230,13 +271,21 @@ pub(super) async fn connect(settings: &config::Postgres, listen: Listen) -> Resu
         let listen = listen.clone();
         async move {
             Ok(match &settings.tls {
-                Some(tls) => drive(host.connect(MakeRustlsConnect::new(tls.clone())).await.map_err(describe)?, listen),
+                Some(tls) => drive(
+                    host.connect(MakeRustlsConnect::new(tls.clone()))
+                        .await
+                        .map_err(describe)?,
+                    listen,
+                ),
                 None => drive(host.connect(NoTls).await.map_err(describe)?, listen),
             })
         }
     });
     let patience = CONNECT_TIMEOUT * settings.connection.get_hosts().len() as u32;
-    let opened = timeout(patience, open).await.ok().with_context(|| format!("no connection within {patience:?}"))?;
+    let opened = timeout(patience, open)
+        .await
+        .ok()
+        .with_context(|| format!("no connection within {patience:?}"))?;
     opened.map_err(|error| match (format!("{error:#}"), certificate_advice(&*error)) {
         (text, Some(advice)) => anyhow!("{text}; {advice}"),
         (text, None) if text.contains("certificate") => {
@@ -247,7 +296,10 @@ pub(super) async fn connect(settings: &config::Postgres, listen: Listen) -> Resu
 }
 
 /// Simply spawning the driver's connection would discard its notifications.
-fn drive<S, T>((client, mut connection): (Client, tokio_postgres::Connection<S, T>), listen: Listen) -> Connection
+fn drive<S, T>(
+    (client, mut connection): (Client, tokio_postgres::Connection<S, T>),
+    listen: Listen,
+) -> Connection
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -256,17 +308,26 @@ where
     let driver = tokio::spawn(async move {
         let _running = running;
         while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-            if let (AsyncMessage::Notification(notification), Some((org, changes))) = (message, &listen)
+            if let (AsyncMessage::Notification(notification), Some((org, changes))) =
+                (message, &listen)
                 && notification.payload() == org
             {
                 changes.send_replace(());
             }
         }
     });
-    Connection { client, sending: Default::default(), driver: driver.abort_handle(), ended }
+    Connection {
+        client,
+        sending: Default::default(),
+        driver: driver.abort_handle(),
+        ended,
+    }
 }
 
 /// The driver calls everything that the server says "db error".
 pub(super) fn describe(error: tokio_postgres::Error) -> Error {
-    error.as_db_error().map(|server| anyhow!("the database says: {}", server.message())).unwrap_or_else(|| error.into())
+    error
+        .as_db_error()
+        .map(|server| anyhow!("the database says: {}", server.message()))
+        .unwrap_or_else(|| error.into())
 }

@@ -38,13 +38,19 @@ enum Place {
 impl Note {
     /// For a process that has started with this config.
     pub(crate) fn of(config: &Config) -> Self {
-        let store = config.postgres.as_ref().map_or(Place::Sqlite, |settings| Place::Postgres(settings.describe()));
-        Self { org: config.org.to_string(), store }
+        let store = config.postgres.as_ref().map_or(Place::Sqlite, |settings| {
+            Place::Postgres(settings.describe())
+        });
+        Self {
+            org: config.org.to_string(),
+            store,
+        }
     }
 
     pub(crate) fn write(&self, directory: &Path) -> Result<()> {
         let path = directory.join(FILE);
-        files::replace(&path, &serde_json::to_string(self)?).with_context(|| format!("cannot write {}", path.display()))
+        files::replace(&path, &serde_json::to_string(self)?)
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn read(directory: &Path) -> Result<Option<Self>> {
@@ -53,7 +59,9 @@ impl Note {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             read => read
                 .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
-                .with_context(|| format!("cannot read {}; restore it, or delete it", path.display())),
+                .with_context(|| {
+                    format!("cannot read {}; restore it, or delete it", path.display())
+                }),
         }
     }
 }
@@ -61,9 +69,11 @@ impl Note {
 /// Lets the directory be used with the store that it was imported into.
 pub(crate) fn note_import(directory: &Path, org: &str) -> Result<()> {
     match Note::read(directory)? {
-        Some(note) if note.org == org && note.store == Place::Sqlite => {
-            Note { store: Place::Imported, ..note }.write(directory)
+        Some(note) if note.org == org && note.store == Place::Sqlite => Note {
+            store: Place::Imported,
+            ..note
         }
+        .write(directory),
         _ => Ok(()),
     }
 }
@@ -92,7 +102,13 @@ impl<'a> Survey<'a> {
             None => read_local().await?,
         };
         let has_traces = TRACES.iter().any(|name| directory.join(name).exists());
-        let mut survey = Self { config, note: Note::read(directory)?, has_traces, local: None, configured };
+        let mut survey = Self {
+            config,
+            note: Note::read(directory)?,
+            has_traces,
+            local: None,
+            configured,
+        };
         if !survey.knows_org() {
             survey.local = read_local().await?;
         }
@@ -100,7 +116,9 @@ impl<'a> Survey<'a> {
     }
 
     pub(crate) fn knows_org(&self) -> bool {
-        self.configured.as_ref().is_some_and(|orgs| orgs.contains_key(&*self.config.org))
+        self.configured
+            .as_ref()
+            .is_some_and(|orgs| orgs.contains_key(&*self.config.org))
     }
 
     pub(super) fn is_first_use(&self) -> bool {
@@ -112,11 +130,17 @@ impl<'a> Survey<'a> {
         if self.note.is_some() || self.has_traces {
             return Ok(());
         }
-        Note { store: Place::Nowhere, ..Note::of(self.config) }.write(&self.config.admin.state_dir)
+        Note {
+            store: Place::Nowhere,
+            ..Note::of(self.config)
+        }
+        .write(&self.config.admin.state_dir)
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let Some(cause) = self.objection() else { return Ok(()) };
+        let Some(cause) = self.objection() else {
+            return Ok(());
+        };
         bail!(
             "{cause}. To start afresh instead, without the floors, quarantines and pauses, move the directory {} away",
             self.config.admin.state_dir.display()
@@ -125,20 +149,37 @@ impl<'a> Survey<'a> {
 
     fn objection(&self) -> Option<String> {
         let (org, is_shared) = (&*self.config.org, self.config.postgres.is_some());
-        let file = StateDir::database_in(&self.config.admin.state_dir).display().to_string();
-        let store = self.config.postgres.as_ref().map_or(file.clone(), |settings| settings.describe());
-        let import = format!("the state of {org} is in {file}, and not in {store}; run `epochgate store import`");
-        let lost = format!("{store} holds nothing for {org}, which has run here before; restore it from a backup");
+        let file = StateDir::database_in(&self.config.admin.state_dir)
+            .display()
+            .to_string();
+        let store = self
+            .config
+            .postgres
+            .as_ref()
+            .map_or(file.clone(), |settings| settings.describe());
+        let import = format!(
+            "the state of {org} is in {file}, and not in {store}; run `epochgate store import`"
+        );
+        let lost = format!(
+            "{store} holds nothing for {org}, which has run here before; restore it from a backup"
+        );
         let renamed = |earlier: &str| {
-            format!("{store} holds nothing for {org}, and the state here is that of {earlier}; change `org` back")
+            format!(
+                "{store} holds nothing for {org}, and the state here is that of {earlier}; change `org` back"
+            )
         };
 
-        let note = self.note.as_ref().filter(|note| note.store != Place::Nowhere);
+        let note = self
+            .note
+            .as_ref()
+            .filter(|note| note.store != Place::Nowhere);
         // Whatever the configured store holds, the other one has had the later changes.
         match note.filter(|note| note.org == org).map(|note| &note.store) {
             Some(Place::Sqlite) if is_shared => return Some(import),
             Some(Place::Postgres(earlier)) if !is_shared => {
-                return Some(format!("the state of {org} is in {earlier}; put [store] back into the config"));
+                return Some(format!(
+                    "the state of {org} is in {earlier}; put [store] back into the config"
+                ));
             }
             _ if self.knows_org() => return None,
             Some(Place::Postgres(earlier)) if *earlier != store => {
@@ -151,7 +192,12 @@ impl<'a> Survey<'a> {
         if let Some(note) = note {
             return Some(renamed(&note.org));
         }
-        let mut with_state = self.local.iter().flatten().filter(|(_, has_state)| **has_state).map(|(name, _)| name);
+        let mut with_state = self
+            .local
+            .iter()
+            .flatten()
+            .filter(|(_, has_state)| **has_state)
+            .map(|(name, _)| name);
         if with_state.clone().any(|name| name == org) {
             return Some(import);
         }
@@ -174,8 +220,16 @@ impl<'a> Survey<'a> {
         if self.local.is_some() && !has_tasks {
             return true;
         }
-        let Some(orgs) = &self.configured else { return false };
-        let negotiates = self.config.egress.iter().flat_map(|egress| &egress.peers).any(|peer| peer.keys.is_some());
-        self.config.postgres.is_none() || (self.config.ingress.is_none() && (orgs.is_empty() || !negotiates))
+        let Some(orgs) = &self.configured else {
+            return false;
+        };
+        let negotiates = self
+            .config
+            .egress
+            .iter()
+            .flat_map(|egress| &egress.peers)
+            .any(|peer| peer.keys.is_some());
+        self.config.postgres.is_none()
+            || (self.config.ingress.is_none() && (orgs.is_empty() || !negotiates))
     }
 }

@@ -16,7 +16,10 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) enum Database {
     Sqlite(Arc<SideFile>),
-    Postgres { connections: Arc<Connections>, lease: Duration },
+    Postgres {
+        connections: Arc<Connections>,
+        lease: Duration,
+    },
 }
 
 impl Database {
@@ -43,7 +46,10 @@ impl Database {
     }
 
     pub(super) fn is_listed(&self, column: &str, list: &str) -> String {
-        self.is_in(column, &format!("SELECT value ->> 0 FROM {}", self.each(list)))
+        self.is_in(
+            column,
+            &format!("SELECT value ->> 0 FROM {}", self.each(list)),
+        )
     }
 
     /// `$1` is the org, and `values` are numbered from `$2`.
@@ -54,9 +60,13 @@ impl Database {
         org: &str,
         values: Value,
     ) -> Result<Vec<T>> {
-        let values = std::iter::once(org.into()).chain(serde_json::from_value::<Vec<Value>>(values)?);
+        let values =
+            std::iter::once(org.into()).chain(serde_json::from_value::<Vec<Value>>(values)?);
         let rows = self.query(lane, sql, values.collect()).await?;
-        Ok(rows.into_iter().map(serde_json::from_value).collect::<Result<_, _>>()?)
+        Ok(rows
+            .into_iter()
+            .map(serde_json::from_value)
+            .collect::<Result<_, _>>()?)
     }
 
     /// Values and cells are text or integers. Each row is an array.
@@ -65,8 +75,13 @@ impl Database {
             Self::Postgres { connections, .. } => query_postgres(connections, sql, &values).await,
             Self::Sqlite(file) => {
                 let sql = sql.replace('$', "?");
-                let query = file.run(lane, move |connection| query_sqlite(connection, &sql, values));
-                tokio::time::timeout(TIMEOUT, query).await.ok().context("the store does not answer")?
+                let query = file.run(lane, move |connection| {
+                    query_sqlite(connection, &sql, values)
+                });
+                tokio::time::timeout(TIMEOUT, query)
+                    .await
+                    .ok()
+                    .context("the store does not answer")?
             }
         }
     }
@@ -77,16 +92,28 @@ fn query_sqlite(connection: &Connection, sql: &str, values: Vec<Value>) -> Resul
         Value::String(text) => text.into(),
         other => rusqlite::types::Value::from(other.as_i64()),
     };
-    let cell = |cell: ValueRef<'_>| cell.as_str().map_or_else(|_| cell.as_i64().ok().into(), Value::from);
+    let cell = |cell: ValueRef<'_>| {
+        cell.as_str()
+            .map_or_else(|_| cell.as_i64().ok().into(), Value::from)
+    };
     let mut statement = connection.prepare_cached(sql)?;
     let width = statement.column_count();
-    let rows = statement.query_map(rusqlite::params_from_iter(values.into_iter().map(bind)), |row| {
-        (0..width).map(|index| row.get_ref(index).map(cell)).collect()
-    })?;
+    let rows = statement.query_map(
+        rusqlite::params_from_iter(values.into_iter().map(bind)),
+        |row| {
+            (0..width)
+                .map(|index| row.get_ref(index).map(cell))
+                .collect()
+        },
+    )?;
     Ok(rows.collect::<Result<_, _>>()?)
 }
 
-async fn query_postgres(connections: &Connections, sql: &str, values: &[Value]) -> Result<Vec<Value>> {
+async fn query_postgres(
+    connections: &Connections,
+    sql: &str,
+    values: &[Value],
+) -> Result<Vec<Value>> {
     let numbers: Vec<_> = values.iter().map(Value::as_i64).collect();
     let parameters: Vec<(&(dyn ToSql + Sync), Type)> = std::iter::zip(values, &numbers)
         .map(|(value, number)| match value {
@@ -99,5 +126,8 @@ async fn query_postgres(connections: &Connections, sql: &str, values: &[Value]) 
         _ => row.try_get::<_, Option<String>>(index).map(Value::from),
     };
     let rows = connections.query(sql, &parameters).await?;
-    Ok(rows.iter().map(|row| (0..row.len()).map(|index| cell(row, index)).collect()).collect::<Result<_, _>>()?)
+    Ok(rows
+        .iter()
+        .map(|row| (0..row.len()).map(|index| cell(row, index)).collect())
+        .collect::<Result<_, _>>()?)
 }

@@ -37,12 +37,16 @@ pub(super) fn sync_folder_of(path: &Path) -> io::Result<()> {
 }
 
 fn draft(path: &Path, content: &str, mode: u32) -> io::Result<NamedTempFile> {
-    let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder_of(path))?;
+    let mut draft = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(folder_of(path))?;
     draft.as_file_mut().write_all(content.as_bytes())?;
     draft.as_file().sync_all()?;
     Ok(draft)
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }

@@ -58,8 +58,12 @@ impl History {
     async fn insert(&self, events: &[Event], are_latest: bool) -> Result<()> {
         let (mut rows, mut series, mut kinds) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for event in events {
-            let [peer, capability] = [&event.peer, &event.capability].map(|name| name.as_deref().unwrap_or_default());
-            let (state, is_first) = (event.state(), series.insert((peer, &event.event, capability)));
+            let [peer, capability] =
+                [&event.peer, &event.capability].map(|name| name.as_deref().unwrap_or_default());
+            let (state, is_first) = (
+                event.state(),
+                series.insert((peer, &event.event, capability)),
+            );
             let unless = state.as_ref().filter(|_| is_first && are_latest).cloned();
             rows.push(json!([
                 peer,
@@ -72,7 +76,10 @@ impl History {
             ]));
             kinds.insert([peer, &event.event]);
         }
-        let present = events.last().filter(|_| are_latest).map(|last| last.time.as_microsecond() + SKEW_MICROSECONDS);
+        let present = events
+            .last()
+            .filter(|_| are_latest)
+            .map(|last| last.time.as_microsecond() + SKEW_MICROSECONDS);
         let (present, each) = (present.unwrap_or(i64::MAX), self.database.each("$2"));
         let same_kind = "peer = value ->> 0 AND org = $1 AND event = value ->> 1 AND at <= $3";
         let insert = format!(
@@ -82,13 +89,22 @@ impl History {
                  SELECT state FROM epochgate_history WHERE {same_kind} AND capability = value ->> 2 ORDER BY at DESC LIMIT 1), '')
              ON CONFLICT DO NOTHING"
         );
-        self.run::<()>(Lane::Main, &insert, json!([serde_json::to_string(&rows)?, present])).await?;
+        self.run::<()>(
+            Lane::Main,
+            &insert,
+            json!([serde_json::to_string(&rows)?, present]),
+        )
+        .await?;
         let last_too_old = format!(
             "SELECT at FROM epochgate_history WHERE {same_kind} ORDER BY at DESC LIMIT 1 OFFSET {KEPT_OF_A_KIND}"
         );
         let excess = format!("SELECT value ->> 0, value ->> 1, ({last_too_old}) FROM {each}");
         let excess = self
-            .run::<(String, String, Option<i64>)>(Lane::Main, &excess, json!([serde_json::to_string(&kinds)?, present]))
+            .run::<(String, String, Option<i64>)>(
+                Lane::Main,
+                &excess,
+                json!([serde_json::to_string(&kinds)?, present]),
+            )
             .await?;
         for excess in excess.into_iter().filter(|(.., at)| at.is_some()) {
             let delete = "DELETE FROM epochgate_history WHERE peer = $2 AND org = $1 AND event = $3 AND at <= $4";
@@ -102,7 +118,11 @@ impl History {
         let [since, before] = [(query.since, 0), (query.before, i64::MAX)]
             .map(|(time, open)| time.map_or(open, |time| time.as_microsecond()));
         // The sum keeps the planner on the peer's own rows.
-        let (whose, at) = if query.peer.is_some() { ("peer = $5", "at + 0") } else { ("$5 = ''", "at") };
+        let (whose, at) = if query.peer.is_some() {
+            ("peer = $5", "at + 0")
+        } else {
+            ("$5 = ''", "at")
+        };
         let sql = format!(
             "SELECT record FROM epochgate_history WHERE org = $1 AND {whose} AND {at} >= $2 AND {at} < $3 ORDER BY {at} DESC LIMIT $4"
         );
@@ -110,25 +130,52 @@ impl History {
             .run::<(String,)>(
                 Lane::Side,
                 &sql,
-                json!([since, before, limit, query.peer.as_deref().unwrap_or_default()]),
+                json!([
+                    since,
+                    before,
+                    limit,
+                    query.peer.as_deref().unwrap_or_default()
+                ]),
             )
             .await?;
-        Ok(rows.iter().map(|(record,)| serde_json::from_str(record)).collect::<Result<_, _>>()?)
+        Ok(rows
+            .iter()
+            .map(|(record,)| serde_json::from_str(record))
+            .collect::<Result<_, _>>()?)
     }
 
     /// Age counts back from the oldest of the events that are always kept, so a clock that is ahead removes no more
     /// than a right one.
-    pub(crate) async fn forget_older_than(&self, age: SignedDuration, now: Timestamp) -> Result<()> {
+    pub(crate) async fn forget_older_than(
+        &self,
+        age: SignedDuration,
+        now: Timestamp,
+    ) -> Result<()> {
         let kept = "SELECT at FROM epochgate_history WHERE org = $1 AND at <= $2 ORDER BY at DESC LIMIT 1 OFFSET $3";
-        let kept = self.run::<(i64,)>(Lane::Main, kept, json!([now.as_microsecond(), ALWAYS_KEPT - 1])).await?;
-        let Some(&(kept,)) = kept.first() else { return Ok(()) };
+        let kept = self
+            .run::<(i64,)>(
+                Lane::Main,
+                kept,
+                json!([now.as_microsecond(), ALWAYS_KEPT - 1]),
+            )
+            .await?;
+        let Some(&(kept,)) = kept.first() else {
+            return Ok(());
+        };
         let time = Timestamp::from_microsecond(kept)?.checked_sub(age)?;
-        let oldest = format!("SELECT at FROM epochgate_history WHERE at < $2 AND org = $1 ORDER BY at LIMIT {CHUNK}");
+        let oldest = format!(
+            "SELECT at FROM epochgate_history WHERE at < $2 AND org = $1 ORDER BY at LIMIT {CHUNK}"
+        );
         let delete = format!(
             "DELETE FROM epochgate_history WHERE org = $1 AND {} RETURNING at",
             self.database.is_in("at", &oldest)
         );
-        while self.run::<(i64,)>(Lane::Main, &delete, json!([time.as_microsecond()])).await?.len() >= CHUNK {}
+        while self
+            .run::<(i64,)>(Lane::Main, &delete, json!([time.as_microsecond()]))
+            .await?
+            .len()
+            >= CHUNK
+        {}
         Ok(())
     }
 
@@ -137,13 +184,20 @@ impl History {
         loop {
             let mut events = self.list(&query, 500).await?;
             events.reverse();
-            let Some(oldest) = events.first() else { return Ok(()) };
+            let Some(oldest) = events.first() else {
+                return Ok(());
+            };
             query.before = Some(oldest.time);
             target.insert(&events, false).await?;
         }
     }
 
-    async fn run<T: serde::de::DeserializeOwned>(&self, lane: Lane, sql: &str, values: Value) -> Result<Vec<T>> {
+    async fn run<T: serde::de::DeserializeOwned>(
+        &self,
+        lane: Lane,
+        sql: &str,
+        values: Value,
+    ) -> Result<Vec<T>> {
         self.database.rows(lane, sql, &self.org, values).await
     }
 }
@@ -161,26 +215,65 @@ pub(super) async fn contract(history: &History) {
         ..Event::default()
     };
     let of = async |peer: &str| {
-        history.list(&Query { peer: Some(peer.to_owned()), ..Query::default() }, 9999).await.unwrap()
+        history
+            .list(
+                &Query {
+                    peer: Some(peer.to_owned()),
+                    ..Query::default()
+                },
+                9999,
+            )
+            .await
+            .unwrap()
     };
-    history.append(&[event(1, "calm", "epoch"), event(2, "flapping", "release")]).await.unwrap();
+    history
+        .append(&[event(1, "calm", "epoch"), event(2, "flapping", "release")])
+        .await
+        .unwrap();
     // The same epoch again, as another replica sees it.
     history.append(&[event(3, "calm", "epoch")]).await.unwrap();
-    for batch in (10..1600).map(|second| event(second, "flapping", "epoch")).collect::<Vec<_>>().chunks(500) {
+    for batch in (10..1600)
+        .map(|second| event(second, "flapping", "epoch"))
+        .collect::<Vec<_>>()
+        .chunks(500)
+    {
         history.append(batch).await.unwrap();
     }
     let flapping = of("flapping").await;
-    assert_eq!((of("calm").await.len(), flapping.len(), flapping[0].time), (1, KEPT_OF_A_KIND + 1, time(1599)));
-    let window = Query { peer: None, since: Some(time(2)), before: Some(time(601)) };
+    assert_eq!(
+        (of("calm").await.len(), flapping.len(), flapping[0].time),
+        (1, KEPT_OF_A_KIND + 1, time(1599))
+    );
+    let window = Query {
+        peer: None,
+        since: Some(time(2)),
+        before: Some(time(601)),
+    };
     assert_eq!(history.list(&window, 9999).await.unwrap().len(), 2);
     // The thousandth newest is at 600, whatever the clock says.
-    history.forget_older_than(SignedDuration::from_secs(598), time(9_000_000)).await.unwrap();
-    assert_eq!((of("calm").await.len(), of("flapping").await.len()), (0, KEPT_OF_A_KIND + 1));
+    history
+        .forget_older_than(SignedDuration::from_secs(598), time(9_000_000))
+        .await
+        .unwrap();
+    assert_eq!(
+        (of("calm").await.len(), of("flapping").await.len()),
+        (0, KEPT_OF_A_KIND + 1)
+    );
 
-    history.append(&[event(9_000_000, "early", "epoch")]).await.unwrap();
+    history
+        .append(&[event(9_000_000, "early", "epoch")])
+        .await
+        .unwrap();
     for second in [2000, 2001, 2003] {
-        history.append(&[event(second, "early", "epoch")]).await.unwrap();
+        history
+            .append(&[event(second, "early", "epoch")])
+            .await
+            .unwrap();
     }
     let times: Vec<_> = of("early").await.iter().map(|event| event.time).collect();
-    assert_eq!(times, [9_000_000, 2001, 2000].map(time), "an event from the future is not the present state");
+    assert_eq!(
+        times,
+        [9_000_000, 2001, 2000].map(time),
+        "an event from the future is not the present state"
+    );
 }

@@ -22,8 +22,16 @@ pub(super) async fn try_each<T, F: Future<Output = Result<T>>>(
     if !all.get_hostaddrs().is_empty() || (ports.len() > 1 && ports.len() != hosts.len()) {
         return connect(all.clone()).await;
     }
-    let mut hosts: Vec<_> =
-        hosts.iter().zip(ports.iter().copied().cycle().chain(std::iter::repeat(DEFAULT_PORT))).collect();
+    let mut hosts: Vec<_> = hosts
+        .iter()
+        .zip(
+            ports
+                .iter()
+                .copied()
+                .cycle()
+                .chain(std::iter::repeat(DEFAULT_PORT)),
+        )
+        .collect();
     if all.get_load_balance_hosts() == LoadBalanceHosts::Random {
         fastrand::shuffle(&mut hosts);
     }
@@ -46,8 +54,13 @@ async fn for_host(all: &Config, host: &Host, port: u16) -> Result<Config> {
     match host {
         Host::Unix(folder) => drop(one.host_path(folder)),
         Host::Tcp(name) => {
-            let patience = all.get_connect_timeout().copied().unwrap_or(std::time::Duration::MAX);
-            let found = timeout(patience, resolve(name, port)).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+            let patience = all
+                .get_connect_timeout()
+                .copied()
+                .unwrap_or(std::time::Duration::MAX);
+            let found = timeout(patience, resolve(name, port))
+                .await
+                .unwrap_or_else(|elapsed| Err(elapsed.into()));
             // The name stays, for the certificate.
             for address in found.with_context(|| format!("cannot look up {name}"))? {
                 one.host(name).hostaddr(address.ip());
@@ -71,11 +84,31 @@ fn without_hosts(all: &Config) -> Config {
     copy(&mut one, all.get_password(), Config::password);
     copy(&mut one, all.get_dbname(), Config::dbname);
     copy(&mut one, all.get_options(), Config::options);
-    copy(&mut one, all.get_application_name(), Config::application_name);
-    copy(&mut one, all.get_connect_timeout().copied(), Config::connect_timeout);
-    copy(&mut one, all.get_tcp_user_timeout().copied(), Config::tcp_user_timeout);
-    copy(&mut one, all.get_keepalives_interval(), Config::keepalives_interval);
-    copy(&mut one, all.get_keepalives_retries(), Config::keepalives_retries);
+    copy(
+        &mut one,
+        all.get_application_name(),
+        Config::application_name,
+    );
+    copy(
+        &mut one,
+        all.get_connect_timeout().copied(),
+        Config::connect_timeout,
+    );
+    copy(
+        &mut one,
+        all.get_tcp_user_timeout().copied(),
+        Config::tcp_user_timeout,
+    );
+    copy(
+        &mut one,
+        all.get_keepalives_interval(),
+        Config::keepalives_interval,
+    );
+    copy(
+        &mut one,
+        all.get_keepalives_retries(),
+        Config::keepalives_retries,
+    );
     one
 }
 

@@ -13,8 +13,16 @@ pub(crate) struct Imported {
 }
 
 /// Lowers no floor and no epoch, lifts no quarantine or pause, and replaces no task. It is safe to repeat.
-pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64) -> Result<Imported> {
-    let mut imported = Imported { records: Vec::new(), epoch: None, tasks: 0 };
+pub(crate) async fn import(
+    source: &dyn Store,
+    target: &dyn Store,
+    unix_ms: u64,
+) -> Result<Imported> {
+    let mut imported = Imported {
+        records: Vec::new(),
+        epoch: None,
+        tasks: 0,
+    };
     for (peer, theirs) in source.records(None).await? {
         // The two stores' counters have nothing to do with each other, so the target's go on.
         let merge = move |ours: PeerRecord| {
@@ -31,7 +39,9 @@ pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64)
     }
     if let Some(theirs) = source.edition(None).await?.into_edition() {
         let merge = move |ours: Option<Edition>| {
-            let Some(mut ours) = ours else { return Ok(theirs.clone()) };
+            let Some(mut ours) = ours else {
+                return Ok(theirs.clone());
+            };
             let is_new = |pause: &&Pause| !ours.pauses.iter().any(|own| own.is_same(pause));
             let pauses: Vec<_> = theirs.pauses.iter().filter(is_new).cloned().collect();
             if pauses.is_empty() && (ours.stamp.epoch > theirs.stamp.epoch || ours == theirs) {
@@ -48,6 +58,10 @@ pub(crate) async fn import(source: &dyn Store, target: &dyn Store, unix_ms: u64)
     {
         imported.tasks = theirs.copy_into(&ours).await?;
     }
-    source.history().await?.copy_into(&target.history().await?).await?;
+    source
+        .history()
+        .await?
+        .copy_into(&target.history().await?)
+        .await?;
     Ok(imported)
 }

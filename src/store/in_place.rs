@@ -39,11 +39,15 @@ pub(super) fn beside(database: &Path, ending: &str) -> PathBuf {
 pub(super) fn put_back(connection: &Connection, path: &Path) -> Result<()> {
     let write = || {
         let (draft, aside) = (path.with_extension("new"), beside(path, ".replaced"));
-        let set_aside = |ending| unless_absent(fs::rename(beside(path, ending), beside(&aside, ending)));
+        let set_aside =
+            |ending| unless_absent(fs::rename(beside(path, ending), beside(&aside, ending)));
         // SQLite reads nothing while there is a journal without its database.
         set_aside("-journal")?;
         unless_absent(fs::remove_file(&draft))?;
-        connection.execute("VACUUM INTO ?1", [draft.to_str().context("its path is not UTF-8")?])?;
+        connection.execute(
+            "VACUUM INTO ?1",
+            [draft.to_str().context("its path is not UTF-8")?],
+        )?;
         File::open(&draft)?.sync_all()?;
         for ending in ["-wal", "-shm", ""] {
             set_aside(ending)?;
@@ -51,7 +55,12 @@ pub(super) fn put_back(connection: &Connection, path: &Path) -> Result<()> {
         fs::rename(&draft, path)?;
         anyhow::Ok(sync_folder_of(path)?)
     };
-    write().with_context(|| format!("{} was deleted or replaced, and cannot be written again", path.display()))?;
+    write().with_context(|| {
+        format!(
+            "{} was deleted or replaced, and cannot be written again",
+            path.display()
+        )
+    })?;
     warn!(file = %path.display(), "the store was deleted or replaced while in use, and has been written again");
     Ok(())
 }

@@ -39,22 +39,38 @@ use crate::{
     telemetry::{Telemetry, audit::Entry},
 };
 
-pub(crate) async fn open(config: &Config, directory: &StateDir, telemetry: &Telemetry) -> Result<Arc<dyn Store>> {
+pub(crate) async fn open(
+    config: &Config,
+    directory: &StateDir,
+    telemetry: &Telemetry,
+) -> Result<Arc<dyn Store>> {
     let survey = Survey::take(config).await?;
     survey.check()?;
     survey.note_first_try()?;
     let file = StateDir::database_in(directory.path());
     let (store, place): (Arc<dyn Store>, _) = match &config.postgres {
-        Some(settings) => (Arc::new(Postgres::open(settings, &config.org).await?), settings.describe()),
-        None => (Arc::new(Sqlite::open(&file, &config.org)?), file.display().to_string()),
+        Some(settings) => (
+            Arc::new(Postgres::open(settings, &config.org).await?),
+            settings.describe(),
+        ),
+        None => (
+            Arc::new(Sqlite::open(&file, &config.org)?),
+            file.display().to_string(),
+        ),
     };
     if !survey.knows_org() {
-        let written = store.change_record(&config.org, Box::new(|stored| stored)).await;
+        let written = store
+            .change_record(&config.org, Box::new(|stored| stored))
+            .await;
         written.with_context(|| format!("cannot write the store {place}"))?;
     }
     if survey.is_first_use() {
         info!(store = place, org = %config.org, "the store is new: it has no floor, quarantine or pause");
-        telemetry.journal.note(&Entry { event: "store", verdict: Some("new"), ..Entry::default() });
+        telemetry.journal.note(&Entry {
+            event: "store",
+            verdict: Some("new"),
+            ..Entry::default()
+        });
     }
     Ok(store)
 }
@@ -64,7 +80,10 @@ pub(crate) async fn peek_records(config: &Config) -> Result<Vec<(String, PeerRec
     let file = StateDir::database_in(&config.admin.state_dir);
     match &config.postgres {
         Some(settings) if Postgres::try_out(settings).await? => {
-            Postgres::open(settings, &config.org).await?.records(None).await
+            Postgres::open(settings, &config.org)
+                .await?
+                .records(None)
+                .await
         }
         None if file.try_exists()? => Sqlite::open(&file, &config.org)?.records(None).await,
         _ => Ok(Vec::new()),

@@ -28,12 +28,22 @@ struct Known {
 impl Records {
     /// Takes in a record that counts whether or not it can be stored.
     pub(crate) fn hold(&self, peer: &str, record: PeerRecord) {
-        self.update(peer, |known| Known { record: known.record.join(record), is_unstored: true });
+        self.update(peer, |known| Known {
+            record: known.record.join(record),
+            is_unstored: true,
+        });
     }
 
     /// Returns the stored record, which includes this one.
-    pub(crate) async fn write(&self, store: &dyn Store, peer: &str, record: PeerRecord) -> Result<PeerRecord> {
-        let stored = store.change_record(peer, Box::new(move |stored| stored.join(record))).await?;
+    pub(crate) async fn write(
+        &self,
+        store: &dyn Store,
+        peer: &str,
+        record: PeerRecord,
+    ) -> Result<PeerRecord> {
+        let stored = store
+            .change_record(peer, Box::new(move |stored| stored.join(record)))
+            .await?;
         self.saw(peer, stored);
         Ok(stored)
     }
@@ -42,7 +52,10 @@ impl Records {
     pub(crate) fn saw(&self, peer: &str, stored: PeerRecord) {
         self.update(peer, |known| {
             let record = known.record.join(stored);
-            Known { record, is_unstored: known.is_unstored && record != stored }
+            Known {
+                record,
+                is_unstored: known.is_unstored && record != stored,
+            }
         });
     }
 
@@ -52,20 +65,40 @@ impl Records {
         let before = self.0.lock().clone();
         let stored: HashMap<_, _> = store.records(None).await?.into_iter().collect();
         let is_lost = |(peer, known): &(String, Known)| {
-            !known.is_unstored && stored.get(peer).is_none_or(|stored| stored.join(known.record) != *stored)
+            !known.is_unstored
+                && stored
+                    .get(peer)
+                    .is_none_or(|stored| stored.join(known.record) != *stored)
         };
         let lost: Vec<_> = before.into_iter().filter(is_lost).collect();
         if !lost.is_empty() {
-            warn!(records = lost.len(), "the store has lost floors or quarantines; writing them again");
+            warn!(
+                records = lost.len(),
+                "the store has lost floors or quarantines; writing them again"
+            );
         }
-        stored.iter().for_each(|(peer, stored)| self.saw(peer, *stored));
-        lost.iter().for_each(|(peer, known)| self.hold(peer, known.record));
-        Ok(self.0.lock().iter().map(|(peer, known)| (peer.clone(), known.record)).collect())
+        stored
+            .iter()
+            .for_each(|(peer, stored)| self.saw(peer, *stored));
+        lost.iter()
+            .for_each(|(peer, known)| self.hold(peer, known.record));
+        Ok(self
+            .0
+            .lock()
+            .iter()
+            .map(|(peer, known)| (peer.clone(), known.record))
+            .collect())
     }
 
     pub(crate) async fn write_unstored(&self, store: &dyn Store) -> Result<()> {
-        let write = |(peer, record): (String, _)| async move { self.write(store, &peer, record).await.map(drop) };
-        stream::iter(self.unstored()).map(write).buffer_unordered(WRITES_AT_ONCE).try_collect().await
+        let write = |(peer, record): (String, _)| async move {
+            self.write(store, &peer, record).await.map(drop)
+        };
+        stream::iter(self.unstored())
+            .map(write)
+            .buffer_unordered(WRITES_AT_ONCE)
+            .try_collect()
+            .await
     }
 
     /// For a process that stops.
@@ -75,7 +108,9 @@ impl Records {
                 tokio::time::sleep(LAST_WRITE_PACE).await;
             }
         };
-        tokio::time::timeout(LAST_WRITE_PATIENCE, keep_trying).await.ok();
+        tokio::time::timeout(LAST_WRITE_PATIENCE, keep_trying)
+            .await
+            .ok();
         let mut peers: Vec<_> = self.unstored().into_iter().map(|(peer, _)| peer).collect();
         if peers.is_empty() {
             return Ok(());
@@ -89,7 +124,11 @@ impl Records {
 
     fn unstored(&self) -> Vec<(String, PeerRecord)> {
         let known = self.0.lock();
-        known.iter().filter(|(_, known)| known.is_unstored).map(|(peer, known)| (peer.clone(), known.record)).collect()
+        known
+            .iter()
+            .filter(|(_, known)| known.is_unstored)
+            .map(|(peer, known)| (peer.clone(), known.record))
+            .collect()
     }
 
     fn update(&self, peer: &str, change: impl FnOnce(Known) -> Known) {

@@ -7,10 +7,14 @@ use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
 /// The columns `floor`, `quarantine`, `releases` and `revision`.
 pub(super) type RecordRow = (Option<i64>, Option<i64>, i64, i64);
 
-pub(super) fn record_from((floor, quarantine, releases, revision): RecordRow) -> Result<PeerRecord> {
+pub(super) fn record_from(
+    (floor, quarantine, releases, revision): RecordRow,
+) -> Result<PeerRecord> {
     let read = || {
         let epoch = |number: Option<i64>| {
-            number.map(|number| Ok::<_, anyhow::Error>(Epoch::try_from(u64::try_from(number)?)?)).transpose()
+            number
+                .map(|number| Ok::<_, anyhow::Error>(Epoch::try_from(u64::try_from(number)?)?))
+                .transpose()
         };
         anyhow::Ok(PeerRecord {
             floor: epoch(floor)?,
@@ -41,13 +45,19 @@ pub(super) const VERSION_WITH_PAUSES: i64 = 2;
 pub(super) const WITH_PAUSES: &str = r#"{"with_pauses":"#;
 
 pub(super) fn edition_from(json: &str) -> Result<Edition> {
-    let unwrapped = json.strip_prefix(WITH_PAUSES).and_then(|rest| rest.strip_suffix('}'));
+    let unwrapped = json
+        .strip_prefix(WITH_PAUSES)
+        .and_then(|rest| rest.strip_suffix('}'));
     serde_json::from_str(unwrapped.unwrap_or(json)).context("the stored policy is not valid")
 }
 
 pub(super) fn edition_to(edition: &Edition) -> Result<String> {
     let json = serde_json::to_string(edition)?;
-    Ok(if edition.pauses.is_empty() { json } else { format!("{WITH_PAUSES}{json}}}") })
+    Ok(if edition.pauses.is_empty() {
+        json
+    } else {
+        format!("{WITH_PAUSES}{json}}}")
+    })
 }
 
 pub(super) fn check_version(found: i64, known: i64) -> Result<()> {

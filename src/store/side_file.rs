@@ -54,7 +54,12 @@ struct Writer {
 impl SideFile {
     pub(super) fn open(path: &Path, layout: &'static Layout) -> Result<Arc<Self>> {
         let (main, side) = connect_both(path, layout)?;
-        Ok(Arc::new(Self { path: path.to_owned(), layout, main: Arc::new(main.into()), side: Arc::new(side.into()) }))
+        Ok(Arc::new(Self {
+            path: path.to_owned(),
+            layout,
+            main: Arc::new(main.into()),
+            side: Arc::new(side.into()),
+        }))
     }
 
     pub(super) async fn run<T: Send + 'static>(
@@ -95,7 +100,10 @@ impl Writer {
     /// SQLite changes the file only in a checkpoint, ours or another program's. After any other change, our log belongs
     /// to a database that is gone, and going on would corrupt the copy as well.
     fn check_not_overwritten(&mut self, path: &Path) -> Result<()> {
-        if self.modified(path).is_none_or(|modified| Some(modified) == self.modified) {
+        if self
+            .modified(path)
+            .is_none_or(|modified| Some(modified) == self.modified)
+        {
             return Ok(());
         }
         ensure!(
@@ -113,12 +121,18 @@ impl Writer {
 
     /// None if the path no longer leads to our file.
     fn modified(&self, path: &Path) -> Option<SystemTime> {
-        fs::metadata(path).ok().filter(|file| Some(Identity::of(file)) == self.identities[0])?.modified().ok()
+        fs::metadata(path)
+            .ok()
+            .filter(|file| Some(Identity::of(file)) == self.identities[0])?
+            .modified()
+            .ok()
     }
 
     /// The frames in the log, and how many of them are in the database too.
     fn checkpoint(&self) -> Result<(i64, i64)> {
-        let mut report = self.connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
+        let mut report = self
+            .connection
+            .prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
         Ok(report.query_row([], |row| Ok((row.get(1)?, row.get(2)?)))?)
     }
 }
@@ -130,23 +144,40 @@ fn identities(path: &Path) -> Result<[Option<Identity>; 2]> {
 fn connect_both(path: &Path, layout: &Layout) -> Result<(Writer, Connection)> {
     let both = || {
         let (connection, side) = (connect(path, layout)?, connect(path, layout)?);
-        let mut writer = Writer { connection, identities: identities(path)?, modified: None, checkpoint: (0, 0) };
+        let mut writer = Writer {
+            connection,
+            identities: identities(path)?,
+            modified: None,
+            checkpoint: (0, 0),
+        };
         writer.note(path).map(|()| (writer, side))
     };
     both().with_context(|| format!("cannot open the store {}", path.display()))
 }
 
-fn connect(path: &Path, Layout { name, application_id, schema, settings }: &Layout) -> Result<Connection> {
+fn connect(
+    path: &Path,
+    Layout {
+        name,
+        application_id,
+        schema,
+        settings,
+    }: &Layout,
+) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_millis(500))?;
     connection.set_prepared_statement_cache_capacity(32);
     let read = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
     let (version, is_new) = (read("user_version")?, read("schema_version")? == 0);
-    ensure!(is_new || read("application_id")? == *application_id, "it is not an epochgate store of {name}");
+    ensure!(
+        is_new || read("application_id")? == *application_id,
+        "it is not an epochgate store of {name}"
+    );
     check_version(version, VERSION)?;
     connection.execute_batch("PRAGMA journal_mode = WAL")?;
     if is_new {
-        let header = format!("PRAGMA application_id = {application_id}; PRAGMA user_version = {VERSION};");
+        let header =
+            format!("PRAGMA application_id = {application_id}; PRAGMA user_version = {VERSION};");
         connection.execute_batch(&format!("BEGIN IMMEDIATE; {header} {schema} COMMIT;"))?;
     }
     connection.execute_batch(settings)?;

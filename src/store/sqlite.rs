@@ -76,21 +76,34 @@ impl Sqlite {
             create(path).with_context(|| format!("cannot create the store {}", path.display()))?;
         }
         let advice = "it is left as it is, since a new one would forget every floor; restore it from a backup, or move it away to start afresh";
-        let connection = connect(path)
-            .map_err(|error| anyhow!("the store {} is corrupt or unreadable: {error:#}; {advice}", path.display()))?;
+        let connection = connect(path).map_err(|error| {
+            anyhow!(
+                "the store {} is corrupt or unreadable: {error:#}; {advice}",
+                path.display()
+            )
+        })?;
         let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         row::check_version(version, row::VERSION_WITH_PAUSES)
             .with_context(|| format!("cannot open the store {}", path.display()))?;
-        verify(&connection, org)
-            .map_err(|error| anyhow!("the store {} is corrupt: {error:#}; {advice}", path.display()))?;
-        let file = Arc::new(Mutex::new(OpenFile { connection, identity: Identity::at(path)? }));
-        let ((jobs, mut queue), shared) = (mpsc::channel(QUEUE), Arc::clone(&file));
-        thread::Builder::new().name("store".to_owned()).spawn(move || {
-            let mut batch = Vec::new();
-            while queue.blocking_recv_many(&mut batch, BATCH) > 0 {
-                run(&mut shared.lock().connection, std::mem::take(&mut batch));
-            }
+        verify(&connection, org).map_err(|error| {
+            anyhow!(
+                "the store {} is corrupt: {error:#}; {advice}",
+                path.display()
+            )
         })?;
+        let file = Arc::new(Mutex::new(OpenFile {
+            connection,
+            identity: Identity::at(path)?,
+        }));
+        let ((jobs, mut queue), shared) = (mpsc::channel(QUEUE), Arc::clone(&file));
+        thread::Builder::new()
+            .name("store".to_owned())
+            .spawn(move || {
+                let mut batch = Vec::new();
+                while queue.blocking_recv_many(&mut batch, BATCH) > 0 {
+                    run(&mut shared.lock().connection, std::mem::take(&mut batch));
+                }
+            })?;
         Ok(Self {
             org: org.to_owned(),
             jobs,
@@ -106,15 +119,24 @@ impl Sqlite {
                          SELECT org, floor IS NOT NULL OR quarantine IS NOT NULL AS has_state FROM peers
                          UNION ALL SELECT org, true FROM editions) GROUP BY org";
         self.call(false, move |connection, _| {
-            connection.prepare(query)?.query_and_then([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+            connection
+                .prepare(query)?
+                .query_and_then([], |row| Ok((row.get(0)?, row.get(1)?)))?
+                .collect()
         })
         .await
     }
 
-    async fn side_file(&self, cell: &OnceCell<Arc<SideFile>>, layout: &'static Layout) -> Result<Database> {
+    async fn side_file(
+        &self,
+        cell: &OnceCell<Arc<SideFile>>,
+        layout: &'static Layout,
+    ) -> Result<Database> {
         let path = self.path_of(layout);
         let open = async || spawn_blocking(move || SideFile::open(&path, layout)).await?;
-        Ok(Database::Sqlite(Arc::clone(cell.get_or_try_init(open).await?)))
+        Ok(Database::Sqlite(Arc::clone(
+            cell.get_or_try_init(open).await?,
+        )))
     }
 
     fn path_of(&self, layout: &Layout) -> PathBuf {
@@ -129,17 +151,31 @@ impl Sqlite {
         let (reply, answer) = oneshot::channel();
         let org = self.org.clone();
         let work = Box::new(move |connection: Result<&Connection, &str>| -> Reply {
-            let result = connection.map_err(|error| anyhow!("{error}")).and_then(|connection| work(connection, &org));
+            let result = connection
+                .map_err(|error| anyhow!("{error}"))
+                .and_then(|connection| work(connection, &org));
             Box::new(|committed| {
                 drop(reply.send(result.and_then(|value| {
-                    committed.map(|()| value).map_err(|error| Unconfirmed::because(anyhow!("{error}")))
+                    committed
+                        .map(|()| value)
+                        .map_err(|error| Unconfirmed::because(anyhow!("{error}")))
                 })))
             })
         });
-        self.jobs.try_send(Job { writes, work }).map_err(|_| anyhow!("the store has too much work waiting"))?;
+        self.jobs
+            .try_send(Job { writes, work })
+            .map_err(|_| anyhow!("the store has too much work waiting"))?;
         let answer = tokio::time::timeout(TIMEOUT, answer).await;
-        let result = answer.unwrap_or_else(|_| Ok(Err(Unconfirmed::because(anyhow!("the store does not answer")))))?;
-        if writes { result.map_err(Unconfirmed::mark) } else { result }
+        let result = answer.unwrap_or_else(|_| {
+            Ok(Err(Unconfirmed::because(anyhow!(
+                "the store does not answer"
+            ))))
+        })?;
+        if writes {
+            result.map_err(Unconfirmed::mark)
+        } else {
+            result
+        }
     }
 }
 
@@ -147,7 +183,10 @@ impl Sqlite {
 impl Store for Sqlite {
     async fn records(&self, peer: Option<&str>) -> Result<Vec<(String, PeerRecord)>> {
         let peer = peer.map(str::to_owned);
-        self.call(false, move |connection, org| records(connection, org, peer.as_deref())).await
+        self.call(false, move |connection, org| {
+            records(connection, org, peer.as_deref())
+        })
+        .await
     }
 
     async fn change_record(&self, peer: &str, change: RecordChange) -> Result<PeerRecord> {
@@ -164,20 +203,34 @@ impl Store for Sqlite {
     }
 
     async fn edition(&self, known: Option<Epoch>) -> Result<Stored> {
-        self.call(false, move |connection, org| edition(connection, org, known)).await
+        self.call(false, move |connection, org| {
+            edition(connection, org, known)
+        })
+        .await
     }
 
     async fn change_edition(&self, change: EditionChange) -> Result<Edition> {
         self.call(true, move |connection, org| {
             let edition = change(edition(connection, org, None)?.into_edition())?;
-            let values = params![org, row::number(edition.stamp.epoch), row::edition_to(&edition)?];
-            connection.prepare_cached("INSERT OR REPLACE INTO editions VALUES (?1, ?2, ?3)")?.execute(values)?;
+            let values = params![
+                org,
+                row::number(edition.stamp.epoch),
+                row::edition_to(&edition)?
+            ];
+            connection
+                .prepare_cached("INSERT OR REPLACE INTO editions VALUES (?1, ?2, ?3)")?
+                .execute(values)?;
             let any_paused = "SELECT EXISTS (SELECT 1 FROM editions WHERE instr(edition, ?1) = 1)";
-            let is_paused = connection.query_row(any_paused, [row::WITH_PAUSES], |row| row.get(0))?;
+            let is_paused =
+                connection.query_row(any_paused, [row::WITH_PAUSES], |row| row.get(0))?;
             connection.pragma_update(
                 None,
                 "user_version",
-                if is_paused { row::VERSION_WITH_PAUSES } else { VERSION },
+                if is_paused {
+                    row::VERSION_WITH_PAUSES
+                } else {
+                    VERSION
+                },
             )?;
             Ok(edition)
         })
@@ -189,11 +242,17 @@ impl Store for Sqlite {
         if !create && !self.tasks.initialized() && !self.path_of(layout).try_exists()? {
             return Ok(None);
         }
-        Ok(Some(Arc::new(Tasks::new(self.side_file(&self.tasks, layout).await?, &self.org)?)))
+        Ok(Some(Arc::new(Tasks::new(
+            self.side_file(&self.tasks, layout).await?,
+            &self.org,
+        )?)))
     }
 
     async fn history(&self) -> Result<History> {
-        Ok(History { database: self.side_file(&self.history, &history::FILE).await?, org: self.org.clone() })
+        Ok(History {
+            database: self.side_file(&self.history, &history::FILE).await?,
+            org: self.org.clone(),
+        })
     }
 
     async fn repair(&self) -> Result<()> {
@@ -214,12 +273,21 @@ impl OpenFile {
     fn repair(&mut self, path: &Path) -> Result<()> {
         if Identity::at(path)? != self.identity {
             put_back(&self.connection, path)?;
-            *self = Self { connection: connect(path)?, identity: Identity::at(path)? };
+            *self = Self {
+                connection: connect(path)?,
+                identity: Identity::at(path)?,
+            };
         }
-        match self.connection.pragma_query_value(None, "application_id", |row| row.get(0)) {
+        match self
+            .connection
+            .pragma_query_value(None, "application_id", |row| row.get(0))
+        {
             Ok(APPLICATION_ID) => Ok(()),
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(()),
-            _ => Err(anyhow!("{} is no longer a readable store; copy a backup over it", path.display())),
+            _ => Err(anyhow!(
+                "{} is no longer a readable store; copy a backup over it",
+                path.display()
+            )),
         }
     }
 }
@@ -232,29 +300,45 @@ fn run(connection: &mut Connection, batch: Vec<Job>) {
     if writes.is_empty() {
         return;
     }
-    let transaction =
-        connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(|error| error.to_string());
+    let transaction = connection
+        .transaction_with_behavior(TransactionBehavior::Immediate)
+        .map_err(|error| error.to_string());
     let open = transaction.as_deref().map_err(String::as_str);
     let replies: Vec<_> = writes.into_iter().map(|job| (job.work)(open)).collect();
-    let committed = transaction.and_then(|transaction| transaction.commit().map_err(|error| error.to_string()));
-    replies.into_iter().for_each(|reply| reply(committed.as_ref().copied().map_err(String::as_str)));
+    let committed =
+        transaction.and_then(|transaction| transaction.commit().map_err(|error| error.to_string()));
+    replies
+        .into_iter()
+        .for_each(|reply| reply(committed.as_ref().copied().map_err(String::as_str)));
 }
 
-fn records(connection: &Connection, org: &str, peer: Option<&str>) -> Result<Vec<(String, PeerRecord)>> {
+fn records(
+    connection: &Connection,
+    org: &str,
+    peer: Option<&str>,
+) -> Result<Vec<(String, PeerRecord)>> {
     // Names are ASCII, so the range covers every peer when none is given.
-    let query =
-        "SELECT peer, floor, quarantine, releases, revision FROM peers WHERE org = ?1 AND peer BETWEEN ?2 AND ?3";
+    let query = "SELECT peer, floor, quarantine, releases, revision FROM peers WHERE org = ?1 AND peer BETWEEN ?2 AND ?3";
     let mut statement = connection.prepare_cached(query)?;
-    let rows = statement.query_and_then([org, peer.unwrap_or(""), peer.unwrap_or("\x7f")], |row| {
-        Ok((row.get(0)?, row::record_from((row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?))?))
-    })?;
+    let rows =
+        statement.query_and_then([org, peer.unwrap_or(""), peer.unwrap_or("\x7f")], |row| {
+            Ok((
+                row.get(0)?,
+                row::record_from((row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?))?,
+            ))
+        })?;
     rows.collect()
 }
 
 fn edition(connection: &Connection, org: &str, known: Option<Epoch>) -> Result<Stored> {
-    let mut statement = connection
-        .prepare_cached("SELECT CASE WHEN epoch = ?2 THEN NULL ELSE edition END FROM editions WHERE org = ?1")?;
-    Stored::from_column(statement.query_row(params![org, known.map(row::number)], |row| row.get(0)).optional()?)
+    let mut statement = connection.prepare_cached(
+        "SELECT CASE WHEN epoch = ?2 THEN NULL ELSE edition END FROM editions WHERE org = ?1",
+    )?;
+    Stored::from_column(
+        statement
+            .query_row(params![org, known.map(row::number)], |row| row.get(0))
+            .optional()?,
+    )
 }
 
 /// Builds the file under another name first, so that an existing file without a schema is always damage.
@@ -270,11 +354,16 @@ fn create(path: &Path) -> Result<()> {
 }
 
 fn connect(path: &Path) -> Result<Connection> {
-    let connection =
-        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let connection = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
     connection.busy_timeout(Duration::from_millis(500))?;
     let id: i64 = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
-    ensure!(id == APPLICATION_ID, "it is empty, or not an epochgate store");
+    ensure!(
+        id == APPLICATION_ID,
+        "it is empty, or not an epochgate store"
+    );
     // With a rollback journal, all committed state is in the one file. A damaged write-ahead log
     // would lose the newest floors without a word. Keeping the journal saves a flush of its size.
     connection.execute_batch("PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL;")?;
@@ -282,7 +371,8 @@ fn connect(path: &Path) -> Result<Connection> {
 }
 
 fn verify(connection: &Connection, org: &str) -> Result<()> {
-    let finding: String = connection.pragma_query_value(None, "integrity_check", |row| row.get(0))?;
+    let finding: String =
+        connection.pragma_query_value(None, "integrity_check", |row| row.get(0))?;
     ensure!(finding == "ok", "{finding}");
     records(connection, org, None)?;
     edition(connection, org, None).map(drop)

@@ -21,13 +21,18 @@ pub(crate) struct StateDir {
 
 impl StateDir {
     pub(crate) fn claim(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), lock: lock(path)?.into() })
+        Ok(Self {
+            path: path.to_owned(),
+            lock: lock(path)?.into(),
+        })
     }
 
     /// Claims the directory again if it, or its lock, was deleted or replaced.
     pub(crate) fn reclaim(&self) -> Result<()> {
         let mut held = self.lock.lock();
-        if Identity::at(&self.path.join(LOCK)).ok().flatten() != Some(Identity::of(&held.metadata()?)) {
+        if Identity::at(&self.path.join(LOCK)).ok().flatten()
+            != Some(Identity::of(&held.metadata()?))
+        {
             *held = lock(&self.path)?;
         }
         Ok(())
@@ -43,10 +48,22 @@ impl StateDir {
 }
 
 fn lock(path: &Path) -> Result<File> {
-    let unusable =
-        || format!("cannot use the state directory {} (make it writable, or change state_dir)", path.display());
-    DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable)?;
-    let lock = OpenOptions::new().create(true).append(true).open(path.join(LOCK)).with_context(unusable)?;
+    let unusable = || {
+        format!(
+            "cannot use the state directory {} (make it writable, or change state_dir)",
+            path.display()
+        )
+    };
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(unusable)?;
+    let lock = OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(path.join(LOCK))
+        .with_context(unusable)?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),
         Err(TryLockError::WouldBlock) => {

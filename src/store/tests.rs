@@ -24,22 +24,37 @@ fn epoch(number: u64) -> Epoch {
 }
 
 fn floor(number: u64) -> PeerRecord {
-    PeerRecord { floor: Some(epoch(number)), ..PeerRecord::default() }
+    PeerRecord {
+        floor: Some(epoch(number)),
+        ..PeerRecord::default()
+    }
 }
 
 fn edition(number: u64, inputs: &str) -> Edition {
     let mut policy = Policy::default();
-    policy.capabilities.insert("summarize".to_owned(), Default::default());
-    let draft = Draft { policy, digest: serde_json::from_value("d1".into()).unwrap(), inputs: inputs.to_owned() };
+    policy
+        .capabilities
+        .insert("summarize".to_owned(), Default::default());
+    let draft = Draft {
+        policy,
+        digest: serde_json::from_value("d1".into()).unwrap(),
+        inputs: inputs.to_owned(),
+    };
     Edition::publish(None, &draft, number).unwrap()
 }
 
 async fn join(store: &dyn Store, peer: &str, record: PeerRecord) -> PeerRecord {
-    store.change_record(peer, Box::new(move |stored| stored.join(record))).await.unwrap()
+    store
+        .change_record(peer, Box::new(move |stored| stored.join(record)))
+        .await
+        .unwrap()
 }
 
 async fn put(store: &dyn Store, edition: Edition) {
-    store.change_edition(Box::new(move |_| Ok(edition.clone()))).await.unwrap();
+    store
+        .change_edition(Box::new(move |_| Ok(edition.clone())))
+        .await
+        .unwrap();
 }
 
 async fn record_of(store: &dyn Store, peer: &str) -> PeerRecord {
@@ -54,15 +69,20 @@ async fn contract<S: Store>(open: impl AsyncFn(&str) -> S) {
     another_org_sees_and_changes_nothing(&open("ours").await, &open("theirs").await).await;
     writes_land_in_any_order(&open("order").await).await;
     a_failing_change_stores_nothing(&open("failing").await).await;
-    concurrent_changes_lose_nothing(&[open("race").await, open("race").await, open("race").await]).await;
+    concurrent_changes_lose_nothing(&[open("race").await, open("race").await, open("race").await])
+        .await;
     an_import_lowers_nothing(&open("source").await, &open("target").await).await;
     let tasks = async |org| open(org).await.tasks(true).await.unwrap().unwrap();
     super::tasks::tests::contract(&*tasks("tasks").await, &*tasks("no-tasks").await).await;
 }
 
 async fn values_come_back_as_written(writer: &dyn Store, reader: &dyn Store) {
-    let full =
-        PeerRecord { floor: Some(epoch(999_999_999_999_999)), quarantine: Some(epoch(1)), releases: 3, revision: 5 };
+    let full = PeerRecord {
+        floor: Some(epoch(999_999_999_999_999)),
+        quarantine: Some(epoch(1)),
+        releases: 3,
+        revision: 5,
+    };
     for (peer, record) in [("org-b", full), ("org-c", PeerRecord::default())] {
         join(writer, peer, record).await;
         assert_eq!(record_of(reader, peer).await, record);
@@ -72,7 +92,10 @@ async fn values_come_back_as_written(writer: &dyn Store, reader: &dyn Store) {
     put(writer, written.clone()).await;
     assert_eq!(reader.edition(Some(epoch(7))).await.unwrap(), Stored::Known);
     for known in [None, Some(epoch(6)), Some(epoch(8))] {
-        assert_eq!(reader.edition(known).await.unwrap(), Stored::Other(written.clone()));
+        assert_eq!(
+            reader.edition(known).await.unwrap(),
+            Stored::Other(written.clone())
+        );
     }
 }
 
@@ -88,17 +111,37 @@ async fn another_org_sees_and_changes_nothing(ours: &dyn Store, theirs: &dyn Sto
 }
 
 async fn writes_land_in_any_order(store: &dyn Store) {
-    let quarantined = PeerRecord { quarantine: Some(epoch(40)), revision: 1, ..floor(41) };
+    let quarantined = PeerRecord {
+        quarantine: Some(epoch(40)),
+        revision: 1,
+        ..floor(41)
+    };
     let released = quarantined.released(Some(epoch(40)));
     let cases = [
-        ([floor(41), quarantined, floor(42)], PeerRecord { floor: Some(epoch(42)), ..quarantined }),
+        (
+            [floor(41), quarantined, floor(42)],
+            PeerRecord {
+                floor: Some(epoch(42)),
+                ..quarantined
+            },
+        ),
         ([floor(42), quarantined, released], released),
     ];
     for (case, (records, wanted)) in cases.into_iter().enumerate() {
-        for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        for order in [
+            [0, 1, 2],
+            [0, 2, 1],
+            [1, 0, 2],
+            [1, 2, 0],
+            [2, 0, 1],
+            [2, 1, 0],
+        ] {
             let peer = format!("case {case} in order {order:?}");
             for index in order {
-                assert_eq!(join(store, &peer, records[index]).await, record_of(store, &peer).await);
+                assert_eq!(
+                    join(store, &peer, records[index]).await,
+                    record_of(store, &peer).await
+                );
             }
             assert_eq!(record_of(store, &peer).await, wanted, "{peer}");
         }
@@ -107,35 +150,89 @@ async fn writes_land_in_any_order(store: &dyn Store) {
 
 async fn a_failing_change_stores_nothing(store: &dyn Store) {
     put(store, edition(7, "")).await;
-    let error = store.change_edition(Box::new(|_| bail!("no epoch is left"))).await.unwrap_err();
+    let error = store
+        .change_edition(Box::new(|_| bail!("no epoch is left")))
+        .await
+        .unwrap_err();
     assert_eq!(error.to_string(), "no epoch is left");
-    assert_eq!(store.edition(None).await.unwrap(), Stored::Other(edition(7, "")));
-    store.change_record("org-b", Box::new(|_| PeerRecord { releases: u64::MAX, ..floor(42) })).await.unwrap_err();
+    assert_eq!(
+        store.edition(None).await.unwrap(),
+        Stored::Other(edition(7, ""))
+    );
+    store
+        .change_record(
+            "org-b",
+            Box::new(|_| PeerRecord {
+                releases: u64::MAX,
+                ..floor(42)
+            }),
+        )
+        .await
+        .unwrap_err();
     assert_eq!(store.records(None).await.unwrap(), []);
 }
 
 /// A change may give up under contention. Each one that succeeds must count exactly once.
 async fn concurrent_changes_lose_nothing(handles: &[impl Store]) {
-    let bump = |stored: Option<Edition>| stored.map_or_else(|| Ok(edition(1, "")), |stored| Ok(stored.bump(0)?));
+    let bump = |stored: Option<Edition>| {
+        stored.map_or_else(|| Ok(edition(1, "")), |stored| Ok(stored.bump(0)?))
+    };
     let release = |stored: PeerRecord| stored.released(None);
     let writers = || handles.iter().cycle().take(12);
-    let epochs = writers().map(async |store| Some(store.change_edition(Box::new(bump)).await.ok()?.stamp.epoch.get()));
-    let releases =
-        writers().map(async |store| Some(store.change_record("org-b", Box::new(release)).await.ok()?.releases));
+    let epochs = writers().map(async |store| {
+        Some(
+            store
+                .change_edition(Box::new(bump))
+                .await
+                .ok()?
+                .stamp
+                .epoch
+                .get(),
+        )
+    });
+    let releases = writers().map(async |store| {
+        Some(
+            store
+                .change_record("org-b", Box::new(release))
+                .await
+                .ok()?
+                .releases,
+        )
+    });
     for results in [join_all(epochs).await, join_all(releases).await] {
         let mut counts: Vec<_> = results.into_iter().flatten().collect();
         counts.sort_unstable();
-        assert!(counts.len() > 1 && counts.iter().copied().eq(1..=counts.len() as u64), "{counts:?}");
+        assert!(
+            counts.len() > 1 && counts.iter().copied().eq(1..=counts.len() as u64),
+            "{counts:?}"
+        );
     }
 }
 
 async fn an_import_lowers_nothing(source: &dyn Store, target: &dyn Store) {
-    let quarantined = |number| PeerRecord { quarantine: Some(epoch(3)), revision: 1, ..floor(number) };
-    let released = |record| PeerRecord { releases: 2, ..record };
+    let quarantined = |number| PeerRecord {
+        quarantine: Some(epoch(3)),
+        revision: 1,
+        ..floor(number)
+    };
+    let released = |record| PeerRecord {
+        releases: 2,
+        ..record
+    };
     let cases = [
         ("higher here", floor(41), floor(50), floor(50)),
-        ("quarantined here", floor(50), quarantined(41), quarantined(50)),
-        ("quarantined there", quarantined(41), released(floor(9)), released(quarantined(41))),
+        (
+            "quarantined here",
+            floor(50),
+            quarantined(41),
+            quarantined(50),
+        ),
+        (
+            "quarantined there",
+            quarantined(41),
+            released(floor(9)),
+            released(quarantined(41)),
+        ),
         ("released there", released(floor(9)), floor(41), floor(41)),
     ];
     for (peer, theirs, ours, _) in cases {
@@ -145,8 +242,20 @@ async fn an_import_lowers_nothing(source: &dyn Store, target: &dyn Store) {
     put(source, edition(90, "theirs")).await;
     put(target, edition(7, "ours")).await;
     for _ in 0..2 {
-        assert_eq!(import(source, target, 0).await.unwrap().epoch, Some(epoch(91)));
-        assert_eq!(target.edition(None).await.unwrap().into_edition().unwrap().inputs, "ours");
+        assert_eq!(
+            import(source, target, 0).await.unwrap().epoch,
+            Some(epoch(91))
+        );
+        assert_eq!(
+            target
+                .edition(None)
+                .await
+                .unwrap()
+                .into_edition()
+                .unwrap()
+                .inputs,
+            "ours"
+        );
         for (peer, _, _, wanted) in cases {
             assert_eq!(record_of(target, peer).await, wanted, "{peer}");
         }
@@ -159,7 +268,16 @@ async fn postgres(database: &server::Database, org: &str) -> Postgres {
 
 async fn postgres_at(url: &str, org: &str) -> Postgres {
     let connection = url.parse().unwrap();
-    Postgres::open(&config::Postgres { connection, tls: None, lease: Duration::from_secs(600) }, org).await.unwrap()
+    Postgres::open(
+        &config::Postgres {
+            connection,
+            tls: None,
+            lease: Duration::from_secs(600),
+        },
+        org,
+    )
+    .await
+    .unwrap()
 }
 
 #[tokio::test]
@@ -179,7 +297,10 @@ async fn postgres_keeps_the_contract() {
 #[ignore = "needs PostgreSQL"]
 async fn a_replica_is_behind_until_it_catches_up_leaves_or_its_lease_ends() {
     let database = server::Database::start();
-    let (us, other) = (postgres(&database, "org-a").await, postgres(&database, "org-a").await);
+    let (us, other) = (
+        postgres(&database, "org-a").await,
+        postgres(&database, "org-a").await,
+    );
     let behind = async |number| us.behind(epoch(number)).await.unwrap();
     for replica in [&us, &other, &postgres(&database, "org-z").await] {
         replica.renew(epoch(7)).await.unwrap();
@@ -205,7 +326,12 @@ async fn a_write_wakes_the_other_replicas_also_after_their_connection_was_cut() 
     let listener = postgres(&database, "org-a").await;
     listener.records(None).await.unwrap();
     let mut changes = listener.changes();
-    let mut woken = async || tokio::time::timeout(Duration::from_secs(30), changes.changed()).await.unwrap().unwrap();
+    let mut woken = async || {
+        tokio::time::timeout(Duration::from_secs(30), changes.changed())
+            .await
+            .unwrap()
+            .unwrap()
+    };
     for number in [41, 42] {
         let writer = postgres(&database, "org-a").await;
         join(&writer, "org-b", floor(number)).await;
@@ -225,10 +351,18 @@ async fn behind_a_transaction_pooler_the_contract_holds_and_a_write_wakes_the_ot
     let database = server::Database::start();
     let pooler = database.pooler("transaction", 2);
     contract(async |org| postgres_at(&pooler.url, org).await).await;
-    let (listener, writer) = (postgres_at(&pooler.url, "org-a").await, postgres_at(&pooler.url, "org-a").await);
+    let (listener, writer) = (
+        postgres_at(&pooler.url, "org-a").await,
+        postgres_at(&pooler.url, "org-a").await,
+    );
     listener.records(None).await.unwrap();
     let mut changes = listener.changes();
-    let mut woken = async || tokio::time::timeout(Duration::from_secs(30), changes.changed()).await.unwrap().unwrap();
+    let mut woken = async || {
+        tokio::time::timeout(Duration::from_secs(30), changes.changed())
+            .await
+            .unwrap()
+            .unwrap()
+    };
     for number in [41, 42] {
         join(&writer, "org-b", floor(number)).await;
         woken().await;
@@ -245,7 +379,8 @@ async fn keeps_history_and_finds_tasks(store: impl Store) {
 #[tokio::test]
 async fn sqlite_keeps_a_bounded_history_and_finds_a_task_by_its_name() {
     let folder = tempfile::tempdir().unwrap();
-    keeps_history_and_finds_tasks(Sqlite::open(&folder.path().join("state.db"), "org-a").unwrap()).await;
+    keeps_history_and_finds_tasks(Sqlite::open(&folder.path().join("state.db"), "org-a").unwrap())
+        .await;
 }
 
 #[tokio::test]

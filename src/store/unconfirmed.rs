@@ -15,7 +15,9 @@ impl Unconfirmed {
 
     /// For an error of a write. One that was not confirmed says that it may have been made.
     pub(super) fn mark(error: Error) -> Error {
-        error.downcast().map_or_else(|other| other, |Self(cause)| MayBeStored(cause).into())
+        error
+            .downcast()
+            .map_or_else(|other| other, |Self(cause)| MayBeStored(cause).into())
     }
 }
 
@@ -32,7 +34,11 @@ pub(crate) struct MayBeStored(String);
 
 impl fmt::Display for MayBeStored {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the store did not confirm the change, so it may have been made ({})", self.0)
+        write!(
+            f,
+            "the store did not confirm the change, so it may have been made ({})",
+            self.0
+        )
     }
 }
 

@@ -76,16 +76,23 @@ pub(crate) struct Output {
 
 impl Audit {
     pub(super) fn new(dropped: Counter) -> Self {
-        Self { output: ArcSwapOption::empty(), dropped }
+        Self {
+            output: ArcSwapOption::empty(),
+            dropped,
+        }
     }
 
     /// Opens a destination for [`Audit::switch`]. Opening a file afresh is what lets it be rotated.
     pub(crate) fn open(&self, settings: Option<&file::Audit>) -> Result<Option<Arc<Output>>> {
-        let Some(settings) = settings else { return Ok(None) };
+        let Some(settings) = settings else {
+            return Ok(None);
+        };
         let path = &settings.path;
         // Nobody rotates a pipe, and a second thread would only wait beside the first while it is stalled.
-        let kept =
-            self.output.load_full().filter(|open| open.settings.path == *path && !open.is_file && !path.is_file());
+        let kept = self
+            .output
+            .load_full()
+            .filter(|open| open.settings.path == *path && !open.is_file && !path.is_file());
         let lines = match kept {
             Some(open) => Arc::clone(&open.lines),
             None => lines::Output::open(path)
@@ -93,7 +100,11 @@ impl Audit {
                 .with_context(|| format!("cannot open the audit log {}", path.display()))?
                 .into(),
         };
-        Ok(Some(Arc::new(Output { settings: settings.clone(), lines, is_file: path.is_file() })))
+        Ok(Some(Arc::new(Output {
+            settings: settings.clone(),
+            lines,
+            is_file: path.is_file(),
+        })))
     }
 
     /// Opens the same destination afresh, for a rotation while the config does not load.
@@ -109,16 +120,21 @@ impl Audit {
 
     /// Whether such a line would be kept.
     pub(crate) fn wants(&self, weight: Weight) -> bool {
-        self.output.load().as_ref().is_some_and(|output| match weight {
-            Weight::Notable => true,
-            Weight::Dispatch => output.settings.dispatches,
-            Weight::Pass => output.settings.passes,
-        })
+        self.output
+            .load()
+            .as_ref()
+            .is_some_and(|output| match weight {
+                Weight::Notable => true,
+                Weight::Dispatch => output.settings.dispatches,
+                Weight::Pass => output.settings.passes,
+            })
     }
 
     /// A request's `traceparent`, to keep for its line if there may be one.
     pub(crate) fn trace_of(&self, headers: &HeaderMap) -> Option<HeaderValue> {
-        self.wants(Weight::Notable).then(|| headers.get("traceparent").cloned()).flatten()
+        self.wants(Weight::Notable)
+            .then(|| headers.get("traceparent").cloned())
+            .flatten()
     }
 
     pub(crate) fn write(&self, entry: &Entry<'_>) {
@@ -129,7 +145,11 @@ impl Audit {
 
     /// Writes what is queued, unless the output is stuck.
     pub(crate) async fn close(&self) {
-        if let Some(finished) = self.output.swap(None).map(|output| output.lines.finished(Duration::from_secs(5))) {
+        if let Some(finished) = self
+            .output
+            .swap(None)
+            .map(|output| output.lines.finished(Duration::from_secs(5)))
+        {
             finished.await;
         }
     }
@@ -156,5 +176,9 @@ fn line(entry: &Entry<'_>) -> Option<Vec<u8>> {
 /// A `traceparent` header, if it has the form of one: a caller could put anything there.
 pub(crate) fn traceparent(header: Option<&HeaderValue>) -> Option<&str> {
     let value = header?.to_str().ok()?;
-    (value.len() == 55 && value.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())).then_some(value)
+    (value.len() == 55
+        && value
+            .bytes()
+            .all(|byte| byte == b'-' || byte.is_ascii_hexdigit()))
+    .then_some(value)
 }

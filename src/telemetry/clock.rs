@@ -70,7 +70,11 @@ fn compare_clocks() {
     // The system's own clock, which no test pauses. It is read twice, since this thread may be held up in between.
     let elapsed = || START.into_std().elapsed();
     let (before, wall, after) = (elapsed(), unix(), elapsed());
-    let (least, most, known) = (lead_ms(wall, after), lead_ms(wall, before), LEAD_MS.load(Ordering::Relaxed));
+    let (least, most, known) = (
+        lead_ms(wall, after),
+        lead_ms(wall, before),
+        LEAD_MS.load(Ordering::Relaxed),
+    );
     if least.saturating_sub(known) > TOLERANCE_MS / 2 {
         ASLEEP_MS.fetch_add(least.abs_diff(known), Ordering::Relaxed);
         LEAD_MS.store(least, Ordering::Release);
@@ -102,7 +106,9 @@ impl Throttle {
     pub(crate) fn allows(&self) -> bool {
         let now_ms = now().as_millis() as u64;
         self.next_ms
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |next| (now_ms >= next).then_some(now_ms + 1000))
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |next| {
+                (now_ms >= next).then_some(now_ms + 1000)
+            })
             .is_ok()
     }
 }

@@ -45,22 +45,37 @@ impl Event {
     pub(crate) fn state(&self) -> Option<String> {
         match &*self.event {
             "epoch" => self.epoch.map(|epoch| epoch.to_string()),
-            "verdict" | "hold" | "dependency" => {
-                Some([&self.verdict, &self.reason].map(|word| word.as_deref().unwrap_or("-")).join(" "))
-            }
+            "verdict" | "hold" | "dependency" => Some(
+                [&self.verdict, &self.reason]
+                    .map(|word| word.as_deref().unwrap_or("-"))
+                    .join(" "),
+            ),
             _ => None,
         }
     }
 
     /// One line for a person, without the time, the peer and the capability.
     pub(crate) fn summary(&self) -> String {
-        let epoch = self.epoch.filter(|_| self.event != "task").map(|epoch| format!("epoch {epoch}"));
+        let epoch = self
+            .epoch
+            .filter(|_| self.event != "task")
+            .map(|epoch| format!("epoch {epoch}"));
         let reason = self.reason.as_ref().map(|reason| format!("({reason})"));
         let by = self.by.as_ref().map(|by| format!("by {by}"));
         let verdict = self.verdict.clone().filter(|_| self.event != "resume");
-        let head: Vec<_> =
-            [&verdict, &epoch, &reason, &by, &self.dispatch_id].into_iter().flatten().map(String::as_str).collect();
-        printable_line(head.join(" ") + &self.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default())
+        let head: Vec<_> = [&verdict, &epoch, &reason, &by, &self.dispatch_id]
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .collect();
+        printable_line(
+            head.join(" ")
+                + &self
+                    .detail
+                    .as_ref()
+                    .map(|detail| format!(": {detail}"))
+                    .unwrap_or_default(),
+        )
     }
 }
 
@@ -79,17 +94,34 @@ struct Waiting {
 
 impl Journal {
     pub(super) fn new(dropped: Counter) -> Self {
-        Self { waiting: Mutex::default(), noted: Notify::new(), dropped }
+        Self {
+            waiting: Mutex::default(),
+            noted: Notify::new(),
+            dropped,
+        }
     }
 
     pub(crate) fn note(&self, entry: &Entry<'_>) {
         // PostgreSQL's text can hold no NUL.
-        let text =
-            |text: Option<&str>| text.map(|text| text.chars().take(1000).filter(|letter| *letter != '\0').collect());
+        let text = |text: Option<&str>| {
+            text.map(|text| {
+                text.chars()
+                    .take(1000)
+                    .filter(|letter| *letter != '\0')
+                    .collect()
+            })
+        };
         let mut waiting = self.waiting.lock();
         // Each has a time of its own, which is then its place in the order. A clock that was set back is followed.
-        let (now, next) = (Timestamp::now().as_microsecond(), waiting.last_microsecond + 1);
-        waiting.last_microsecond = if (now..now + MAX_LEAD_MICROSECONDS).contains(&next) { next } else { now };
+        let (now, next) = (
+            Timestamp::now().as_microsecond(),
+            waiting.last_microsecond + 1,
+        );
+        waiting.last_microsecond = if (now..now + MAX_LEAD_MICROSECONDS).contains(&next) {
+            next
+        } else {
+            now
+        };
         let event = Event {
             time: Timestamp::from_microsecond(waiting.last_microsecond).unwrap_or_default(),
             event: entry.event.to_owned(),
@@ -97,7 +129,10 @@ impl Journal {
             capability: text(entry.capability),
             verdict: text(entry.verdict),
             reason: text(entry.reason),
-            epoch: entry.epoch.or(entry.presented_stamp.or(entry.stamp).map(|stamp| stamp.epoch.get())),
+            epoch: entry.epoch.or(entry
+                .presented_stamp
+                .or(entry.stamp)
+                .map(|stamp| stamp.epoch.get())),
             by: text(entry.by),
             dispatch_id: text(entry.dispatch_id),
             detail: text(entry.detail),
@@ -123,14 +158,19 @@ impl Journal {
         let mut waiting = self.waiting.lock();
         let newer = std::mem::take(&mut waiting.by_kind);
         waiting.count = 0;
-        events.chain(newer.into_values().flatten()).for_each(|event| waiting.add(event, &self.dropped));
+        events
+            .chain(newer.into_values().flatten())
+            .for_each(|event| waiting.add(event, &self.dropped));
     }
 }
 
 impl Waiting {
     /// When there is no room, it takes the place of the oldest of its own kind.
     fn add(&mut self, event: Event, dropped: &Counter) {
-        let queue = self.by_kind.entry((event.peer.clone(), event.event.clone())).or_default();
+        let queue = self
+            .by_kind
+            .entry((event.peer.clone(), event.event.clone()))
+            .or_default();
         if queue.len() >= KEPT_OF_A_KIND || (self.count >= MAX_WAITING && !queue.is_empty()) {
             queue.pop_front();
             dropped.inc();
@@ -148,16 +188,32 @@ mod tests {
 
     #[test]
     fn a_flood_from_one_peer_pushes_out_only_its_own_oldest() {
-        let Telemetry { journal, metrics, .. } = Telemetry::new();
+        let Telemetry {
+            journal, metrics, ..
+        } = Telemetry::new();
         let note = |peer, epoch| {
-            journal.note(&Entry { event: "epoch", peer: Some(peer), epoch: Some(epoch), ..Entry::default() })
+            journal.note(&Entry {
+                event: "epoch",
+                peer: Some(peer),
+                epoch: Some(epoch),
+                ..Entry::default()
+            })
         };
         note("calm", 0);
         (1..=3000).for_each(|epoch| note("flapping", epoch));
         journal.put_back(journal.take().into_iter());
-        let epochs: Vec<_> = journal.take().into_iter().filter_map(|event| event.epoch).collect();
+        let epochs: Vec<_> = journal
+            .take()
+            .into_iter()
+            .filter_map(|event| event.epoch)
+            .collect();
         assert_eq!(
-            (epochs.len(), epochs[0], epochs[1], metrics.history_dropped.get()),
+            (
+                epochs.len(),
+                epochs[0],
+                epochs[1],
+                metrics.history_dropped.get()
+            ),
             (KEPT_OF_A_KIND + 1, 0, 2001, 2000)
         );
     }

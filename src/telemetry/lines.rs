@@ -36,17 +36,29 @@ pub(super) enum Output {
 
 impl Lines {
     pub(super) fn start(name: &str, mut output: Output, dropped: Counter) -> io::Result<Self> {
-        let ((queue, lines), (running, finished)) = (mpsc::sync_channel::<Vec<u8>>(QUEUE_LINES), watch::channel(()));
+        let ((queue, lines), (running, finished)) = (
+            mpsc::sync_channel::<Vec<u8>>(QUEUE_LINES),
+            watch::channel(()),
+        );
         let (wanted, count) = (Arc::new(()), dropped.clone());
         let is_wanted = Arc::downgrade(&wanted);
-        thread::Builder::new().name(name.to_owned()).spawn(move || {
-            let _running = running;
-            while let Ok(first) = lines.recv() {
-                let batch: Vec<_> = std::iter::once(first).chain(lines.try_iter().take(BATCH_LINES)).collect();
-                count.inc_by(output.write(&batch, &is_wanted) as u64);
-            }
-        })?;
-        Ok(Self { queue, dropped, finished, _wanted: wanted })
+        thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || {
+                let _running = running;
+                while let Ok(first) = lines.recv() {
+                    let batch: Vec<_> = std::iter::once(first)
+                        .chain(lines.try_iter().take(BATCH_LINES))
+                        .collect();
+                    count.inc_by(output.write(&batch, &is_wanted) as u64);
+                }
+            })?;
+        Ok(Self {
+            queue,
+            dropped,
+            finished,
+            _wanted: wanted,
+        })
     }
 
     pub(super) fn push(&self, line: Vec<u8>) {
@@ -84,10 +96,17 @@ impl Output {
     /// Returns how many lines were lost.
     fn write(&mut self, batch: &[Vec<u8>], is_wanted: &Weak<()>) -> usize {
         let result = match self {
-            Self::Stream(stream) => stream.write_all(&batch.concat()).and_then(|()| stream.flush()),
+            Self::Stream(stream) => stream
+                .write_all(&batch.concat())
+                .and_then(|()| stream.flush()),
             Self::File(file) => append_whole(file, &batch.concat()),
             // One at a time, since a pipe takes up to 4 KiB whole or not at all.
-            Self::Fifo(path, file) => return batch.iter().filter(|line| !pipe(path, file, line, is_wanted)).count(),
+            Self::Fifo(path, file) => {
+                return batch
+                    .iter()
+                    .filter(|line| !pipe(path, file, line, is_wanted))
+                    .count();
+            }
         };
         if result.is_ok() { 0 } else { batch.len() }
     }
@@ -108,8 +127,16 @@ fn append_whole(file: &mut File, bytes: &[u8]) -> io::Result<()> {
 fn pipe(path: &Path, file: &mut Option<File>, mut line: &[u8], is_wanted: &Weak<()>) -> bool {
     let length = line.len();
     while !line.is_empty() {
-        *file = file.take().or_else(|| OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open(path).ok());
-        match file.as_mut().map_or(Err(ErrorKind::WouldBlock), |file| file.write(line).map_err(|error| error.kind())) {
+        *file = file.take().or_else(|| {
+            OpenOptions::new()
+                .write(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(path)
+                .ok()
+        });
+        match file.as_mut().map_or(Err(ErrorKind::WouldBlock), |file| {
+            file.write(line).map_err(|error| error.kind())
+        }) {
             Ok(written) => line = &line[written..],
             Err(_) if is_wanted.strong_count() == 0 => return false,
             Err(ErrorKind::WouldBlock) => thread::sleep(FIFO_RETRY),

@@ -5,7 +5,9 @@ use std::{io, sync::Arc, time::Duration};
 use anyhow::Result;
 use arc_swap::ArcSwapOption;
 use tracing::Level;
-use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
+};
 
 use super::{
     lines::{Lines, Output},
@@ -20,7 +22,10 @@ struct Queued;
 
 impl io::Write for Queued {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        LINES.load().iter().for_each(|lines| lines.push(line.to_vec()));
+        LINES
+            .load()
+            .iter()
+            .for_each(|lines| lines.push(line.to_vec()));
         Ok(line.len())
     }
 
@@ -31,20 +36,30 @@ impl io::Write for Queued {
 
 /// Writes what is queued, unless nobody reads it.
 pub(crate) async fn close() {
-    if let Some(finished) = LINES.swap(None).map(|lines| lines.finished(Duration::from_secs(1))) {
+    if let Some(finished) = LINES
+        .swap(None)
+        .map(|lines| lines.finished(Duration::from_secs(1)))
+    {
         finished.await;
     }
 }
 
 pub(crate) fn init(settings: Log) -> Result<()> {
-    LINES.store(Some(Arc::new(Lines::start("log", Output::Stream(Box::new(io::stderr())), log_dropped())?)));
+    LINES.store(Some(Arc::new(Lines::start(
+        "log",
+        Output::Stream(Box::new(io::stderr())),
+        log_dropped(),
+    )?)));
     let level = match settings.level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };
-    let layer = fmt::layer().with_writer(|| Queued).with_target(false).log_internal_errors(false);
+    let layer = fmt::layer()
+        .with_writer(|| Queued)
+        .with_target(false)
+        .log_internal_errors(false);
     let layer = match settings.format {
         LogFormat::Text => layer.boxed(),
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
@@ -52,6 +67,10 @@ pub(crate) fn init(settings: Log) -> Result<()> {
     // Only our own events: the libraries' debug output holds headers and query parameters.
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     // A program that embeds us may have a subscriber of its own already.
-    tracing_subscriber::registry().with(layer).with(filter).try_init().ok();
+    tracing_subscriber::registry()
+        .with(layer)
+        .with(filter)
+        .try_init()
+        .ok();
     Ok(())
 }

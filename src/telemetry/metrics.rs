@@ -79,8 +79,17 @@ impl Metrics {
         all.add::<Gauge, 1>("build_info", ["version"], "The running version.")
             .series([env!("CARGO_PKG_VERSION")])
             .set(1.0);
-        all.add("log_dropped_total", [], "Log lines lost because nobody read standard error.").adopt([], log_dropped());
-        let reloads = all.add("config_reloads_total", ["result"], "Reloads of the configuration.");
+        all.add(
+            "log_dropped_total",
+            [],
+            "Log lines lost because nobody read standard error.",
+        )
+        .adopt([], log_dropped());
+        let reloads = all.add(
+            "config_reloads_total",
+            ["result"],
+            "Reloads of the configuration.",
+        );
         Self {
             dispatches: all.add(
                 "dispatches_total",
@@ -92,14 +101,26 @@ impl Metrics {
                 ["peer"],
                 "From a request's arrival to its response's headers.",
             ),
-            gate_wait: all.add("gate_wait_seconds", ["peer"], "How long a dispatch waited at the gates."),
+            gate_wait: all.add(
+                "gate_wait_seconds",
+                ["peer"],
+                "How long a dispatch waited at the gates.",
+            ),
             decision_cache: all.add(
                 "decision_cache_total",
                 ["peer", "result"],
                 "First look-ups of a dispatch's decision.",
             ),
-            negotiations: all.add("negotiations_total", ["peer", "result"], "Negotiations, by how they ended."),
-            negotiation_duration: all.add("negotiation_duration_seconds", ["peer"], "How long a negotiation took."),
+            negotiations: all.add(
+                "negotiations_total",
+                ["peer", "result"],
+                "Negotiations, by how they ended.",
+            ),
+            negotiation_duration: all.add(
+                "negotiation_duration_seconds",
+                ["peer"],
+                "How long a negotiation took.",
+            ),
             resends: all.add(
                 "resends_total",
                 ["peer"],
@@ -110,8 +131,16 @@ impl Metrics {
                 ["peer"],
                 "Dispatches acknowledged under another stamp, or none.",
             ),
-            regressions: all.add("epoch_regressions_total", ["peer", "source"], "Epochs seen below a known one."),
-            directory_reads: all.add("directory_reads_total", ["peer", "result"], "Reads of a peer's directory."),
+            regressions: all.add(
+                "epoch_regressions_total",
+                ["peer", "source"],
+                "Epochs seen below a known one.",
+            ),
+            directory_reads: all.add(
+                "directory_reads_total",
+                ["peer", "result"],
+                "Reads of a peer's directory.",
+            ),
             key_reads: all.add(
                 "key_reads_total",
                 ["peer", "result", "role"],
@@ -122,13 +151,29 @@ impl Metrics {
                 ["cause", "peer", "role"],
                 "Response bodies that stalled or broke.",
             ),
-            fence: all.add("fence_total", ["caller", "result"], "Requests at the ingress, by outcome."),
-            tasks: all.add("tasks_total", ["outcome", "peer"], "Followed tasks that ended, stalled or were lost."),
+            fence: all.add(
+                "fence_total",
+                ["caller", "result"],
+                "Requests at the ingress, by outcome.",
+            ),
+            tasks: all.add(
+                "tasks_total",
+                ["outcome", "peer"],
+                "Followed tasks that ended, stalled or were lost.",
+            ),
             reloads: ["failed", "ok"].map(|result| reloads.series([result])),
-            store_errors: all.single("store_errors_total", "Reads and writes of the store that failed."),
-            audit_dropped: all.single("audit_dropped_total", "Audit lines lost to a slow or failing output."),
-            history_dropped: all
-                .single("history_dropped_total", "Changes that came faster than the history took them."),
+            store_errors: all.single(
+                "store_errors_total",
+                "Reads and writes of the store that failed.",
+            ),
+            audit_dropped: all.single(
+                "audit_dropped_total",
+                "Audit lines lost to a slow or failing output.",
+            ),
+            history_dropped: all.single(
+                "history_dropped_total",
+                "Changes that came faster than the history took them.",
+            ),
             all,
         }
     }
@@ -138,19 +183,42 @@ impl Metrics {
     }
 
     /// The text format, with the gauges as `fill` sets them. Each piece is written only when it is asked for.
-    pub(crate) fn scrape(&self, fill: &dyn Fn(&Gauges)) -> impl Iterator<Item = Bytes> + Send + use<> {
+    pub(crate) fn scrape(
+        &self,
+        fill: &dyn Fn(&Gauges),
+    ) -> impl Iterator<Item = Bytes> + Send + use<> {
         let mut all = self.all.clone();
         fill(&Gauges {
-            peer_epoch: all.add("peer_epoch", ["peer"], "The highest epoch that the peer has signed."),
-            peer_quarantined: all.add("peer_quarantined", ["peer"], "1 while the peer is quarantined."),
-            peer_enforced: all.add("peer_enforced", ["peer"], "0 while the gates only observe this peer."),
-            pairs_on_hold: all.add("pairs_on_hold", ["peer"], "Capabilities on hold after a rejection."),
+            peer_epoch: all.add(
+                "peer_epoch",
+                ["peer"],
+                "The highest epoch that the peer has signed.",
+            ),
+            peer_quarantined: all.add(
+                "peer_quarantined",
+                ["peer"],
+                "1 while the peer is quarantined.",
+            ),
+            peer_enforced: all.add(
+                "peer_enforced",
+                ["peer"],
+                "0 while the gates only observe this peer.",
+            ),
+            pairs_on_hold: all.add(
+                "pairs_on_hold",
+                ["peer"],
+                "Capabilities on hold after a rejection.",
+            ),
             directory_age: all.add(
                 "directory_age_seconds",
                 ["peer"],
                 "Time since the last good read of the directory, or since the first try.",
             ),
-            tasks: all.add("tasks", ["peer", "state"], "Followed tasks that have not ended."),
+            tasks: all.add(
+                "tasks",
+                ["peer", "state"],
+                "Followed tasks that have not ended.",
+            ),
             dependency_up: all.add(
                 "dependency_up",
                 ["capability", "peer"],
@@ -196,13 +264,24 @@ impl Metrics {
             return self.fence.remove_matching(&[("caller", name)]);
         }
         self.dispatches.remove_matching(&own[..1]);
-        for counters in [&self.decision_cache, &self.negotiations, &self.regressions, &self.directory_reads] {
+        for counters in [
+            &self.decision_cache,
+            &self.negotiations,
+            &self.regressions,
+            &self.directory_reads,
+        ] {
             counters.remove_matching(&own[..1]);
         }
-        [&self.resends, &self.unconfirmed].iter().for_each(|counters| counters.remove([name]));
-        [&self.dispatch_duration, &self.gate_wait, &self.negotiation_duration]
+        [&self.resends, &self.unconfirmed]
             .iter()
-            .for_each(|histograms| histograms.remove([name]));
+            .for_each(|counters| counters.remove([name]));
+        [
+            &self.dispatch_duration,
+            &self.gate_wait,
+            &self.negotiation_duration,
+        ]
+        .iter()
+        .for_each(|histograms| histograms.remove([name]));
     }
 }
 

@@ -65,12 +65,16 @@ impl PeerMetrics {
             negotiation_duration: metrics.negotiation_duration.series([peer]),
             resends: metrics.resends.series([peer]),
             unconfirmed: metrics.unconfirmed.series([peer]),
-            directory_reads: Reads { ok: directory("ok"), failed: directory("failed") },
+            directory_reads: Reads {
+                ok: directory("ok"),
+                failed: directory("failed"),
+            },
             key_reads: Reads::of_keys(metrics, "egress", peer),
             cuts: Cuts::new(metrics, "egress", peer),
             lookups: lookups.map(|result| metrics.decision_cache.series([peer, result])),
             regressions: Source::WORDS.map(|source| metrics.regressions.series([peer, source])),
-            negotiations: results.map(|result| (result, metrics.negotiations.series([peer, result]))),
+            negotiations: results
+                .map(|result| (result, metrics.negotiations.series([peer, result]))),
         }
     }
 
@@ -83,7 +87,10 @@ impl PeerMetrics {
     }
 
     pub(crate) fn count_negotiation(&self, result: &str) {
-        self.negotiations.iter().filter(|(word, _)| *word == result).for_each(|(_, counter)| counter.inc());
+        self.negotiations
+            .iter()
+            .filter(|(word, _)| *word == result)
+            .for_each(|(_, counter)| counter.inc());
     }
 }
 
@@ -96,7 +103,10 @@ pub(crate) struct Reads {
 impl Reads {
     pub(crate) fn of_keys(metrics: &Metrics, role: &str, owner: &str) -> Self {
         let counter = |result| metrics.key_reads.series([owner, result, role]);
-        Self { ok: counter("ok"), failed: counter("failed") }
+        Self {
+            ok: counter("ok"),
+            failed: counter("failed"),
+        }
     }
 
     pub(crate) fn count(&self, ok: bool) {
@@ -112,7 +122,10 @@ pub(crate) struct Cuts {
 impl Cuts {
     pub(crate) fn new(metrics: &Metrics, role: &str, peer: &str) -> Arc<Self> {
         let counter = |cause| metrics.streams_cut.series([cause, peer, role]);
-        Arc::new(Self { idle: counter("idle"), broken: counter("broken") })
+        Arc::new(Self {
+            idle: counter("idle"),
+            broken: counter("broken"),
+        })
     }
 }
 
@@ -124,27 +137,55 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn count(&self, metrics: &Metrics, peer: &str, capability: &str, status: Status, reason: &'static str) {
+    pub(crate) fn count(
+        &self,
+        metrics: &Metrics,
+        peer: &str,
+        capability: &str,
+        status: Status,
+        reason: &'static str,
+    ) {
         let mut series = self.series.lock();
         // Comparing two empty strings is slow: their pointers are unmapped, which stalls a masked load.
-        let same = |known: &str| if reason.is_empty() { known.is_empty() } else { known == reason };
-        let index = series.iter().position(|known| known.0 == status && same(known.1)).unwrap_or_else(|| {
-            series.reserve_exact(1);
-            series.push((status, reason, metrics.dispatches.series([capability, peer, reason, status.word()])));
-            series.len() - 1
-        });
+        let same = |known: &str| {
+            if reason.is_empty() {
+                known.is_empty()
+            } else {
+                known == reason
+            }
+        };
+        let index = series
+            .iter()
+            .position(|known| known.0 == status && same(known.1))
+            .unwrap_or_else(|| {
+                series.reserve_exact(1);
+                series.push((
+                    status,
+                    reason,
+                    metrics
+                        .dispatches
+                        .series([capability, peer, reason, status.word()]),
+                ));
+                series.len() - 1
+            });
         series[..=index].rotate_right(1);
         series[0].2.inc();
     }
 
     /// The reason of the latest outcome that had one.
     pub(crate) fn last_reason(&self) -> Option<&'static str> {
-        self.series.lock().iter().map(|known| known.1).find(|reason| !reason.is_empty())
+        self.series
+            .lock()
+            .iter()
+            .map(|known| known.1)
+            .find(|reason| !reason.is_empty())
     }
 
     pub(crate) fn remove(&self, metrics: &Metrics, peer: &str, capability: &str) {
         for (status, reason, _) in self.series.lock().drain(..) {
-            metrics.dispatches.remove([capability, peer, reason, status.word()]);
+            metrics
+                .dispatches
+                .remove([capability, peer, reason, status.word()]);
         }
     }
 }

@@ -76,7 +76,10 @@ struct Buckets {
 impl Histogram {
     pub(crate) fn observe(&self, time: Duration) {
         let nanoseconds = time.as_nanos() as u64;
-        let bucket = BOUNDS_IN_MICROSECONDS.iter().take_while(|bound| **bound * 1000 < nanoseconds).count();
+        let bucket = BOUNDS_IN_MICROSECONDS
+            .iter()
+            .take_while(|bound| **bound * 1000 < nanoseconds)
+            .count();
         self.0.counts[bucket].fetch_add(1, Relaxed);
         if nanoseconds > 0 {
             self.0.sum_in_nanoseconds.fetch_add(nanoseconds, Relaxed);
@@ -102,7 +105,12 @@ impl Kind for Gauge {
     const NAME: &str = "gauge";
 
     fn write(&self, text: &mut String, name: &str, labels: &str) {
-        line(text, [name, ""], labels, f64::from_bits(self.0.load(Relaxed)));
+        line(
+            text,
+            [name, ""],
+            labels,
+            f64::from_bits(self.0.load(Relaxed)),
+        );
     }
 }
 
@@ -110,14 +118,26 @@ impl Kind for Histogram {
     const NAME: &str = "histogram";
 
     fn write(&self, text: &mut String, name: &str, labels: &str) {
-        let bounds =
-            BOUNDS_IN_MICROSECONDS.iter().map(|bound| (*bound as f64 / 1e6).to_string()).chain(["+Inf".to_owned()]);
+        let bounds = BOUNDS_IN_MICROSECONDS
+            .iter()
+            .map(|bound| (*bound as f64 / 1e6).to_string())
+            .chain(["+Inf".to_owned()]);
         let mut total = 0;
         for (bound, count) in bounds.zip(&self.0.counts) {
             total += count.load(Relaxed);
-            line(text, [name, "_bucket"], format_args!("{labels},le=\"{bound}\""), total);
+            line(
+                text,
+                [name, "_bucket"],
+                format_args!("{labels},le=\"{bound}\""),
+                total,
+            );
         }
-        line(text, [name, "_sum"], labels, self.0.sum_in_nanoseconds.load(Relaxed) as f64 / 1e9);
+        line(
+            text,
+            [name, "_sum"],
+            labels,
+            self.0.sum_in_nanoseconds.load(Relaxed) as f64 / 1e9,
+        );
         line(text, [name, "_count"], labels, total);
     }
 }
@@ -137,13 +157,26 @@ pub(crate) struct Family<K, const LABELS: usize> {
 }
 
 impl<K: Kind, const LABELS: usize> Family<K, LABELS> {
-    pub(super) fn new(name: &'static str, help: &'static str, labels: [&'static str; LABELS]) -> Arc<Self> {
-        Arc::new(Self { name, help, labels, series: Mutex::default() })
+    pub(super) fn new(
+        name: &'static str,
+        help: &'static str,
+        labels: [&'static str; LABELS],
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            name,
+            help,
+            labels,
+            series: Mutex::default(),
+        })
     }
 
     /// It is made if need be.
     pub(crate) fn series(&self, values: [&str; LABELS]) -> K {
-        self.series.lock().entry(self.key(values).into()).or_default().clone()
+        self.series
+            .lock()
+            .entry(self.key(values).into())
+            .or_default()
+            .clone()
     }
 
     pub(super) fn adopt(&self, values: [&str; LABELS], series: K) {
@@ -155,12 +188,23 @@ impl<K: Kind, const LABELS: usize> Family<K, LABELS> {
     }
 
     fn key(&self, values: [&str; LABELS]) -> String {
-        self.labels.iter().zip(values).map(|(name, value)| label(name, value)).collect::<Vec<_>>().join(",")
+        self.labels
+            .iter()
+            .zip(values)
+            .map(|(name, value)| label(name, value))
+            .collect::<Vec<_>>()
+            .join(",")
     }
 }
 
 fn label(name: &str, value: &str) -> String {
-    format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    format!(
+        "{name}=\"{}\"",
+        value
+            .replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('\n', "\\n")
+    )
 }
 
 /// A family of any kind.
@@ -182,20 +226,29 @@ impl<K: Kind, const LABELS: usize> Listed for Family<K, LABELS> {
     fn next_piece(&self, after: &mut Option<Box<str>>) -> Option<Bytes> {
         let Self { name, help, .. } = self;
         let mut text = match after {
-            None => format!("# HELP epochgate_{name} {help}\n# TYPE epochgate_{name} {}\n", K::NAME),
+            None => format!(
+                "# HELP epochgate_{name} {help}\n# TYPE epochgate_{name} {}\n",
+                K::NAME
+            ),
             Some(_) => String::new(),
         };
         let from = after.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
         let series = self.series.lock();
         let piece = series.range::<str, _>((from, Bound::Unbounded)).take(PIECE);
-        let (last, _) =
-            piece.inspect(|(labels, series)| series.write(&mut text, name, labels)).fold(None, |_, last| Some(last))?;
+        let (last, _) = piece
+            .inspect(|(labels, series)| series.write(&mut text, name, labels))
+            .fold(None, |_, last| Some(last))?;
         *after = Some(last.clone());
         Some(text.into())
     }
 
     fn remove_matching(&self, wanted: &[(&str, &str)]) {
-        let wanted: Vec<_> = wanted.iter().map(|(name, value)| label(name, value)).collect();
-        self.series.lock().retain(|labels, _| !wanted.iter().all(|label| labels.contains(label)));
+        let wanted: Vec<_> = wanted
+            .iter()
+            .map(|(name, value)| label(name, value))
+            .collect();
+        self.series
+            .lock()
+            .retain(|labels, _| !wanted.iter().all(|label| labels.contains(label)));
     }
 }

@@ -21,8 +21,12 @@ pub fn check(body: &[u8]) {
     if let Ok(class) = super::classify(true, "/", body) {
         let expected = match sole(body, &["method"]) {
             None => None,
-            Some(method) if method == "tools/call" => Some(sole(body, &["params", "name"]).expect("a tool's name")),
-            Some(method) if method.ends_with("/list") || method.starts_with("notifications/") => None,
+            Some(method) if method == "tools/call" => {
+                Some(sole(body, &["params", "name"]).expect("a tool's name"))
+            }
+            Some(method) if method.ends_with("/list") || method.starts_with("notifications/") => {
+                None
+            }
             Some(method) => Some(method).filter(|method| !listed(MCP_PASSES, method)),
         };
         assert_eq!(class, expected.map(on_the_wire));
@@ -49,18 +53,28 @@ fn sole(body: &[u8], keys: &[&str]) -> Option<String> {
     assert!(root.get().starts_with('{'), "an accepted body is an object");
     let mut found = vec![root];
     for key in keys {
-        let members = found.iter().flat_map(|value| value.deserialize_map(Members).unwrap_or_default());
-        found = members.filter(|(name, _)| same_letters(name, key)).map(|(_, value)| value).collect();
+        let members = found
+            .iter()
+            .flat_map(|value| value.deserialize_map(Members).unwrap_or_default());
+        found = members
+            .filter(|(name, _)| same_letters(name, key))
+            .map(|(_, value)| value)
+            .collect();
         // `metadata` is the agent's own, and only a string in it is read.
         if *key == "capability" && !found.iter().any(|value| value.get().starts_with('"')) {
             return None;
         }
         assert!(found.len() <= 1, "{key:?} can be read in two ways");
     }
-    let text = found.first().and_then(|value| serde_json::from_str::<String>(value.get()).ok());
+    let text = found
+        .first()
+        .and_then(|value| serde_json::from_str::<String>(value.get()).ok());
     // A tree cannot hold every valid document: 1e999, for one.
     if let Some(tree) = super::tree(body) {
-        assert_eq!(keys.iter().fold(&tree, |value, key| &value[key]).as_str(), text.as_deref());
+        assert_eq!(
+            keys.iter().fold(&tree, |value, key| &value[key]).as_str(),
+            text.as_deref()
+        );
     }
     text
 }

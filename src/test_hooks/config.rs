@@ -30,27 +30,53 @@ thread_local! {
 /// An error is one line that names a line of the file and no secret. Accepted routes can be reached.
 pub fn check(input: &[u8]) {
     let path = FOLDER.with(|folder| folder.path().join("epochgate.toml"));
-    let root = TrustAnchor { subject: vec![].into(), subject_public_key_info: vec![].into(), name_constraints: None };
+    let root = TrustAnchor {
+        subject: vec![].into(),
+        subject_public_key_info: vec![].into(),
+        name_constraints: None,
+    };
     match Config::load_confined(&path, input, RootCertStore { roots: vec![root] }) {
         Ok(config) => {
             assert!(config.egress.is_some() || config.ingress.is_some());
             if let Some(ingress) = &config.ingress {
                 let routes = Routes::new(&ingress.routes);
                 for route in &ingress.routes {
-                    let method = route.methods.iter().flatten().next().cloned().unwrap_or_default();
+                    let method = route
+                        .methods
+                        .iter()
+                        .flatten()
+                        .next()
+                        .cloned()
+                        .unwrap_or_default();
                     let found = routes.find(&method, &format!("{}/", route.path));
-                    assert!(found.is_ok_and(|found| std::sync::Arc::ptr_eq(found, route)), "{route:?} is out of reach");
+                    assert!(
+                        found.is_ok_and(|found| std::sync::Arc::ptr_eq(found, route)),
+                        "{route:?} is out of reach"
+                    );
                 }
             }
         }
         Err(error) => {
             let message = format!("{error:#}");
-            assert!(!message.contains(char::is_control), "{message:?} is not one line");
-            let Ok(text) = text::decode(input) else { return };
-            assert!(text.contains(SECRET) || !message.contains(SECRET), "{message:?} shows a secret");
-            let place = message.strip_prefix(&format!("{}:", path.display())).and_then(|rest| rest.split_once(": "));
+            assert!(
+                !message.contains(char::is_control),
+                "{message:?} is not one line"
+            );
+            let Ok(text) = text::decode(input) else {
+                return;
+            };
+            assert!(
+                text.contains(SECRET) || !message.contains(SECRET),
+                "{message:?} shows a secret"
+            );
+            let place = message
+                .strip_prefix(&format!("{}:", path.display()))
+                .and_then(|rest| rest.split_once(": "));
             let line = place.and_then(|(line, _)| line.parse().ok()).unwrap_or(0);
-            assert!((1..=text.split('\n').count()).contains(&line), "{message:?} names no line of the file");
+            assert!(
+                (1..=text.split('\n').count()).contains(&line),
+                "{message:?} names no line of the file"
+            );
         }
     }
 }

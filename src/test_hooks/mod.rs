@@ -3,7 +3,12 @@
 //! Each submodule has a `check` that takes any bytes and panics if a parser breaks one of its rules.
 //! The fuzz targets and the property tests call the same functions.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a panic is how a check fails")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a panic is how a check fails"
+)]
 
 pub mod bundle;
 pub mod classify;
@@ -29,7 +34,12 @@ pub async fn cache_hit() -> anyhow::Result<impl FnMut() -> bool> {
     use anyhow::Context;
 
     let stage = crate::cli::demo::stage::Stage::set_up().await?;
-    let egress = stage.org_a.admin.egress.as_ref().context("the demo has no egress")?;
+    let egress = stage
+        .org_a
+        .admin
+        .egress
+        .as_ref()
+        .context("the demo has no egress")?;
     let mut judge = egress.rehearse("org-b", "summarize.document").await?;
     Ok(move || {
         let _running = &stage;
@@ -40,10 +50,21 @@ pub async fn cache_hit() -> anyhow::Result<impl FnMut() -> bool> {
 /// Classifies a POST to an `mcp` or an `a2a` route. Returns the capability of a dispatch, or the
 /// reason for a refusal.
 pub fn classify(mcp: bool, path: &str, body: &[u8]) -> Result<Option<String>, &'static str> {
-    let route = Route { protocol: if mcp { Protocol::Mcp } else { Protocol::A2a }, gated: true, ..Route::default() };
+    let route = Route {
+        protocol: if mcp { Protocol::Mcp } else { Protocol::A2a },
+        gated: true,
+        ..Route::default()
+    };
     let (mut head, ()) = http::Request::new(()).into_parts();
     head.method = http::Method::POST;
-    match (Subject { route: &route, head: &head, path, claimed: None }).classify(body) {
+    match (Subject {
+        route: &route,
+        head: &head,
+        path,
+        claimed: None,
+    })
+    .classify(body)
+    {
         Ok(class) => Ok(match class.kind {
             Kind::Dispatch(name) | Kind::Unlisted(name) => Some(name.to_string()),
             Kind::Unnamed => Some(String::new()),
@@ -55,5 +76,10 @@ pub fn classify(mcp: bool, path: &str, body: &[u8]) -> Result<Option<String>, &'
 
 /// The document as a tree, which is how most other programs would read it.
 fn tree(bytes: &[u8]) -> Option<serde_json::Value> {
-    serde_json::from_str(std::str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}')).ok()
+    serde_json::from_str(
+        std::str::from_utf8(bytes)
+            .ok()?
+            .trim_start_matches('\u{feff}'),
+    )
+    .ok()
 }

@@ -28,18 +28,31 @@ pub fn check(input: &[u8]) {
         (Binding::Mcp, 200),
     ] {
         for media_type in ["application/json", "text/event-stream"] {
-            let read = |encoding, bytes, chunk| read(binding, code, [media_type, encoding], bytes, chunk);
+            let read =
+                |encoding, bytes, chunk| read(binding, code, [media_type, encoding], bytes, chunk);
             let whole = read("identity", input, usize::MAX);
-            assert_eq!(read("identity", input, 1), whole, "{binding:?} {media_type}");
+            assert_eq!(
+                read("identity", input, 1),
+                whole,
+                "{binding:?} {media_type}"
+            );
             assert_eq!(read("gzip", &zipped, 7), whole, "{binding:?} {media_type}");
             for finding in &whole {
-                let Finding::Task(report) = finding else { continue };
+                let Finding::Task(report) = finding else {
+                    continue;
+                };
                 report.id.iter().for_each(|id| check_id(id, input));
             }
         }
     }
     for encoding in ["gzip", "deflate", "br", "zstd"] {
-        read(Binding::A2aRpc, 200, ["application/json", encoding], input, 16);
+        read(
+            Binding::A2aRpc,
+            200,
+            ["application/json", encoding],
+            input,
+            16,
+        );
     }
     check_location(input);
 }
@@ -51,22 +64,49 @@ fn read(
     bytes: &[u8],
     chunk: usize,
 ) -> Vec<Finding> {
-    let (span, id_and_url) = (Duration::ZERO, Some(("/job/id".to_owned(), "/jobs/{id}".to_owned())));
-    let follow =
-        Follow { start_within: span, finish_within: span, poll: span, document: Default::default(), id_and_url };
-    let headers = [(header::CONTENT_TYPE, media_type), (header::CONTENT_ENCODING, encoding)];
-    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value))).into_iter().collect();
-    let mut reader = Reader::new(binding, &follow, StatusCode::from_u16(code).unwrap(), &headers);
+    let (span, id_and_url) = (
+        Duration::ZERO,
+        Some(("/job/id".to_owned(), "/jobs/{id}".to_owned())),
+    );
+    let follow = Follow {
+        start_within: span,
+        finish_within: span,
+        poll: span,
+        document: Default::default(),
+        id_and_url,
+    };
+    let headers = [
+        (header::CONTENT_TYPE, media_type),
+        (header::CONTENT_ENCODING, encoding),
+    ];
+    let headers = headers
+        .map(|(name, value)| (name, HeaderValue::from_static(value)))
+        .into_iter()
+        .collect();
+    let mut reader = Reader::new(
+        binding,
+        &follow,
+        StatusCode::from_u16(code).unwrap(),
+        &headers,
+    );
     bytes.chunks(chunk).for_each(|chunk| reader.feed(chunk));
     reader.end(None);
     reader.take()
 }
 
 fn check_id(id: &str, input: &[u8]) {
-    assert!((1..=1024).contains(&id.len()) && !id.contains(char::is_control), "{id:?}");
+    assert!(
+        (1..=1024).contains(&id.len()) && !id.contains(char::is_control),
+        "{id:?}"
+    );
     // A tree keeps only the last of two members with one name, and rewrites numbers.
     let is_plain = |tree: &Value| serde_json::to_vec(tree).unwrap() == input.trim_ascii();
-    assert!(super::tree(input).filter(is_plain).is_none_or(|tree| holds(&tree, id)), "{id:?} is not in the document");
+    assert!(
+        super::tree(input)
+            .filter(is_plain)
+            .is_none_or(|tree| holds(&tree, id)),
+        "{id:?} is not in the document"
+    );
     let (id, path) = (id.to_owned(), from_id("/jobs/{id}", id));
     let handle = Handle {
         binding: Binding::A2aRest,
@@ -79,7 +119,10 @@ fn check_id(id: &str, input: &[u8]) {
     };
     let request = look_request(&handle, None, None).unwrap();
     let segments: Vec<_> = request.uri().path().split('/').collect();
-    assert!(segments.len() == 5 && !segments.contains(&".."), "{request:?}");
+    assert!(
+        segments.len() == 5 && !segments.contains(&".."),
+        "{request:?}"
+    );
 }
 
 fn holds(tree: &Value, id: &str) -> bool {
@@ -92,12 +135,19 @@ fn holds(tree: &Value, id: &str) -> bool {
 }
 
 fn check_location(input: &[u8]) {
-    let Ok(location) = HeaderValue::from_bytes(input) else { return };
-    let (headers, peer) =
-        (HeaderMap::from_iter([(header::LOCATION, location)]), "https://b.example/base".parse().unwrap());
+    let Ok(location) = HeaderValue::from_bytes(input) else {
+        return;
+    };
+    let (headers, peer) = (
+        HeaderMap::from_iter([(header::LOCATION, location)]),
+        "https://b.example/base".parse().unwrap(),
+    );
     if let Some(Ok(handle)) = from_location(&headers, &peer, "/base/jobs") {
         let fetched = url::Url::parse(&format!("https://b.example/base{handle}")).unwrap();
-        assert!(fetched.as_str().starts_with("https://b.example/base/"), "{handle}");
+        assert!(
+            fetched.as_str().starts_with("https://b.example/base/"),
+            "{handle}"
+        );
         assert!(lenient(fetched.path()).is_ok(), "{handle}");
     }
 }

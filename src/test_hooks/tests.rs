@@ -11,10 +11,21 @@ use super::{bundle, classify, config, directory, headers, path, tasks};
 
 /// Runs `check` on the target's seeds, which include past findings, and then on generated inputs.
 fn holds(target: &str, check: fn(&[u8]), cases: u32, inputs: impl Strategy<Value = String>) {
-    for seed in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(target)).unwrap() {
+    for seed in fs::read_dir(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("fuzz/seeds")
+            .join(target),
+    )
+    .unwrap()
+    {
         check(&fs::read(seed.unwrap().path()).unwrap());
     }
-    let config = Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
     let result = TestRunner::new(config).run(&inputs, |input| {
         check(input.as_bytes());
         Ok(())
@@ -27,25 +38,40 @@ fn one_of(choices: &'static str) -> BoxedStrategy<String> {
     select(choices.split('|').map(str::to_owned).collect::<Vec<_>>()).boxed()
 }
 
-fn joined(part: impl Strategy<Value = String>, most: usize, by: &'static str) -> impl Strategy<Value = String> {
+fn joined(
+    part: impl Strategy<Value = String>,
+    most: usize,
+    by: &'static str,
+) -> impl Strategy<Value = String> {
     vec(part, 0..=most).prop_map(move |parts| parts.join(by))
 }
 
 /// `template`, with each `$` replaced by the next part.
 fn filled(template: &'static str, parts: Vec<BoxedStrategy<String>>) -> BoxedStrategy<String> {
     parts
-        .prop_map(move |parts| parts.iter().fold(template.to_owned(), |text, part| text.replacen('$', part, 1)))
+        .prop_map(move |parts| {
+            parts.iter().fold(template.to_owned(), |text, part| {
+                text.replacen('$', part, 1)
+            })
+        })
         .boxed()
 }
 
 /// A valid document of `key = value` or `"key": value` lines, with up to two values replaced.
-fn altered(document: &'static str, separator: &'static str, values: &'static str) -> impl Strategy<Value = String> {
+fn altered(
+    document: &'static str,
+    separator: &'static str,
+    values: &'static str,
+) -> impl Strategy<Value = String> {
     vec((any::<Index>(), one_of(values)), 0..=2).prop_map(move |changes| {
         let mut lines: Vec<_> = document.lines().map(str::to_owned).collect();
         for (index, value) in changes {
             let line = index.get_mut(&mut lines);
             if let Some((key, old)) = line.split_once(separator) {
-                *line = format!("{key}{separator}{value}{}", if old.ends_with(',') { "," } else { "" });
+                *line = format!(
+                    "{key}{separator}{value}{}",
+                    if old.ends_with(',') { "," } else { "" }
+                );
             }
         }
         lines.join("\n")
@@ -55,7 +81,13 @@ fn altered(document: &'static str, separator: &'static str, values: &'static str
 #[test]
 fn an_accepted_path_has_one_route_under_every_reading() {
     let name = one_of("a|a|b|b|task|Open|open|A|a.b|c||.|..|%61|%2562|%2e%2E|%252e|tas%E2%84%AA");
-    let segment = filled("/$$", vec![name, one_of("||||||||.|%20|;x|%3Bx|%2fb|\\b|%5c..|%00|%3f|%")]);
+    let segment = filled(
+        "/$$",
+        vec![
+            name,
+            one_of("||||||||.|%20|;x|%3Bx|%2fb|\\b|%5c..|%00|%3f|%"),
+        ],
+    );
     holds("path", path::check, 2000, joined(segment, 4, ""));
 }
 
@@ -74,7 +106,13 @@ fn cleaning_removes_hop_and_federation_headers_and_nothing_else() {
 fn an_accepted_body_has_one_reading() {
     let object = |member| filled("{$}", vec![joined(member, 2, ",").boxed()]);
     let name = || one_of(r#""work"|"other"|"w\u006frk"|"a b"|null|1"#);
-    let metadata = object(filled(r#""$":$"#, vec![one_of("capability|capability|Capability|capabİlity|x"), name()]));
+    let metadata = object(filled(
+        r#""$":$"#,
+        vec![
+            one_of("capability|capability|Capability|capabİlity|x"),
+            name(),
+        ],
+    ));
     let params = object(
         prop_oneof![
             filled(r#""$":$"#, vec![one_of("name|name|NAME|x"), name()]),
@@ -82,13 +120,27 @@ fn an_accepted_body_has_one_reading() {
         ]
         .boxed(),
     );
-    let method = || one_of(r#""tools/call"|"tools\/call"|"ping"|"tools/list"|"SendMessage"|"GetTask"|"Ping"|null"#);
+    let method = || {
+        one_of(
+            r#""tools/call"|"tools\/call"|"ping"|"tools/list"|"SendMessage"|"GetTask"|"Ping"|null"#,
+        )
+    };
     let extra = prop_oneof![
         3 => one_of(r#"|,"id":1|,"result":{}|,"x":1e999|}{"x":1"#),
         1 => filled(r#","$":$"#, vec![one_of(r"method|Method|m\u0065thod|paramſ"), method()]),
     ];
     let gap = || one_of("|| |\r\n\t");
-    let parts = vec![gap(), gap(), method(), gap(), gap(), params, extra.boxed(), gap(), gap()];
+    let parts = vec![
+        gap(),
+        gap(),
+        method(),
+        gap(),
+        gap(),
+        params,
+        extra.boxed(),
+        gap(),
+        gap(),
+    ];
     let body = filled(r#"{"method"$:$$$,$"params":$$$}$"#, parts);
     holds("classify", classify::check, 2000, body);
 }
@@ -96,9 +148,20 @@ fn an_accepted_body_has_one_reading() {
 #[test]
 fn a_directory_grants_what_its_text_grants() {
     let name = || one_of("a|b|c|A|d|e|a b");
-    let parts = vec![name(), name(), one_of("granted|granted|revoked|Granted"), one_of(r#"1|"1"|"v2"|null|[]"#)];
-    let entry = filled(r#"{"name":"$","id":"$","status":"$","policy_epoch":$}"#, parts);
-    let document = filled(r#"{"$":[$]}"#, vec![one_of("capabilities|skills"), joined(entry, 3, ",").boxed()]);
+    let parts = vec![
+        name(),
+        name(),
+        one_of("granted|granted|revoked|Granted"),
+        one_of(r#"1|"1"|"v2"|null|[]"#),
+    ];
+    let entry = filled(
+        r#"{"name":"$","id":"$","status":"$","policy_epoch":$}"#,
+        parts,
+    );
+    let document = filled(
+        r#"{"$":[$]}"#,
+        vec![one_of("capabilities|skills"), joined(entry, 3, ",").boxed()],
+    );
     holds("directory", directory::check, 1000, document);
 }
 
@@ -107,33 +170,65 @@ fn only_a_signed_answer_to_our_offer_verifies() {
     let values = r#"null|0|1|-1|1.5|1000000000000000|""|"org-a"|"org-b"|["org-a"]|["x"]|"CONVERGED"|"a b"|"enc"|{}"#;
     let claims = altered(include_str!("../../fuzz/seeds/bundle/claims"), ": ", values);
     let keys = altered(include_str!("../../fuzz/seeds/bundle/jwks"), ": ", values);
-    holds("bundle", bundle::check, 500, prop_oneof![3 => claims, 1 => keys]);
+    holds(
+        "bundle",
+        bundle::check,
+        500,
+        prop_oneof![3 => claims, 1 => keys],
+    );
 }
 
 #[test]
 fn a_task_is_read_alike_however_its_bytes_come_and_stays_under_the_peer() {
-    let id = || one_of(r#""t-1"|"t-1"|"a/b?c"|".."|"\u00e9\ud83d\ude00"|"\ud83d"|"a\nb"|7|null|{}|"""#);
+    let id =
+        || one_of(r#""t-1"|"t-1"|"a/b?c"|".."|"\u00e9\ud83d\ude00"|"\ud83d"|"a\nb"|7|null|{}|"""#);
     let state = || one_of(r#""working"|"TASK_STATE_COMPLETED"|"failed"|2|[]|"x"#);
     let document = prop_oneof![
-        filled(r#"{"result":{"artifacts":[{"id":"\"}"}],"id":$,"status":{"state":$}}}"#, vec![id(), state()]),
-        filled(r#"{"result":{"task":{"status":$,"taskId":$}}}"#, vec![state(), id()]),
+        filled(
+            r#"{"result":{"artifacts":[{"id":"\"}"}],"id":$,"status":{"state":$}}}"#,
+            vec![id(), state()]
+        ),
+        filled(
+            r#"{"result":{"task":{"status":$,"taskId":$}}}"#,
+            vec![state(), id()]
+        ),
         filled(r#"{"job":{"id":$},"status":$}"#, vec![id(), state()]),
     ]
     .boxed();
     let event = filled(
         "$$$",
-        vec![one_of("data: |data:|: x\ndata: |event: a\r\ndata: "), document.clone(), one_of("\n\n|\r\n\r\n|\r\r|\n")],
+        vec![
+            one_of("data: |data:|: x\ndata: |event: a\r\ndata: "),
+            document.clone(),
+            one_of("\n\n|\r\n\r\n|\r\r|\n"),
+        ],
     );
-    let location =
-        joined(one_of("/base|/base|/jobs|/..|/%2e%2e|//c.example|https://b.example|@c.example|\\|?x|#y|/"), 4, "");
-    holds("tasks", tasks::check, 200, prop_oneof![document, joined(event, 3, ""), location]);
+    let location = joined(
+        one_of("/base|/base|/jobs|/..|/%2e%2e|//c.example|https://b.example|@c.example|\\|?x|#y|/"),
+        4,
+        "",
+    );
+    holds(
+        "tasks",
+        tasks::check,
+        200,
+        prop_oneof![document, joined(event, 3, ""), location],
+    );
 }
 
 #[test]
 fn a_config_error_is_one_line_with_its_line_number() {
-    let values =
-        r#"""|"a\nb"|["a\nb"]|{ "a\nb" = 1 }|"token"|"key"|"../jwks"|"/"|"/A/"|"0s"|"https://x"|0|-1|nan|[]|"|true"#;
-    holds("config", config::check, 500, altered(include_str!("../../fuzz/seeds/config/both-roles"), " = ", values));
+    let values = r#"""|"a\nb"|["a\nb"]|{ "a\nb" = 1 }|"token"|"key"|"../jwks"|"/"|"/A/"|"0s"|"https://x"|0|-1|nan|[]|"|true"#;
+    holds(
+        "config",
+        config::check,
+        500,
+        altered(
+            include_str!("../../fuzz/seeds/config/both-roles"),
+            " = ",
+            values,
+        ),
+    );
 }
 
 #[test]

@@ -25,13 +25,25 @@ pub(crate) struct Offer {
 
 impl Offer {
     pub(crate) fn new(capability: Capability) -> Result<Self> {
-        Ok(Self { version: 1, capability, nonce: random_text()? })
+        Ok(Self {
+            version: 1,
+            capability,
+            nonce: random_text()?,
+        })
     }
 
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
-        let text::Object::<Self>(offer) = text::parse_json(bytes, "an offer with version, capability and nonce")?;
-        ensure!(offer.version == 1, "its version is {}, and only 1 is known", offer.version);
-        ensure!((16..=256).contains(&offer.nonce.len()), "its nonce must be 16 to 256 bytes long");
+        let text::Object::<Self>(offer) =
+            text::parse_json(bytes, "an offer with version, capability and nonce")?;
+        ensure!(
+            offer.version == 1,
+            "its version is {}, and only 1 is known",
+            offer.version
+        );
+        ensure!(
+            (16..=256).contains(&offer.nonce.len()),
+            "its nonce must be 16 to 256 bytes long"
+        );
         Ok(offer)
     }
 }
@@ -47,7 +59,11 @@ pub(crate) struct Bundle<T = Box<RawValue>> {
     pub(crate) state: State,
     pub(crate) epoch: Epoch,
     pub(crate) digest: Digest,
-    #[serde(default, deserialize_with = "json::read_shallow", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "json::read_shallow",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub(crate) policy_epoch: Option<PolicyEpoch>,
     pub(crate) ttl: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,13 +78,35 @@ impl<T: Serialize> Bundle<T> {
 
 impl Bundle {
     /// Checks that `jws` is `peer`'s answer to this very offer from `caller`.
-    pub(crate) fn verify(jws: &[u8], key: &PublicKey, offer: &Offer, caller: &str, peer: &str) -> Result<Self> {
+    pub(crate) fn verify(
+        jws: &[u8],
+        key: &PublicKey,
+        offer: &Offer,
+        caller: &str,
+        peer: &str,
+    ) -> Result<Self> {
         let bundle: Self = key.verify(jws, TYPE)?;
-        ensure!(bundle.iss == peer, "it is from {:?}, not {peer:?}; the peer's name must be its org", bundle.iss);
-        ensure!(token::names(&bundle.aud, caller), "it is for {}, not {caller:?}", bundle.aud);
+        ensure!(
+            bundle.iss == peer,
+            "it is from {:?}, not {peer:?}; the peer's name must be its org",
+            bundle.iss
+        );
+        ensure!(
+            token::names(&bundle.aud, caller),
+            "it is for {}, not {caller:?}",
+            bundle.aud
+        );
         ensure!(bundle.nonce == offer.nonce, "its nonce is not the offer's");
-        ensure!(bundle.capability == offer.capability, "it is about {}, not {}", bundle.capability, offer.capability);
-        ensure!(bundle.terms().starts_with('{'), "its claims are not valid: its terms are not an object");
+        ensure!(
+            bundle.capability == offer.capability,
+            "it is about {}, not {}",
+            bundle.capability,
+            offer.capability
+        );
+        ensure!(
+            bundle.terms().starts_with('{'),
+            "its claims are not valid: its terms are not an object"
+        );
         ensure!(bundle.ttl >= 1, "its ttl is below 1 second");
         ensure!(
             bundle.state != State::Converged || bundle.policy_epoch.is_some(),
@@ -78,7 +116,10 @@ impl Bundle {
     }
 
     pub(crate) fn stamp(&self) -> Stamp {
-        Stamp { epoch: self.epoch, digest: self.digest.clone() }
+        Stamp {
+            epoch: self.epoch,
+            digest: self.digest.clone(),
+        }
     }
 
     /// Describes the first requirement that its terms fail.
@@ -86,7 +127,10 @@ impl Bundle {
         let mut required = Terms::new();
         let read = json::for_each_member(self.terms(), |name, term| {
             if require.contains_key(name) {
-                required.insert(name.to_owned(), serde_json::from_str(term).unwrap_or_default());
+                required.insert(
+                    name.to_owned(),
+                    serde_json::from_str(term).unwrap_or_default(),
+                );
             }
         });
         terms::unmet(require, &read.map_or_else(|_| Terms::new(), |()| required))

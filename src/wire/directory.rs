@@ -55,17 +55,33 @@ pub(crate) struct Entry {
     #[serde(default, deserialize_with = "json::read_shallow")]
     policy_epoch: Option<PolicyEpoch>,
     /// Any value, since a directory may have had a member of this name before it meant anything.
-    #[serde(default, deserialize_with = "json::read_shallow", skip_serializing_if = "Value::is_null")]
+    #[serde(
+        default,
+        deserialize_with = "json::read_shallow",
+        skip_serializing_if = "Value::is_null"
+    )]
     state: Value,
 }
 
 impl Entry {
     pub(crate) fn granted(name: Capability, policy_epoch: Option<PolicyEpoch>) -> Self {
-        Self { name, status: GRANTED.to_owned(), policy_epoch, state: Value::Null }
+        Self {
+            name,
+            status: GRANTED.to_owned(),
+            policy_epoch,
+            state: Value::Null,
+        }
     }
 
     pub(crate) fn in_state(self, state: State) -> Self {
-        Self { state: if state == State::Converged { Value::Null } else { String::from(state).into() }, ..self }
+        Self {
+            state: if state == State::Converged {
+                Value::Null
+            } else {
+                String::from(state).into()
+            },
+            ..self
+        }
     }
 }
 
@@ -79,16 +95,30 @@ impl Directory {
         for entry in &entries {
             ensure!(seen.insert(&entry.name), "it lists {} twice", entry.name);
         }
-        let pending = entries.iter().filter(|entry| entry.state.as_str().is_some_and(|state| state != "CONVERGED"));
+        let pending = entries.iter().filter(|entry| {
+            entry
+                .state
+                .as_str()
+                .is_some_and(|state| state != "CONVERGED")
+        });
         let pending = pending.map(|entry| entry.name.clone()).collect();
-        let (granted, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.status == GRANTED);
-        let quoted = |status: &str| format!("{:?}", status.chars().take(40).collect::<String>()).into();
+        let (granted, others): (Vec<_>, Vec<_>) = entries
+            .into_iter()
+            .partition(|entry| entry.status == GRANTED);
+        let quoted =
+            |status: &str| format!("{:?}", status.chars().take(40).collect::<String>()).into();
         // Many entries have the same policy epoch, and one copy of it serves them all.
         let mut epochs = HashMap::default();
         let mut shared = |epoch: PolicyEpoch| epochs.entry(epoch.clone()).or_insert(epoch).clone();
         Ok(Self {
-            granted: granted.into_iter().map(|entry| (entry.name, entry.policy_epoch.map(&mut shared))).collect(),
-            others: others.into_iter().map(|entry| (entry.name, quoted(&entry.status))).collect(),
+            granted: granted
+                .into_iter()
+                .map(|entry| (entry.name, entry.policy_epoch.map(&mut shared)))
+                .collect(),
+            others: others
+                .into_iter()
+                .map(|entry| (entry.name, quoted(&entry.status)))
+                .collect(),
             pending,
             stamp: None,
         })
@@ -104,8 +134,15 @@ impl Directory {
     }
 
     pub(crate) fn shown(&self, capability: &str) -> Shown<'_> {
-        let (granted, pending) = (self.granted.contains_key(capability), self.pending.contains(capability));
-        Shown { stamp: self.stamp.as_ref(), granted, pending }
+        let (granted, pending) = (
+            self.granted.contains_key(capability),
+            self.pending.contains(capability),
+        );
+        Shown {
+            stamp: self.stamp.as_ref(),
+            granted,
+            pending,
+        }
     }
 
     pub(crate) fn capabilities(&self) -> impl Iterator<Item = &Capability> {
@@ -123,8 +160,12 @@ fn entries(bytes: &[u8]) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     json::for_each_element(listed.capabilities.get(), |entry| {
         let index = entries.len();
-        ensure!(index < MAX_ENTRIES, "it lists more than {MAX_ENTRIES} capabilities");
-        let Object(entry) = serde_json::from_str(entry).with_context(|| format!("capabilities[{index}]"))?;
+        ensure!(
+            index < MAX_ENTRIES,
+            "it lists more than {MAX_ENTRIES} capabilities"
+        );
+        let Object(entry) =
+            serde_json::from_str(entry).with_context(|| format!("capabilities[{index}]"))?;
         entries.push(entry);
         Ok(())
     })
@@ -138,8 +179,9 @@ fn either_spelling<'a, D: Deserializer<'a>>(reader: D) -> Result<Capability, D::
 }
 
 fn status<'a, D: Deserializer<'a>>(reader: D) -> Result<String, D::Error> {
-    String::deserialize(reader)
-        .map_err(|_| serde::de::Error::custom("an entry's `status` must be a word such as \"granted\""))
+    String::deserialize(reader).map_err(|_| {
+        serde::de::Error::custom("an entry's `status` must be a word such as \"granted\"")
+    })
 }
 
 fn skills(bytes: &[u8]) -> Result<Vec<Entry>> {
@@ -153,9 +195,19 @@ fn skills(bytes: &[u8]) -> Result<Vec<Entry>> {
     // A skill with no id that a dispatch could name grants nothing, and one that is repeated grants it once.
     let mut names = BTreeSet::new();
     json::for_each_element(card.skills.get(), |skill| {
-        names.extend(json::pick(skill, &["id"])["id"].as_str().and_then(|id| Capability::of_name(id).ok()));
-        ensure!(names.len() <= MAX_ENTRIES, "it lists more than {MAX_ENTRIES} capabilities");
+        names.extend(
+            json::pick(skill, &["id"])["id"]
+                .as_str()
+                .and_then(|id| Capability::of_name(id).ok()),
+        );
+        ensure!(
+            names.len() <= MAX_ENTRIES,
+            "it lists more than {MAX_ENTRIES} capabilities"
+        );
         Ok(())
     })?;
-    Ok(names.into_iter().map(|name| Entry::granted(name, None)).collect())
+    Ok(names
+        .into_iter()
+        .map(|name| Entry::granted(name, None))
+        .collect())
 }

@@ -52,13 +52,19 @@ pub(crate) enum Field {
 impl Received {
     pub(crate) fn note(&mut self, name: &str, value: HeaderValue) {
         if let Some(field) = self.field(name) {
-            *field = if matches!(field, Field::Absent) { Field::One(value) } else { Field::Repeated };
+            *field = if matches!(field, Field::Absent) {
+                Field::One(value)
+            } else {
+                Field::Repeated
+            };
         }
     }
 
     /// For a header that `Connection` names, which was never meant for us.
     pub(crate) fn forget(&mut self, name: &str) {
-        self.field(name).into_iter().for_each(|field| *field = Field::Absent);
+        self.field(name)
+            .into_iter()
+            .for_each(|field| *field = Field::Absent);
     }
 
     fn field(&mut self, name: &str) -> Option<&mut Field> {
@@ -80,8 +86,13 @@ impl Received {
     pub(crate) fn stamp(&self) -> Result<Option<Stamp>, InvalidValue> {
         match (self.epoch.text()?, self.digest.text()?) {
             (None, None) => Ok(None),
-            (Some(epoch), Some(digest)) => Ok(Some(Stamp { epoch: epoch.parse()?, digest: digest.parse()? })),
-            _ => Err(InvalidValue("send both Federation-Epoch and Federation-Policy-Digest, or neither")),
+            (Some(epoch), Some(digest)) => Ok(Some(Stamp {
+                epoch: epoch.parse()?,
+                digest: digest.parse()?,
+            })),
+            _ => Err(InvalidValue(
+                "send both Federation-Epoch and Federation-Policy-Digest, or neither",
+            )),
         }
     }
 
@@ -102,7 +113,10 @@ impl Field {
     pub(crate) fn text(&self) -> Result<Option<&str>, InvalidValue> {
         match self {
             Self::Absent => Ok(None),
-            Self::One(value) => value.to_str().map(Some).map_err(|_| InvalidValue("the header is not ASCII")),
+            Self::One(value) => value
+                .to_str()
+                .map(Some)
+                .map_err(|_| InvalidValue("the header is not ASCII")),
             Self::Repeated => Err(InvalidValue("the header is given more than once")),
         }
     }
@@ -118,7 +132,11 @@ pub(crate) struct StampHeaders {
 
 impl StampHeaders {
     pub(crate) fn new(stamp: Stamp) -> Self {
-        Self { epoch: stamp.epoch.get().into(), digest: visible(stamp.digest.as_str()), stamp }
+        Self {
+            epoch: stamp.epoch.get().into(),
+            digest: visible(stamp.digest.as_str()),
+            stamp,
+        }
     }
 
     pub(crate) fn includes(&self, name: &str, value: &HeaderValue) -> bool {
@@ -139,10 +157,20 @@ pub(crate) fn visible(text: &str) -> HeaderValue {
 
 /// The seconds in the `wait` preference of `Prefer` or `Preference-Applied`.
 pub(crate) fn preferred_wait(headers: &HeaderMap, name: HeaderName) -> Option<u64> {
-    let preferences =
-        headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
-    let mut pairs = preferences.filter_map(|preference| preference.split(';').next()?.split_once('='));
-    pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("wait"))?.1.trim().trim_matches('"').parse().ok()
+    let preferences = headers
+        .get_all(name)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|value| value.split(','));
+    let mut pairs =
+        preferences.filter_map(|preference| preference.split(';').next()?.split_once('='));
+    pairs
+        .find(|(name, _)| name.trim().eq_ignore_ascii_case("wait"))?
+        .1
+        .trim()
+        .trim_matches('"')
+        .parse()
+        .ok()
 }
 
 /// The token in an `Authorization` or `Proxy-Authorization` value.

@@ -17,7 +17,10 @@ pub(crate) fn for_each_member<'a>(object: &'a str, each: impl FnMut(&str, &'a st
 }
 
 /// Gives `each` the text of each element of a list, until it fails.
-pub(crate) fn for_each_element<'a>(list: &'a str, mut each: impl FnMut(&'a str) -> Result<()>) -> Result<()> {
+pub(crate) fn for_each_element<'a>(
+    list: &'a str,
+    mut each: impl FnMut(&'a str) -> Result<()>,
+) -> Result<()> {
     let (mut reader, mut outcome) = (serde_json::Deserializer::from_str(list), Ok(()));
     let read = reader.deserialize_seq(Elements(|element| {
         outcome = each(element);
@@ -38,8 +41,12 @@ pub(crate) fn shallow(value: &str) -> Value {
 
 /// The members of an object that have these names, each [`shallow`]. Null for anything but an object.
 pub(crate) fn pick(object: impl AsRef<[u8]>, names: &[&str]) -> Value {
-    let text = str::from_utf8(object.as_ref()).ok().filter(|text| text.trim_start().starts_with('{'));
-    let Some(object) = text else { return Value::Null };
+    let text = str::from_utf8(object.as_ref())
+        .ok()
+        .filter(|text| text.trim_start().starts_with('{'));
+    let Some(object) = text else {
+        return Value::Null;
+    };
     let mut picked = Map::new();
     let read = for_each_member(object, |name, value| {
         if names.contains(&name) {
@@ -50,7 +57,9 @@ pub(crate) fn pick(object: impl AsRef<[u8]>, names: &[&str]) -> Value {
 }
 
 /// [`shallow`], for `deserialize_with`.
-pub(super) fn read_shallow<'a, D: Deserializer<'a>, T: Deserialize<'a>>(reader: D) -> Result<T, D::Error> {
+pub(super) fn read_shallow<'a, D: Deserializer<'a>, T: Deserialize<'a>>(
+    reader: D,
+) -> Result<T, D::Error> {
     T::deserialize(shallow(<&RawValue>::deserialize(reader)?.get())).map_err(Error::custom)
 }
 
@@ -95,7 +104,10 @@ impl<'a, F: FnMut(&'a str) -> bool> Visitor<'a> for Elements<F> {
     }
 
     fn visit_seq<A: SeqAccess<'a>>(mut self, mut list: A) -> Result<(), A::Error> {
-        while list.next_element::<&RawValue>()?.is_some_and(|element| self.0(element.get())) {}
+        while list
+            .next_element::<&RawValue>()?
+            .is_some_and(|element| self.0(element.get()))
+        {}
         Ok(())
     }
 }

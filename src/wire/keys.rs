@@ -35,7 +35,10 @@ impl KeySet {
         }
         const PRIVATE: &str = "it holds a private key where a public JWKS belongs; use the .jwks.json file that `epochgate keygen` writes";
         ensure!(!text::decode(bytes)?.contains("PRIVATE KEY-----"), PRIVATE);
-        ensure!(pick(text::decode(bytes)?, &["d"]).get("d").is_none(), PRIVATE);
+        ensure!(
+            pick(text::decode(bytes)?, &["d"]).get("d").is_none(),
+            PRIVATE
+        );
         const EXPECTED: &str = r#"a JWKS such as {"keys": [...]}"#;
         let text::Object::<Document>(document) = text::parse_json(bytes, EXPECTED)?;
         ensure!(document.keys.get().starts_with('['), "it is not {EXPECTED}");
@@ -49,8 +52,13 @@ impl KeySet {
                 set.add(key).inspect_err(|_| disputed.push(id))
             });
             if let Some(error) = added.err().filter(|_| set.skipped.len() < MAX_WARNINGS) {
-                let id = jwk["kid"].as_str().map(|id| format!(" (kid {id:?})")).unwrap_or_default();
-                set.skipped.push(text::printable(format!("keys[{index}]{id} is skipped: {error}")));
+                let id = jwk["kid"]
+                    .as_str()
+                    .map(|id| format!(" (kid {id:?})"))
+                    .unwrap_or_default();
+                set.skipped.push(text::printable(format!(
+                    "keys[{index}]{id} is skipped: {error}"
+                )));
             }
             index += 1;
             Ok(())
@@ -69,7 +77,11 @@ impl KeySet {
     pub(crate) fn add(&mut self, key: PublicKey) -> Result<()> {
         match self.find(&key.id) {
             None => self.keys.push(key),
-            Some(twin) => ensure!(twin.thumbprint == key.thumbprint, "two different keys have the id {:?}", key.id),
+            Some(twin) => ensure!(
+                twin.thumbprint == key.thumbprint,
+                "two different keys have the id {:?}",
+                key.id
+            ),
         }
         Ok(())
     }
@@ -87,7 +99,10 @@ impl KeySet {
     }
 
     pub(crate) fn to_json(&self) -> String {
-        format!("{:#}\n", json!({ "keys": self.keys.iter().map(|key| &key.jwk).collect::<Vec<_>>() }))
+        format!(
+            "{:#}\n",
+            json!({ "keys": self.keys.iter().map(|key| &key.jwk).collect::<Vec<_>>() })
+        )
     }
 }
 
@@ -104,7 +119,11 @@ impl PublicKey {
     fn from_jwk(jwk: &Value) -> Result<Self> {
         let member = |name: &str| jwk.get(name).and_then(Value::as_str);
         let coordinate = |name: &str| {
-            let bytes = member(name).and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok());
+            let bytes = member(name).and_then(|text| {
+                BASE64_URL_SAFE_NO_PAD
+                    .decode(text.trim_end_matches('='))
+                    .ok()
+            });
             bytes
                 .filter(|bytes| bytes.len() == 32)
                 .with_context(|| format!("its {name:?} is not 32 bytes of base64url"))
@@ -125,14 +144,19 @@ impl PublicKey {
     }
 
     pub(super) fn ed25519(point: &[u8]) -> Result<Self> {
-        ParsedPublicKey::new(&ED25519, point).map_err(|_| anyhow!("an Ed25519 key is not valid"))?;
-        let members = json!({ "crv": "Ed25519", "kty": "OKP", "x": BASE64_URL_SAFE_NO_PAD.encode(point) });
+        ParsedPublicKey::new(&ED25519, point)
+            .map_err(|_| anyhow!("an Ed25519 key is not valid"))?;
+        let members =
+            json!({ "crv": "Ed25519", "kty": "OKP", "x": BASE64_URL_SAFE_NO_PAD.encode(point) });
         Self::new(Algorithm::EdDSA, DecodingKey::from_ed_der(point), members)
     }
 
     /// From an uncompressed point.
     pub(super) fn p256(point: &[u8]) -> Result<Self> {
-        let (Ok(_), 65) = (ParsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point), point.len()) else {
+        let (Ok(_), 65) = (
+            ParsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point),
+            point.len(),
+        ) else {
             bail!("a P-256 key is not on the curve")
         };
         let [x, y] = [&point[1..33], &point[33..]].map(|half| BASE64_URL_SAFE_NO_PAD.encode(half));
@@ -150,27 +174,47 @@ impl PublicKey {
         jwk["kid"] = id.as_str().into();
         jwk["alg"] = json!(algorithm);
         jwk["use"] = "sig".into();
-        Ok(Self { id, thumbprint, algorithm, decoding, jwk })
+        Ok(Self {
+            id,
+            thumbprint,
+            algorithm,
+            decoding,
+            jwk,
+        })
     }
 
     /// Checks the signature and the type. The claims are the caller's to check.
     pub(super) fn verify<T: DeserializeOwned>(&self, jws: &[u8], typ: &str) -> Result<T> {
         let (header, payload, signature) = split(jws)?;
         // RFC 9864 gives EdDSA on this curve a second name, which the library does not know.
-        let named = if header.alg == "Ed25519" { Ok(Algorithm::EdDSA) } else { header.alg.parse() };
+        let named = if header.alg == "Ed25519" {
+            Ok(Algorithm::EdDSA)
+        } else {
+            header.alg.parse()
+        };
         ensure!(
             named.is_ok_and(|named| named == self.algorithm),
             "it does not verify: its alg is {:?}, and its key's is {:?}",
             header.alg,
             self.algorithm
         );
-        ensure!(header.crit.is_none(), "its JWS header has crit, and no extension is known");
+        ensure!(
+            header.crit.is_none(),
+            "its JWS header has crit, and no extension is known"
+        );
         let signed = &jws[..jws.len() - signature.len() - 1];
-        let is_good = jsonwebtoken::crypto::verify(signature, signed, &self.decoding, self.algorithm);
-        ensure!(is_good.unwrap_or(false), "it does not verify: the signature is wrong");
+        let is_good =
+            jsonwebtoken::crypto::verify(signature, signed, &self.decoding, self.algorithm);
+        ensure!(
+            is_good.unwrap_or(false),
+            "it does not verify: the signature is wrong"
+        );
         // RFC 7515 makes `typ` a media type: any case, and the prefix is optional.
         let given = header.typ.unwrap_or_default().to_ascii_lowercase();
-        ensure!(given.trim_start_matches("application/") == typ, "its typ is {given:?}, not {typ:?}");
+        ensure!(
+            given.trim_start_matches("application/") == typ,
+            "its typ is {given:?}, not {typ:?}"
+        );
         decode(payload).context("its claims are not valid")
     }
 }
@@ -194,9 +238,18 @@ pub(super) fn unverified<T: DeserializeOwned>(jws: &[u8]) -> Result<T> {
 }
 
 fn split(jws: &[u8]) -> Result<(Header, &str, &str)> {
-    let parts: Vec<_> = str::from_utf8(jws).unwrap_or_default().splitn(4, '.').collect();
-    let [header, payload, signature] = parts[..] else { bail!("it is not a compact JWS: it has not three parts") };
-    Ok((decode(header).context("it is not a compact JWS")?, payload, signature))
+    let parts: Vec<_> = str::from_utf8(jws)
+        .unwrap_or_default()
+        .splitn(4, '.')
+        .collect();
+    let [header, payload, signature] = parts[..] else {
+        bail!("it is not a compact JWS: it has not three parts")
+    };
+    Ok((
+        decode(header).context("it is not a compact JWS")?,
+        payload,
+        signature,
+    ))
 }
 
 fn decode<T: DeserializeOwned>(part: &str) -> Result<T> {

@@ -34,6 +34,7 @@ pub(crate) fn sha256(bytes: &[u8]) -> Hash {
 pub(crate) fn random_text() -> anyhow::Result<String> {
     use base64::prelude::*;
     let mut bytes = [0; 24];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow::anyhow!("the system has no randomness to give"))?;
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| anyhow::anyhow!("the system has no randomness to give"))?;
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }

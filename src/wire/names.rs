@@ -14,7 +14,11 @@ const MAX_SPELLED: usize = 1024;
 /// Between the start of a name that is too long and its hash.
 const SHORTENED: &str = "%~";
 const KEPT: usize = MAX_CAPABILITY - SHORTENED.len() - 64;
-pub(crate) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+pub(crate) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $valid:expr, $rule:literal) => {
@@ -86,7 +90,11 @@ name!(
 impl Capability {
     /// From a tool's or a skill's name as its server spells it. No two names give the same capability.
     pub(crate) fn of_name(name: &str) -> Result<Self, String> {
-        if name.is_empty() || name.len() > MAX_SPELLED || name.trim() != name || name.contains(char::is_control) {
+        if name.is_empty()
+            || name.len() > MAX_SPELLED
+            || name.trim() != name
+            || name.contains(char::is_control)
+        {
             let shown: String = name.chars().take(130).collect();
             return Err(format!(
                 "{shown:?} is not a capability's name: use 1 to {MAX_SPELLED} bytes, with no control character and no space at either end"
@@ -96,9 +104,12 @@ impl Capability {
             return name.parse();
         }
         match encode(name) {
-            long if long.len() > MAX_CAPABILITY => {
-                format!("{}{SHORTENED}{}", &long[..KEPT], hex::encode(sha256(name.as_bytes()))).parse()
-            }
+            long if long.len() > MAX_CAPABILITY => format!(
+                "{}{SHORTENED}{}",
+                &long[..KEPT],
+                hex::encode(sha256(name.as_bytes()))
+            )
+            .parse(),
             encoded => encoded.parse(),
         }
     }
@@ -121,7 +132,9 @@ fn needs_encoding(name: &str) -> bool {
 }
 
 fn decoded(text: &str) -> Option<String> {
-    let name = text.contains('%').then(|| percent_decode_str(text).decode_utf8().ok())??;
+    let name = text
+        .contains('%')
+        .then(|| percent_decode_str(text).decode_utf8().ok())??;
     (name != text && encode(&name) == text && needs_encoding(&name)).then(|| name.into_owned())
 }
 
@@ -138,17 +151,36 @@ mod tests {
     #[test]
     fn plain_names_keep_their_spelling_and_no_two_names_share_one() {
         let wire = |name: &str| Capability::of_name(name).unwrap().to_string();
-        for plain in ["summarize", "resources/read", "100%", "a%41", "a%25b", "a%2fb"] {
+        for plain in [
+            "summarize",
+            "resources/read",
+            "100%",
+            "a%41",
+            "a%25b",
+            "a%2fb",
+        ] {
             assert_eq!(wire(plain), plain);
         }
-        assert_eq!([wire("Get Weather"), wire("天気")], ["Get%20Weather", "%E5%A4%A9%E6%B0%97"]);
+        assert_eq!(
+            [wire("Get Weather"), wire("天気")],
+            ["Get%20Weather", "%E5%A4%A9%E6%B0%97"]
+        );
         let mut seen = HashMap::new();
-        for start in ["Get Weather".to_owned(), "天".repeat(40), "天".repeat(41), "x".repeat(129)] {
+        for start in [
+            "Get Weather".to_owned(),
+            "天".repeat(40),
+            "天".repeat(41),
+            "x".repeat(129),
+        ] {
             // Each name's encoding is tried as the next name.
             let mut name = start;
             for _ in 0..70 {
                 let next = wire(&name);
-                assert_eq!(seen.insert(next.clone(), name.clone()), None, "{name} shares {next}");
+                assert_eq!(
+                    seen.insert(next.clone(), name.clone()),
+                    None,
+                    "{name} shares {next}"
+                );
                 name = next;
             }
         }

@@ -20,8 +20,21 @@ pub(crate) struct Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn new(status: Status, code: StatusCode, reason: &'static str, detail: impl Into<String>) -> Self {
-        Self { status, code, reason, detail: detail.into(), peer_status: None, allow: None, routed: None }
+    pub(crate) fn new(
+        status: Status,
+        code: StatusCode,
+        reason: &'static str,
+        detail: impl Into<String>,
+    ) -> Self {
+        Self {
+            status,
+            code,
+            reason,
+            detail: detail.into(),
+            peer_status: None,
+            allow: None,
+            routed: None,
+        }
     }
 
     pub(crate) fn gate(reason: Reason, detail: impl Into<String>) -> Self {
@@ -39,20 +52,43 @@ impl Refusal {
     }
 
     pub(crate) fn wrong_method(allowed: &str, detail: impl Into<String>) -> Self {
-        let refusal = Self::new(Status::BadRequest, StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail);
-        Self { allow: Some(Box::new(visible(allowed))), ..refusal }
+        let refusal = Self::new(
+            Status::BadRequest,
+            StatusCode::METHOD_NOT_ALLOWED,
+            "method_not_allowed",
+            detail,
+        );
+        Self {
+            allow: Some(Box::new(visible(allowed))),
+            ..refusal
+        }
     }
 
     pub(crate) fn overloaded(reason: &'static str, detail: impl Into<String>) -> Self {
-        Self::new(Status::Overloaded, StatusCode::SERVICE_UNAVAILABLE, reason, detail)
+        Self::new(
+            Status::Overloaded,
+            StatusCode::SERVICE_UNAVAILABLE,
+            reason,
+            detail,
+        )
     }
 
     pub(crate) fn unreachable(reason: &'static str, detail: impl Into<String>) -> Self {
-        Self::new(Status::PeerUnreachable, StatusCode::SERVICE_UNAVAILABLE, reason, detail)
+        Self::new(
+            Status::PeerUnreachable,
+            StatusCode::SERVICE_UNAVAILABLE,
+            reason,
+            detail,
+        )
     }
 
     pub(crate) fn unknown(reason: &'static str, detail: impl Into<String>) -> Self {
-        Self::new(Status::OutcomeUnknown, StatusCode::BAD_GATEWAY, reason, detail)
+        Self::new(
+            Status::OutcomeUnknown,
+            StatusCode::BAD_GATEWAY,
+            reason,
+            detail,
+        )
     }
 
     pub(crate) fn with_code(self, code: StatusCode) -> Self {

@@ -14,12 +14,19 @@ use serde::{
 /// Reads UTF-8, with or without a byte-order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<&str> {
     // UTF-16 without a byte-order mark is valid UTF-8 with a NUL after each letter.
-    let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let Some(text) = text else { bail!("it is not UTF-8 text; save it as UTF-8") };
+    let text = std::str::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'));
+    let Some(text) = text else {
+        bail!("it is not UTF-8 text; save it as UTF-8")
+    };
     Ok(text.trim_start_matches('\u{feff}'))
 }
 
-pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(bytes: &[u8], expected: &str) -> Result<T> {
+pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(
+    bytes: &[u8],
+    expected: &str,
+) -> Result<T> {
     serde_json::from_str(decode(bytes)?).with_context(|| format!("it is not {expected}"))
 }
 
@@ -76,7 +83,11 @@ fn harms_a_terminal(letter: char) -> bool {
 /// An operator's own words, as they are stored: unescaped, and cut only past 1,000 characters.
 pub(crate) fn as_typed(text: &str) -> String {
     // PostgreSQL's text can hold no NUL.
-    text.trim().chars().filter(|letter| *letter != '\0').take(1000).collect()
+    text.trim()
+        .chars()
+        .filter(|letter| *letter != '\0')
+        .take(1000)
+        .collect()
 }
 
 /// An optional value for a person to read.

@@ -35,19 +35,36 @@ struct Claims {
 /// Who a token says it is from, which tells whose keys to check it with.
 pub(crate) fn claimed_issuer(token: &[u8]) -> Result<String> {
     let claims = keys::unverified::<Claims>(token);
-    Ok(claims.map_err(|_| anyhow!("it is not a JWT with iss, aud, iat and exp"))?.iss)
+    Ok(claims
+        .map_err(|_| anyhow!("it is not a JWT with iss, aud, iat and exp"))?
+        .iss)
 }
 
 pub(crate) fn verify(token: &[u8], key: &PublicKey, audience: &str) -> Result<Validity> {
-    let Claims { aud, iat, exp, nbf, .. } = key.verify(token, TYPE)?;
-    ensure!(names(&aud, audience), "its aud is {aud}, and this is {audience:?}");
-    ensure!((0.0..=LIFE_SECONDS as f64).contains(&(exp - iat)), "its iat and exp are more than 5 minutes apart");
-    Ok(Validity { iat, exp, nbf: nbf.unwrap_or(iat) })
+    let Claims {
+        aud, iat, exp, nbf, ..
+    } = key.verify(token, TYPE)?;
+    ensure!(
+        names(&aud, audience),
+        "its aud is {aud}, and this is {audience:?}"
+    );
+    ensure!(
+        (0.0..=LIFE_SECONDS as f64).contains(&(exp - iat)),
+        "its iat and exp are more than 5 minutes apart"
+    );
+    Ok(Validity {
+        iat,
+        exp,
+        nbf: nbf.unwrap_or(iat),
+    })
 }
 
 /// Whether an `aud` claim, a string or a list of them, names `org`.
 pub(super) fn names(audience: &Value, org: &str) -> bool {
-    audience == org || audience.as_array().is_some_and(|list| list.iter().any(|member| member == org))
+    audience == org
+        || audience
+            .as_array()
+            .is_some_and(|list| list.iter().any(|member| member == org))
 }
 
 #[derive(Clone, Copy)]
@@ -60,9 +77,21 @@ pub(crate) struct Validity {
 impl Validity {
     pub(crate) fn check(self, unix: u64) -> Result<()> {
         let now = unix as f64;
-        ensure!(now >= self.iat - SKEW_SECONDS, "it was issued {} s in the future; check both clocks", self.iat - now);
-        ensure!(now >= self.nbf - SKEW_SECONDS, "its nbf is {} s in the future; check both clocks", self.nbf - now);
-        ensure!(now <= self.exp + SKEW_SECONDS, "it expired {} s ago; check both clocks", now - self.exp);
+        ensure!(
+            now >= self.iat - SKEW_SECONDS,
+            "it was issued {} s in the future; check both clocks",
+            self.iat - now
+        );
+        ensure!(
+            now >= self.nbf - SKEW_SECONDS,
+            "its nbf is {} s in the future; check both clocks",
+            self.nbf - now
+        );
+        ensure!(
+            now <= self.exp + SKEW_SECONDS,
+            "it expired {} s ago; check both clocks",
+            now - self.exp
+        );
         Ok(())
     }
 }

@@ -24,7 +24,9 @@ impl Url {
     }
 
     pub(crate) fn port(&self) -> u16 {
-        self.authority.port_u16().unwrap_or(if self.secure { 443 } else { 80 })
+        self.authority
+            .port_u16()
+            .unwrap_or(if self.secure { 443 } else { 80 })
     }
 
     /// The path as a prefix for others: no slash at its end.
@@ -33,30 +35,48 @@ impl Url {
     }
 
     pub(crate) fn join(&self, path: &str) -> Self {
-        Self { target: format!("{}{path}", self.base_path()), ..self.clone() }
+        Self {
+            target: format!("{}{path}", self.base_path()),
+            ..self.clone()
+        }
     }
 
     /// With its path, and without its query or a final slash. It is for use, and never for a message.
     pub(crate) fn with_path(&self) -> String {
-        format!("{self}{}", self.base_path().split('?').next().unwrap_or_default())
+        format!(
+            "{self}{}",
+            self.base_path().split('?').next().unwrap_or_default()
+        )
     }
 
     pub(crate) fn is_loopback(&self) -> bool {
         let host = self.host();
-        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        host.eq_ignore_ascii_case("localhost")
+            || host
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback())
     }
 
     /// Whether it can only mean the machine that it was written on.
     pub(crate) fn is_local(&self) -> bool {
-        self.is_loopback() || self.host().parse().is_ok_and(|address: IpAddr| address.is_unspecified())
+        self.is_loopback()
+            || self
+                .host()
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_unspecified())
     }
 
     pub(crate) fn origin(&self) -> Self {
-        Self { target: String::new(), ..self.clone() }
+        Self {
+            target: String::new(),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn same_origin(&self, other: &Self) -> bool {
-        self.secure == other.secure && self.port() == other.port() && self.host().eq_ignore_ascii_case(other.host())
+        self.secure == other.secure
+            && self.port() == other.port()
+            && self.host().eq_ignore_ascii_case(other.host())
     }
 }
 
@@ -65,18 +85,34 @@ impl FromStr for Url {
 
     fn from_str(text: &str) -> Result<Self, String> {
         const FORM: &str = "write a URL such as https://agents.example.com";
-        let uri: Uri = text.trim().parse().map_err(|error| format!("{error}; {FORM}"))?;
-        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
-            return Err(format!("the URL does not start with http:// or https://; {FORM}"));
+        let uri: Uri = text
+            .trim()
+            .parse()
+            .map_err(|error| format!("{error}; {FORM}"))?;
+        let (Some(scheme @ ("http" | "https")), Some(authority)) =
+            (uri.scheme_str(), uri.authority())
+        else {
+            return Err(format!(
+                "the URL does not start with http:// or https://; {FORM}"
+            ));
         };
         if authority.as_str().contains('@') {
             return Err("a URL may not hold a user or password; use `credentials`".to_owned());
         }
-        if authority.host().is_empty() || (authority.port().is_none() && authority.as_str() != authority.host()) {
+        if authority.host().is_empty()
+            || (authority.port().is_none() && authority.as_str() != authority.host())
+        {
             return Err(format!("the URL's host or port is not valid; {FORM}"));
         }
-        let target = uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
-        Ok(Self { secure: scheme == "https", authority: authority.clone(), target })
+        let target = uri.query().map_or_else(
+            || uri.path().to_owned(),
+            |query| format!("{}?{query}", uri.path()),
+        );
+        Ok(Self {
+            secure: scheme == "https",
+            authority: authority.clone(),
+            target,
+        })
     }
 }
 
@@ -91,7 +127,12 @@ impl TryFrom<String> for Url {
 /// Only the origin: hosted servers hand out URLs with a key in the path or the query.
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", if self.secure { "https" } else { "http" }, self.authority)
+        write!(
+            f,
+            "{}://{}",
+            if self.secure { "https" } else { "http" },
+            self.authority
+        )
     }
 }
 

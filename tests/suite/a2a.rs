@@ -31,14 +31,34 @@ async fn cards_and_task_management_pass_while_dispatches_are_stopped() {
         front.shut().await;
         front.serve(|_| answer(200, &[], "{}"));
         for method in methods.split(' ') {
-            assert_eq!(front.fate(front.post("/a2a", rpc(method, json!({ "id": "t-1" })))).await, "passed", "{method}");
+            assert_eq!(
+                front
+                    .fate(front.post("/a2a", rpc(method, json!({ "id": "t-1" }))))
+                    .await,
+                "passed",
+                "{method}"
+            );
         }
         for (method, path) in &paths {
-            assert_eq!(front.fate(front.call(method.clone(), path)).await, "passed", "{method} {path}");
+            assert_eq!(
+                front.fate(front.call(method.clone(), path)).await,
+                "passed",
+                "{method} {path}"
+            );
         }
-        for (method, expected) in [("GetTask", "passed"), ("CancelTask", "passed"), ("SendMessage", "shut")] {
+        for (method, expected) in [
+            ("GetTask", "passed"),
+            ("CancelTask", "passed"),
+            ("SendMessage", "shut"),
+        ] {
             let call = front.post(&format!("/lf.a2a.v1.A2AService/{method}"), "\0\0\0\0\0");
-            assert_eq!(front.fate(call.header("content-type", "application/grpc")).await, expected, "{method}");
+            assert_eq!(
+                front
+                    .fate(call.header("content-type", "application/grpc"))
+                    .await,
+                expected,
+                "{method}"
+            );
         }
     }
 }
@@ -57,8 +77,16 @@ async fn either_the_path_or_the_body_makes_a_dispatch() {
         (Method::POST, "/a2a/v1/message:stream", "GetTask"),
         (Method::POST, "/a2a/message%3Asend", "GetTask"),
         (Method::POST, "/a2a/Message:Send/", "GetTask"),
-        (Method::POST, "/a2a/tasks/t-1/pushNotificationConfigs", "GetTask"),
-        (Method::POST, "/v1/tasks/t-1/pushNotificationConfigs", "GetTask"),
+        (
+            Method::POST,
+            "/a2a/tasks/t-1/pushNotificationConfigs",
+            "GetTask",
+        ),
+        (
+            Method::POST,
+            "/v1/tasks/t-1/pushNotificationConfigs",
+            "GetTask",
+        ),
         (Method::POST, "/a2a/tasks/t-1:cancel", "SendMessage"),
         (Method::GET, "/a2a/tasks/t-1", "SendMessage"),
         (Method::DELETE, "/a2a/tasks/t-1", ""),
@@ -67,9 +95,17 @@ async fn either_the_path_or_the_body_makes_a_dispatch() {
     ];
     for front in Front::both().await {
         for (verb, path, method) in &cases {
-            let body = if method.is_empty() { String::new() } else { rpc(method, json!({})).to_string() };
+            let body = if method.is_empty() {
+                String::new()
+            } else {
+                rpc(method, json!({})).to_string()
+            };
             let call = front.claiming("summarize", front.call(verb.clone(), path).body(body));
-            assert_eq!(front.fate(call).await, "dispatched summarize", "{verb} {path} {method}");
+            assert_eq!(
+                front.fate(call).await,
+                "dispatched summarize",
+                "{verb} {path} {method}"
+            );
         }
     }
 }
@@ -78,18 +114,31 @@ async fn either_the_path_or_the_body_makes_a_dispatch() {
 async fn the_egress_takes_the_capability_from_the_header_then_the_metadata_then_the_route() {
     let front = Front::egress("").await;
     for (route, claimed, in_body, expected) in [
-        ("/a2a", Some("prompts/get"), Some("translate"), "dispatched prompts/get"),
+        (
+            "/a2a",
+            Some("prompts/get"),
+            Some("translate"),
+            "dispatched prompts/get",
+        ),
         ("/a2a", None, Some("translate"), "dispatched translate"),
         ("/a2a", None, None, "dispatched summarize"),
         ("/unnamed", None, Some("translate"), "dispatched translate"),
         ("/unnamed", None, None, "missing_capability"),
     ] {
         let request = json!({ "metadata": { "capability": in_body } });
-        let bindings =
-            [front.post(&format!("{route}/message:send"), &request), front.post(route, rpc("SendMessage", request))];
+        let bindings = [
+            front.post(&format!("{route}/message:send"), &request),
+            front.post(route, rpc("SendMessage", request)),
+        ];
         for call in bindings {
-            let call = claimed.into_iter().fold(call, |call, name| call.header("federation-capability", name));
-            assert_eq!(front.fate(call).await, expected, "{route} {claimed:?} {in_body:?}");
+            let call = claimed.into_iter().fold(call, |call, name| {
+                call.header("federation-capability", name)
+            });
+            assert_eq!(
+                front.fate(call).await,
+                expected,
+                "{route} {claimed:?} {in_body:?}"
+            );
         }
     }
 }
@@ -97,22 +146,52 @@ async fn the_egress_takes_the_capability_from_the_header_then_the_metadata_then_
 #[tokio::test]
 async fn the_ingress_accepts_only_its_routes_capability() {
     let front = Front::ingress("").await;
-    let call = front.post("/a2a", rpc("SendMessage", json!({ "metadata": { "capability": "translate" } })));
-    assert_eq!(front.fate(front.claiming("translate", call)).await, "unrouted");
+    let call = front.post(
+        "/a2a",
+        rpc(
+            "SendMessage",
+            json!({ "metadata": { "capability": "translate" } }),
+        ),
+    );
+    assert_eq!(
+        front.fate(front.claiming("translate", call)).await,
+        "unrouted"
+    );
 }
 
 #[tokio::test]
 async fn the_documented_configs_carry_a_message_to_the_url_in_the_card() {
     let service = Server::start(async |request| {
         let url = format!("http://{}/a2a", header(&request, "host"));
-        answer(200, &[], json!({ "supportedInterfaces": [{ "url": url }] }).to_string())
+        answer(
+            200,
+            &[],
+            json!({ "supportedInterfaces": [{ "url": url }] }).to_string(),
+        )
     });
     let service = service.await;
-    let [egress, _ingress] = crate::mcp::examples::run(include_str!("../../docs/a2a.md"), &service).await;
+    let [egress, _ingress] =
+        crate::mcp::examples::run(include_str!("../../docs/a2a.md"), &service).await;
     let address = egress.address("egress");
-    let card = client::get(address, "/org-b/.well-known/agent-card.json").send().await.json();
-    assert_eq!(card["supportedInterfaces"][0]["url"], format!("http://{address}/org-b/a2a"));
-    let send = || client::post(address, "/org-b/a2a").body(rpc("SendMessage", json!({})).to_string()).send();
-    eventually("a message goes through", async || send().await.outcome() == "200 DELEGATED").await;
-    assert_eq!(header(&service.seen()[1], "federation-capability"), "summarize");
+    let card = client::get(address, "/org-b/.well-known/agent-card.json")
+        .send()
+        .await
+        .json();
+    assert_eq!(
+        card["supportedInterfaces"][0]["url"],
+        format!("http://{address}/org-b/a2a")
+    );
+    let send = || {
+        client::post(address, "/org-b/a2a")
+            .body(rpc("SendMessage", json!({})).to_string())
+            .send()
+    };
+    eventually("a message goes through", async || {
+        send().await.outcome() == "200 DELEGATED"
+    })
+    .await;
+    assert_eq!(
+        header(&service.seen()[1], "federation-capability"),
+        "summarize"
+    );
 }

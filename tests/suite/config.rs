@@ -18,26 +18,37 @@ const TRUST: &str = include_str!("../../config/trust.toml");
 
 fn examples() -> Vec<String> {
     let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("config")).unwrap();
-    let paths = entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("toml".as_ref()));
-    let examples: Vec<_> = paths.map(|path| fs::read_to_string(path).unwrap()).collect();
+    let paths = entries
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension() == Some("toml".as_ref()));
+    let examples: Vec<_> = paths
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect();
     assert!(examples.len() >= 3);
     examples
 }
 
 /// The `key = value` of a line such as `# key = value`.
 fn commented_setting(line: &str) -> Option<&str> {
-    line.strip_prefix("# ").filter(|rest| rest.split(' ').nth(1) == Some("="))
+    line.strip_prefix("# ")
+        .filter(|rest| rest.split(' ').nth(1) == Some("="))
 }
 
 #[tokio::test]
 async fn every_example_is_valid_with_and_without_its_commented_settings() {
     let folder = Folder::with_keys().await;
     for example in examples() {
-        let uncommented: Vec<_> = example.lines().map(|line| commented_setting(line).unwrap_or(line)).collect();
+        let uncommented: Vec<_> = example
+            .lines()
+            .map(|line| commented_setting(line).unwrap_or(line))
+            .collect();
         for config in [uncommented.join("\n"), example.clone()] {
             folder.write("epochgate.toml", &config);
             let output = folder.run(&["check"]).await;
-            assert!(output.success && output.stderr.is_empty(), "{output:?}\n{config}");
+            assert!(
+                output.success && output.stderr.is_empty(),
+                "{output:?}\n{config}"
+            );
         }
     }
 }
@@ -60,11 +71,21 @@ async fn commented_settings_show_the_defaults_of_the_schema() {
                 };
                 section = &schema["definitions"][name];
             }
-            let Some(setting) = commented_setting(line) else { continue };
-            let (key, shown) = toml::from_str::<toml::Table>(setting).unwrap().into_iter().next().unwrap();
+            let Some(setting) = commented_setting(line) else {
+                continue;
+            };
+            let (key, shown) = toml::from_str::<toml::Table>(setting)
+                .unwrap()
+                .into_iter()
+                .next()
+                .unwrap();
             // The default of `directory` depends on `url`, so the schema has none.
             if key != "directory" {
-                assert_eq!(json!(shown), section["properties"][&key]["default"], "{line}");
+                assert_eq!(
+                    json!(shown),
+                    section["properties"][&key]["default"],
+                    "{line}"
+                );
             }
         }
     }
@@ -77,61 +98,275 @@ async fn the_example_pair_delegates_a_task() {
         let config = config.replace("# listen", "listen");
         let config = ["8080", "8443", "9464", "9465"]
             .iter()
-            .fold(config, |config, port| config.replace(&format!(":{port}\""), ":0\""));
-        folder.write(&format!("{name}.toml"), format!("log.format = \"json\"\n{config}"));
+            .fold(config, |config, port| {
+                config.replace(&format!(":{port}\""), ":0\"")
+            });
+        folder.write(
+            &format!("{name}.toml"),
+            format!("log.format = \"json\"\n{config}"),
+        );
         Gate::run(&folder, name).await
     };
-    let ingress = start("ingress", INGRESS.replace("http://127.0.0.1:9000", &service.url())).await;
+    let ingress = start(
+        "ingress",
+        INGRESS.replace("http://127.0.0.1:9000", &service.url()),
+    )
+    .await;
     let egress = EGRESS.replace("127.0.0.1:8443", &ingress.address("ingress").to_string());
-    let egress = start("egress", egress.replace("# wait = \"2s\"", "wait = \"20s\"")).await;
-    assert_eq!(client::post(egress.address("egress"), "/org-b/summarize").send().await.outcome(), "200 DELEGATED");
+    let egress = start(
+        "egress",
+        egress.replace("# wait = \"2s\"", "wait = \"20s\""),
+    )
+    .await;
+    assert_eq!(
+        client::post(egress.address("egress"), "/org-b/summarize")
+            .send()
+            .await
+            .outcome(),
+        "200 DELEGATED"
+    );
 }
 
 /// An example, text in it, the mistake that replaces the text, and words of the fix.
 /// The error is expected at the line where the text began.
 const MISTAKES: &[(&str, &str, &str, &str)] = &[
-    (EGRESS, "# wait =", "wiat =", "unknown key `wiat`, expected one of"),
+    (
+        EGRESS,
+        "# wait =",
+        "wiat =",
+        "unknown key `wiat`, expected one of",
+    ),
     (EGRESS, "# wait =", "wait\u{a0}=", "no-break space"),
-    (EGRESS, "# wait = \"2s\"", "wait = 2", "in quotes with a unit"),
-    (EGRESS, "# wait = \"2s\"", "wait = \"soon\"", "in quotes with a unit"),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "wait = 2",
+        "in quotes with a unit",
+    ),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "wait = \"soon\"",
+        "in quotes with a unit",
+    ),
     (EGRESS, "# wait = \"2s\"", "wait = 2s", "quoted"),
-    (EGRESS, "# wait = \"2s\"", "wait = \"9000h\"", "a year or less"),
-    (EGRESS, "# wait = \"2s\"", "decision_ttl = \"0s\"", "\"1ms\" or more"),
-    (EGRESS, "# wait = \"2s\"", "max_replay_body = \"big\"", "\"16MiB\""),
-    (EGRESS, "# wait = \"2s\"", "backoff_min = \"1m\"", "raise `backoff_max`"),
-    (EGRESS, "# wait = \"2s\"", "on_advisory = \"retry\"", "`wait` or `probe`"),
-    (EGRESS, "# wait = \"2s\"", "limits.rate = 0", "write a rate from"),
-    (EGRESS, "# wait = \"2s\"", "client_cert_file = \"a.pem\"", "give both"),
-    (EGRESS, "# wait = \"2s\"", "credentials = {}", "exactly one of `file` and `env`"),
-    (EGRESS, "# wait = \"2s\"", "credentials.env = \"EPOCHGATE_UNSET\"", "set it where epochgate starts"),
-    (EGRESS, "\"org-a.key\"", "\"gone.key\"", "create it, or correct the path"),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "wait = \"9000h\"",
+        "a year or less",
+    ),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "decision_ttl = \"0s\"",
+        "\"1ms\" or more",
+    ),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "max_replay_body = \"big\"",
+        "\"16MiB\"",
+    ),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "backoff_min = \"1m\"",
+        "raise `backoff_max`",
+    ),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "on_advisory = \"retry\"",
+        "`wait` or `probe`",
+    ),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "limits.rate = 0",
+        "write a rate from",
+    ),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "client_cert_file = \"a.pem\"",
+        "give both",
+    ),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "credentials = {}",
+        "exactly one of `file` and `env`",
+    ),
+    (
+        EGRESS,
+        "# wait = \"2s\"",
+        "credentials.env = \"EPOCHGATE_UNSET\"",
+        "set it where epochgate starts",
+    ),
+    (
+        EGRESS,
+        "\"org-a.key\"",
+        "\"gone.key\"",
+        "create it, or correct the path",
+    ),
     (EGRESS, "\"org-a.key\"", "\"org-a.jwks.json\"", "keygen"),
-    (EGRESS, "\"org-b.jwks.json\"", "\"gone.json\"", "create it, or correct the path"),
-    (EGRESS, "\"org-b.jwks.json\"", "\"org-b.key\"", "private key where a public JWKS belongs"),
-    (EGRESS, "\"org-b.jwks.json\"", "\"private.jwk\"", "private key where a public JWKS belongs"),
-    (EGRESS, "\"org-b.jwks.json\"", "\"private.jwks\"", "private key where a public JWKS belongs"),
-    (EGRESS, "\"org-b.jwks.json\"", "\"http://org-b.example/keys\"", "allow_plaintext"),
-    (EGRESS, "http://127.0.0.1:8443", "http://org-b.example", "allow_plaintext"),
-    (EGRESS, "http://127.0.0.1:8443", "org-b.example", "write a URL such as"),
-    (EGRESS, "http://127.0.0.1:8443", "https://me:hush@org-b.example", "use `credentials`"),
-    (EGRESS, "http://127.0.0.1:8443", "https://org-b.example/?key=hush", "no query"),
-    (EGRESS, "# listen = \"127.0.0.1:8080\"", "listen = 8080", "write it as \"127.0.0.1:8080\""),
-    (EGRESS, "# listen = \"127.0.0.1:8080\"", "listen = \"0.0.0.0:8080\"", "allow_anyone = true"),
-    (EGRESS, "\"/summarize\"", "\"/summarize/*\"", "write a plain prefix"),
-    (EGRESS, "# protocol = \"http\"", "methods = []", "list HTTP methods"),
-    (EGRESS, "# protocol = \"http\"", "tools = [\"search\"]", "set protocol = \"mcp\""),
-    (EGRESS, "# protocol = \"http\"", "refusal = \"result\"", "remove `refusal`"),
-    (TRUST, "# hold_after = 20", "require = { data_residency = \"eu\" }", "remove `require`"),
-    (TRUST, "# hold_after = 20", "keys = \"org-b.jwks.json\"", "remove `keys`"),
-    (TRUST, "# hold_after = 20", "directory = \"directory.json\"", "a pinned peer has none"),
-    (TRUST, "[egress.peers.org-c]", "[egress.peers.org-e]\nurl = \"https://e.example\"\n[egress.peers.org-c]", "JWKS"),
-    (TRUST, "trust = \"pinned\"", "trust = \"negotiated\"\nkeys = \"org-b.jwks.json\"", "needs `signing_key`"),
-    (INGRESS, "capability = \"summarize.document\"", "capability = \"sum\"", "add [ingress.capabilities.\"sum\"]"),
-    (INGRESS, "[[ingress.routes]]", "[[ingress.routes]]\npath = \"/x\"\n[[ingress.routes]]", "gated = false"),
-    (INGRESS, "[\"org-a\"]", "[\"org-z\"]", "add [ingress.callers.org-z]"),
-    (INGRESS, "# watch = []", "watch = [\"gone.json\"]", "create it, or remove it here"),
-    (INGRESS, "# bundle_ttl = \"5m\"", "bundle_ttl = \"10ms\"", "\"1s\" or more"),
-    (INGRESS, "# state = \"CONVERGED\"", "state = \"CONVERGD\"", "`CONVERGED`"),
+    (
+        EGRESS,
+        "\"org-b.jwks.json\"",
+        "\"gone.json\"",
+        "create it, or correct the path",
+    ),
+    (
+        EGRESS,
+        "\"org-b.jwks.json\"",
+        "\"org-b.key\"",
+        "private key where a public JWKS belongs",
+    ),
+    (
+        EGRESS,
+        "\"org-b.jwks.json\"",
+        "\"private.jwk\"",
+        "private key where a public JWKS belongs",
+    ),
+    (
+        EGRESS,
+        "\"org-b.jwks.json\"",
+        "\"private.jwks\"",
+        "private key where a public JWKS belongs",
+    ),
+    (
+        EGRESS,
+        "\"org-b.jwks.json\"",
+        "\"http://org-b.example/keys\"",
+        "allow_plaintext",
+    ),
+    (
+        EGRESS,
+        "http://127.0.0.1:8443",
+        "http://org-b.example",
+        "allow_plaintext",
+    ),
+    (
+        EGRESS,
+        "http://127.0.0.1:8443",
+        "org-b.example",
+        "write a URL such as",
+    ),
+    (
+        EGRESS,
+        "http://127.0.0.1:8443",
+        "https://me:hush@org-b.example",
+        "use `credentials`",
+    ),
+    (
+        EGRESS,
+        "http://127.0.0.1:8443",
+        "https://org-b.example/?key=hush",
+        "no query",
+    ),
+    (
+        EGRESS,
+        "# listen = \"127.0.0.1:8080\"",
+        "listen = 8080",
+        "write it as \"127.0.0.1:8080\"",
+    ),
+    (
+        EGRESS,
+        "# listen = \"127.0.0.1:8080\"",
+        "listen = \"0.0.0.0:8080\"",
+        "allow_anyone = true",
+    ),
+    (
+        EGRESS,
+        "\"/summarize\"",
+        "\"/summarize/*\"",
+        "write a plain prefix",
+    ),
+    (
+        EGRESS,
+        "# protocol = \"http\"",
+        "methods = []",
+        "list HTTP methods",
+    ),
+    (
+        EGRESS,
+        "# protocol = \"http\"",
+        "tools = [\"search\"]",
+        "set protocol = \"mcp\"",
+    ),
+    (
+        EGRESS,
+        "# protocol = \"http\"",
+        "refusal = \"result\"",
+        "remove `refusal`",
+    ),
+    (
+        TRUST,
+        "# hold_after = 20",
+        "require = { data_residency = \"eu\" }",
+        "remove `require`",
+    ),
+    (
+        TRUST,
+        "# hold_after = 20",
+        "keys = \"org-b.jwks.json\"",
+        "remove `keys`",
+    ),
+    (
+        TRUST,
+        "# hold_after = 20",
+        "directory = \"directory.json\"",
+        "a pinned peer has none",
+    ),
+    (
+        TRUST,
+        "[egress.peers.org-c]",
+        "[egress.peers.org-e]\nurl = \"https://e.example\"\n[egress.peers.org-c]",
+        "JWKS",
+    ),
+    (
+        TRUST,
+        "trust = \"pinned\"",
+        "trust = \"negotiated\"\nkeys = \"org-b.jwks.json\"",
+        "needs `signing_key`",
+    ),
+    (
+        INGRESS,
+        "capability = \"summarize.document\"",
+        "capability = \"sum\"",
+        "add [ingress.capabilities.\"sum\"]",
+    ),
+    (
+        INGRESS,
+        "[[ingress.routes]]",
+        "[[ingress.routes]]\npath = \"/x\"\n[[ingress.routes]]",
+        "gated = false",
+    ),
+    (
+        INGRESS,
+        "[\"org-a\"]",
+        "[\"org-z\"]",
+        "add [ingress.callers.org-z]",
+    ),
+    (
+        INGRESS,
+        "# watch = []",
+        "watch = [\"gone.json\"]",
+        "create it, or remove it here",
+    ),
+    (
+        INGRESS,
+        "# bundle_ttl = \"5m\"",
+        "bundle_ttl = \"10ms\"",
+        "\"1s\" or more",
+    ),
+    (
+        INGRESS,
+        "# state = \"CONVERGED\"",
+        "state = \"CONVERGD\"",
+        "`CONVERGED`",
+    ),
 ];
 
 #[tokio::test]
@@ -145,7 +380,10 @@ async fn a_mistake_is_reported_with_its_file_line_and_fix_and_no_secret() {
         let line = example.split_once(right).unwrap().0.matches('\n').count() + 1;
         folder.write("wrong.toml", example.replacen(right, wrong, 1));
         let output = folder.run(&["check", "--config", "wrong.toml"]).await;
-        let clear = output.stderr.starts_with(&format!("error: wrong.toml:{line}: ")) && output.stderr.contains(fix);
+        let clear = output
+            .stderr
+            .starts_with(&format!("error: wrong.toml:{line}: "))
+            && output.stderr.contains(fix);
         if output.success || !clear || output.stderr.contains("hush") {
             unclear.push(format!("{wrong} at line {line}: {}", output.stderr));
         }
@@ -157,32 +395,58 @@ async fn a_mistake_is_reported_with_its_file_line_and_fix_and_no_secret() {
 async fn a_missing_or_idle_config_says_what_to_write() {
     let folder = Folder::new();
     folder.write("idle.toml", "org = \"org-a\"");
-    for (file, fix) in [("gone.toml", "epochgate init"), ("idle.toml", "add an [egress] section")] {
+    for (file, fix) in [
+        ("gone.toml", "epochgate init"),
+        ("idle.toml", "add an [egress] section"),
+    ] {
         let output = folder.run(&["run", "--config", file]).await;
-        assert!(!output.success && output.stderr.contains(file) && output.stderr.contains(fix), "{output:?}");
+        assert!(
+            !output.success && output.stderr.contains(file) && output.stderr.contains(fix),
+            "{output:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn files_work_as_editors_save_them_and_utf16_is_named() {
     let folder = Folder::with_keys().await;
-    folder.write("epochgate.toml", EGRESS.replace("# wait = \"2s\"", "directory = \"directory.json\""));
-    let directory = json!({ "capabilities": [{ "name": "summarize.document", "status": "granted" }] });
+    folder.write(
+        "epochgate.toml",
+        EGRESS.replace("# wait = \"2s\"", "directory = \"directory.json\""),
+    );
+    let directory =
+        json!({ "capabilities": [{ "name": "summarize.document", "status": "granted" }] });
     folder.write("directory.json", format!("{directory:#}"));
     let public_keys = folder.run(&["jwks"]).await.stdout;
-    for file in ["epochgate.toml", "directory.json", "org-b.jwks.json", "org-a.key"] {
+    for file in [
+        "epochgate.toml",
+        "directory.json",
+        "org-b.jwks.json",
+        "org-a.key",
+    ] {
         let text = folder.read(file);
-        let utf16: Vec<_> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<_> = format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         for bytes in [&utf16[..], &utf16[2..]] {
             folder.write(file, bytes);
             let output = folder.run(&["check"]).await;
             let named = output.stderr.contains(file) && output.stderr.contains("save it as UTF-8");
             assert!(!output.success && named, "{output:?}");
         }
-        for saved in [text.replace('\n', "\r\n"), format!("\u{feff}{text}"), text.replace('\n', " \t\n  "), text] {
+        for saved in [
+            text.replace('\n', "\r\n"),
+            format!("\u{feff}{text}"),
+            text.replace('\n', " \t\n  "),
+            text,
+        ] {
             folder.write(file, &saved);
             let output = folder.run(&["jwks"]).await;
-            assert!(output.success && output.stdout == public_keys, "{file}: {output:?}");
+            assert!(
+                output.success && output.stdout == public_keys,
+                "{file}: {output:?}"
+            );
         }
     }
 }
@@ -191,20 +455,49 @@ async fn files_work_as_editors_save_them_and_utf16_is_named() {
 async fn a_term_is_signed_as_written_or_refused() {
     let (folder, service) = (Folder::with_keys().await, Server::ok().await);
     let with = |term: &str| {
-        ingress_config(&service.url(), &Extra::default()).replace("\"eu\" }", &format!("\"eu\", until = {term} }}"))
+        ingress_config(&service.url(), &Extra::default())
+            .replace("\"eu\" }", &format!("\"eu\", until = {term} }}"))
     };
     let deep = format!("{}1{}", "[".repeat(40), "]".repeat(40));
-    for (term, cause) in [("9007199254740993", "would round"), ("[nan]", "nan or inf"), (&deep, "32 levels")] {
+    for (term, cause) in [
+        ("9007199254740993", "would round"),
+        ("[nan]", "nan or inf"),
+        (&deep, "32 levels"),
+    ] {
         folder.write("epochgate.toml", with(term));
         let check = folder.run(&["check"]).await;
-        assert!(!check.success && check.stderr.contains(cause) && check.stderr.contains("until"), "{check:?}");
+        assert!(
+            !check.success && check.stderr.contains(cause) && check.stderr.contains("until"),
+            "{check:?}"
+        );
     }
-    let ingress = Gate::start(&folder, "ingress", &with("2027-03-01, seats = 9007199254740992")).await;
+    let ingress = Gate::start(
+        &folder,
+        "ingress",
+        &with("2027-03-01, seats = 9007199254740992"),
+    )
+    .await;
     let require = "wait = '20s'\nrequire = { until = '2027-03-01', seats = 9007199254740992 }";
     let url = format!("http://{}", ingress.address("ingress"));
-    let egress =
-        Gate::start(&folder, "egress", &egress_config(&url, &Extra { peer: require, ..Extra::default() })).await;
-    assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), "200 DELEGATED");
+    let egress = Gate::start(
+        &folder,
+        "egress",
+        &egress_config(
+            &url,
+            &Extra {
+                peer: require,
+                ..Extra::default()
+            },
+        ),
+    )
+    .await;
+    assert_eq!(
+        dispatch(&egress, "summarize").send().await.outcome(),
+        "200 DELEGATED"
+    );
     egress.edit_config("740992", "740993").await;
-    assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), "403 CAPABILITY_DENIED terms_unmet");
+    assert_eq!(
+        dispatch(&egress, "summarize").send().await.outcome(),
+        "403 CAPABILITY_DENIED terms_unmet"
+    );
 }

@@ -10,7 +10,10 @@ use crate::support::{
 };
 
 fn token(gate: &Gate) -> String {
-    gate.folder.read(&format!("{}.state/admin.token", gate.name)).trim().to_owned()
+    gate.folder
+        .read(&format!("{}.state/admin.token", gate.name))
+        .trim()
+        .to_owned()
 }
 
 fn form(gate: &Gate, path: &str, fields: &str) -> Call {
@@ -18,21 +21,41 @@ fn form(gate: &Gate, path: &str, fields: &str) -> Call {
 }
 
 async fn page(gate: &Gate, path: &str) -> Reply {
-    client::get(gate.address("admin"), path).header("authorization", format!("Bearer {}", token(gate))).send().await
+    client::get(gate.address("admin"), path)
+        .header("authorization", format!("Bearer {}", token(gate)))
+        .send()
+        .await
 }
 
 /// The cookie, and the key that a browser keeps for the console's origin.
 async fn sign_in(gate: &Gate) -> (String, String) {
-    let reply = form(gate, "/ui/sign-in", &format!("token={}&next=//other.example/", token(gate))).send().await;
+    let reply = form(
+        gate,
+        "/ui/sign-in",
+        &format!("token={}&next=//other.example/", token(gate)),
+    )
+    .send()
+    .await;
     let cookie = reply.header("set-cookie");
-    assert!(cookie.ends_with("; Path=/ui/; HttpOnly; SameSite=Strict") && !cookie.contains(&token(gate)), "{cookie}");
-    let (path, key) = reply.header("location").split_once("#key=").unwrap_or((reply.header("location"), ""));
+    assert!(
+        cookie.ends_with("; Path=/ui/; HttpOnly; SameSite=Strict")
+            && !cookie.contains(&token(gate)),
+        "{cookie}"
+    );
+    let (path, key) = reply
+        .header("location")
+        .split_once("#key=")
+        .unwrap_or((reply.header("location"), ""));
     assert_eq!(path, "/ui/");
     (cookie.split(';').next().unwrap().to_owned(), key.to_owned())
 }
 
 async fn fetch(gate: &Gate, path: &str, cookie: &str, key: &str) -> Reply {
-    client::get(gate.address("admin"), path).header("cookie", cookie).header("epochgate-session-key", key).send().await
+    client::get(gate.address("admin"), path)
+        .header("cookie", cookie)
+        .header("epochgate-session-key", key)
+        .send()
+        .await
 }
 
 #[tokio::test]
@@ -43,7 +66,11 @@ async fn a_cookie_alone_opens_nothing() {
     for path in ["/ui/", "/ui/actions/bump", &as_link] {
         for wrong in ["", &other_key] {
             let reply = fetch(&gate, path, &cookie, wrong).await;
-            assert!(reply.code == 401 && !reply.text().contains(&key), "{path}: {}", reply.code);
+            assert!(
+                reply.code == 401 && !reply.text().contains(&key),
+                "{path}: {}",
+                reply.code
+            );
         }
     }
     assert_eq!(fetch(&gate, "/ui/", &cookie, &key).await.code, 200);
@@ -54,11 +81,23 @@ async fn signing_out_ends_that_session_for_every_copy_and_no_other() {
     let Front { gate, .. } = Front::ingress("").await;
     let ((cookie, key), other) = (sign_in(&gate).await, sign_in(&gate).await);
     let text = fetch(&gate, "/ui/", &cookie, &key).await.text();
-    let form_token = text.split(r#"name="form_token" value=""#).nth(1).unwrap().split('"').next().unwrap();
+    let form_token = text
+        .split(r#"name="form_token" value=""#)
+        .nth(1)
+        .unwrap()
+        .split('"')
+        .next()
+        .unwrap();
     let fields = format!("form_token={form_token}&reason=drill");
     let post = |path| form(&gate, path, &fields).header("cookie", &cookie).send();
     assert_eq!(post("/ui/sign-out").await.code, 303);
-    assert_eq!((fetch(&gate, "/ui/", &cookie, &key).await.code, post("/ui/actions/bump").await.code), (401, 401));
+    assert_eq!(
+        (
+            fetch(&gate, "/ui/", &cookie, &key).await.code,
+            post("/ui/actions/bump").await.code
+        ),
+        (401, 401)
+    );
     assert_eq!(fetch(&gate, "/ui/", &other.0, &other.1).await.code, 200);
 }
 
@@ -67,19 +106,48 @@ async fn it_shows_nothing_without_the_token_and_a_new_token_ends_each_session() 
     let Front { gate, .. } = Front::egress("").await;
     let (cookie, key) = sign_in(&gate).await;
     let get = async |path: &str, cookie: &str| fetch(&gate, path, cookie, &key).await;
-    for path in ["/ui/", "/ui/peers/org-b", "/ui/tasks", "/ui/actions/release?peer=org-b"] {
-        assert_eq!((get(path, &cookie).await.code, page(&gate, path).await.code), (200, 200), "{path}");
+    for path in [
+        "/ui/",
+        "/ui/peers/org-b",
+        "/ui/tasks",
+        "/ui/actions/release?peer=org-b",
+    ] {
+        assert_eq!(
+            (get(path, &cookie).await.code, page(&gate, path).await.code),
+            (200, 200),
+            "{path}"
+        );
         for forged in ["", &cookie.replacen('=', "=2", 1)] {
             let reply = get(path, forged).await;
-            assert!(reply.code == 401 && !reply.text().contains("negotiated"), "{path}");
-            assert!(reply.header("content-security-policy").starts_with("default-src 'none'"));
+            assert!(
+                reply.code == 401 && !reply.text().contains("negotiated"),
+                "{path}"
+            );
+            assert!(
+                reply
+                    .header("content-security-policy")
+                    .starts_with("default-src 'none'")
+            );
         }
     }
     assert_eq!(get("/status", &cookie).await.code, 401);
-    assert_eq!(form(&gate, "/ui/sign-in", "token=wrong").send().await.code, 401);
-    assert_eq!(get(&format!("/ui/?session=1&token={}", token(&gate)), "").await.code, 401);
     assert_eq!(
-        client::get(gate.address("admin"), "/ui/").host("evil.example").header("cookie", &cookie).send().await.code,
+        form(&gate, "/ui/sign-in", "token=wrong").send().await.code,
+        401
+    );
+    assert_eq!(
+        get(&format!("/ui/?session=1&token={}", token(&gate)), "")
+            .await
+            .code,
+        401
+    );
+    assert_eq!(
+        client::get(gate.address("admin"), "/ui/")
+            .host("evil.example")
+            .header("cookie", &cookie)
+            .send()
+            .await
+            .code,
         403
     );
     assert_eq!(page(&gate, "/ui/peers/org-x").await.code, 404);
@@ -93,10 +161,15 @@ async fn it_shows_nothing_without_the_token_and_a_new_token_ends_each_session() 
 async fn only_the_consoles_own_form_with_a_reason_can_act() {
     let Front { gate, .. } = Front::ingress("").await;
     let (cookie, form_token) = sign_in(&gate).await;
-    let (epoch, own) =
-        (async || gate.status().await["ingress"]["stamp"]["epoch"].take(), format!("http://{}", gate.address("admin")));
+    let (epoch, own) = (
+        async || gate.status().await["ingress"]["stamp"]["epoch"].take(),
+        format!("http://{}", gate.address("admin")),
+    );
     let bump = |fields: &str| form(&gate, "/ui/actions/bump", fields).header("cookie", &cookie);
-    let (before, good) = (epoch().await, format!("form_token={form_token}&reason=drill&by=ops"));
+    let (before, good) = (
+        epoch().await,
+        format!("form_token={form_token}&reason=drill&by=ops"),
+    );
     for (call, code) in [
         (form(&gate, "/ui/actions/bump", &good), 401),
         (bump("reason=drill"), 401),
@@ -105,9 +178,13 @@ async fn only_the_consoles_own_form_with_a_reason_can_act() {
         (bump(&good).header("sec-fetch-site", "same-site"), 403),
         (bump(&good.replace("drill", "+")), 422),
         (
-            client::call(Method::GET, gate.address("admin"), &format!("/ui/actions/bump?{good}"))
-                .header("cookie", &cookie)
-                .header("epochgate-session-key", &form_token),
+            client::call(
+                Method::GET,
+                gate.address("admin"),
+                &format!("/ui/actions/bump?{good}"),
+            )
+            .header("cookie", &cookie)
+            .header("epochgate-session-key", &form_token),
             200,
         ),
     ] {
@@ -125,7 +202,10 @@ async fn a_quarantine_comes_first_with_its_row_and_a_release_and_foreign_text_st
     let gate = &front.gate;
     assert!(
         page(gate, "/ui/").await.text().contains("all clear")
-            && page(gate, "/ui/tasks").await.text().contains("follow = true")
+            && page(gate, "/ui/tasks")
+                .await
+                .text()
+                .contains("follow = true")
     );
     let name = "<b>&\"'</b>";
     front.behind.script().directory["capabilities"]
@@ -134,14 +214,25 @@ async fn a_quarantine_comes_first_with_its_row_and_a_release_and_foreign_text_st
         .push(serde_json::json!({ "name": name, "status": "granted", "policy_epoch": "<i>" }));
     gate.command(&["explain", "org-b", name, "--refresh"]).await;
     front.shut().await;
-    assert!(page(gate, "/ui/").await.text().contains("It signed an epoch below its floor"));
+    assert!(
+        page(gate, "/ui/")
+            .await
+            .text()
+            .contains("It signed an epoch below its floor")
+    );
     let peer = page(gate, "/ui/peers/org-b").await.text();
     assert!(
-        peer.contains("/ui/actions/release?peer=org-b") && peer.contains("by row 1<") && peer.contains("epoch fell"),
+        peer.contains("/ui/actions/release?peer=org-b")
+            && peer.contains("by row 1<")
+            && peer.contains("epoch fell"),
         "{peer}"
     );
 
-    let release = form(gate, "/ui/actions/release", "peer=org-b&reason=<u>&by=<s>&accept_epoch=41");
+    let release = form(
+        gate,
+        "/ui/actions/release",
+        "peer=org-b&reason=<u>&by=<s>&accept_epoch=41",
+    );
     assert!(
         release
             .header("authorization", format!("Bearer {}", token(gate)))
@@ -150,16 +241,40 @@ async fn a_quarantine_comes_first_with_its_row_and_a_release_and_foreign_text_st
             .text()
             .contains("its floor is 41")
     );
-    for path in ["/ui/", "/ui/peers/org-b", "/ui/tasks?id=%22%3E%3Cb%3E", "/ui/peers/%3Cb%3E"] {
+    for path in [
+        "/ui/",
+        "/ui/peers/org-b",
+        "/ui/tasks?id=%22%3E%3Cb%3E",
+        "/ui/peers/%3Cb%3E",
+    ] {
         let text = page(gate, path).await.text();
-        assert!(["<b>", "<i>", "<u>", "<s>"].iter().all(|tag| !text.contains(tag)), "{path}");
+        assert!(
+            ["<b>", "<i>", "<u>", "<s>"]
+                .iter()
+                .all(|tag| !text.contains(tag)),
+            "{path}"
+        );
     }
-    assert!(page(gate, "/ui/peers/org-b").await.text().contains("&#60;b&#62;"));
+    assert!(
+        page(gate, "/ui/peers/org-b")
+            .await
+            .text()
+            .contains("&#60;b&#62;")
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs Chromium and the SDKs: run .ci/install-sdks"]
 async fn it_works_in_a_browser_on_the_demo() {
-    let output = python("current", "console_browser.py").arg(BINARY).kill_on_drop(true).output().await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = python("current", "console_browser.py")
+        .arg(BINARY)
+        .kill_on_drop(true)
+        .output()
+        .await
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }

@@ -17,31 +17,64 @@ async fn outcome(egress: &Gate, capability: &str) -> String {
 }
 
 async fn explain(egress: &Gate) -> Value {
-    let output = egress.command(&["explain", "org-b", "summarize", "--json"]).await;
+    let output = egress
+        .command(&["explain", "org-b", "summarize", "--json"])
+        .await;
     serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
 /// Both forms mark `row` alone. Returns the status and reason that they predict.
 async fn decided_by(egress: &Gate, row: u8) -> String {
     let json = explain(egress).await;
-    let deciding = json["rows"].as_array().unwrap().iter().filter(|line| line["result"] == "decides");
-    assert_eq!(deciding.map(|line| &line["row"]).collect::<Vec<_>>(), [row], "{json:#}");
-    let text = egress.command(&["explain", "org-b", "summarize"]).await.stdout;
-    let marked = text.lines().filter_map(|line| line.strip_prefix('>')?.split_whitespace().next());
+    let deciding = json["rows"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|line| line["result"] == "decides");
+    assert_eq!(
+        deciding.map(|line| &line["row"]).collect::<Vec<_>>(),
+        [row],
+        "{json:#}"
+    );
+    let text = egress
+        .command(&["explain", "org-b", "summarize"])
+        .await
+        .stdout;
+    let marked = text
+        .lines()
+        .filter_map(|line| line.strip_prefix('>')?.split_whitespace().next());
     assert_eq!(marked.collect::<Vec<_>>(), [row.to_string()], "{text}");
-    format!("{} {}", json["status"].as_str().unwrap(), json["reason"].as_str().unwrap_or("")).trim().to_owned()
+    format!(
+        "{} {}",
+        json["status"].as_str().unwrap(),
+        json["reason"].as_str().unwrap_or("")
+    )
+    .trim()
+    .to_owned()
 }
 
 #[tokio::test]
 async fn explain_marks_the_deciding_row_and_agrees_with_the_next_dispatch() {
     type Change = fn(&Peer);
     let cases: [(u8, &str, Change); 7] = [
-        (3, "NEGOTIATION_PENDING directory_unavailable", |peer| peer.script().directory = json!("no directory")),
-        (4, "CAPABILITY_DENIED not_granted", |peer| peer.script().directory = json!({ "capabilities": [] })),
-        (5, "NEGOTIATION_PENDING negotiation_failed", |peer| peer.script().claims["ttl"] = json!(0)),
-        (8, "CAPABILITY_DENIED denied_by_peer", |peer| peer.script().claims["state"] = json!("DENIED")),
-        (9, "NEGOTIATION_PENDING policy_epoch_mismatch", |peer| peer.script().claims["policy_epoch"] = json!("6")),
-        (10, "NEGOTIATION_PENDING not_converged", |peer| peer.script().claims["state"] = json!("PENDING")),
+        (3, "NEGOTIATION_PENDING directory_unavailable", |peer| {
+            peer.script().directory = json!("no directory")
+        }),
+        (4, "CAPABILITY_DENIED not_granted", |peer| {
+            peer.script().directory = json!({ "capabilities": [] })
+        }),
+        (5, "NEGOTIATION_PENDING negotiation_failed", |peer| {
+            peer.script().claims["ttl"] = json!(0)
+        }),
+        (8, "CAPABILITY_DENIED denied_by_peer", |peer| {
+            peer.script().claims["state"] = json!("DENIED")
+        }),
+        (9, "NEGOTIATION_PENDING policy_epoch_mismatch", |peer| {
+            peer.script().claims["policy_epoch"] = json!("6")
+        }),
+        (10, "NEGOTIATION_PENDING not_converged", |peer| {
+            peer.script().claims["state"] = json!("PENDING")
+        }),
         (11, "DELEGATED", |_| ()),
     ];
     for (row, expected, change) in cases {
@@ -62,12 +95,21 @@ async fn explain_and_status_follow_a_peer_that_moves_on_and_rolls_back() {
     peer.script().epoch = 42;
     assert_eq!(outcome(&egress, "translate").await, "200 DELEGATED");
     // The new stamp has discarded the decision, so rows 6 and 7 have nothing to compare.
-    assert_eq!(decided_by(&egress, 5).await, "NEGOTIATION_PENDING negotiating");
+    assert_eq!(
+        decided_by(&egress, 5).await,
+        "NEGOTIATION_PENDING negotiating"
+    );
     peer.script().epoch = 41;
-    assert_eq!(outcome(&egress, "summarize").await, "423 EPOCH_REGRESSION quarantined");
+    assert_eq!(
+        outcome(&egress, "summarize").await,
+        "423 EPOCH_REGRESSION quarantined"
+    );
     assert_eq!(decided_by(&egress, 1).await, "EPOCH_REGRESSION quarantined");
     let status = egress.command(&["status"]).await.stdout;
-    assert!(status.contains("QUARANTINED") && status.contains("`epochgate release org-b"), "{status}");
+    assert!(
+        status.contains("QUARANTINED") && status.contains("`epochgate release org-b"),
+        "{status}"
+    );
 }
 
 #[tokio::test]
@@ -77,26 +119,50 @@ async fn explain_starts_no_negotiation_and_counts_nothing() {
     assert_eq!(outcome(&egress, "translate").await, "200 DELEGATED");
     let counters = async || {
         let metrics = egress.metrics().await;
-        let of_gates = |line: &&str| ["dispatch", "decision", "negotiation"].iter().any(|word| line.contains(word));
-        metrics.lines().filter(of_gates).map(str::to_owned).collect::<Vec<_>>()
+        let of_gates = |line: &&str| {
+            ["dispatch", "decision", "negotiation"]
+                .iter()
+                .any(|word| line.contains(word))
+        };
+        metrics
+            .lines()
+            .filter(of_gates)
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
     };
     let before = counters().await;
     decided_by(&egress, 5).await;
-    assert_eq!((counters().await, peer.requests_to(NEGOTIATE).len()), (before, 1));
+    assert_eq!(
+        (counters().await, peer.requests_to(NEGOTIATE).len()),
+        (before, 1)
+    );
     assert_eq!(outcome(&egress, "summarize").await, "200 DELEGATED");
 }
 
 #[tokio::test]
 async fn explain_uses_up_no_trial() {
     let peer = Peer::start().await;
-    peer.intercept(
-        async |request, usual| if is_dispatch(&request) { answer(403, &[], "policy_mismatch") } else { usual },
-    );
+    peer.intercept(async |request, usual| {
+        if is_dispatch(&request) {
+            answer(403, &[], "policy_mismatch")
+        } else {
+            usual
+        }
+    });
     let egress = peer.egress("trust = 'pinned'").await;
-    assert_eq!(outcome(&egress, "summarize").await, "428 NEGOTIATION_PENDING peer_rejected");
-    assert_eq!(egress.status().await["peers"][0]["pairs"][0]["on_hold"], true);
+    assert_eq!(
+        outcome(&egress, "summarize").await,
+        "428 NEGOTIATION_PENDING peer_rejected"
+    );
+    assert_eq!(
+        egress.status().await["peers"][0]["pairs"][0]["on_hold"],
+        true
+    );
     peer.intercept(async |_, usual| usual);
-    eventually("a trial is due", async || explain(&egress).await["status"] == "FORWARDED").await;
+    eventually("a trial is due", async || {
+        explain(&egress).await["status"] == "FORWARDED"
+    })
+    .await;
     assert_eq!(outcome(&egress, "summarize").await, "200 FORWARDED");
 }
 
@@ -108,7 +174,10 @@ async fn status_shows_each_pair_as_a_table_and_as_json() {
     outcome(&egress, "summarize").await;
 
     let report = &egress.status().await["peers"][0];
-    assert_eq!((&report["floor"], &report["stamp"]), (&json!(41), &json!({ "epoch": 41, "digest": "d1" })));
+    assert_eq!(
+        (&report["floor"], &report["stamp"]),
+        (&json!(41), &json!({ "epoch": 41, "digest": "d1" }))
+    );
     let mut pair = report["pairs"][0].clone();
     assert!((1..=300).contains(&pair["ttl_seconds"].take().as_u64().unwrap()));
     let expected = json!({
@@ -155,9 +224,15 @@ async fn status_does_not_take_an_unreadable_directory_for_a_withdrawn_grant() {
 async fn an_unknown_peer_is_answered_with_the_known_ones() {
     let peer = Peer::start().await;
     let egress = peer.egress("").await;
-    for args in [&["explain", "org-x", "summarize"][..], &["release", "org-x", "--reason", "a typo"]] {
+    for args in [
+        &["explain", "org-x", "summarize"][..],
+        &["release", "org-x", "--reason", "a typo"],
+    ] {
         let output = egress.command(args).await;
-        assert!(!output.success && output.stderr.contains("the peers are: org-b"), "{output:?}");
+        assert!(
+            !output.success && output.stderr.contains("the peers are: org-b"),
+            "{output:?}"
+        );
     }
 }
 
@@ -171,7 +246,11 @@ async fn a_peers_escape_sequences_reach_no_terminal_or_log() {
         |peer| peer.script().claims["terms"]["data_residency"] = json!(TEXT),
         |peer| {
             peer.intercept(async |request, usual| match request.uri().path() {
-                NEGOTIATE => answer(403, &[("federation-refused", "denied")], json!({ "detail": TEXT }).to_string()),
+                NEGOTIATE => answer(
+                    403,
+                    &[("federation-refused", "denied")],
+                    json!({ "detail": TEXT }).to_string(),
+                ),
                 _ => usual,
             })
         },
@@ -179,17 +258,31 @@ async fn a_peers_escape_sequences_reach_no_terminal_or_log() {
     for change in cases {
         let peer = Peer::start().await;
         change(&peer);
-        let egress = peer.egress(&format!("{STILL}\nrequire.data_residency = 'eu'\n[audit]\npath = '-'")).await;
+        let egress = peer
+            .egress(&format!(
+                "{STILL}\nrequire.data_residency = 'eu'\n[audit]\npath = '-'"
+            ))
+            .await;
         outcome(&egress, "summarize").await;
-        eventually("the refusal is audited", async || egress.folder.read("egress.out").contains("refusal")).await;
+        eventually("the refusal is audited", async || {
+            egress.folder.read("egress.out").contains("refusal")
+        })
+        .await;
         let mut shown = egress.log() + &egress.folder.read("egress.out");
-        for args in
-            ["status", "status --json", "explain org-b summarize", "explain org-b summarize --json", "check --connect"]
-        {
+        for args in [
+            "status",
+            "status --json",
+            "explain org-b summarize",
+            "explain org-b summarize --json",
+            "check --connect",
+        ] {
             let output = egress.command(&args.split(' ').collect::<Vec<_>>()).await;
             shown += &(output.stdout + &output.stderr);
         }
         assert!(shown.contains("marker"), "{shown:?}");
-        assert!(!shown.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\r', '\u{7f}']), "{shown:?}");
+        assert!(
+            !shown.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\r', '\u{7f}']),
+            "{shown:?}"
+        );
     }
 }

@@ -22,7 +22,11 @@ use tokio_util::sync::CancellationToken;
 use crate::support::{PATIENCE, client::Connection, eventually};
 
 fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+    std::env::var(name).map_or(default, |value| {
+        value
+            .parse()
+            .unwrap_or_else(|_| panic!("{name} is not a number"))
+    })
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -36,10 +40,20 @@ async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recov
 
     let (stop, mut agents) = (CancellationToken::new(), JoinSet::new());
     for _ in 0..*AGENTS {
-        agents.spawn(Arc::clone(&ledger).agent(cluster.egresses.wire.address, rng.fork(), stop.clone()));
+        agents.spawn(Arc::clone(&ledger).agent(
+            cluster.egresses.wire.address,
+            rng.fork(),
+            stop.clone(),
+        ));
     }
     let begun = Instant::now();
-    let faults = schedule::run(&cluster, &ledger, &mut rng, begun + Duration::from_secs(seconds)).await;
+    let faults = schedule::run(
+        &cluster,
+        &ledger,
+        &mut rng,
+        begun + Duration::from_secs(seconds),
+    )
+    .await;
     let calm = Instant::now();
     stop.cancel();
     agents.join_all().await;
@@ -56,45 +70,92 @@ async fn under_random_faults_nothing_runs_stale_or_twice_and_every_replica_recov
     let row = |name: &str, figure: &dyn std::fmt::Display| println!("{name:<56}{figure:>9}");
     row("seconds of faults", &(calm - begun).as_secs());
     row("tasks", &outcomes.values().sum::<usize>());
-    outcomes.iter().for_each(|(outcome, count)| row(&format!("  {outcome}"), count));
-    row("acknowledged and followed", &followed.values().sum::<usize>());
-    followed.iter().for_each(|(state, count)| row(&format!("  {state}"), count));
+    outcomes
+        .iter()
+        .for_each(|(outcome, count)| row(&format!("  {outcome}"), count));
+    row(
+        "acknowledged and followed",
+        &followed.values().sum::<usize>(),
+    );
+    followed
+        .iter()
+        .for_each(|(state, count)| row(&format!("  {state}"), count));
     row("runs", &ledger.runs());
     let false_unknowns = ledger.false_unknowns();
     row("false unknowns", &false_unknowns.values().sum::<usize>());
-    false_unknowns.iter().for_each(|(outcome, count)| row(&format!("  {outcome}"), count));
+    false_unknowns
+        .iter()
+        .for_each(|(outcome, count)| row(&format!("  {outcome}"), count));
     row("resends", &resends);
     row("faults", &faults.values().sum::<usize>());
-    faults.iter().for_each(|(fault, count)| row(&format!("  {fault:?}"), count));
-    row("milliseconds to recover on every replica", &recovery.as_millis());
-    row("violations", &violations.values().map(Vec::len).sum::<usize>());
+    faults
+        .iter()
+        .for_each(|(fault, count)| row(&format!("  {fault:?}"), count));
+    row(
+        "milliseconds to recover on every replica",
+        &recovery.as_millis(),
+    );
+    row(
+        "violations",
+        &violations.values().map(Vec::len).sum::<usize>(),
+    );
 
-    let examples = violations.iter().map(|(rule, tasks)| format!("{} {rule}, such as {:?}", tasks.len(), tasks[0]));
-    assert!(violations.is_empty(), "{}", examples.collect::<Vec<_>>().join("\n"));
+    let examples = violations
+        .iter()
+        .map(|(rule, tasks)| format!("{} {rule}, such as {:?}", tasks.len(), tasks[0]));
+    assert!(
+        violations.is_empty(),
+        "{}",
+        examples.collect::<Vec<_>>().join("\n")
+    );
     assert_eq!(
-        cluster.database.sql("SELECT peer FROM epochgate_peers WHERE floor IS NOT NULL AND quarantine IS NULL"),
+        cluster
+            .database
+            .sql("SELECT peer FROM epochgate_peers WHERE floor IS NOT NULL AND quarantine IS NULL"),
         "org-b"
     );
 
     for fault in schedule::every_kind() {
         assert!(faults.contains_key(&fault), "the run had no {fault:?}");
     }
-    let count = |status| outcomes.iter().filter(|(outcome, _)| outcome.contains(status)).map(|(_, n)| n).sum::<usize>();
-    assert!(count("DELEGATED") >= 100, "too little succeeded for the run to show anything");
+    let count = |status| {
+        outcomes
+            .iter()
+            .filter(|(outcome, _)| outcome.contains(status))
+            .map(|(_, n)| n)
+            .sum::<usize>()
+    };
+    assert!(
+        count("DELEGATED") >= 100,
+        "too little succeeded for the run to show anything"
+    );
     assert!(count("NEGOTIATION_PENDING") > 0 && count("OUTCOME_UNKNOWN") > 0 && resends > 0);
-    assert_eq!(followed.keys().collect::<Vec<_>>(), ["done", "lost", "stalled"]);
+    assert_eq!(
+        followed.keys().collect::<Vec<_>>(),
+        ["done", "lost", "stalled"]
+    );
 }
 
 /// Gives the looks time to catch up, and returns how many tasks are in each state.
 async fn follow_to_the_end(cluster: &Cluster, ledger: &Ledger) -> BTreeMap<String, usize> {
-    let (egress, deadline) = (cluster.egresses.replicas[0].gate.read().await, Instant::now() + PATIENCE);
+    let (egress, deadline) = (
+        cluster.egresses.replicas[0].gate.read().await,
+        Instant::now() + PATIENCE,
+    );
     loop {
         let output = egress.command(&["tasks", "--json"]).await;
-        let counts = ledger.note_records(&serde_json::from_str(&output.stdout).expect(&output.stderr));
+        let counts =
+            ledger.note_records(&serde_json::from_str(&output.stdout).expect(&output.stderr));
         if ledger.violations().is_empty() || Instant::now() > deadline {
-            let lost =
-                crate::audit::lines(&egress, "egress.jsonl").into_iter().filter(|line| line["verdict"] == "lost");
-            lost.for_each(|line| assert!(ledger::was_forgotten(&line["task_id"]), "it was called lost: {line}"));
+            let lost = crate::audit::lines(&egress, "egress.jsonl")
+                .into_iter()
+                .filter(|line| line["verdict"] == "lost");
+            lost.for_each(|line| {
+                assert!(
+                    ledger::was_forgotten(&line["task_id"]),
+                    "it was called lost: {line}"
+                )
+            });
             return counts;
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -113,9 +174,14 @@ async fn every_path_delegates(cluster: &Cluster, ledger: &Ledger) {
             let egress = egress.gate.read().await;
             let address = egress.address("egress");
             for capability in CAPABILITIES {
-                eventually(&format!("{} delegates {capability} to {}", egress.name, ingress.name), async || {
-                    ledger.dispatch(&mut Connection::open(address).await, address, capability).await
-                })
+                eventually(
+                    &format!("{} delegates {capability} to {}", egress.name, ingress.name),
+                    async || {
+                        ledger
+                            .dispatch(&mut Connection::open(address).await, address, capability)
+                            .await
+                    },
+                )
                 .await;
             }
         }

@@ -54,16 +54,25 @@ struct Stamp {
 impl Stamp {
     fn of(reply: &Reply) -> Option<Self> {
         let epoch = reply.header("federation-epoch").parse().ok()?;
-        Some(Self { epoch, digest: reply.header("federation-policy-digest").to_owned() })
+        Some(Self {
+            epoch,
+            digest: reply.header("federation-policy-digest").to_owned(),
+        })
     }
 
     fn on(&self, call: Call) -> Call {
-        call.header("federation-epoch", self.epoch).header("federation-policy-digest", &self.digest)
+        call.header("federation-epoch", self.epoch)
+            .header("federation-policy-digest", &self.digest)
     }
 }
 
 fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().try_into().unwrap()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs()
+        .try_into()
+        .unwrap()
 }
 
 fn claims(caller: &str) -> Value {
@@ -73,7 +82,9 @@ fn claims(caller: &str) -> Value {
 
 /// The status and `Federation-Refused`: "412 stale".
 fn verdict(reply: &Reply) -> String {
-    format!("{} {}", reply.code, reply.header("federation-refused")).trim().to_owned()
+    format!("{} {}", reply.code, reply.header("federation-refused"))
+        .trim()
+        .to_owned()
 }
 
 impl Fence {
@@ -86,11 +97,25 @@ impl Fence {
         let (folder, key) = (Folder::with_keys().await, Key::new("caller-1"));
         folder.write("org-a.jwks.json", Key::jwks(std::slice::from_ref(&key)));
         folder.write("watched", "first");
-        let routes = ["shared", "waiting", "withdrawn", "private"]
-            .map(|name| format!("[[ingress.routes]]\npath = \"/{name}\"\ncapability = \"{name}\"\n"));
-        let ingress = format!("watch = [\"watched\"]\n{settings}{MORE_POLICY}{}", routes.concat());
-        let config = ingress_config(&service.url(), &Extra { ingress: &ingress, ..Extra::default() });
-        Self { gate: Gate::start(&folder, "ingress", &config).await, service, key }
+        let routes = ["shared", "waiting", "withdrawn", "private"].map(|name| {
+            format!("[[ingress.routes]]\npath = \"/{name}\"\ncapability = \"{name}\"\n")
+        });
+        let ingress = format!(
+            "watch = [\"watched\"]\n{settings}{MORE_POLICY}{}",
+            routes.concat()
+        );
+        let config = ingress_config(
+            &service.url(),
+            &Extra {
+                ingress: &ingress,
+                ..Extra::default()
+            },
+        );
+        Self {
+            gate: Gate::start(&folder, "ingress", &config).await,
+            service,
+            key,
+        }
     }
 
     fn get(&self, path: &str) -> Call {
@@ -111,24 +136,44 @@ impl Fence {
 
     fn dispatch_as(&self, id: &str, stamp: &Stamp, capability: &str) -> Call {
         let call = stamp.on(self.signed("org-a", self.post(&format!("/{capability}"))));
-        call.header("federation-capability", capability).header("federation-dispatch-id", id)
+        call.header("federation-capability", capability)
+            .header("federation-dispatch-id", id)
     }
 
     /// Negotiates, and gives the bundle's claims once the published key has verified them.
     async fn bundle(&self, caller: &str, capability: &str) -> Value {
-        let offer = json!({ "version": 1, "capability": capability, "nonce": NONCE, "unknown": true });
-        let call = self.post(NEGOTIATE).header("content-type", "application/json").body(offer.to_string());
+        let offer =
+            json!({ "version": 1, "capability": capability, "nonce": NONCE, "unknown": true });
+        let call = self
+            .post(NEGOTIATE)
+            .header("content-type", "application/json")
+            .body(offer.to_string());
         let reply = self.signed(caller, call).send().await;
-        assert_eq!((reply.code, reply.header("content-type")), (200, "application/jose"), "{reply:?}");
+        assert_eq!(
+            (reply.code, reply.header("content-type")),
+            (200, "application/jose"),
+            "{reply:?}"
+        );
 
         let decode = |part: &str| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap();
         let jws = reply.text();
         let (message, signature) = jws.rsplit_once('.').unwrap();
-        let parts: Vec<Value> = message.split('.').map(|part| serde_json::from_slice(&decode(part)).unwrap()).collect();
+        let parts: Vec<Value> = message
+            .split('.')
+            .map(|part| serde_json::from_slice(&decode(part)).unwrap())
+            .collect();
         let [head, claims] = parts.try_into().unwrap();
-        assert_eq!([&head["alg"], &head["typ"]], ["EdDSA", "federation-bundle+jwt"]);
+        assert_eq!(
+            [&head["alg"], &head["typ"]],
+            ["EdDSA", "federation-bundle+jwt"]
+        );
         let jwks = self.get(KEYS).send().await.json();
-        let key = jwks["keys"].as_array().unwrap().iter().find(|key| key["kid"] == head["kid"]).unwrap();
+        let key = jwks["keys"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|key| key["kid"] == head["kid"])
+            .unwrap();
         let key = UnparsedPublicKey::new(&ED25519, decode(key["x"].as_str().unwrap()));
         key.verify(message.as_bytes(), &decode(signature)).unwrap();
         claims

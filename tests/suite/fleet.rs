@@ -50,10 +50,18 @@ impl Fleet {
         let mut keys: Value = serde_json::from_str(&folder.read("org-a.jwks.json")).unwrap();
         folder.write("caller.jwks.json", Key::jwks(std::slice::from_ref(&key)));
         let more: Value = serde_json::from_str(&folder.read("caller.jwks.json")).unwrap();
-        keys["keys"].as_array_mut().unwrap().push(more["keys"][0].clone());
+        keys["keys"]
+            .as_array_mut()
+            .unwrap()
+            .push(more["keys"][0].clone());
         folder.write("org-a.jwks.json", keys.to_string());
         folder.write("password", PASSWORD);
-        Self { folder, service: Server::ok().await, database: Database::start(), key }
+        Self {
+            folder,
+            service: Server::ok().await,
+            database: Database::start(),
+            key,
+        }
     }
 
     /// It watches `NAME.watched`, which starts out as the residency that its terms offer.
@@ -65,20 +73,38 @@ impl Fleet {
             wire.address
         );
         let ingress = format!("watch = [\"{name}.watched\"]");
-        let config = ingress_config(&self.service.url(), &Extra { top: &top, ingress: &ingress, ..Extra::default() });
+        let config = ingress_config(
+            &self.service.url(),
+            &Extra {
+                top: &top,
+                ingress: &ingress,
+                ..Extra::default()
+            },
+        );
         let config = config.replace("\"eu\"", &format!("\"{residency}\""));
-        Replica { gate: Gate::start(&self.folder, name, &config).await, wire }
+        Replica {
+            gate: Gate::start(&self.folder, name, &config).await,
+            wire,
+        }
     }
 
     async fn pair(&self, lease: &str) -> (Replica, Replica) {
-        tokio::join!(self.replica("first", lease, "eu"), self.replica("second", lease, "eu"))
+        tokio::join!(
+            self.replica("first", lease, "eu"),
+            self.replica("second", lease, "eu")
+        )
     }
 
     fn post(&self, replica: &Replica, path: &str) -> Call {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap()
+            .as_secs();
         let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": now, "exp": now + 300 });
-        client::post(replica.gate.address("ingress"), path)
-            .header("federation-caller", self.key.sign("federation-caller+jwt", &claims))
+        client::post(replica.gate.address("ingress"), path).header(
+            "federation-caller",
+            self.key.sign("federation-caller+jwt", &claims),
+        )
     }
 
     /// The status and `Federation-Refused`: "412 stale".
@@ -89,21 +115,34 @@ impl Fleet {
             .header("federation-policy-digest", &stamp.digest)
             .header("federation-capability", "summarize");
         let reply = call.send().await;
-        format!("{} {}", reply.code, reply.header("federation-refused")).trim().to_owned()
+        format!("{} {}", reply.code, reply.header("federation-refused"))
+            .trim()
+            .to_owned()
     }
 
     fn offer(&self, replica: &Replica) -> Call {
-        let offer = json!({ "version": 1, "capability": "summarize", "nonce": "u0ZK3xq1Yb7mTn5cWd8RfA" });
-        self.post(replica, NEGOTIATE).header("content-type", "application/json").body(offer.to_string())
+        let offer =
+            json!({ "version": 1, "capability": "summarize", "nonce": "u0ZK3xq1Yb7mTn5cWd8RfA" });
+        self.post(replica, NEGOTIATE)
+            .header("content-type", "application/json")
+            .body(offer.to_string())
     }
 
     /// The epoch and the residency in a new bundle.
     async fn signed_by(&self, replica: &Replica) -> (u64, String) {
         let reply = self.offer(replica).send().await;
         assert_eq!(reply.code, 200, "{reply:?}");
-        let claims = BASE64_URL_SAFE_NO_PAD.decode(reply.text().split('.').nth(1).unwrap()).unwrap();
+        let claims = BASE64_URL_SAFE_NO_PAD
+            .decode(reply.text().split('.').nth(1).unwrap())
+            .unwrap();
         let claims: Value = serde_json::from_slice(&claims).unwrap();
-        (claims["epoch"].as_u64().unwrap(), claims["terms"]["data_residency"].as_str().unwrap().to_owned())
+        (
+            claims["epoch"].as_u64().unwrap(),
+            claims["terms"]["data_residency"]
+                .as_str()
+                .unwrap()
+                .to_owned(),
+        )
     }
 
     /// The stamp that a replica shows in a refusal, for which it does not read the store.
@@ -112,7 +151,11 @@ impl Fleet {
         eventually("the replica shows a stamp", async || {
             let reply = self.post(replica, "/summarize").send().await;
             let digest = reply.header("federation-policy-digest").to_owned();
-            stamp = reply.header("federation-epoch").parse().ok().map(|epoch| Stamp { epoch, digest });
+            stamp = reply
+                .header("federation-epoch")
+                .parse()
+                .ok()
+                .map(|epoch| Stamp { epoch, digest });
             stamp.is_some()
         })
         .await;
@@ -122,6 +165,10 @@ impl Fleet {
 
 impl Replica {
     async fn is_ready(&self) -> bool {
-        client::get(self.gate.address("admin"), "/readyz").send().await.code == 200
+        client::get(self.gate.address("admin"), "/readyz")
+            .send()
+            .await
+            .code
+            == 200
     }
 }

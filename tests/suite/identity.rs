@@ -24,7 +24,10 @@ async fn folder() -> Folder {
     let authority = Authority::new(&folder, "ca");
     authority.server("server", &["127.0.0.1"]);
     authority.client("by-dns", &["planner.org-a.example"]);
-    authority.client("by-uri", &["other.org-a.example", "spiffe://org-a.example/writer"]);
+    authority.client(
+        "by-uri",
+        &["other.org-a.example", "spiffe://org-a.example/writer"],
+    );
     authority.client("unlisted", &["unlisted.org-a.example"]);
     Authority::new(&folder, "other-ca").client("stranger", &["planner.org-a.example"]);
     folder
@@ -38,8 +41,16 @@ async fn egress(peer: &Peer, settings: &str) -> Gate {
 async fn egress_with(peer: &Peer, top: &str, settings: &str) -> Gate {
     let folder = folder().await;
     folder.write("org-b.jwks.json", Key::jwks(&peer.script().published));
-    let wait = if settings.contains("wait =") { "" } else { "wait = \"20s\"" };
-    let extra = Extra { top, peer: &format!("{wait}\n{settings}"), ..Extra::default() };
+    let wait = if settings.contains("wait =") {
+        ""
+    } else {
+        "wait = \"20s\""
+    };
+    let extra = Extra {
+        top,
+        peer: &format!("{wait}\n{settings}"),
+        ..Extra::default()
+    };
     let mut config = egress_config(&peer.server.url(), &extra);
     let own_keys = settings.split("\n[").next().unwrap();
     if own_keys.contains("trust =") || own_keys.contains("keys =") {
@@ -49,10 +60,23 @@ async fn egress_with(peer: &Peer, top: &str, settings: &str) -> Gate {
 }
 
 /// A real ingress before `service`, and an egress that calls it. `edit` changes the ingress's config.
-async fn ingress_and_egress(service: &Server, settings: &str, edit: impl Fn(String) -> String) -> (Gate, Gate) {
+async fn ingress_and_egress(
+    service: &Server,
+    settings: &str,
+    edit: impl Fn(String) -> String,
+) -> (Gate, Gate) {
     let folder = folder().await;
-    let extra = Extra { ingress: settings, peer: &format!("wait = \"20s\"\n{HEALTH}"), top: "" };
-    let ingress = Gate::start(&folder, "ingress", &edit(ingress_config(&service.url(), &extra))).await;
+    let extra = Extra {
+        ingress: settings,
+        peer: &format!("wait = \"20s\"\n{HEALTH}"),
+        top: "",
+    };
+    let ingress = Gate::start(
+        &folder,
+        "ingress",
+        &edit(ingress_config(&service.url(), &extra)),
+    )
+    .await;
     let config = egress_config(&format!("http://{}", ingress.address("ingress")), &extra);
     (ingress, Gate::start(&folder, "egress", &config).await)
 }

@@ -17,21 +17,39 @@ type Checks = BTreeMap<String, Option<String>>;
 async fn run_suite(package: &str, url: &str) -> Checks {
     let folder = Folder::new();
     let mut command = Command::new(sdks().join("node22/bin/node"));
-    command.arg(sdks().join("node/node_modules").join(package).join("dist/index.js"));
-    command.args(["server", "--suite", "all", "--url", url, "--output-dir"]).arg(folder.path("results"));
+    command.arg(
+        sdks()
+            .join("node/node_modules")
+            .join(package)
+            .join("dist/index.js"),
+    );
+    command
+        .args(["server", "--suite", "all", "--url", url, "--output-dir"])
+        .arg(folder.path("results"));
     // Its exit code is not used: the server lacks the extensions, so their scenarios fail on either path.
-    let output = tokio::time::timeout(PATIENCE * 4, command.kill_on_drop(true).output()).await.unwrap().unwrap();
-    let results = fs::read_dir(folder.path("results")).unwrap_or_else(|_| panic!("no results: {output:?}"));
+    let output = tokio::time::timeout(PATIENCE * 4, command.kill_on_drop(true).output())
+        .await
+        .unwrap()
+        .unwrap();
+    let results =
+        fs::read_dir(folder.path("results")).unwrap_or_else(|_| panic!("no results: {output:?}"));
     let mut checks = Checks::new();
     for result in results.map(Result::unwrap) {
         let dated = result.file_name().into_string().unwrap();
         let scenario = &dated["server-".len()..dated.len() - "-2026-01-01T00-00-00-000Z".len()];
-        let listed: Vec<Value> = serde_json::from_slice(&fs::read(result.path().join("checks.json")).unwrap()).unwrap();
+        let listed: Vec<Value> =
+            serde_json::from_slice(&fs::read(result.path().join("checks.json")).unwrap()).unwrap();
         for check in listed.iter().filter(|check| check["status"] != "INFO") {
             let name = format!("{scenario} {} {}", check["id"], check["name"]);
             // A scenario may make one check several times.
-            let key = (1..).map(|nth| format!("{name} {nth}")).find(|key| !checks.contains_key(key)).unwrap();
-            checks.insert(key, (check["status"] != "SUCCESS").then(|| check.to_string()));
+            let key = (1..)
+                .map(|nth| format!("{name} {nth}"))
+                .find(|key| !checks.contains_key(key))
+                .unwrap();
+            checks.insert(
+                key,
+                (check["status"] != "SUCCESS").then(|| check.to_string()),
+            );
         }
     }
     checks
@@ -45,22 +63,44 @@ async fn passes_through_as_it_does_directly(package: &str, at_least: usize) {
         .map(|name| format!("'{name}'.callers = ['org-a']\n"))
         .concat();
     let ingress = format!("[ingress.capabilities]\n{grants}[[ingress.routes]]\n{route}");
-    let gates = Boundary::start(&server, &format!("[[egress.peers.org-b.routes]]\n{route}"), &ingress).await;
+    let gates = Boundary::start(
+        &server,
+        &format!("[[egress.peers.org-b.routes]]\n{route}"),
+        &ingress,
+    )
+    .await;
 
     let direct = run_suite(package, &format!("http://127.0.0.1:{}/mcp", server.port)).await;
-    let through = run_suite(package, &format!("http://{}/org-b/mcp", gates.egress.address("egress"))).await;
+    let through = run_suite(
+        package,
+        &format!("http://{}/org-b/mcp", gates.egress.address("egress")),
+    )
+    .await;
     let passed = |checks: &Checks| checks.values().filter(|failure| failure.is_none()).count();
-    println!("{package}: {} checks pass directly, and {} through both roles", passed(&direct), passed(&through));
-    assert!(passed(&direct) >= at_least, "too few pass directly for the comparison to mean much: {direct:#?}");
+    println!(
+        "{package}: {} checks pass directly, and {} through both roles",
+        passed(&direct),
+        passed(&through)
+    );
+    assert!(
+        passed(&direct) >= at_least,
+        "too few pass directly for the comparison to mean much: {direct:#?}"
+    );
 
     let mut lost = String::new();
     for (check, _) in direct.iter().filter(|(_, failure)| failure.is_none()) {
-        if let Some(failure) = through.get(check).map_or(Some("not reached"), Option::as_deref) {
+        if let Some(failure) = through
+            .get(check)
+            .map_or(Some("not reached"), Option::as_deref)
+        {
             lost += &format!("{check}: {failure}\n");
         }
     }
     assert!(lost.is_empty(), "these pass only directly:\n{lost}");
-    assert!(gates.egress.metric("dispatches_total", &[]).await >= 20.0, "the suite's calls were not gated");
+    assert!(
+        gates.egress.metric("dispatches_total", &[]).await >= 20.0,
+        "the suite's calls were not gated"
+    );
 }
 
 #[tokio::test]

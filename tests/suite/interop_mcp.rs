@@ -25,12 +25,22 @@ fn in_typescript(era: &str, role: &str) -> Command {
 /// Every tool is granted, except that `held` is pending.
 async fn boundary(server: &SdkServer, refusal: &str) -> Boundary {
     let route = "path = \"/mcp\"\nprotocol = \"mcp\"\n";
-    let peer = format!("wait = \"2s\"\n[[egress.peers.org-b.routes]]\n{route}refusal = \"{refusal}\"\n");
+    let peer =
+        format!("wait = \"2s\"\n[[egress.peers.org-b.routes]]\n{route}refusal = \"{refusal}\"\n");
     let capabilities = TOOLS.map(|tool| {
-        let state = if tool == "held" { "PENDING" } else { "CONVERGED" };
+        let state = if tool == "held" {
+            "PENDING"
+        } else {
+            "CONVERGED"
+        };
         format!("[ingress.capabilities.{tool}]\ncallers = [\"org-a\"]\nstate = \"{state}\"\n")
     });
-    Boundary::start(server, &peer, &format!("[[ingress.routes]]\n{route}{}", capabilities.concat())).await
+    Boundary::start(
+        server,
+        &peer,
+        &format!("[[ingress.routes]]\n{route}{}", capabilities.concat()),
+    )
+    .await
 }
 
 /// On one connection the client lists, calls, streams across a bump, is refused, cancels, and calls again.
@@ -39,12 +49,22 @@ async fn converse(language: Language, client_era: &str, server_era: &str, protoc
         let server = SdkServer::start(&mut language(server_era, "server")).await;
         let gates = boundary(&server, refusal).await;
         let first_epoch = gates.ingress.bump().await;
-        let mut seen: Value = serde_json::from_str(&gates.run(&mut language(client_era, "client")).await).unwrap();
+        let mut seen: Value =
+            serde_json::from_str(&gates.run(&mut language(client_era, "client")).await).unwrap();
 
         let pending = seen.as_object_mut().unwrap().remove("pending").unwrap();
-        let (code, text) = if refusal == "error" { (Some(-31428), "message") } else { (None, "isError") };
+        let (code, text) = if refusal == "error" {
+            (Some(-31428), "message")
+        } else {
+            (None, "isError")
+        };
         assert_eq!(pending["code"].as_i64(), code, "{refusal}: {pending}");
-        assert!(pending[text].as_str().is_some_and(|text| text.contains("NEGOTIATION_PENDING")), "{pending}");
+        assert!(
+            pending[text]
+                .as_str()
+                .is_some_and(|text| text.contains("NEGOTIATION_PENDING")),
+            "{pending}"
+        );
         let expected = json!({
             "protocol": protocol,
             "tools": TOOLS,
@@ -56,7 +76,10 @@ async fn converse(language: Language, client_era: &str, server_era: &str, protoc
             "after_pending": "hello",
         });
         assert_eq!(seen, expected, "{refusal}");
-        let learned = gates.egress.metric("peer_epoch", &[("peer", "org-b")]).await as u64;
+        let learned = gates
+            .egress
+            .metric("peer_epoch", &[("peer", "org-b")])
+            .await as u64;
         assert!(learned > first_epoch, "the calls crossed a change of epoch");
     }
 }
@@ -103,7 +126,13 @@ async fn a_client_of_the_deprecated_transport_is_refused_and_does_not_hang() {
     let server = SdkServer::start(node("mcp_sse.mjs").arg("server")).await;
     let gates = boundary(&server, "error").await;
     let direct = format!("http://127.0.0.1:{}/mcp", server.port);
-    assert_eq!(gates.run(node("mcp_sse.mjs").args(["client", &direct])).await.trim(), "connected");
+    assert_eq!(
+        gates
+            .run(node("mcp_sse.mjs").args(["client", &direct]))
+            .await
+            .trim(),
+        "connected"
+    );
     let seen = gates.run(node("mcp_sse.mjs").arg("client")).await;
     assert!(seen.contains("(400)"), "{seen}");
 }

@@ -21,7 +21,8 @@ fn expand(tree: &str) -> Vec<Vec<String>> {
         .chain([","])
     {
         match token {
-            "{" => prefixes.push([prefixes.last().unwrap().clone(), std::mem::take(&mut path)].concat()),
+            "{" => prefixes
+                .push([prefixes.last().unwrap().clone(), std::mem::take(&mut path)].concat()),
             "}" => drop(prefixes.pop()),
             "," if !path.is_empty() => {
                 paths.push([prefixes.last().unwrap().clone(), std::mem::take(&mut path)].concat())
@@ -34,8 +35,15 @@ fn expand(tree: &str) -> Vec<Vec<String>> {
 }
 
 /// For each file or folder, the ones beside it that it imports from.
-fn imports(folder: &Path, module: &[String], found: &mut BTreeMap<Vec<String>, BTreeSet<Vec<String>>>) {
-    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+fn imports(
+    folder: &Path,
+    module: &[String],
+    found: &mut BTreeMap<Vec<String>, BTreeSet<Vec<String>>>,
+) {
+    for path in fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
         let own = [module, &[name.clone()][..usize::from(name != "mod")]].concat();
         if path.is_dir() {
@@ -44,14 +52,25 @@ fn imports(folder: &Path, module: &[String], found: &mut BTreeMap<Vec<String>, B
             && !own.iter().any(|name| name.starts_with("test"))
         {
             let text = fs::read_to_string(&path).unwrap();
-            for import in text.split("\nuse ").skip(1).flat_map(|rest| expand(rest.split(';').next().unwrap())) {
+            for import in text
+                .split("\nuse ")
+                .skip(1)
+                .flat_map(|rest| expand(rest.split(';').next().unwrap()))
+            {
                 let target = match import[0].as_str() {
                     "crate" => import[1..].to_vec(),
                     "super" => [&own[..own.len() - 1], &import[1..]].concat(),
                     _ => continue,
                 };
-                if let Some(depth) = own.iter().zip(&target).position(|(ours, theirs)| ours != theirs) {
-                    found.entry(own[..=depth].to_vec()).or_default().insert(target[..=depth].to_vec());
+                if let Some(depth) = own
+                    .iter()
+                    .zip(&target)
+                    .position(|(ours, theirs)| ours != theirs)
+                {
+                    found
+                        .entry(own[..=depth].to_vec())
+                        .or_default()
+                        .insert(target[..=depth].to_vec());
                 }
             }
         }
@@ -63,10 +82,17 @@ fn no_files_or_folders_import_each_other_in_a_circle() {
     let mut left = BTreeMap::new();
     imports(&Path::new(ROOT).join("src"), &[], &mut left);
     assert!(left.len() > 50, "only {} modules were read", left.len());
-    while let Some(leaf) = left.iter().find(|(_, used)| used.iter().all(|module| !left.contains_key(module))) {
+    while let Some(leaf) = left
+        .iter()
+        .find(|(_, used)| used.iter().all(|module| !left.contains_key(module)))
+    {
         left.remove(&leaf.0.clone());
     }
-    assert!(left.is_empty(), "these are in a circle, or lead to one: {:?}", left.keys());
+    assert!(
+        left.is_empty(),
+        "these are in a circle, or lead to one: {:?}",
+        left.keys()
+    );
 }
 
 #[test]
@@ -81,7 +107,8 @@ fn forwarding_without_a_permit_does_not_compile() {
         .output()
         .unwrap();
     let errors = String::from_utf8(output.stderr).unwrap();
-    let forgeries = fs::read_to_string(Path::new(ROOT).join("src/egress/dispatch/forged.rs")).unwrap();
+    let forgeries =
+        fs::read_to_string(Path::new(ROOT).join("src/egress/dispatch/forged.rs")).unwrap();
     let expected: Vec<_> = forgeries
         .lines()
         .zip(1..)
@@ -91,7 +118,9 @@ fn forwarding_without_a_permit_does_not_compile() {
     for (number, code) in expected {
         let place = format!("forged.rs:{number}:");
         assert!(
-            errors.lines().any(|error| error.contains(&place) && error.contains(code)),
+            errors
+                .lines()
+                .any(|error| error.contains(&place) && error.contains(code)),
             "no {code} at {place}\n{errors}"
         );
     }

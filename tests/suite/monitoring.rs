@@ -30,21 +30,42 @@ const DELEGATED: &str = "200 DELEGATED";
 const QUARANTINED: &str = "423 EPOCH_REGRESSION quarantined";
 
 async fn dispatch(orgs: &Orgs) -> String {
-    client::post(orgs.egress.address("egress"), "/org-b/summarize").send().await.outcome()
+    client::post(orgs.egress.address("egress"), "/org-b/summarize")
+        .send()
+        .await
+        .outcome()
 }
 
 async fn dispatch_until(orgs: &Orgs, outcome: &str) {
-    eventually(&format!("a dispatch gets {outcome}"), async || dispatch(orgs).await == outcome).await;
+    eventually(&format!("a dispatch gets {outcome}"), async || {
+        dispatch(orgs).await == outcome
+    })
+    .await;
 }
 
 async fn orgs_after_traffic() -> Orgs {
     let peer = "[ingress]\nlisten = '127.0.0.1:0'\nupstream = 'http://127.0.0.1:1'\n\
                 capabilities.ours = { callers = [], depends_on = ['org-b/translate'] }";
-    let orgs = Orgs::start(Server::ok().await, Extra { peer, ..Extra::default() }).await;
-    orgs.egress.edit_config("capability = \"translate\"", "capability = \"translate\"\nfollow = true").await;
+    let orgs = Orgs::start(
+        Server::ok().await,
+        Extra {
+            peer,
+            ..Extra::default()
+        },
+    )
+    .await;
+    orgs.egress
+        .edit_config(
+            "capability = \"translate\"",
+            "capability = \"translate\"\nfollow = true",
+        )
+        .await;
     Authority::new(&orgs.egress.folder, "ca").server("server", &["127.0.0.1"]);
     orgs.egress
-        .edit_config("[ingress]", "[ingress]\ntls = { cert_file = 'server.pem', key_file = 'server.key' }")
+        .edit_config(
+            "[ingress]",
+            "[ingress]\ntls = { cert_file = 'server.pem', key_file = 'server.key' }",
+        )
         .await;
     dispatch_until(&orgs, DELEGATED).await;
     orgs
@@ -52,10 +73,16 @@ async fn orgs_after_traffic() -> Orgs {
 
 /// With a histogram's series under the histogram's name.
 fn metric_names(text: &str) -> BTreeSet<&str> {
-    let words = text.split(|letter: char| !(letter.is_ascii_alphanumeric() || "_:".contains(letter)));
+    let words =
+        text.split(|letter: char| !(letter.is_ascii_alphanumeric() || "_:".contains(letter)));
     let names = words.filter(|word| word.starts_with("epochgate_"));
     names
-        .map(|name| ["_bucket", "_sum", "_count"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name))
+        .map(|name| {
+            ["_bucket", "_sum", "_count"]
+                .iter()
+                .find_map(|end| name.strip_suffix(end))
+                .unwrap_or(name)
+        })
         .collect()
 }
 
@@ -71,11 +98,26 @@ async fn the_reference_lists_what_is_exposed_and_nothing_names_another_metric() 
 
     for (name, rest) in scrapes.lines().filter_map(|line| line.split_once('{')) {
         let name = metric_names(name).pop_first().unwrap();
-        let row = REFERENCE.lines().find(|line| line.starts_with(&format!("| `{name}`"))).unwrap();
-        for (label, value) in rest.split_once('}').unwrap().0.split(',').filter_map(|pair| pair.split_once('=')) {
-            assert!(label == "le" || row.contains(&format!("`{label}`")), "{name} has the label {label}");
+        let row = REFERENCE
+            .lines()
+            .find(|line| line.starts_with(&format!("| `{name}`")))
+            .unwrap();
+        for (label, value) in rest
+            .split_once('}')
+            .unwrap()
+            .0
+            .split(',')
+            .filter_map(|pair| pair.split_once('='))
+        {
+            assert!(
+                label == "le" || row.contains(&format!("`{label}`")),
+                "{name} has the label {label}"
+            );
             if ["result", "source", "cause", "role", "state", "outcome"].contains(&label) {
-                assert!(row.contains(&value.replace('"', "`")), "{name} has {label}={value}");
+                assert!(
+                    row.contains(&value.replace('"', "`")),
+                    "{name} has {label}={value}"
+                );
             }
         }
     }
@@ -83,16 +125,47 @@ async fn the_reference_lists_what_is_exposed_and_nothing_names_another_metric() 
 
 #[test]
 fn every_alert_has_a_test_and_a_runbook_section_with_its_command() {
-    let alerts: Vec<_> = ALERTS.split("- alert: ").skip(1).map(|rule| rule.split_once('\n').unwrap()).collect();
-    let sections: Vec<_> = RUNBOOK.split("\n## ").filter_map(|section| section.split_once('\n')).collect();
-    assert_eq!(alerts.len(), sections.iter().filter(|(title, _)| title.starts_with("Epochgate")).count());
+    let alerts: Vec<_> = ALERTS
+        .split("- alert: ")
+        .skip(1)
+        .map(|rule| rule.split_once('\n').unwrap())
+        .collect();
+    let sections: Vec<_> = RUNBOOK
+        .split("\n## ")
+        .filter_map(|section| section.split_once('\n'))
+        .collect();
+    assert_eq!(
+        alerts.len(),
+        sections
+            .iter()
+            .filter(|(title, _)| title.starts_with("Epochgate"))
+            .count()
+    );
     for (name, rule) in alerts {
-        let (_, section) = sections.iter().find(|(title, _)| *title == name).expect(name);
-        let command = rule.split_once("command: \"").unwrap().1.split(['"', '{']).next().unwrap();
+        let (_, section) = sections
+            .iter()
+            .find(|(title, _)| *title == name)
+            .expect(name);
+        let command = rule
+            .split_once("command: \"")
+            .unwrap()
+            .1
+            .split(['"', '{'])
+            .next()
+            .unwrap();
         assert!(section.contains(command), "{name}: {command}");
-        assert!(rule.contains(&format!("docs/runbook.md#{}\"", name.to_lowercase())), "{name}");
-        assert!(ALERT_TESTS.contains(&format!("alertname: {name}\n")), "{name} never fires in a test");
-        assert!(ALERT_TESTS.contains(&format!("alertname: {name}, exp_alerts: []")), "{name} is never quiet in a test");
+        assert!(
+            rule.contains(&format!("docs/runbook.md#{}\"", name.to_lowercase())),
+            "{name}"
+        );
+        assert!(
+            ALERT_TESTS.contains(&format!("alertname: {name}\n")),
+            "{name} never fires in a test"
+        );
+        assert!(
+            ALERT_TESTS.contains(&format!("alertname: {name}, exp_alerts: []")),
+            "{name} is never quiet in a test"
+        );
     }
 }
 
@@ -114,14 +187,19 @@ async fn orgs_with_a_restored_partner() -> (Orgs, String, String) {
     fs::remove_dir_all(&state).unwrap();
     fs::rename(backup, state).unwrap();
     orgs.ingress = Gate::run(&folder, "ingress").await;
-    orgs.egress.edit_config(&address, &orgs.ingress.address("ingress").to_string()).await;
+    orgs.egress
+        .edit_config(&address, &orgs.ingress.address("ingress").to_string())
+        .await;
     dispatch_until(&orgs, QUARANTINED).await;
     (orgs, old.to_string(), floor.to_string())
 }
 
 /// Returns the warnings.
 async fn release(orgs: &Orgs, options: &[&str]) -> String {
-    let output = orgs.egress.command(&[&["release", "org-b", "--reason", "restored"], options].concat()).await;
+    let output = orgs
+        .egress
+        .command(&[&["release", "org-b", "--reason", "restored"], options].concat())
+        .await;
     assert!(output.success, "{output:?}");
     output.stderr
 }
@@ -130,12 +208,24 @@ async fn release(orgs: &Orgs, options: &[&str]) -> String {
 async fn a_restored_partner_is_back_after_a_bump_there_and_a_release_here() {
     let (orgs, _, floor) = orgs_with_a_restored_partner().await;
     let status = orgs.egress.command(&["status"]).await.stdout;
-    assert!(status.contains("QUARANTINED") && status.contains(&floor), "{status}");
+    assert!(
+        status.contains("QUARANTINED") && status.contains(&floor),
+        "{status}"
+    );
 
-    assert!(release(&orgs, &[]).await.contains(&format!("bump --to {floor}")));
+    assert!(
+        release(&orgs, &[])
+            .await
+            .contains(&format!("bump --to {floor}"))
+    );
     dispatch_until(&orgs, QUARANTINED).await;
 
-    assert!(orgs.ingress.command(&["bump", "--to", &floor]).await.success);
+    assert!(
+        orgs.ingress
+            .command(&["bump", "--to", &floor])
+            .await
+            .success
+    );
     assert_eq!(dispatch(&orgs).await, QUARANTINED);
     release(&orgs, &[]).await;
     dispatch_until(&orgs, DELEGATED).await;
@@ -145,15 +235,30 @@ async fn a_restored_partner_is_back_after_a_bump_there_and_a_release_here() {
 #[tokio::test]
 async fn a_restored_partner_that_cannot_bump_is_back_once_its_epoch_is_accepted() {
     let (orgs, old, _) = orgs_with_a_restored_partner().await;
-    assert!(orgs.egress.events("rolled back")[0]["signed"].as_str().unwrap().contains(&old));
+    assert!(
+        orgs.egress.events("rolled back")[0]["signed"]
+            .as_str()
+            .unwrap()
+            .contains(&old)
+    );
     assert_eq!(release(&orgs, &["--accept-epoch", &old]).await, "");
     dispatch_until(&orgs, DELEGATED).await;
 }
 
 async fn assert_promtool_is_content(args: &[&str], input: Stdio) {
-    let output = Command::new("promtool").args(args).current_dir(RULES_FOLDER).stdin(input).output().await.unwrap();
+    let output = Command::new("promtool")
+        .args(args)
+        .current_dir(RULES_FOLDER)
+        .stdin(input)
+        .output()
+        .await
+        .unwrap();
     let said = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&said));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&said)
+    );
 }
 
 #[tokio::test]
@@ -164,7 +269,11 @@ async fn promtool_finds_no_fault_in_a_scrape_of_either_role() {
         let scrape = gate.metrics().await;
         assert!(scrape.contains("epochgate_build_info"), "{scrape}");
         gate.folder.write("scrape", scrape);
-        assert_promtool_is_content(&["check", "metrics"], File::open(gate.folder.path("scrape")).unwrap().into()).await;
+        assert_promtool_is_content(
+            &["check", "metrics"],
+            File::open(gate.folder.path("scrape")).unwrap().into(),
+        )
+        .await;
     }
 }
 
@@ -198,24 +307,40 @@ impl Prometheus {
         let mut address = None;
         eventually("Prometheus is ready", async || {
             let log = folder.read("prometheus.log");
-            let mut events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            let mut events = log
+                .lines()
+                .filter_map(|line| serde_json::from_str::<Value>(line).ok());
             let listening = events.find(|event| event["msg"] == "Listening on");
             address = listening.and_then(|event| event["address"].as_str()?.parse().ok());
             address.is_some() && log.contains("Server is ready")
         })
         .await;
-        Self { address: address.unwrap(), _process: process }
+        Self {
+            address: address.unwrap(),
+            _process: process,
+        }
     }
 
     async fn api(&self, path: &str) -> Value {
-        let reply = client::get(self.address, &format!("/api/v1/{path}")).send().await;
+        let reply = client::get(self.address, &format!("/api/v1/{path}"))
+            .send()
+            .await;
         assert_eq!(reply.code, 200, "{path}: {}", reply.text());
         reply.json()["data"].take()
     }
 
     async fn has_data(&self, query: &str) -> bool {
-        let data = self.api(&format!("query?query={}", utf8_percent_encode(query, NON_ALPHANUMERIC))).await;
-        data["result"].as_array().unwrap().iter().any(|series| series["value"][1] != "NaN")
+        let data = self
+            .api(&format!(
+                "query?query={}",
+                utf8_percent_encode(query, NON_ALPHANUMERIC)
+            ))
+            .await;
+        data["result"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|series| series["value"][1] != "NaN")
     }
 }
 
@@ -225,15 +350,29 @@ async fn prometheus_raises_a_quarantine_and_answers_every_query_of_the_dashboard
     let orgs = orgs_after_traffic().await;
     let targets = [&orgs.egress, &orgs.ingress].map(|gate| gate.address("admin"));
     let prometheus = Prometheus::start(&orgs.egress.folder, targets).await;
-    eventually("both roles are scraped", async || prometheus.has_data("sum(up) == 2").await).await;
+    eventually("both roles are scraped", async || {
+        prometheus.has_data("sum(up) == 2").await
+    })
+    .await;
 
     // The counters must move after the first scrape. A floor above the peer's epoch quarantines it.
     dispatch_until(&orgs, DELEGATED).await;
-    release(&orgs, &["--accept-epoch", &(orgs.ingress.bump().await + 1).to_string()]).await;
+    release(
+        &orgs,
+        &[
+            "--accept-epoch",
+            &(orgs.ingress.bump().await + 1).to_string(),
+        ],
+    )
+    .await;
     dispatch_until(&orgs, QUARANTINED).await;
 
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
-    let panels = dashboard["panels"].as_array().unwrap().iter().filter(|panel| panel["type"] != "row");
+    let panels = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|panel| panel["type"] != "row");
     let targets = panels.flat_map(|panel| panel["targets"].as_array().unwrap());
     let queries = targets.map(|target| target["expr"].as_str().unwrap()).chain([
         r#"ALERTS{alertname="EpochgatePeerQuarantined", alertstate="firing", peer="org-b"}"#,
@@ -241,14 +380,30 @@ async fn prometheus_raises_a_quarantine_and_answers_every_query_of_the_dashboard
         r#"instance:epochgate_dispatches:seen5m{status="EPOCH_REGRESSION", capability="summarize"}"#,
     ]);
     for query in queries {
-        let query = query.replace("$peer", "(org-a|org-b)").replace("$__rate_interval", "5m").replace("$__range", "1h");
-        eventually(&format!("{query} has data"), async || prometheus.has_data(&query).await).await;
+        let query = query
+            .replace("$peer", "(org-a|org-b)")
+            .replace("$__rate_interval", "5m")
+            .replace("$__range", "1h");
+        eventually(&format!("{query} has data"), async || {
+            prometheus.has_data(&query).await
+        })
+        .await;
     }
 
-    let variable = dashboard["templating"]["list"][1]["query"].as_str().unwrap();
-    let peers = prometheus.api(&format!("label/peer/values?match[]={}", metric_names(variable).first().unwrap())).await;
+    let variable = dashboard["templating"]["list"][1]["query"]
+        .as_str()
+        .unwrap();
+    let peers = prometheus
+        .api(&format!(
+            "label/peer/values?match[]={}",
+            metric_names(variable).first().unwrap()
+        ))
+        .await;
     assert_eq!(peers, json!(["org-a", "org-b", "other"]));
-    for rule in prometheus.api("rules").await["groups"][0]["rules"].as_array().unwrap() {
+    for rule in prometheus.api("rules").await["groups"][0]["rules"]
+        .as_array()
+        .unwrap()
+    {
         assert_eq!(rule["health"], "ok", "{rule}");
     }
 }

@@ -20,13 +20,19 @@ use crate::support::{
 };
 
 /// Both roles, each before a mock of its own that is reached at `address(mock)`, with these connection keys.
-async fn fronts<T>(keys: &str, address: impl AsyncFn(SocketAddr) -> (SocketAddr, T)) -> Vec<(Front, T)> {
+async fn fronts<T>(
+    keys: &str,
+    address: impl AsyncFn(SocketAddr) -> (SocketAddr, T),
+) -> Vec<(Front, T)> {
     let mut fronts = Vec::new();
     for front in Front::both().await {
         let (address, kept) = address(front.behind.server.address).await;
         front
             .gate
-            .edit_config(&format!("\"{}\"", front.behind.server.url()), &format!("\"http://{address}\"\n{keys}"))
+            .edit_config(
+                &format!("\"{}\"", front.behind.server.url()),
+                &format!("\"http://{address}\"\n{keys}"),
+            )
             .await;
         fronts.push((front, kept));
     }
@@ -44,5 +50,9 @@ fn work(front: &Front) -> Call {
 
 /// What either role says of whether the work ran: "yes", "no" or "maybe".
 fn ran(reply: &Reply) -> String {
-    if reply.code == 200 { "yes".to_owned() } else { reply.json()["dispatched"].as_str().unwrap().to_owned() }
+    if reply.code == 200 {
+        "yes".to_owned()
+    } else {
+        reply.json()["dispatched"].as_str().unwrap().to_owned()
+    }
 }

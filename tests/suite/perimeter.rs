@@ -41,11 +41,16 @@ impl Fence {
             service.url(),
             settings.replace("{keys}", "keys = 'callers.jwks.json'")
         );
-        Self { gate: Gate::start_as(program, &folder, "ingress", &config).await, service, key }
+        Self {
+            gate: Gate::start_as(program, &folder, "ingress", &config).await,
+            service,
+            key,
+        }
     }
 
     fn call(&self, caller: &str, method: Method, path: &str) -> Call {
-        client::call(method, self.gate.address("ingress"), path).header("federation-caller", self.key.token(caller))
+        client::call(method, self.gate.address("ingress"), path)
+            .header("federation-caller", self.key.token(caller))
     }
 
     /// A dispatch of `work` to `/work`, under the stamp of the moment.
@@ -53,13 +58,17 @@ impl Fence {
         let stamp = self.gate.status().await["ingress"]["stamp"].take();
         self.call(caller, Method::POST, "/work")
             .header("federation-epoch", &stamp["epoch"])
-            .header("federation-policy-digest", stamp["digest"].as_str().unwrap())
+            .header(
+                "federation-policy-digest",
+                stamp["digest"].as_str().unwrap(),
+            )
             .header("federation-capability", "work")
     }
 }
 
 /// One caller, one capability, and a route that is not gated.
-const PLAIN: &str = "callers.org-a = { {keys}, state = 'CONVERGED' }\ncapabilities.work.callers = ['org-a']
+const PLAIN: &str =
+    "callers.org-a = { {keys}, state = 'CONVERGED' }\ncapabilities.work.callers = ['org-a']
 routes = [{ path = '/work', capability = 'work' }, { path = '/health', gated = false }]";
 
 /// An egress with pinned peers, each with its URL and further keys. `settings` are keys of `[egress]`.
@@ -68,8 +77,13 @@ async fn pinned(program: &[&str], settings: &str, peers: &[(&str, &str, &str)]) 
     folder.write("agent.token", "let-me-in");
     let mut config = format!("org = 'org-a'\n[egress]\nlisten = '127.0.0.1:0'\n{settings}\n");
     for (name, url, keys) in peers {
-        let routes = if keys.contains("routes") { "" } else { "routes = [{ path = '/', capability = 'work' }]" };
-        config += &format!("[egress.peers.{name}]\nurl = '{url}'\ntrust = 'pinned'\n{keys}\n{routes}\n");
+        let routes = if keys.contains("routes") {
+            ""
+        } else {
+            "routes = [{ path = '/', capability = 'work' }]"
+        };
+        config +=
+            &format!("[egress.peers.{name}]\nurl = '{url}'\ntrust = 'pinned'\n{keys}\n{routes}\n");
     }
     Gate::start_as(program, &folder, "egress", &config).await
 }

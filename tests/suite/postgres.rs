@@ -24,7 +24,13 @@ async fn folder_for(peer: &Peer) -> Folder {
 }
 
 fn config(peer: &Peer, store: &str) -> String {
-    egress_config(&peer.server.url(), &Extra { top: store, ..Extra::default() })
+    egress_config(
+        &peer.server.url(),
+        &Extra {
+            top: store,
+            ..Extra::default()
+        },
+    )
 }
 
 fn store(url: &str) -> String {
@@ -36,7 +42,10 @@ async fn outcome(egress: &Gate, capability: &str) -> String {
 }
 
 async fn until(egress: &Gate, capability: &str, wanted: &str) {
-    eventually(&format!("{capability} gets {wanted}"), async || outcome(egress, capability).await == wanted).await;
+    eventually(&format!("{capability} gets {wanted}"), async || {
+        outcome(egress, capability).await == wanted
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -51,7 +60,12 @@ async fn a_database_that_cannot_be_written_makes_no_new_decision_until_it_can() 
         "SELECT pg_terminate_backend(pid, 20000) FROM pg_stat_activity WHERE client_addr IS NOT NULL",
     ];
     let cases = [
-        ("full", &[full][..], "disk_full", "DROP TRIGGER no_space ON epochgate_peers"),
+        (
+            "full",
+            &[full][..],
+            "disk_full",
+            "DROP TRIGGER no_space ON epochgate_peers",
+        ),
         (
             "read-only",
             &read_only,
@@ -66,11 +80,16 @@ async fn a_database_that_cannot_be_written_makes_no_new_decision_until_it_can() 
         for fault in faults {
             database.sql(fault);
         }
-        let readers =
-            "SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'epochgate-%' AND query = 'COMMIT'";
-        eventually("the egress reads the database", async || database.sql(readers) == "2").await;
+        let readers = "SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'epochgate-%' AND query = 'COMMIT'";
+        eventually("the egress reads the database", async || {
+            database.sql(readers) == "2"
+        })
+        .await;
         until(&egress, "translate", UNAVAILABLE).await;
-        eventually("the log has the cause", async || egress.log().contains(cause)).await;
+        eventually("the log has the cause", async || {
+            egress.log().contains(cause)
+        })
+        .await;
         assert_eq!(outcome(&egress, "summarize").await, DELEGATED, "{case}");
         assert_eq!(peer.requests_to("/translate").len(), sent, "{case}");
         database.sql(repair);
@@ -83,7 +102,10 @@ async fn a_database_that_cannot_be_written_makes_no_new_decision_until_it_can() 
 async fn an_import_moves_a_stopped_process_s_floor_quarantine_and_epoch() {
     let (database, peer) = (Database::start(), Peer::start().await);
     let folder = folder_for(&peer).await;
-    let ingress = format!("[ingress]\nlisten = \"127.0.0.1:0\"\nupstream = \"{}\"", peer.server.url());
+    let ingress = format!(
+        "[ingress]\nlisten = \"127.0.0.1:0\"\nupstream = \"{}\"",
+        peer.server.url()
+    );
     let mut old = Gate::start(&folder, "old", &(config(&peer, "") + &ingress)).await;
     until(&old, "summarize", DELEGATED).await;
     peer.script().epoch = 40;
@@ -92,14 +114,31 @@ async fn an_import_moves_a_stopped_process_s_floor_quarantine_and_epoch() {
 
     let shared = config(&peer, &store(&database.url())) + &ingress;
     folder.write("import.toml", &shared);
-    let import = async || folder.run(&["store", "import", "--config", "import.toml", "--from", "old.state"]).await;
+    let import = async || {
+        folder
+            .run(&[
+                "store",
+                "import",
+                "--config",
+                "import.toml",
+                "--from",
+                "old.state",
+            ])
+            .await
+    };
     let output = import().await;
-    assert!(!output.success && output.stderr.contains("in use by another epochgate"), "{output:?}");
+    assert!(
+        !output.success && output.stderr.contains("in use by another epochgate"),
+        "{output:?}"
+    );
     old.kill();
     for _ in 0..2 {
         let output = import().await;
         let wanted = format!("org-b: floor 41, quarantined\ningress: epoch {epoch}\n");
-        assert!(output.success && output.stdout.starts_with(&wanted), "{output:?}");
+        assert!(
+            output.success && output.stdout.starts_with(&wanted),
+            "{output:?}"
+        );
     }
 
     peer.script().epoch = 41;

@@ -15,24 +15,45 @@ use crate::{
 async fn each_role_works_with_the_released_other_and_takes_over_its_config_and_store() {
     let released = released_binary();
     for (ingress_binary, egress_binary) in [(&*released, BINARY), (BINARY, &*released)] {
-        let (folder, service, extra) =
-            (Folder::with_keys().await, Server::ok().await, Extra { peer: PATIENT, ..Extra::default() });
-        let mut ingress =
-            Gate::start_as(&[ingress_binary], &folder, "ingress", &ingress_config(&service.url(), &extra)).await;
+        let (folder, service, extra) = (
+            Folder::with_keys().await,
+            Server::ok().await,
+            Extra {
+                peer: PATIENT,
+                ..Extra::default()
+            },
+        );
+        let mut ingress = Gate::start_as(
+            &[ingress_binary],
+            &folder,
+            "ingress",
+            &ingress_config(&service.url(), &extra),
+        )
+        .await;
         let config = egress_config(&format!("http://{}", ingress.address("ingress")), &extra);
         let mut egress = Gate::start_as(&[egress_binary], &folder, "egress", &config).await;
         assert_eq!(outcome(&egress, "summarize").await, DELEGATED);
         let epoch = ingress.bump().await;
         assert_eq!(outcome(&egress, "summarize").await, DELEGATED);
-        ingress.edit_config("\"CONVERGED\" # translate", "\"PENDING\"").await;
+        ingress
+            .edit_config("\"CONVERGED\" # translate", "\"PENDING\"")
+            .await;
         egress.edit_config(PATIENT, "wait = '0s'").await;
-        assert!(outcome(&egress, "translate").await.starts_with("428 NEGOTIATION_PENDING"));
+        assert!(
+            outcome(&egress, "translate")
+                .await
+                .starts_with("428 NEGOTIATION_PENDING")
+        );
         assert_eq!(service.seen().len(), 2);
 
         let stamp = ingress.status().await["ingress"]["stamp"].take();
         ingress.restart().await;
         egress.restart().await;
-        assert_eq!(ingress.status().await["ingress"]["stamp"], stamp, "an upgrade changes no stamp");
+        assert_eq!(
+            ingress.status().await["ingress"]["stamp"],
+            stamp,
+            "an upgrade changes no stamp"
+        );
         assert!(egress.status().await["peers"][0]["floor"].as_u64() >= Some(epoch));
     }
 }
@@ -42,12 +63,21 @@ async fn each_role_works_with_the_released_other_and_takes_over_its_config_and_s
 async fn a_quarantine_that_the_released_binary_stored_outlives_the_upgrade() {
     let (peer, folder) = (Peer::start().await, Folder::with_keys().await);
     folder.write("org-b.jwks.json", Key::jwks(&peer.script().published));
-    let config = egress_config(&peer.server.url(), &Extra { peer: PATIENT, ..Extra::default() });
+    let config = egress_config(
+        &peer.server.url(),
+        &Extra {
+            peer: PATIENT,
+            ..Extra::default()
+        },
+    );
     let mut egress = Gate::start_as(&[&released_binary()], &folder, "egress", &config).await;
     assert_eq!(outcome(&egress, "summarize").await, DELEGATED);
     peer.script().epoch = 40;
     assert_eq!(outcome(&egress, "translate").await, QUARANTINED);
-    crate::support::eventually("it is stored", async || egress.metric("negotiations_total", &[]).await == 2.0).await;
+    crate::support::eventually("it is stored", async || {
+        egress.metric("negotiations_total", &[]).await == 2.0
+    })
+    .await;
     egress.restart().await;
     peer.script().epoch = 41;
     assert_eq!(outcome(&egress, "summarize").await, QUARANTINED);

@@ -29,7 +29,10 @@ const FAILED: &str = "cannot reload";
 async fn logs(gate: &Gate, message: &str, change: impl FnOnce()) {
     let before = gate.events(message).len();
     change();
-    eventually(&format!("the log says {message:?}"), async || gate.events(message).len() > before).await;
+    eventually(&format!("the log says {message:?}"), async || {
+        gate.events(message).len() > before
+    })
+    .await;
 }
 
 pub async fn reload_after(gate: &Gate, change: impl FnOnce()) {
@@ -43,15 +46,20 @@ pub async fn hang_up(gate: &Gate) {
 /// Runs `work` while four agents dispatch, each on one connection, and fails on any error.
 pub async fn under_traffic(egress: &Gate, work: impl Future<Output = ()>) -> usize {
     let (address, done) = (egress.address("egress"), AtomicBool::new(false));
-    let agents = join_all(["/org-b/summarize", "/org-b/translate"].repeat(2).into_iter().map(async |path| {
-        let (mut connection, mut sent) = (Connection::open(address).await, 0);
-        while !done.load(SeqCst) && sent < 50_000 {
-            let reply = connection.send(client::post(address, path)).await;
-            assert_eq!(reply.outcome(), DELEGATED, "{}", reply.text());
-            sent += 1;
-        }
-        sent
-    }));
+    let agents = join_all(
+        ["/org-b/summarize", "/org-b/translate"]
+            .repeat(2)
+            .into_iter()
+            .map(async |path| {
+                let (mut connection, mut sent) = (Connection::open(address).await, 0);
+                while !done.load(SeqCst) && sent < 50_000 {
+                    let reply = connection.send(client::post(address, path)).await;
+                    assert_eq!(reply.outcome(), DELEGATED, "{}", reply.text());
+                    sent += 1;
+                }
+                sent
+            }),
+    );
     let work = async {
         work.await;
         done.store(true, SeqCst);
@@ -65,51 +73,98 @@ async fn outcome(egress: &Gate, capability: &str) -> String {
 
 /// The error that a config is refused with.
 async fn refusal_of(egress: &Gate, config: &str) -> String {
-    logs(egress, FAILED, || egress.folder.write("egress.toml", config)).await;
-    egress.events(FAILED).pop().unwrap()["error"].as_str().unwrap().to_owned()
+    logs(egress, FAILED, || {
+        egress.folder.write("egress.toml", config)
+    })
+    .await;
+    egress.events(FAILED).pop().unwrap()["error"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[tokio::test]
 async fn a_bad_file_changes_nothing_and_is_counted_until_it_is_fixed() {
     let peer = Peer::start().await;
     let egress = peer.egress("wait = '20s'").await;
-    let good = egress.folder.read("egress.toml").replace("/translate", "/moved");
+    let good = egress
+        .folder
+        .read("egress.toml")
+        .replace("/translate", "/moved");
     let cases = [
         (format!("{good}\n[broken"), "egress.toml:"),
         (good.replace("wait =", "wiat ="), "wiat"),
         (String::new(), "org"),
-        (format!("audit.path = 'absent/audit.jsonl'\n{good}"), "audit"),
+        (
+            format!("audit.path = 'absent/audit.jsonl'\n{good}"),
+            "audit",
+        ),
     ];
     for (config, named) in &cases {
         let error = refusal_of(&egress, config).await;
         assert!(error.contains(named), "{error}");
         assert_eq!(outcome(&egress, "translate").await, DELEGATED);
-        assert!(egress.metrics().await.contains("epochgate_config_last_reload_successful 0"));
+        assert!(
+            egress
+                .metrics()
+                .await
+                .contains("epochgate_config_last_reload_successful 0")
+        );
     }
-    assert!(egress.metric("config_reloads_total", &[("result", "failed")]).await >= cases.len() as f64);
+    assert!(
+        egress
+            .metric("config_reloads_total", &[("result", "failed")])
+            .await
+            >= cases.len() as f64
+    );
     assert_eq!(egress.status().await["config_current"], false);
 
-    reload_after(&egress, || std::fs::create_dir(egress.folder.path("absent")).unwrap()).await;
+    reload_after(&egress, || {
+        std::fs::create_dir(egress.folder.path("absent")).unwrap()
+    })
+    .await;
     assert_eq!(outcome(&egress, "moved").await, DELEGATED);
-    assert_eq!(egress.metric("config_last_reload_successful", &[]).await, 1.0);
-    assert_eq!(egress.metric("config_reloads_total", &[("result", "ok")]).await, 1.0);
+    assert_eq!(
+        egress.metric("config_last_reload_successful", &[]).await,
+        1.0
+    );
+    assert_eq!(
+        egress
+            .metric("config_reloads_total", &[("result", "ok")])
+            .await,
+        1.0
+    );
 }
 
 #[tokio::test]
 async fn a_setting_that_needs_a_restart_is_named_and_holds_back_the_whole_file() {
     let peer = Peer::start().await;
     let egress = peer.egress("wait = '20s'").await;
-    let good = egress.folder.read("egress.toml").replace("/translate", "/moved");
+    let good = egress
+        .folder
+        .read("egress.toml")
+        .replace("/translate", "/moved");
     for (from, to, named) in [
         ("org = \"org-a\"", "org = 'org-c'", "org"),
         ("egress.state", "other.state", "state_dir"),
         ("signing_key", "workers = 3\nsigning_key", "workers"),
         ("signing_key", "log.level = 'debug'\nsigning_key", "[log]"),
-        ("admin.listen = \"127.0.0.1:0\"", "admin.listen = '127.0.0.2:0'", "admin.listen"),
-        ("\nlisten = \"127.0.0.1:0\"", "\nlisten = '127.0.0.2:0'", "egress.listen"),
+        (
+            "admin.listen = \"127.0.0.1:0\"",
+            "admin.listen = '127.0.0.2:0'",
+            "admin.listen",
+        ),
+        (
+            "\nlisten = \"127.0.0.1:0\"",
+            "\nlisten = '127.0.0.2:0'",
+            "egress.listen",
+        ),
     ] {
         let error = refusal_of(&egress, &good.replace(from, to)).await;
-        assert!(error.contains(&format!("a change of {named} needs a restart")), "{error}");
+        assert!(
+            error.contains(&format!("a change of {named} needs a restart")),
+            "{error}"
+        );
         assert_eq!(outcome(&egress, "translate").await, DELEGATED);
     }
     reload_after(&egress, || egress.folder.write("egress.toml", &good)).await;
@@ -120,21 +175,38 @@ async fn a_setting_that_needs_a_restart_is_named_and_holds_back_the_whole_file()
 async fn sighup_reopens_an_audit_log_that_was_moved_away() {
     let peer = Peer::start().await;
     let egress = peer.egress("wait = '20s'").await;
-    egress.edit_config("signing_key", "audit.path = 'audit.jsonl'\nsigning_key").await;
-    fs::rename(egress.folder.path("audit.jsonl"), egress.folder.path("audit.1")).unwrap();
+    egress
+        .edit_config("signing_key", "audit.path = 'audit.jsonl'\nsigning_key")
+        .await;
+    fs::rename(
+        egress.folder.path("audit.jsonl"),
+        egress.folder.path("audit.1"),
+    )
+    .unwrap();
     hang_up(&egress).await;
     assert_eq!(outcome(&egress, "summarize").await, DELEGATED);
-    eventually("the new file is written", async || egress.folder.read("audit.jsonl").contains("negotiation")).await;
+    eventually("the new file is written", async || {
+        egress.folder.read("audit.jsonl").contains("negotiation")
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn fifty_reloads_of_both_sides_under_load_cause_no_error_and_lose_no_floor() {
-    let extra = Extra { peer: "wait = '20s'\nrequire = { data_residency = ['eu', 'r0'] }", ..Extra::default() };
-    let Orgs { egress, ingress, service } = Orgs::start(Server::ok().await, extra).await;
+    let extra = Extra {
+        peer: "wait = '20s'\nrequire = { data_residency = ['eu', 'r0'] }",
+        ..Extra::default()
+    };
+    let Orgs {
+        egress,
+        ingress,
+        service,
+    } = Orgs::start(Server::ok().await, extra).await;
     let floor = async || egress.metric("peer_epoch", &[]).await;
     let edit = async |gate: &Gate, from: String, to: String| {
         let file = format!("{}.toml", gate.name);
-        gate.folder.write(&file, gate.folder.read(&file).replace(&from, &to));
+        gate.folder
+            .write(&file, gate.folder.read(&file).replace(&from, &to));
         hang_up(gate).await;
     };
     ingress.edit_config("\"eu\" }", "\"eu\", round = 0 }").await;
@@ -144,7 +216,12 @@ async fn fifty_reloads_of_both_sides_under_load_cause_no_error_and_lose_no_floor
             // Each edit ends the decisions: one by a new `require`, the other by a new epoch.
             edit(&egress, format!("'r{}'", round - 1), format!("'r{round}'")).await;
             assert!(floor().await >= before);
-            edit(&ingress, format!("round = {}", round - 1), format!("round = {round}")).await;
+            edit(
+                &ingress,
+                format!("round = {}", round - 1),
+                format!("round = {round}"),
+            )
+            .await;
             assert_eq!(outcome(&egress, "summarize").await, DELEGATED);
             assert!(floor().await > before);
         }

@@ -23,7 +23,11 @@ const END_OF_BLOCK: &str = "--- end of block ---";
 #[ignore = "needs bash, curl and python3"]
 async fn each_walk_prints_what_the_page_says_and_stops_its_processes() {
     // The install line comes before the first section.
-    let walks: Vec<_> = START.split("\n## ").skip(1).filter(|section| section.contains("```sh")).collect();
+    let walks: Vec<_> = START
+        .split("\n## ")
+        .skip(1)
+        .filter(|section| section.contains("```sh"))
+        .collect();
     assert_eq!(walks.len(), 3, "one walk for each kind of trust");
     for walk in walks {
         follow(walk).await;
@@ -45,12 +49,17 @@ async fn follow(walk: &str) {
     let finished = tokio::time::timeout(PATIENCE * 6, exit).await.is_ok();
     let output = folder.read("output");
     assert!(finished, "{title} hangs after:\n{output}");
-    let outputs: Vec<_> = output.split_terminator(&format!("{END_OF_BLOCK}\n")).collect();
+    let outputs: Vec<_> = output
+        .split_terminator(&format!("{END_OF_BLOCK}\n"))
+        .collect();
     assert_eq!(outputs.len(), steps.len(), "{title} ended early:\n{output}");
     for (step, output) in steps.iter().zip(outputs) {
         let Step { commands, expected } = step;
         let expected = expected.unwrap_or("...");
-        assert!(fits(expected, output), "{title}:\n{commands}\nprinted:\n{output}\nbut the page says:\n{expected}");
+        assert!(
+            fits(expected, output),
+            "{title}:\n{commands}\nprinted:\n{output}\nbut the page says:\n{expected}"
+        );
     }
     assert!(!shell.signal_group("0"), "{title} leaves a process running");
 }
@@ -64,7 +73,10 @@ fn steps(walk: &str) -> Vec<Step<'_>> {
     let mut steps = Vec::new();
     for block in walk.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
-            ("sh", commands) => steps.push(Step { commands, expected: None }),
+            ("sh", commands) => steps.push(Step {
+                commands,
+                expected: None,
+            }),
             ("text", expected) => steps.last_mut().unwrap().expected = Some(expected),
             (language, _) => panic!("a {language:?} block is neither run nor checked"),
         }
@@ -81,13 +93,21 @@ fn free_ports() -> [(&'static str, String); 5] {
 fn swap_ports(text: &str, ports: &[(&str, String)]) -> String {
     let swap = |word: &str| {
         let number = word.trim_end_matches(|end: char| !end.is_ascii_digit());
-        ports.iter().find(|(port, _)| *port == number).map_or(word.to_owned(), |(from, to)| word.replace(from, to))
+        ports
+            .iter()
+            .find(|(port, _)| *port == number)
+            .map_or(word.to_owned(), |(from, to)| word.replace(from, to))
     };
-    text.split_inclusive(|letter: char| !letter.is_ascii_digit()).map(swap).collect()
+    text.split_inclusive(|letter: char| !letter.is_ascii_digit())
+        .map(swap)
+        .collect()
 }
 
 fn script(steps: &[Step], ports: &[(&str, String)]) -> String {
-    let swaps: String = ports.iter().map(|(from, to)| format!("s/:{from}\"/:{to}\"/;")).collect();
+    let swaps: String = ports
+        .iter()
+        .map(|(from, to)| format!("s/:{from}\"/:{to}\"/;"))
+        .collect();
     let mut script = String::new();
     for step in steps {
         for line in step.commands.lines() {
@@ -104,11 +124,22 @@ fn script(steps: &[Step], ports: &[(&str, String)]) -> String {
 
 /// Whether `output` is `expected`, in which `...` stands for any text.
 fn fits(expected: &str, output: &str) -> bool {
-    let (expected, output) = (expected.replace("\n...\n", "\n..."), output.replace('\r', ""));
+    let (expected, output) = (
+        expected.replace("\n...\n", "\n..."),
+        output.replace('\r', ""),
+    );
     let mut pieces = expected.split("...").collect::<Vec<_>>().into_iter();
-    let Some(mut rest) = output.strip_prefix(pieces.next().unwrap()) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    pieces.all(|piece| rest.split_once(piece).map(|(_, after)| rest = after).is_some()) && rest.ends_with(last)
+    let Some(mut rest) = output.strip_prefix(pieces.next().unwrap()) else {
+        return false;
+    };
+    let Some(last) = pieces.next_back() else {
+        return rest.is_empty();
+    };
+    pieces.all(|piece| {
+        rest.split_once(piece)
+            .map(|(_, after)| rest = after)
+            .is_some()
+    }) && rest.ends_with(last)
 }
 
 /// A bash in a process group of its own. The group is killed when this is dropped.
@@ -118,17 +149,32 @@ impl Shell {
     fn start(folder: &Folder, script: &str) -> Self {
         fs::create_dir(folder.path("empty")).unwrap();
         let output = fs::File::create(folder.path("output")).unwrap();
-        let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}",
+            Path::new(BINARY).parent().unwrap().display(),
+            env::var("PATH").unwrap()
+        );
         let mut bash = Command::new("bash");
-        bash.args(["-c", script]).current_dir(folder.path("empty")).env("PATH", path).env("no_proxy", "127.0.0.1");
-        bash.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).process_group(0);
+        bash.args(["-c", script])
+            .current_dir(folder.path("empty"))
+            .env("PATH", path)
+            .env("no_proxy", "127.0.0.1");
+        bash.stdin(Stdio::null())
+            .stdout(output.try_clone().unwrap())
+            .stderr(output)
+            .process_group(0);
         Self(bash.spawn().expect("bash is installed"))
     }
 
     /// False if no process is left in the group.
     fn signal_group(&self, signal: &str) -> bool {
         let kill = format!("kill -s {signal} -- -{}", self.0.id());
-        Command::new("bash").args(["-c", &kill]).output().unwrap().status.success()
+        Command::new("bash")
+            .args(["-c", &kill])
+            .output()
+            .unwrap()
+            .status
+            .success()
     }
 }
 
@@ -144,13 +190,27 @@ async fn every_command_and_flag_is_in_the_reference() {
     let folder = Folder::new();
     let (mut unread, mut read) = (vec![String::new()], 0);
     while let Some(command) = unread.pop() {
-        assert!(COMMANDS.contains(&format!("`epochgate{command}")), "epochgate{command} is not in commands.md");
-        let help = folder.run(&command.split_whitespace().chain(["-h"]).collect::<Vec<_>>()).await.stdout;
-        for flag in help.split_whitespace().filter(|word| word.starts_with("--")) {
-            assert!(COMMANDS.contains(flag), "{flag} of epochgate{command} is not in commands.md");
+        assert!(
+            COMMANDS.contains(&format!("`epochgate{command}")),
+            "epochgate{command} is not in commands.md"
+        );
+        let help = folder
+            .run(&command.split_whitespace().chain(["-h"]).collect::<Vec<_>>())
+            .await
+            .stdout;
+        for flag in help
+            .split_whitespace()
+            .filter(|word| word.starts_with("--"))
+        {
+            assert!(
+                COMMANDS.contains(flag),
+                "{flag} of epochgate{command} is not in commands.md"
+            );
         }
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-        let names = listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+        let names = listed
+            .map_while(|line| line.split_whitespace().next())
+            .filter(|name| *name != "help");
         unread.extend(names.map(|name| format!("{command} {name}")));
         read += 1;
     }

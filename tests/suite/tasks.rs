@@ -49,7 +49,10 @@ struct Jobs {
 
 impl Jobs {
     async fn start() -> Self {
-        let jobs = Self { peer: Peer::start().await, documents: Arc::default() };
+        let jobs = Self {
+            peer: Peer::start().await,
+            documents: Arc::default(),
+        };
         let documents = Arc::clone(&jobs.documents);
         serve(&jobs.peer, move |request| {
             let mut documents = documents.lock();
@@ -65,7 +68,9 @@ impl Jobs {
     }
 
     fn set(&self, job: usize, code: u16, state: &str) {
-        self.documents.lock().insert(format!("/jobs/{job}"), (code, json!({ "status": state })));
+        self.documents
+            .lock()
+            .insert(format!("/jobs/{job}"), (code, json!({ "status": state })));
     }
 
     fn looks(&self, job: usize) -> Vec<Seen> {
@@ -87,14 +92,20 @@ fn config(peer: &Peer, top: &str, settings: &str, route: &str) -> String {
 async fn folder_for(peer: &Peer) -> Folder {
     let folder = Folder::with_keys().await;
     folder.write("org-b.jwks.json", Key::jwks(&peer.script().published));
-    ["planner", "critic"]
-        .iter()
-        .for_each(|agent| folder.write(agent, format!("the-token-of-the-{agent}-agent-0123456789")));
+    ["planner", "critic"].iter().for_each(|agent| {
+        folder.write(agent, format!("the-token-of-the-{agent}-agent-0123456789"))
+    });
     folder
 }
 
 async fn egress_with(peer: &Peer, top: &str, settings: &str, route: &str) -> Gate {
-    Gate::start_as(&[BINARY], &folder_for(peer).await, "egress", &config(peer, top, settings, route)).await
+    Gate::start_as(
+        &[BINARY],
+        &folder_for(peer).await,
+        "egress",
+        &config(peer, top, settings, route),
+    )
+    .await
 }
 
 async fn egress(peer: &Peer, route: &str) -> Gate {
@@ -102,12 +113,20 @@ async fn egress(peer: &Peer, route: &str) -> Gate {
 }
 
 fn work(egress: &Gate, body: impl Into<Bytes>) -> Call {
-    client::post(egress.address("egress"), "/org-b/work").header(JSON.0, JSON.1).body(body)
+    client::post(egress.address("egress"), "/org-b/work")
+        .header(JSON.0, JSON.1)
+        .body(body)
 }
 
 /// The dispatch id of an acknowledgement.
 pub fn opened(reply: &Reply) -> String {
-    assert_eq!(reply.header("federation-task"), "open", "{} {:.300}", reply.outcome(), reply.text());
+    assert_eq!(
+        reply.header("federation-task"),
+        "open",
+        "{} {:.300}",
+        reply.outcome(),
+        reply.text()
+    );
     reply.header("federation-dispatch-id").to_owned()
 }
 
@@ -116,14 +135,21 @@ async fn open(egress: &Gate) -> String {
 }
 
 pub async fn record(egress: &Gate, id: &str) -> Value {
-    client::get(egress.address("egress"), &format!("/-/tasks/{id}")).send().await.json()
+    client::get(egress.address("egress"), &format!("/-/tasks/{id}"))
+        .send()
+        .await
+        .json()
 }
 
 /// "stalled not_started"
 pub fn state(record: &Value) -> String {
-    format!("{} {}", record["state"].as_str().unwrap_or("none"), record["reason"].as_str().unwrap_or(""))
-        .trim()
-        .to_owned()
+    format!(
+        "{} {}",
+        record["state"].as_str().unwrap_or("none"),
+        record["reason"].as_str().unwrap_or("")
+    )
+    .trim()
+    .to_owned()
 }
 
 pub async fn until(egress: &Gate, id: &str, wanted: &str) -> Value {
@@ -141,5 +167,8 @@ pub async fn until(egress: &Gate, id: &str, wanted: &str) -> Value {
 }
 
 fn assert_says(record: &Value, words: &str) {
-    assert!(record["detail"].as_str().unwrap().contains(words), "{words:?} is not in {record}");
+    assert!(
+        record["detail"].as_str().unwrap().contains(words),
+        "{words:?} is not in {record}"
+    );
 }

@@ -16,7 +16,15 @@ const AGENT: &str = "00f067aa0ba902b7";
 
 async fn orgs(collector: &Server) -> Orgs {
     let top = format!("tracing.endpoint = '{}'", collector.url());
-    Orgs::start(Server::ok().await, Extra { top: &top, peer: "wait = '20s'", ingress: "" }).await
+    Orgs::start(
+        Server::ok().await,
+        Extra {
+            top: &top,
+            peer: "wait = '20s'",
+            ingress: "",
+        },
+    )
+    .await
 }
 
 async fn stop(orgs: &mut Orgs) {
@@ -44,19 +52,30 @@ async fn a_resent_dispatch_is_one_tree_under_the_agents_span_across_both_organis
 
     let mut decode = python("current", "otlp_decode.py");
     for (number, export) in collector.seen().iter().enumerate() {
-        assert_eq!((export.uri().path(), header(export, "content-type")), ("/v1/traces", "application/x-protobuf"));
+        assert_eq!(
+            (export.uri().path(), header(export, "content-type")),
+            ("/v1/traces", "application/x-protobuf")
+        );
         orgs.egress.folder.write(&number.to_string(), export.body());
         decode.arg(orgs.egress.folder.path(&number.to_string()));
     }
     let spans: Vec<Value> = serde_json::from_slice(&decode.output().await.unwrap().stdout).unwrap();
-    assert!(spans.iter().all(|span| span["trace"] == TRACE && !span.to_string().contains("hush")));
+    assert!(
+        spans
+            .iter()
+            .all(|span| span["trace"] == TRACE && !span.to_string().contains("hush"))
+    );
     let path = |span: &Value| {
-        let line =
-            std::iter::successors(Some(span), |child| spans.iter().find(|parent| parent["id"] == child["parent"]));
+        let line = std::iter::successors(Some(span), |child| {
+            spans.iter().find(|parent| parent["id"] == child["parent"])
+        });
         let mut line: Vec<_> = line.collect();
         assert_eq!(line.last().unwrap()["parent"], AGENT);
         line.reverse();
-        let names: Vec<_> = line.iter().map(|span| span["name"].as_str().unwrap()).collect();
+        let names: Vec<_> = line
+            .iter()
+            .map(|span| span["name"].as_str().unwrap())
+            .collect();
         format!(
             "{} {} {}",
             span["epochgate.org"].as_str().unwrap(),
@@ -82,10 +101,18 @@ async fn a_resent_dispatch_is_one_tree_under_the_agents_span_across_both_organis
     );
     let with = |wanted: &str| spans.iter().find(|span| path(span) == wanted).unwrap();
     let refused = with("org-b dispatch/attempt/dispatch REFUSED");
-    assert_eq!((&refused["epochgate.epoch"], &refused["failed"]), (&json!(epoch), &json!(true)));
+    assert_eq!(
+        (&refused["epochgate.epoch"], &refused["failed"]),
+        (&json!(epoch), &json!(true))
+    );
     assert!(refused["epochgate.presented_epoch"].as_u64().unwrap() < epoch);
-    let last = with("org-b dispatch/attempt/dispatch/attempt -")["id"].as_str().unwrap();
-    assert_eq!(header(&orgs.service.seen()[1], "traceparent"), format!("00-{TRACE}-{last}-01"));
+    let last = with("org-b dispatch/attempt/dispatch/attempt -")["id"]
+        .as_str()
+        .unwrap();
+    assert_eq!(
+        header(&orgs.service.seen()[1], "traceparent"),
+        format!("00-{TRACE}-{last}-01")
+    );
 }
 
 #[tokio::test]
@@ -95,7 +122,13 @@ async fn a_collector_that_hangs_holds_up_neither_dispatches_nor_the_exit() {
     let mut connection = Connection::open(orgs.egress.address("egress")).await;
     // More spans than the queue and a batch hold together.
     for _ in 0..1500 {
-        assert_eq!(connection.send(dispatch(&orgs.egress, "summarize")).await.code, 200);
+        assert_eq!(
+            connection
+                .send(dispatch(&orgs.egress, "summarize"))
+                .await
+                .code,
+            200
+        );
     }
     eventually("an export is stuck", async || !collector.seen().is_empty()).await;
     drop(connection);

@@ -10,7 +10,10 @@ fn epoch(cell: &str) -> Option<Epoch> {
 }
 
 fn stamp(digest: &str, number: &str) -> Option<Stamp> {
-    epoch(number).map(|epoch| Stamp { epoch, digest: from_value(json!(digest)).unwrap() })
+    epoch(number).map(|epoch| Stamp {
+        epoch,
+        digest: from_value(json!(digest)).unwrap(),
+    })
 }
 
 fn policy_epoch(cell: &str) -> Option<PolicyEpoch> {
@@ -19,11 +22,24 @@ fn policy_epoch(cell: &str) -> Option<PolicyEpoch> {
 
 #[test]
 fn every_vector_gets_its_verdict() {
-    let rows: Vec<_> = include_str!("../data/verdicts.csv").lines().skip(1).collect();
+    let rows: Vec<_> = include_str!("../data/verdicts.csv")
+        .lines()
+        .skip(1)
+        .collect();
     assert_eq!(rows.len(), 264);
     for row in rows {
-        let [floor, digest, number, ttl, state, agreed, listed, hint_digest, hint_number, expected] =
-            row.split(',').collect::<Vec<_>>().try_into().unwrap();
+        let [
+            floor,
+            digest,
+            number,
+            ttl,
+            state,
+            agreed,
+            listed,
+            hint_digest,
+            hint_number,
+            expected,
+        ] = row.split(',').collect::<Vec<_>>().try_into().unwrap();
         let decision = stamp(digest, number).map(|stamp| Decision {
             stamp,
             state: state.to_owned().into(),

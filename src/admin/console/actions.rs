@@ -28,22 +28,49 @@ struct Confirmation<'a> {
 }
 
 pub(super) fn confirm(admin: &Admin, frame: &Frame, action: &str, fields: &Fields) -> Shown {
-    let [peer, caller, capability] = ["peer", "caller", "capability"].map(|name| fields.get(name).unwrap_or_default());
+    let [peer, caller, capability] =
+        ["peer", "caller", "capability"].map(|name| fields.get(name).unwrap_or_default());
     let policy = match action {
         "release" if admin.egress.iter().any(|egress| egress.has_peer(peer)) => Default::default(),
         "bump" | "pause" | "resume" => {
-            admin.ingress.as_ref().ok_or_else(|| Notice::missing("This process runs no ingress."))?.edition().policy
+            admin
+                .ingress
+                .as_ref()
+                .ok_or_else(|| Notice::missing("This process runs no ingress."))?
+                .edition()
+                .policy
         }
         _ => return Err(Notice::missing("There is no such action, or no such peer.")),
     };
-    let (callers, capabilities) = (policy.callers.into_keys().collect(), policy.capabilities.into_keys().collect());
+    let (callers, capabilities) = (
+        policy.callers.into_keys().collect(),
+        policy.capabilities.into_keys().collect(),
+    );
     let deny = fields.get("deny").is_some();
-    Ok(html(StatusCode::OK, &Confirmation { frame, action, peer, caller, capability, deny, callers, capabilities }))
+    Ok(html(
+        StatusCode::OK,
+        &Confirmation {
+            frame,
+            action,
+            peer,
+            caller,
+            capability,
+            deny,
+            callers,
+            capabilities,
+        },
+    ))
 }
 
-pub(super) async fn perform(admin: Arc<Admin>, frame: &Frame, action: &str, fields: Fields) -> Shown {
+pub(super) async fn perform(
+    admin: Arc<Admin>,
+    frame: &Frame,
+    action: &str,
+    fields: Fields,
+) -> Shown {
     let (mut operator, get) = (operator(&fields), |name| fields.get(name));
-    let reason = get("reason").ok_or_else(|| anyhow!("Nothing was done; give a reason, for the history."))?;
+    let reason = get("reason")
+        .ok_or_else(|| anyhow!("Nothing was done; give a reason, for the history."))?;
     operator.by.get_or_insert_with(|| "console".to_owned());
     let arguments = match action {
         "release" => {
@@ -61,15 +88,28 @@ pub(super) async fn perform(admin: Arc<Admin>, frame: &Frame, action: &str, fiel
     }
     // In a task of its own, so that closing the page leaves nothing half done.
     let path = format!("/{action}");
-    let call =
-        tokio::spawn(
-            async move { admin.call(&Method::POST, &path, arguments.to_string().as_bytes(), &operator).await },
-        );
+    let call = tokio::spawn(async move {
+        admin
+            .call(
+                &Method::POST,
+                &path,
+                arguments.to_string().as_bytes(),
+                &operator,
+            )
+            .await
+    });
     let answer = call.await?.transpose()?.unwrap_or_default();
     let text = match answer["peer"].as_str() {
         Some(peer) => {
-            let warning = answer["warning"].as_str().map(|warning| format!(" Warning: {warning}.")).unwrap_or_default();
-            format!("{} is released, and its floor is {}.{warning}", printable(peer), or_none(answer["floor"].as_u64()))
+            let warning = answer["warning"]
+                .as_str()
+                .map(|warning| format!(" Warning: {warning}."))
+                .unwrap_or_default();
+            format!(
+                "{} is released, and its floor is {}.{warning}",
+                printable(peer),
+                or_none(answer["floor"].as_u64())
+            )
         }
         None => format!("The {action} is in force, under epoch {}.", answer["epoch"]),
     };

@@ -44,7 +44,12 @@ pub(super) struct Edge {
 
 impl Node {
     fn new(name: &str, state: Badge, has_page: bool) -> Self {
-        Self { name: name.to_owned(), state, has_page, y: 0 }
+        Self {
+            name: name.to_owned(),
+            state,
+            has_page,
+            y: 0,
+        }
     }
 
     pub(super) fn label(&self) -> String {
@@ -62,14 +67,35 @@ impl Map {
         dependencies: &[DependencyReport],
         peers: &[(Badge, PeerSummary)],
     ) -> Self {
-        let mut ours: Vec<_> = edition.iter().flat_map(|edition| capabilities(edition, dependencies)).collect();
-        let is_needed = |peer: &PeerSummary| dependencies.iter().any(|dependency| dependency.peer == peer.name);
+        let mut ours: Vec<_> = edition
+            .iter()
+            .flat_map(|edition| capabilities(edition, dependencies))
+            .collect();
+        let is_needed = |peer: &PeerSummary| {
+            dependencies
+                .iter()
+                .any(|dependency| dependency.peer == peer.name)
+        };
         let dispatched_to = || peers.iter().filter(|(_, peer)| !is_needed(peer));
-        ours.extend(dispatched_to().next().map(|_| Node::new(AGENTS, Badge::new(Tone::Quiet, "egress"), false)));
-        let theirs = peers.iter().map(|(state, peer)| Node::new(&peer.name, state.clone(), true)).collect();
+        ours.extend(
+            dispatched_to()
+                .next()
+                .map(|_| Node::new(AGENTS, Badge::new(Tone::Quiet, "egress"), false)),
+        );
+        let theirs = peers
+            .iter()
+            .map(|(state, peer)| Node::new(&peer.name, state.clone(), true))
+            .collect();
         let all = [
             ("Callers", edition.map(callers).unwrap_or_default()),
-            (if edition.is_some() { "Our capabilities" } else { "Us" }, ours),
+            (
+                if edition.is_some() {
+                    "Our capabilities"
+                } else {
+                    "Us"
+                },
+                ours,
+            ),
             ("Peers", theirs),
         ];
         let mut columns: Vec<_> = all
@@ -77,17 +103,24 @@ impl Map {
             .filter(|(_, nodes)| !nodes.is_empty())
             .map(|(title, nodes)| Column::new(title, nodes))
             .collect();
-        let (gaps, width) = (columns.len().saturating_sub(1).max(1), if columns.len() > 2 { 26 } else { 36 });
+        let (gaps, width) = (
+            columns.len().saturating_sub(1).max(1),
+            if columns.len() > 2 { 26 } else { 36 },
+        );
         for (index, column) in columns.iter_mut().enumerate() {
             (column.x, column.width) = (index * (100 - width) / gaps, width);
         }
         let mut edges = Vec::new();
         for [left, right] in columns.array_windows() {
-            for (from, to) in left.nodes.iter().flat_map(|from| right.nodes.iter().map(move |to| (from, to))) {
+            for (from, to) in left
+                .nodes
+                .iter()
+                .flat_map(|from| right.nodes.iter().map(move |to| (from, to)))
+            {
                 let tone = match edition {
-                    _ if from.name == AGENTS => {
-                        dispatched_to().any(|(_, peer)| *peer.name == to.name).then_some(to.state.tone)
-                    }
+                    _ if from.name == AGENTS => dispatched_to()
+                        .any(|(_, peer)| *peer.name == to.name)
+                        .then_some(to.state.tone),
                     _ if to.has_page => needs(dependencies, &from.name)
                         .filter(|need| *need.peer == to.name)
                         .map(|need| Tone::of(&need.state))
@@ -102,39 +135,83 @@ impl Map {
                     }
                     None => None,
                 };
-                let ends = ((left.x + left.width, from.y + NODE_HEIGHT / 2), (right.x, to.y + NODE_HEIGHT / 2));
-                edges.extend(tone.map(|tone| Edge { from: ends.0, to: ends.1, tone }));
+                let ends = (
+                    (left.x + left.width, from.y + NODE_HEIGHT / 2),
+                    (right.x, to.y + NODE_HEIGHT / 2),
+                );
+                edges.extend(tone.map(|tone| Edge {
+                    from: ends.0,
+                    to: ends.1,
+                    tone,
+                }));
             }
         }
-        Self { height: TOP + ROW * columns.iter().map(|column| column.nodes.len()).max().unwrap_or(0), columns, edges }
+        Self {
+            height: TOP
+                + ROW
+                    * columns
+                        .iter()
+                        .map(|column| column.nodes.len())
+                        .max()
+                        .unwrap_or(0),
+            columns,
+            edges,
+        }
     }
 }
 
 impl Column {
     fn new(title: &str, mut nodes: Vec<Node>) -> Self {
         nodes.sort_by_key(|node| (node.name != AGENTS, node.state.tone));
-        let title =
-            if nodes.len() > MAX_NODES { format!("{title}: {MAX_NODES} of {}", nodes.len()) } else { title.to_owned() };
+        let title = if nodes.len() > MAX_NODES {
+            format!("{title}: {MAX_NODES} of {}", nodes.len())
+        } else {
+            title.to_owned()
+        };
         nodes.truncate(MAX_NODES);
-        nodes.iter_mut().enumerate().for_each(|(row, node)| node.y = TOP + row * ROW);
-        Self { title, x: 0, width: 0, nodes }
+        nodes
+            .iter_mut()
+            .enumerate()
+            .for_each(|(row, node)| node.y = TOP + row * ROW);
+        Self {
+            title,
+            x: 0,
+            width: 0,
+            nodes,
+        }
     }
 }
 
 fn callers(edition: &Edition) -> Vec<Node> {
     let node = |(name, state): (&String, &State)| {
         let is_paused = edition.pauses.iter().any(|pause| pause.covers(name, None));
-        Node::new(name, if is_paused { Badge::new(Tone::Warn, "paused") } else { badge(state) }, false)
+        Node::new(
+            name,
+            if is_paused {
+                Badge::new(Tone::Warn, "paused")
+            } else {
+                badge(state)
+            },
+            false,
+        )
     };
     edition.policy.callers.iter().map(node).collect()
 }
 
-fn capabilities<'a>(edition: &'a Edition, dependencies: &'a [DependencyReport]) -> impl Iterator<Item = Node> + 'a {
+fn capabilities<'a>(
+    edition: &'a Edition,
+    dependencies: &'a [DependencyReport],
+) -> impl Iterator<Item = Node> + 'a {
     edition.policy.capabilities.iter().map(|(name, entry)| {
-        let worst_need =
-            needs(dependencies, name).filter(|need| need.state != "up").min_by_key(|need| Tone::of(&need.state));
+        let worst_need = needs(dependencies, name)
+            .filter(|need| need.state != "up")
+            .min_by_key(|need| Tone::of(&need.state));
         let state = match worst_need {
-            _ if edition.pauses.iter().any(|pause| pause.caller.is_none() && pause.covers("", Some(name))) => {
+            _ if edition
+                .pauses
+                .iter()
+                .any(|pause| pause.caller.is_none() && pause.covers("", Some(name))) =>
+            {
                 Badge::new(Tone::Warn, "paused")
             }
             Some(need) if entry.state == State::Converged => {
@@ -146,8 +223,13 @@ fn capabilities<'a>(edition: &'a Edition, dependencies: &'a [DependencyReport]) 
     })
 }
 
-fn needs<'a>(dependencies: &'a [DependencyReport], capability: &'a str) -> impl Iterator<Item = &'a DependencyReport> {
-    dependencies.iter().filter(move |dependency| dependency.needed_by.contains(capability))
+fn needs<'a>(
+    dependencies: &'a [DependencyReport],
+    capability: &'a str,
+) -> impl Iterator<Item = &'a DependencyReport> {
+    dependencies
+        .iter()
+        .filter(move |dependency| dependency.needed_by.contains(capability))
 }
 
 fn badge(state: &State) -> Badge {

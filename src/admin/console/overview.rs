@@ -50,10 +50,16 @@ pub(super) async fn show(admin: Arc<Admin>, frame: &Frame, fields: &Fields) -> S
     let lost = async { Some(admin.egress.as_ref()?.lost_tasks().await) };
     let everything = Query::default();
     let (lost, events) = tokio::join!(lost, admin.history.list(&everything, MAX_CHANGES));
-    let (frame, search) = (frame.clone(), fields.get("peer").unwrap_or_default().to_lowercase());
+    let (frame, search) = (
+        frame.clone(),
+        fields.get("peer").unwrap_or_default().to_lowercase(),
+    );
     // With many peers this takes a while, and this thread also accepts connections.
     let render = move || {
-        let peers = admin.egress.as_ref().map(|egress| egress.summaries(None, &lost.unwrap_or_default()));
+        let peers = admin
+            .egress
+            .as_ref()
+            .map(|egress| egress.summaries(None, &lost.unwrap_or_default()));
         render(&admin, &frame, peers.unwrap_or_default(), &search, events)
     };
     Ok(tokio::task::spawn_blocking(render).await?)
@@ -66,14 +72,26 @@ fn render(
     search: &str,
     events: anyhow::Result<Vec<Event>>,
 ) -> Response<Body> {
-    let mut peers: Vec<_> = peers.into_iter().map(|peer| (standing(&peer), peer)).collect();
+    let mut peers: Vec<_> = peers
+        .into_iter()
+        .map(|peer| (standing(&peer), peer))
+        .collect();
     peers.sort_by_key(|(badge, _)| badge.tone);
     let edition = admin.ingress.as_ref().map(|ingress| ingress.edition());
-    let dependencies = admin.egress.as_ref().map(|egress| egress.report_dependencies()).unwrap_or_default();
+    let dependencies = admin
+        .egress
+        .as_ref()
+        .map(|egress| egress.report_dependencies())
+        .unwrap_or_default();
     let mut concerns = of_the_process(admin);
     concerns.extend(dependencies.iter().filter_map(of_a_dependency));
     concerns.extend(peers.iter().flat_map(|(_, peer)| of_a_peer(peer)));
-    concerns.extend(edition.iter().flat_map(|edition| &edition.pauses).map(of_a_pause));
+    concerns.extend(
+        edition
+            .iter()
+            .flat_map(|edition| &edition.pauses)
+            .map(of_a_pause),
+    );
     concerns.sort_by_key(|concern| concern.badge.tone);
     let more_concerns = concerns.drain(MAX_CONCERNS.min(concerns.len())..).count();
     let map = Map::new(edition.as_ref(), &dependencies, &peers);
@@ -81,20 +99,45 @@ fn render(
     let matching = peers.len();
     peers.truncate(MAX_PEERS);
     let has_page = |name: &str| admin.egress.iter().any(|egress| egress.has_peer(name));
-    let changes =
-        events.map(|events| events.iter().map(|event| Change::new(event, has_page)).collect()).map_err(printable_line);
+    let changes = events
+        .map(|events| {
+            events
+                .iter()
+                .map(|event| Change::new(event, has_page))
+                .collect()
+        })
+        .map_err(printable_line);
     let (has_egress, edition) = (admin.egress.is_some(), edition.as_ref());
     html(
         StatusCode::OK,
-        &Overview { frame, concerns, more_concerns, map, has_egress, peers, matching, search, edition, changes },
+        &Overview {
+            frame,
+            concerns,
+            more_concerns,
+            map,
+            has_egress,
+            peers,
+            matching,
+            search,
+            edition,
+            changes,
+        },
     )
 }
 
 /// Its worst trouble, if it has any.
 pub(super) fn standing(peer: &PeerSummary) -> Badge {
-    let worst = of_a_peer(peer).into_iter().min_by_key(|concern| concern.badge.tone);
+    let worst = of_a_peer(peer)
+        .into_iter()
+        .min_by_key(|concern| concern.badge.tone);
     worst.map_or_else(
-        || if peer.in_use { Badge::new(Tone::Good, "ok") } else { Badge::new(Tone::Quiet, "idle") },
+        || {
+            if peer.in_use {
+                Badge::new(Tone::Good, "ok")
+            } else {
+                Badge::new(Tone::Quiet, "idle")
+            }
+        },
         |concern| concern.badge,
     )
 }
@@ -103,7 +146,10 @@ fn of_a_peer(peer: &PeerSummary) -> Vec<Concern> {
     let (name, mut concerns) = (&peer.name, Vec::new());
     let mut add = |count: u64, tone, badge: &str, text: &str, tasks: Option<&str>| {
         let link = || match tasks {
-            Some(state) => (format!("/ui/tasks?state={state}&peer={name}"), "See the tasks"),
+            Some(state) => (
+                format!("/ui/tasks?state={state}&peer={name}"),
+                "See the tasks",
+            ),
             None => (format!("/ui/peers/{name}"), "See why"),
         };
         concerns.extend((count > 0).then(|| Concern {
@@ -120,8 +166,20 @@ fn of_a_peer(peer: &PeerSummary) -> Vec<Concern> {
         "It signed an epoch below its floor, so nothing is sent to it.",
         None,
     );
-    add(peer.obstacle.is_some().into(), Tone::Bad, "unreachable", peer.obstacle.as_deref().unwrap_or_default(), None);
-    add(peer.stalled_tasks, Tone::Bad, "# stalled", "Acknowledged work has missed its deadline.", Some("stalled"));
+    add(
+        peer.obstacle.is_some().into(),
+        Tone::Bad,
+        "unreachable",
+        peer.obstacle.as_deref().unwrap_or_default(),
+        None,
+    );
+    add(
+        peer.stalled_tasks,
+        Tone::Bad,
+        "# stalled",
+        "Acknowledged work has missed its deadline.",
+        Some("stalled"),
+    );
     add(
         peer.lost_tasks,
         Tone::Bad,
@@ -129,18 +187,56 @@ fn of_a_peer(peer: &PeerSummary) -> Vec<Concern> {
         "In the last day, it has denied knowing work that it acknowledged.",
         Some("lost"),
     );
-    add(peer.denied as u64, Tone::Bad, "# denied", "Capabilities that agents have asked for are denied.", None);
-    add(peer.directory_error.is_some().into(), Tone::Warn, "unreadable", "Its directory cannot be read.", None);
-    add(peer.on_hold as u64, Tone::Warn, "# on hold", "It has rejected work, so only trials are sent.", None);
-    add(peer.pending as u64, Tone::Warn, "# pending", "At their last negotiation, capabilities were not agreed.", None);
-    add((!peer.enforce).into(), Tone::Warn, "observing", "It has enforce = false, so the gates refuse nothing.", None);
+    add(
+        peer.denied as u64,
+        Tone::Bad,
+        "# denied",
+        "Capabilities that agents have asked for are denied.",
+        None,
+    );
+    add(
+        peer.directory_error.is_some().into(),
+        Tone::Warn,
+        "unreadable",
+        "Its directory cannot be read.",
+        None,
+    );
+    add(
+        peer.on_hold as u64,
+        Tone::Warn,
+        "# on hold",
+        "It has rejected work, so only trials are sent.",
+        None,
+    );
+    add(
+        peer.pending as u64,
+        Tone::Warn,
+        "# pending",
+        "At their last negotiation, capabilities were not agreed.",
+        None,
+    );
+    add(
+        (!peer.enforce).into(),
+        Tone::Warn,
+        "observing",
+        "It has enforce = false, so the gates refuse nothing.",
+        None,
+    );
     concerns
 }
 
 fn of_a_dependency(dependency: &DependencyReport) -> Option<Concern> {
     Some(Concern {
-        text: format!("It needs {}/{}. {}", dependency.peer, dependency.capability, dependency.detail.as_ref()?),
-        badge: Badge::new(Tone::of(&dependency.state), format!("dependency {}", dependency.state)),
+        text: format!(
+            "It needs {}/{}. {}",
+            dependency.peer,
+            dependency.capability,
+            dependency.detail.as_ref()?
+        ),
+        badge: Badge::new(
+            Tone::of(&dependency.state),
+            format!("dependency {}", dependency.state),
+        ),
         subject: dependency.needed_by(),
         link: Some((format!("/ui/peers/{}", dependency.peer), "See why")),
     })
@@ -153,10 +249,21 @@ fn of_a_pause(pause: &Pause) -> Concern {
         ("deny", pause.deny.then_some("on")),
     ];
     let query = url::form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(scope.iter().filter_map(|(name, value)| Some((name, (*value)?))))
+        .extend_pairs(
+            scope
+                .iter()
+                .filter_map(|(name, value)| Some((name, (*value)?))),
+        )
         .finish();
     Concern {
-        badge: Badge::new(Tone::Warn, if pause.deny { "paused as DENIED" } else { "paused" }),
+        badge: Badge::new(
+            Tone::Warn,
+            if pause.deny {
+                "paused as DENIED"
+            } else {
+                "paused"
+            },
+        ),
         subject: format!(
             "{}, {}",
             pause.caller.as_deref().unwrap_or("every caller"),
@@ -200,7 +307,12 @@ fn of_the_process(admin: &Admin) -> Vec<Concern> {
             "observing",
             "The ingress has enforce = false, so the fence refuses nothing.",
         ),
-        (admin.draining.is_cancelled(), Tone::Warn, "draining", "It is finishing its work, and will then stop."),
+        (
+            admin.draining.is_cancelled(),
+            Tone::Warn,
+            "draining",
+            "It is finishing its work, and will then stop.",
+        ),
     ];
     let concern = |(_, tone, badge, text): (bool, Tone, &str, &str)| Concern {
         badge: Badge::new(tone, badge),
@@ -208,5 +320,9 @@ fn of_the_process(admin: &Admin) -> Vec<Concern> {
         text: text.to_owned(),
         link: None,
     };
-    troubles.into_iter().filter(|(holds, ..)| *holds).map(concern).collect()
+    troubles
+        .into_iter()
+        .filter(|(holds, ..)| *holds)
+        .map(concern)
+        .collect()
 }

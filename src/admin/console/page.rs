@@ -28,13 +28,21 @@ pub(super) struct Notice {
 
 impl Notice {
     pub(super) fn missing(text: impl ToString) -> Self {
-        Self { code: StatusCode::NOT_FOUND, title: "Not found", text: text.to_string() }
+        Self {
+            code: StatusCode::NOT_FOUND,
+            title: "Not found",
+            text: text.to_string(),
+        }
     }
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Notice {
     fn from(error: E) -> Self {
-        Self { code: StatusCode::UNPROCESSABLE_ENTITY, title: "That did not work", text: format!("{:#}", error.into()) }
+        Self {
+            code: StatusCode::UNPROCESSABLE_ENTITY,
+            title: "That did not work",
+            text: format!("{:#}", error.into()),
+        }
     }
 }
 
@@ -48,20 +56,33 @@ struct NoticePage<'a> {
 
 impl Frame {
     pub(super) fn notice(&self, code: StatusCode, title: &str, text: &str) -> Response<Body> {
-        html(code, &NoticePage { frame: self, title, text })
+        html(
+            code,
+            &NoticePage {
+                frame: self,
+                title,
+                text,
+            },
+        )
     }
 }
 
 pub(super) fn html(code: StatusCode, page: &impl Template) -> Response<Body> {
     match page.render() {
         Ok(text) => body::respond(code, "text/html; charset=utf-8", text),
-        Err(error) => body::respond(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", error.to_string()),
+        Err(error) => body::respond(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "text/plain",
+            error.to_string(),
+        ),
     }
 }
 
 pub(super) fn redirect(target: &str) -> Response<Body> {
     let mut response = body::respond(StatusCode::SEE_OTHER, "text/plain", "");
-    response.headers_mut().insert(header::LOCATION, visible(target));
+    response
+        .headers_mut()
+        .insert(header::LOCATION, visible(target));
     response
 }
 
@@ -78,8 +99,10 @@ impl Tone {
     /// For a status, a task's state, or a word in the history.
     pub(super) fn of(word: &str) -> Self {
         match word {
-            "DELEGATED" | "FORWARDED" | "CONVERGED" | "up" | "done" | "ok" | "lifted" | "released" => Self::Good,
-            "EPOCH_REGRESSION" | "CAPABILITY_DENIED" | "DENIED" | "down" | "stalled" | "lost" | "failed" => Self::Bad,
+            "DELEGATED" | "FORWARDED" | "CONVERGED" | "up" | "done" | "ok" | "lifted"
+            | "released" => Self::Good,
+            "EPOCH_REGRESSION" | "CAPABILITY_DENIED" | "DENIED" | "down" | "stalled" | "lost"
+            | "failed" => Self::Bad,
             "" | "UNDECIDED" | "open" => Self::Quiet,
             _ => Self::Warn,
         }
@@ -99,7 +122,10 @@ pub(super) struct Badge {
 
 impl Badge {
     pub(super) fn new(tone: Tone, text: impl ToString) -> Self {
-        Self { tone, text: text.to_string() }
+        Self {
+            tone,
+            text: text.to_string(),
+        }
     }
 
     pub(super) fn of(word: &str) -> Self {
@@ -119,12 +145,18 @@ pub(super) struct Change {
 
 impl Change {
     pub(super) fn new(event: &Event, has_page: impl Fn(&str) -> bool) -> Self {
-        let tone =
-            if event.event == "resume" { Tone::Good } else { Tone::of(event.verdict.as_deref().unwrap_or_default()) };
+        let tone = if event.event == "resume" {
+            Tone::Good
+        } else {
+            Tone::of(event.verdict.as_deref().unwrap_or_default())
+        };
         Self {
             time: event.time.strftime("%m-%d %H:%M:%S").to_string(),
             event: Badge::new(tone, &event.event),
-            peer: event.peer.as_ref().map(|peer| (peer.clone(), has_page(peer))),
+            peer: event
+                .peer
+                .as_ref()
+                .map(|peer| (peer.clone(), has_page(peer))),
             capability: event.capability.clone().unwrap_or_default(),
             summary: event.summary(),
         }

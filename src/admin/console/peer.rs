@@ -22,7 +22,12 @@ use crate::{
 const MAX_PAIRS: usize = 30;
 const MAX_EVENTS: usize = 3000;
 const MAX_CHANGES: usize = 50;
-const RANGES: [(&str, Option<i64>); 4] = [("all", None), ("1h", Some(1)), ("24h", Some(24)), ("7d", Some(168))];
+const RANGES: [(&str, Option<i64>); 4] = [
+    ("all", None),
+    ("1h", Some(1)),
+    ("24h", Some(24)),
+    ("7d", Some(168)),
+];
 
 #[derive(Template)]
 #[template(path = "peer.html")]
@@ -39,36 +44,62 @@ struct Page<'a> {
 }
 
 pub(super) async fn show(admin: Arc<Admin>, frame: &Frame, name: &str, fields: &Fields) -> Shown {
-    let egress =
-        admin.egress.clone().ok_or_else(|| Notice::missing("This process runs no egress, so it has no peers."))?;
-    let mut capabilities =
-        egress.capabilities(name).map_err(|_| Notice::missing(format!("The config has no peer \"{name}\".")))?;
-    let (range, hours) = RANGES.into_iter().find(|(range, _)| Some(*range) == fields.get("range")).unwrap_or(RANGES[0]);
+    let egress = admin
+        .egress
+        .clone()
+        .ok_or_else(|| Notice::missing("This process runs no egress, so it has no peers."))?;
+    let mut capabilities = egress
+        .capabilities(name)
+        .map_err(|_| Notice::missing(format!("The config has no peer \"{name}\".")))?;
+    let (range, hours) = RANGES
+        .into_iter()
+        .find(|(range, _)| Some(*range) == fields.get("range"))
+        .unwrap_or(RANGES[0]);
     let since = hours.map(|hours| Timestamp::now() - SignedDuration::from_hours(hours));
-    let query = Query { peer: Some(name.to_owned()), since, before: None };
-    let (lost, mut events) = tokio::join!(egress.lost_tasks(), admin.history.list(&query, MAX_EVENTS));
-    let (frame, name, search) =
-        (frame.clone(), name.to_owned(), fields.get("capability").unwrap_or_default().to_owned());
+    let query = Query {
+        peer: Some(name.to_owned()),
+        since,
+        before: None,
+    };
+    let (lost, mut events) =
+        tokio::join!(egress.lost_tasks(), admin.history.list(&query, MAX_EVENTS));
+    let (frame, name, search) = (
+        frame.clone(),
+        name.to_owned(),
+        fields.get("capability").unwrap_or_default().to_owned(),
+    );
     let render = move || {
         let peer = egress
             .summaries(Some(&name), &lost)
             .pop()
             .ok_or_else(|| Notice::missing("The peer has just been removed."))?;
         capabilities.retain(|(capability, _)| capability.spelled().contains(&search));
-        let pairs = capabilities.iter().take(MAX_PAIRS).filter_map(|(capability, refusal)| {
-            egress.explain(&name, capability).ok().map(|pair| (badge(&pair, *refusal), pair))
-        });
+        let pairs = capabilities
+            .iter()
+            .take(MAX_PAIRS)
+            .filter_map(|(capability, refusal)| {
+                egress
+                    .explain(&name, capability)
+                    .ok()
+                    .map(|pair| (badge(&pair, *refusal), pair))
+            });
         let pairs = pairs.collect();
         let latest = |events: &Vec<_>| {
             events
                 .iter()
                 .take(MAX_CHANGES)
-                .map(|event| Change { peer: None, ..Change::new(event, |_| false) })
+                .map(|event| Change {
+                    peer: None,
+                    ..Change::new(event, |_| false)
+                })
                 .collect()
         };
         let changes = events.as_ref().map(latest).map_err(printable_line);
         events.iter_mut().for_each(|events| events.reverse());
-        let (timeline, standing) = (Timeline::new(&events.unwrap_or_default(), since), standing(&peer));
+        let (timeline, standing) = (
+            Timeline::new(&events.unwrap_or_default(), since),
+            standing(&peer),
+        );
         Ok(html(
             StatusCode::OK,
             &Page {
@@ -89,11 +120,15 @@ pub(super) async fn show(admin: Arc<Admin>, frame: &Frame, name: &str, fields: &
 
 fn badge(pair: &Explanation, last_refusal: Option<Reason>) -> Badge {
     match (pair.reason.as_deref(), last_refusal) {
-        (Some("negotiating"), Some(last)) => {
-            Badge::new(Tone::Warn, format!("was {}; negotiates when next used", last.word()))
-        }
+        (Some("negotiating"), Some(last)) => Badge::new(
+            Tone::Warn,
+            format!("was {}; negotiates when next used", last.word()),
+        ),
         (Some("negotiating"), None) => Badge::new(Tone::Quiet, "negotiates when next used"),
-        (Some(reason), _) => Badge::new(Tone::of(&pair.status), format!("{} ({reason})", pair.status)),
+        (Some(reason), _) => Badge::new(
+            Tone::of(&pair.status),
+            format!("{} ({reason})", pair.status),
+        ),
         (None, _) => Badge::of(&pair.status),
     }
 }

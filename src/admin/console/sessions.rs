@@ -32,17 +32,29 @@ struct Open {
 
 impl Sessions {
     pub(super) fn begin(&self, token_hash: &Hash) -> Result<Session> {
-        let (session, mut open) = (Session { id: random_text()?, key: random_text()? }, self.0.lock());
+        let (session, mut open) = (
+            Session {
+                id: random_text()?,
+                key: random_text()?,
+            },
+            self.0.lock(),
+        );
         if open.len() == MAX_SESSIONS {
             open.pop_front();
         }
-        open.push_back(Open { fingerprint: session.fingerprint(token_hash), expires: clock::now() + LIFE });
+        open.push_back(Open {
+            fingerprint: session.fingerprint(token_hash),
+            expires: clock::now() + LIFE,
+        });
         Ok(session)
     }
 
     pub(super) fn is_open(&self, session: &Session, token_hash: &Hash) -> bool {
         let fingerprint = session.fingerprint(token_hash);
-        self.0.lock().iter().any(|open| open.fingerprint == fingerprint && clock::now() < open.expires)
+        self.0
+            .lock()
+            .iter()
+            .any(|open| open.fingerprint == fingerprint && clock::now() < open.expires)
     }
 
     pub(super) fn end(&self, session: &Session, token_hash: &Hash) {
@@ -54,7 +66,14 @@ impl Sessions {
 impl Session {
     /// It covers the admin token, so a new token ends every session. Comparing hashes tells nothing by its time.
     fn fingerprint(&self, token_hash: &Hash) -> Hash {
-        sha256(&[*token_hash, sha256(self.id.as_bytes()), sha256(self.key.as_bytes())].concat())
+        sha256(
+            &[
+                *token_hash,
+                sha256(self.id.as_bytes()),
+                sha256(self.key.as_bytes()),
+            ]
+            .concat(),
+        )
     }
 }
 
@@ -76,7 +95,9 @@ mod tests {
     #[test]
     fn one_session_too_many_ends_the_oldest() {
         let sessions = Sessions::default();
-        let all: Vec<_> = (0..=MAX_SESSIONS).map(|_| sessions.begin(&TOKEN).unwrap()).collect();
+        let all: Vec<_> = (0..=MAX_SESSIONS)
+            .map(|_| sessions.begin(&TOKEN).unwrap())
+            .collect();
         assert!(!sessions.is_open(&all[0], &TOKEN) && sessions.is_open(&all[1], &TOKEN));
     }
 }

@@ -28,7 +28,10 @@ struct Tasks<'a> {
 pub(super) async fn show(admin: &Admin, frame: &Frame, fields: &Fields) -> Shown {
     let [state, peer, id, after] = ["state", "peer", "id", "after"].map(|name| fields.get(name));
     let filter = Filter {
-        state: state.map(str::parse).transpose().map_err(anyhow::Error::msg)?,
+        state: state
+            .map(str::parse)
+            .transpose()
+            .map_err(anyhow::Error::msg)?,
         peer: peer.map(str::to_owned),
         after: after.map(str::to_owned),
     };
@@ -36,7 +39,21 @@ pub(super) async fn show(admin: &Admin, frame: &Frame, fields: &Fields) -> Shown
         Some(egress) => egress.find_tasks(&filter, id, PAGE).await?,
         None => Page::default(),
     };
-    let tasks = tasks.into_iter().map(|task| (Badge::of(task.state.word()), task)).collect();
+    let tasks = tasks
+        .into_iter()
+        .map(|task| (Badge::of(task.state.word()), task))
+        .collect();
     let [state, peer, id] = [state, peer, id].map(Option::unwrap_or_default);
-    Ok(html(StatusCode::OK, &Tasks { frame, tasks, next, states: State::ALL.map(State::word), state, peer, id }))
+    Ok(html(
+        StatusCode::OK,
+        &Tasks {
+            frame,
+            tasks,
+            next,
+            states: State::ALL.map(State::word),
+            state,
+            peer,
+            id,
+        },
+    ))
 }

@@ -48,56 +48,99 @@ impl Mark {
 impl Timeline {
     /// `events` are in the order of time. Without `since`, the axis fits them.
     pub(super) fn new(events: &[Event], since: Option<Timestamp>) -> Option<Self> {
-        let [first, last] = [events.first()?, events.last()?].map(|event| event.time.as_microsecond());
+        let [first, last] =
+            [events.first()?, events.last()?].map(|event| event.time.as_microsecond());
         let margin = (last - first).max(1_000_000);
         let (start, end) = match since {
             Some(since) => (since.as_microsecond(), Timestamp::now().as_microsecond()),
             None => (first - margin / 50, last + margin / 4),
         };
         let mark = |event: &Event, badge| Mark {
-            x: ((event.time.as_microsecond() - start) as f64 / (end - start) as f64 * 100.0).clamp(0.0, 100.0),
+            x: ((event.time.as_microsecond() - start) as f64 / (end - start) as f64 * 100.0)
+                .clamp(0.0, 100.0),
             width: 0.0,
             badge,
-            title: format!("{} {} {}", event.time.strftime("%H:%M:%S"), event.event, event.summary()),
+            title: format!(
+                "{} {} {}",
+                event.time.strftime("%H:%M:%S"),
+                event.event,
+                event.summary()
+            ),
         };
-        let (mut epochs, mut tasks, mut lanes) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<Mark>>::new());
+        let (mut epochs, mut tasks, mut lanes) =
+            (Vec::new(), Vec::new(), BTreeMap::<_, Vec<Mark>>::new());
         let mut latest = None;
         for event in events {
-            let (word, pair) = (event.verdict.as_deref().unwrap_or_default(), event.capability.as_deref());
+            let (word, pair) = (
+                event.verdict.as_deref().unwrap_or_default(),
+                event.capability.as_deref(),
+            );
             let state = |text: &str| mark(event, Badge::new(Tone::of(word), text));
             match &*event.event {
                 "epoch" => {
-                    let text = std::mem::replace(&mut latest, event.epoch)
-                        .map_or("epoch", |before| if event.epoch > Some(before) { "epoch rose" } else { "epoch fell" });
+                    let text =
+                        std::mem::replace(&mut latest, event.epoch).map_or("epoch", |before| {
+                            if event.epoch > Some(before) {
+                                "epoch rose"
+                            } else {
+                                "epoch fell"
+                            }
+                        });
                     epochs.push(mark(
                         event,
-                        Badge::new(if text == "epoch fell" { Tone::Bad } else { Tone::Quiet }, text),
+                        Badge::new(
+                            if text == "epoch fell" {
+                                Tone::Bad
+                            } else {
+                                Tone::Quiet
+                            },
+                            text,
+                        ),
                     ));
                 }
-                "task" => {
-                    tasks.push(state(if event.reason.as_deref() == Some("recovered") { "recovered" } else { word }))
-                }
-                "quarantine" | "release" => lanes.entry(None).or_default().push(state(if event.event == "release" {
-                    "released"
+                "task" => tasks.push(state(if event.reason.as_deref() == Some("recovered") {
+                    "recovered"
                 } else {
-                    "quarantined"
+                    word
                 })),
-                "verdict" | "hold" => {
-                    lanes.entry(pair).or_default().push(state(event.reason.as_deref().unwrap_or(word)))
+                "quarantine" | "release" => {
+                    lanes
+                        .entry(None)
+                        .or_default()
+                        .push(state(if event.event == "release" {
+                            "released"
+                        } else {
+                            "quarantined"
+                        }))
                 }
+                "verdict" | "hold" => lanes
+                    .entry(pair)
+                    .or_default()
+                    .push(state(event.reason.as_deref().unwrap_or(word))),
                 _ => {}
             }
         }
         let mut lanes: Vec<_> = lanes
             .into_iter()
-            .map(|(pair, spans)| Lane { name: pair.unwrap_or("The peer").to_owned(), spans: stretched(spans) })
+            .map(|(pair, spans)| Lane {
+                name: pair.unwrap_or("The peer").to_owned(),
+                spans: stretched(spans),
+            })
             .collect();
         lanes.sort_by_key(|lane| lane.spans.iter().map(|span| span.badge.tone).min());
-        let format = if end - start > 86_400_000_000 { "%m-%d %H:%M" } else { "%H:%M:%S" };
+        let format = if end - start > 86_400_000_000 {
+            "%m-%d %H:%M"
+        } else {
+            "%H:%M:%S"
+        };
         Some(Self {
             more_lanes: lanes.drain(MAX_PAIRS.min(lanes.len())..).count(),
-            ticks: [start, start.midpoint(end), end]
-                .map(|time| Timestamp::from_microsecond(time).unwrap_or_default().strftime(format).to_string()),
+            ticks: [start, start.midpoint(end), end].map(|time| {
+                Timestamp::from_microsecond(time)
+                    .unwrap_or_default()
+                    .strftime(format)
+                    .to_string()
+            }),
             epochs: stretched(epochs),
             tasks: stretched(clustered(tasks)),
             lanes,
@@ -118,7 +161,10 @@ fn clustered(marks: Vec<Mark>) -> Vec<Mark> {
     let mut clusters = Vec::<(Mark, BTreeMap<String, usize>)>::new();
     for mark in marks {
         let (word, tone) = (mark.badge.text.clone(), mark.badge.tone);
-        if clusters.last().is_none_or(|(first, _)| mark.x - first.x >= CLUSTER) {
+        if clusters
+            .last()
+            .is_none_or(|(first, _)| mark.x - first.x >= CLUSTER)
+        {
             clusters.push((mark, BTreeMap::new()));
         }
         if let Some((first, counts)) = clusters.last_mut() {
@@ -127,7 +173,11 @@ fn clustered(marks: Vec<Mark>) -> Vec<Mark> {
         }
     }
     let labelled = |(mut first, counts): (Mark, BTreeMap<String, usize>)| {
-        first.badge.text = counts.iter().map(|(word, count)| format!("{count} {word}")).collect::<Vec<_>>().join(", ");
+        first.badge.text = counts
+            .iter()
+            .map(|(word, count)| format!("{count} {word}"))
+            .collect::<Vec<_>>()
+            .join(", ");
         first.title = format!("{}, from {}", first.badge.text, first.title);
         first
     };

@@ -31,15 +31,27 @@ impl Delegator {
     }
 
     pub(super) fn of_org_b(stage: &Stage) -> Result<Self> {
-        Ok(Self { peer: "org-c", ..Self::new(stage.org_b.egress_address.context("org-b has no egress")?, true)? })
+        Ok(Self {
+            peer: "org-c",
+            ..Self::new(
+                stage.org_b.egress_address.context("org-b has no egress")?,
+                true,
+            )?
+        })
     }
 
     fn new(address: SocketAddr, gated: bool) -> Result<Self> {
-        Ok(Self { next_hop: Upstream::new(Link::local(address, Duration::from_secs(30))?, None), gated, peer: "org-b" })
+        Ok(Self {
+            next_hop: Upstream::new(Link::local(address, Duration::from_secs(30))?, None),
+            gated,
+            peer: "org-b",
+        })
     }
 
     pub(super) async fn send(&self, path: &str, count: usize) -> Result<Statuses> {
-        let answers = stream::iter(0..count).map(|_| self.send_one(path)).buffer_unordered(AT_ONCE);
+        let answers = stream::iter(0..count)
+            .map(|_| self.send_one(path))
+            .buffer_unordered(AT_ONCE);
         let mut statuses = Statuses::default();
         for status in answers.try_collect::<Vec<_>>().await? {
             *statuses.0.entry(status).or_default() += 1;
@@ -48,7 +60,9 @@ impl Delegator {
     }
 
     pub(super) async fn get(&self, path: &str) -> Result<Response<Bytes>> {
-        self.next_hop.fetch(Request::get(path).body(Bytes::new())?, 1 << 16).await
+        self.next_hop
+            .fetch(Request::get(path).body(Bytes::new())?, 1 << 16)
+            .await
     }
 
     pub(super) async fn post(&self, path: &str) -> Result<Response<Bytes>> {
@@ -57,16 +71,22 @@ impl Delegator {
         } else {
             Request::post(path).header(headers::EPOCH, Self::CACHED_EPOCH)
         };
-        self.next_hop.fetch(request.body("a task".into())?, 1 << 16).await
+        self.next_hop
+            .fetch(request.body("a task".into())?, 1 << 16)
+            .await
     }
 
     async fn send_one(&self, path: &str) -> Result<String> {
         let response = self.post(path).await?;
-        let word = response.headers().get(headers::STATUS).and_then(|word| word.to_str().ok());
+        let word = response
+            .headers()
+            .get(headers::STATUS)
+            .and_then(|word| word.to_str().ok());
         Ok(format!(
             "{} {}",
             response.status().as_str(),
-            word.or(response.status().canonical_reason()).unwrap_or_default()
+            word.or(response.status().canonical_reason())
+                .unwrap_or_default()
         ))
     }
 }
@@ -77,16 +97,29 @@ pub(super) struct Statuses(BTreeMap<String, usize>);
 
 impl Statuses {
     pub(super) fn add(&mut self, more: Self) {
-        more.0.into_iter().for_each(|(status, count)| *self.0.entry(status).or_default() += count);
+        more.0
+            .into_iter()
+            .for_each(|(status, count)| *self.0.entry(status).or_default() += count);
     }
 
     pub(super) fn count(&self, prefix: &str) -> usize {
-        self.0.iter().filter(|(status, _)| status.starts_with(prefix)).map(|(_, count)| count).sum()
+        self.0
+            .iter()
+            .filter(|(status, _)| status.starts_with(prefix))
+            .map(|(_, count)| count)
+            .sum()
     }
 }
 
 impl fmt::Display for Statuses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(|(status, count)| format!("{count} x {status}")).collect::<Vec<_>>().join(", "))
+        f.write_str(
+            &self
+                .0
+                .iter()
+                .map(|(status, count)| format!("{count} x {status}"))
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     }
 }

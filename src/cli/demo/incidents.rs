@@ -29,9 +29,16 @@ pub(super) async fn silent_drop(stage: &Stage) -> Result<bool> {
     ))?;
     let mut results = Vec::new();
     for agent in [Delegator::ungated(stage)?, Delegator::gated(stage)?] {
-        *stage.ledger.lock() = Ledger { rotated_at: Delegator::CACHED_EPOCH, ..Ledger::default() };
+        *stage.ledger.lock() = Ledger {
+            rotated_at: Delegator::CACHED_EPOCH,
+            ..Ledger::default()
+        };
         let mut statuses = agent.send("/summarize", TASKS).await?;
-        let epoch = if agent.gated { stage.bump().await? } else { Delegator::CACHED_EPOCH + 1 };
+        let epoch = if agent.gated {
+            stage.bump().await?
+        } else {
+            Delegator::CACHED_EPOCH + 1
+        };
         stage.ledger.lock().rotated_at = epoch;
         statuses.add(agent.send("/summarize", TASKS).await?);
         results.push((statuses, stage.ledger.lock().ran));
@@ -40,12 +47,16 @@ pub(super) async fn silent_drop(stage: &Stage) -> Result<bool> {
         HEADINGS,
         &results,
         [
-            ("tasks acknowledged", &|(statuses, _)| statuses.count("202").to_string()),
+            ("tasks acknowledged", &|(statuses, _)| {
+                statuses.count("202").to_string()
+            }),
             ("tasks run", &|(_, ran)| ran.to_string()),
             ("the agent got", &|(statuses, _)| statuses.to_string()),
         ],
     )?;
-    Ok(results.last().is_some_and(|(statuses, ran)| statuses.count("202 DELEGATED") == 2 * TASKS && *ran == 2 * TASKS))
+    Ok(results.last().is_some_and(|(statuses, ran)| {
+        statuses.count("202 DELEGATED") == 2 * TASKS && *ran == 2 * TASKS
+    }))
 }
 
 /// Returns whether the gates kept every retry from the partner, and its other capability working.
@@ -55,7 +66,11 @@ pub(super) async fn retry_storm(stage: &Stage) -> Result<bool> {
     ))?;
     let mut results = Vec::new();
     for agent in [Delegator::ungated(stage)?, Delegator::gated(stage)?] {
-        *stage.ledger.lock() = Ledger { renegotiating: true, rate_limit: Some(RATE_LIMIT), ..Ledger::default() };
+        *stage.ledger.lock() = Ledger {
+            renegotiating: true,
+            rate_limit: Some(RATE_LIMIT),
+            ..Ledger::default()
+        };
         let retries = agent.send("/analyze", RETRIES).await?;
         let reached = stage.ledger.lock().received;
         results.push((retries, reached, agent.send("/summarize", TASKS).await?));
@@ -65,14 +80,22 @@ pub(super) async fn retry_storm(stage: &Stage) -> Result<bool> {
         HEADINGS,
         &results,
         [
-            ("retries made", &|(retries, ..)| retries.count("").to_string()),
-            ("retries that reached org-b", &|(_, reached, _)| reached.to_string()),
+            ("retries made", &|(retries, ..)| {
+                retries.count("").to_string()
+            }),
+            ("retries that reached org-b", &|(_, reached, _)| {
+                reached.to_string()
+            }),
             ("the agent got", &|(retries, ..)| retries.to_string()),
-            ("healthy tasks then got", &|(.., healthy)| healthy.to_string()),
+            ("healthy tasks then got", &|(.., healthy)| {
+                healthy.to_string()
+            }),
         ],
     )?;
     Ok(results.last().is_some_and(|(retries, reached, healthy)| {
-        retries.count("428 NEGOTIATION_PENDING") == RETRIES && *reached == 0 && healthy.count("202 DELEGATED") == TASKS
+        retries.count("428 NEGOTIATION_PENDING") == RETRIES
+            && *reached == 0
+            && healthy.count("202 DELEGATED") == TASKS
     }))
 }
 
@@ -87,8 +110,15 @@ pub(super) async fn late_drop(stage: &Stage) -> Result<bool> {
         let mut ids = Vec::new();
         for _ in 0..TASKS {
             let response = agent.post(path).await?;
-            let id = response.headers().get(headers::DISPATCH_ID).filter(|_| response.status().is_success());
-            ids.push(id.context("a task was not acknowledged")?.to_str()?.to_owned());
+            let id = response
+                .headers()
+                .get(headers::DISPATCH_ID)
+                .filter(|_| response.status().is_success());
+            ids.push(
+                id.context("a task was not acknowledged")?
+                    .to_str()?
+                    .to_owned(),
+            );
         }
         stage.ledger.lock().work_off(STARTED_IN_TIME);
         let (epoch, dropped_at) = (stage.bump().await?, clock::now());
@@ -97,20 +127,37 @@ pub(super) async fn late_drop(stage: &Stage) -> Result<bool> {
 
         let mut named = Vec::new();
         for (job, id) in ids.iter().enumerate() {
-            let record = serde_json::from_slice::<Record>(agent.get(&format!("/-/tasks/{id}?wait=20s")).await?.body());
-            named.extend(record.ok().filter(|record| record.state == State::Stalled).map(|record| (job, record)));
+            let record = serde_json::from_slice::<Record>(
+                agent.get(&format!("/-/tasks/{id}?wait=20s")).await?.body(),
+            );
+            named.extend(
+                record
+                    .ok()
+                    .filter(|record| record.state == State::Stalled)
+                    .map(|record| (job, record)),
+            );
         }
         let ledger = stage.ledger.lock();
-        let is_right = |(job, record): &(usize, Record)| !ledger.has_run(*job) && record.epoch_now == Some(epoch);
+        let is_right = |(job, record): &(usize, Record)| {
+            !ledger.has_run(*job) && record.epoch_now == Some(epoch)
+        };
         let all_named = named.iter().all(is_right) && named.len() + ledger.ran == ids.len();
         let example = named.first().map(|(_, record)| record.detail.clone());
-        results.push((ids.len() - ledger.ran, named.len(), clock::now() - dropped_at, all_named, example));
+        results.push((
+            ids.len() - ledger.ran,
+            named.len(),
+            clock::now() - dropped_at,
+            all_named,
+            example,
+        ));
     }
     show(
         ["", "gates alone", "with following"],
         &results,
         [
-            ("acknowledged, then dropped", &|(dropped, ..)| dropped.to_string()),
+            ("acknowledged, then dropped", &|(dropped, ..)| {
+                dropped.to_string()
+            }),
             ("named as stalled", &|(_, named, ..)| named.to_string()),
             ("noticed after", &|(_, named, time, ..)| match named {
                 0 => "never".to_owned(),
@@ -118,7 +165,9 @@ pub(super) async fn late_drop(stage: &Stage) -> Result<bool> {
             }),
         ],
     )?;
-    let Some((.., all_named, Some(example))) = results.pop() else { return Ok(false) };
+    let Some((.., all_named, Some(example))) = results.pop() else {
+        return Ok(false);
+    };
     say(format_args!("\n   \"{example}\""))?;
     Ok(all_named)
 }
@@ -130,7 +179,15 @@ pub(super) async fn revocation(stage: &Stage) -> Result<bool> {
         "\n4. The revocation down the chain\n   org-b needs org-c for a part of each task, and org-c revokes it. Then org-a has {TASKS} tasks to send.\n"
     ))?;
     let (agent, supplied) = (Delegator::gated(stage)?, Delegator::of_org_b(stage)?);
-    let is_ready = async |query: &str| anyhow::Ok(agent.get(&format!("{READY}{query}")).await?.status().is_success());
+    let is_ready = async |query: &str| {
+        anyhow::Ok(
+            agent
+                .get(&format!("{READY}{query}"))
+                .await?
+                .status()
+                .is_success(),
+        )
+    };
     *stage.ledger.lock() = Ledger::default();
     let was_ready = is_ready("?wait=20s").await?;
     stage.revoke("/pause").await?;
@@ -151,19 +208,34 @@ pub(super) async fn revocation(stage: &Stage) -> Result<bool> {
         ["", "gates alone", "with depends_on"],
         &results,
         [
-            ("accepted, and then impossible", &|(_, lost)| lost.to_string()),
+            ("accepted, and then impossible", &|(_, lost)| {
+                lost.to_string()
+            }),
             ("the agent got", &|(statuses, _)| statuses.to_string()),
         ],
     )?;
-    say(format_args!("\n   org-a knew {} ms after the revocation, with no dispatch sent.", heard_after.as_millis()))?;
-    let refused =
-        |(statuses, lost): &(Statuses, usize)| statuses.count("428 NEGOTIATION_PENDING") == TASKS && *lost == 0;
+    say(format_args!(
+        "\n   org-a knew {} ms after the revocation, with no dispatch sent.",
+        heard_after.as_millis()
+    ))?;
+    let refused = |(statuses, lost): &(Statuses, usize)| {
+        statuses.count("428 NEGOTIATION_PENDING") == TASKS && *lost == 0
+    };
     Ok(was_ready && has_recovered && results.last().is_some_and(refused))
 }
 
 type Figure<'a, T> = (&'a str, &'a dyn Fn(&T) -> String);
 
-fn show<T, const N: usize>(headings: [&str; 3], results: &[T], figures: [Figure<'_, T>; N]) -> Result<()> {
-    let column = |index: usize, read: &dyn Fn(&T) -> String| results.get(index).map(read).unwrap_or_default();
-    say(table(headings, figures.map(|(name, read)| [format!("   {name}"), column(0, read), column(1, read)])))
+fn show<T, const N: usize>(
+    headings: [&str; 3],
+    results: &[T],
+    figures: [Figure<'_, T>; N],
+) -> Result<()> {
+    let column = |index: usize, read: &dyn Fn(&T) -> String| {
+        results.get(index).map(read).unwrap_or_default()
+    };
+    say(table(
+        headings,
+        figures.map(|(name, read)| [format!("   {name}"), column(0, read), column(1, read)]),
+    ))
 }

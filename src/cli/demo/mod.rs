@@ -30,16 +30,26 @@ pub(super) async fn run(args: Args) -> Result<()> {
         incidents::late_drop(&stage).await?,
         incidents::revocation(&stage).await?,
     ];
-    ensure!(held == [true; 4], "a guarantee failed: see the figures above");
+    ensure!(
+        held == [true; 4],
+        "a guarantee failed: see the figures above"
+    );
     say("\nEvery guarantee held.")?;
     if args.once {
         return Ok(());
     }
 
     let signals = (Signals::listen()?, Signals::listen()?, Signals::listen()?);
-    let (program, folder, egress) = (std::env::current_exe()?, stage.folder.path().display(), stage.egress);
-    let (program, admin, link) =
-        (program.display(), stage.org_a.admin_address, console::signed_in_link(&stage.org_a.admin)?);
+    let (program, folder, egress) = (
+        std::env::current_exe()?,
+        stage.folder.path().display(),
+        stage.egress,
+    );
+    let (program, admin, link) = (
+        program.display(),
+        stage.org_a.admin_address,
+        console::signed_in_link(&stage.org_a.admin)?,
+    );
     say(format_args!(
         "\nThe console, signed in: http://{admin}{link}\n
 Still serving; Ctrl-C stops it. Try these in another terminal:\n
@@ -56,7 +66,10 @@ Still serving; Ctrl-C stops it. Try these in another terminal:\n
 To let analyze.records through, set its state to \"CONVERGED\" in {folder}/org-b.toml.\n"
     ))?;
     logs::init(Log::default())?;
-    let (a, b, c) =
-        tokio::join!(stage.org_a.serve(signals.0), stage.org_b.serve(signals.1), stage.org_c.serve(signals.2));
+    let (a, b, c) = tokio::join!(
+        stage.org_a.serve(signals.0),
+        stage.org_b.serve(signals.1),
+        stage.org_c.serve(signals.2)
+    );
     a.and(b).and(c)
 }

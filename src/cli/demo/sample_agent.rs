@@ -34,7 +34,12 @@ const MAX_JOBS: usize = 10_000;
 impl Ledger {
     /// The sub-agent takes the first `count` jobs, and says nothing of those that it cannot run.
     pub(super) fn work_off(&mut self, count: usize) {
-        for (epoch, has_run) in self.jobs.iter_mut().take(count).filter(|(_, has_run)| !has_run) {
+        for (epoch, has_run) in self
+            .jobs
+            .iter_mut()
+            .take(count)
+            .filter(|(_, has_run)| !has_run)
+        {
             *has_run = *epoch >= Some(self.rotated_at);
             self.ran += usize::from(*has_run);
         }
@@ -56,25 +61,53 @@ pub(super) fn start() -> Result<(SocketAddr, Arc<Mutex<Ledger>>)> {
             Ok::<_, Infallible>(response)
         }
     });
-    listener.serve(service, move || config::Listener::plain(address), None, &Shutdown::default());
+    listener.serve(
+        service,
+        move || config::Listener::plain(address),
+        None,
+        &Shutdown::default(),
+    );
     Ok((address, ledger))
 }
 
 fn answer(ledger: &mut Ledger, request: &Incoming) -> Response<Body> {
     ledger.received += 1;
-    let epoch = request.headers().get(headers::EPOCH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    let epoch = request
+        .headers()
+        .get(headers::EPOCH)
+        .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
     let path = request.uri().path();
     if path.starts_with("/translate") && ledger.jobs.len() < MAX_JOBS {
-        let mut response = body::respond(StatusCode::ACCEPTED, "application/json", "{\"status\": \"queued\"}\n");
-        response.headers_mut().insert(header::LOCATION, headers::visible(&format!("/jobs/{}", ledger.jobs.len())));
+        let mut response = body::respond(
+            StatusCode::ACCEPTED,
+            "application/json",
+            "{\"status\": \"queued\"}\n",
+        );
+        response.headers_mut().insert(
+            header::LOCATION,
+            headers::visible(&format!("/jobs/{}", ledger.jobs.len())),
+        );
         ledger.jobs.push((epoch, false));
         return response;
     }
     let (code, text) = if let Some(job) = path.strip_prefix("/jobs/") {
         let has_run = job.parse().is_ok_and(|job| ledger.has_run(job));
-        (StatusCode::OK, if has_run { "{\"status\": \"done\"}\n" } else { "{\"status\": \"queued\"}\n" })
-    } else if ledger.rate_limit.is_some_and(|limit| ledger.received > limit) {
-        (StatusCode::TOO_MANY_REQUESTS, "{\"error\": \"rate_limited\"}\n")
+        (
+            StatusCode::OK,
+            if has_run {
+                "{\"status\": \"done\"}\n"
+            } else {
+                "{\"status\": \"queued\"}\n"
+            },
+        )
+    } else if ledger
+        .rate_limit
+        .is_some_and(|limit| ledger.received > limit)
+    {
+        (
+            StatusCode::TOO_MANY_REQUESTS,
+            "{\"error\": \"rate_limited\"}\n",
+        )
     } else if ledger.renegotiating && path == "/analyze" {
         (StatusCode::FORBIDDEN, "{\"error\": \"policy_mismatch\"}\n")
     } else {

@@ -30,17 +30,27 @@ pub(crate) struct Stage {
 impl Stage {
     pub(crate) async fn set_up() -> Result<Self> {
         let folder = TempDir::with_prefix("epochgate-demo-")?;
-        ["org-a", "org-b", "org-c"].iter().try_for_each(|org| keygen::write(&folder.path().join(org)).map(drop))?;
+        ["org-a", "org-b", "org-c"]
+            .iter()
+            .try_for_each(|org| keygen::write(&folder.path().join(org)).map(drop))?;
         let (agent_address, ledger) = sample_agent::start()?;
         let start = async |file: &str, template: &str, next_hop: Option<SocketAddr>| {
             let path = folder.path().join(file);
             let text = template.replace("{agent}", &agent_address.to_string());
-            fs::write(&path, text.replace("{next_hop}", &next_hop.unwrap_or(agent_address).to_string()))?;
+            fs::write(
+                &path,
+                text.replace("{next_hop}", &next_hop.unwrap_or(agent_address).to_string()),
+            )?;
             let (config, sources) = Config::load_with_sources(&path);
             App::start(&path, config?, sources, Entrance::Listeners).await
         };
         let org_c = start("org-c.toml", include_str!("org-c.toml"), None).await?;
-        let org_b = start("org-b.toml", include_str!("org-b.toml"), org_c.ingress_address).await?;
+        let org_b = start(
+            "org-b.toml",
+            include_str!("org-b.toml"),
+            org_c.ingress_address,
+        )
+        .await?;
         let ingress = org_b.ingress_address.context("the demo has no ingress")?;
         let org_a = start("org-a.toml", include_str!("org-a.toml"), Some(ingress)).await?;
         Ok(Self {
@@ -57,15 +67,25 @@ impl Stage {
 
     /// What `epochgate bump` does.
     pub(super) async fn bump(&self) -> Result<u64> {
-        let client = Client::connect(&self.folder.path().join("org-b.toml"), &Target::default()).await?;
-        Ok(client.post::<Bumped>("/bump", &Bump::default()).await?.epoch.get())
+        let client =
+            Client::connect(&self.folder.path().join("org-b.toml"), &Target::default()).await?;
+        Ok(client
+            .post::<Bumped>("/bump", &Bump::default())
+            .await?
+            .epoch
+            .get())
     }
 
     /// What `epochgate pause` or `resume` does at org-c, with `--caller org-b --deny`.
     pub(super) async fn revoke(&self, call: &str) -> Result<()> {
-        let pause =
-            Pause { caller: Some("org-b".to_owned()), capability: None, deny: true, reason: "the demo".to_owned() };
-        let client = Client::connect(&self.folder.path().join("org-c.toml"), &Target::default()).await?;
+        let pause = Pause {
+            caller: Some("org-b".to_owned()),
+            capability: None,
+            deny: true,
+            reason: "the demo".to_owned(),
+        };
+        let client =
+            Client::connect(&self.folder.path().join("org-c.toml"), &Target::default()).await?;
         client.post::<Bumped>(call, &pause).await.map(drop)
     }
 }

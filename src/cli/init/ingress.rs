@@ -23,7 +23,9 @@ use crate::{
 const FALLBACK: &str = "work";
 
 pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>> {
-    let Some(url) = &args.upstream else { return Ok(None) };
+    let Some(url) = &args.upstream else {
+        return Ok(None);
+    };
     // A file that is still to come is for `check` to report.
     let files = args
         .caller
@@ -35,7 +37,11 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
             .and_then(|bytes| KeySet::parse(&bytes))
             .with_context(|| format!("the keys of {name}, {}", file.display()))?;
     }
-    let fallback = || args.capability.clone().map_or_else(|| FALLBACK.parse().map_err(anyhow::Error::msg), Ok);
+    let fallback = || {
+        args.capability
+            .clone()
+            .map_or_else(|| FALLBACK.parse().map_err(anyhow::Error::msg), Ok)
+    };
     let found = match (&args.capability, args.protocol) {
         // Only its card says where it speaks A2A.
         (Some(name), Some(Protocol::A2a)) => {
@@ -59,27 +65,42 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
             }
             if !offering.aliases.is_empty() {
                 let names = quoted_list(offering.aliases.iter().cloned());
-                aliases = format!("aliases = {names}  # what its card calls it; remove any that is another server\n");
+                aliases = format!(
+                    "aliases = {names}  # what its card calls it; remove any that is another server\n"
+                );
             }
             let routes = routes(&offering);
             (offering.upstream, offering.capabilities, routes)
         }
         None => {
             // The URL of an A2A or MCP server is that of its endpoint.
-            let is_rpc = args.protocol.is_some_and(|protocol| protocol != Protocol::Http);
+            let is_rpc = args
+                .protocol
+                .is_some_and(|protocol| protocol != Protocol::Http);
             let endpoint = Some(url.base_path()).filter(|path| is_rpc && !path.is_empty());
             let route = route(Some(&fallback()?), endpoint, &BTreeSet::new(), args);
             (
                 endpoint.map_or_else(|| url.clone(), |_| url.origin()),
                 BTreeSet::from([fallback()?]),
-                format!("[[ingress.routes]]\n{route}\n\n{}", include_str!("jobs.toml")),
+                format!(
+                    "[[ingress.routes]]\n{route}\n\n{}",
+                    include_str!("jobs.toml")
+                ),
             )
         }
     };
     let names = quoted_list(args.caller.iter().map(|(name, _)| name.to_string()));
-    let granted =
-        |name: &Capability| format!("[ingress.capabilities.{}]\ncallers = {names}\n", quoted(&name.spelled()));
-    let capabilities = capabilities.iter().map(granted).collect::<Vec<_>>().join("\n");
+    let granted = |name: &Capability| {
+        format!(
+            "[ingress.capabilities.{}]\ncallers = {names}\n",
+            quoted(&name.spelled())
+        )
+    };
+    let capabilities = capabilities
+        .iter()
+        .map(granted)
+        .collect::<Vec<_>>()
+        .join("\n");
     // Appended and not substituted, since a server's names could look like placeholders.
     let head = include_str!("ingress.toml").replace("{upstream}", &quoted(&upstream.with_path()));
     Ok(Some(format!(
@@ -89,7 +110,9 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
 }
 
 fn callers(args: &Args) -> String {
-    let section = |(name, keys): &(Org, String)| format!("[ingress.callers.{}]\nkeys = {}\n", key(name), quoted(keys));
+    let section = |(name, keys): &(Org, String)| {
+        format!("[ingress.callers.{}]\nkeys = {}\n", key(name), quoted(keys))
+    };
     if args.caller.is_empty() {
         return "# [ingress.callers.org-a]  # and list it in the capability's `callers`\n# keys = \"org-a.jwks.json\"\n".to_owned();
     }
@@ -97,7 +120,11 @@ fn callers(args: &Args) -> String {
 }
 
 fn describe(offering: &Offering) -> String {
-    let names: Vec<_> = offering.capabilities.iter().map(Capability::spelled).collect();
+    let names: Vec<_> = offering
+        .capabilities
+        .iter()
+        .map(Capability::spelled)
+        .collect();
     let kind = if offering.protocol == Protocol::Mcp {
         "an MCP server with the tools"
     } else {
@@ -106,7 +133,15 @@ fn describe(offering: &Offering) -> String {
     format!("{kind} [{}]", printable(names.join(", ")))
 }
 
-fn routes(Offering { protocol, capabilities, endpoints, grpc, .. }: &Offering) -> String {
+fn routes(
+    Offering {
+        protocol,
+        capabilities,
+        endpoints,
+        grpc,
+        ..
+    }: &Offering,
+) -> String {
     let names = || capabilities.iter().map(Capability::spelled);
     let speaks = match (protocol, capabilities.len()) {
         (Protocol::Mcp, _) => {
@@ -120,9 +155,20 @@ fn routes(Offering { protocol, capabilities, endpoints, grpc, .. }: &Offering) -
     };
     let section = |path: &str| {
         let path = quoted(path);
-        let endpoints = if *protocol == Protocol::A2a { format!("endpoints = [{path}]\n") } else { String::new() };
+        let endpoints = if *protocol == Protocol::A2a {
+            format!("endpoints = [{path}]\n")
+        } else {
+            String::new()
+        };
         format!("[[ingress.routes]]\npath = {path}\n{endpoints}{speaks}\n")
     };
-    let grpc = grpc.iter().map(|(path, address)| format!("{}upstream = {}\n", section(path), quoted(address)));
-    endpoints.iter().map(|path| section(path)).chain(grpc).collect::<Vec<_>>().join("\n")
+    let grpc = grpc
+        .iter()
+        .map(|(path, address)| format!("{}upstream = {}\n", section(path), quoted(address)));
+    endpoints
+        .iter()
+        .map(|path| section(path))
+        .chain(grpc)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

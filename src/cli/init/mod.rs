@@ -45,12 +45,16 @@ pub(super) struct Args {
 }
 
 fn parse_caller(text: &str) -> Result<(Org, String), String> {
-    let (name, keys) = text.split_once('=').ok_or("write it as org-a=org-a.jwks.json")?;
+    let (name, keys) = text
+        .split_once('=')
+        .ok_or("write it as org-a=org-a.jwks.json")?;
     Ok((name.parse()?, keys.to_owned()))
 }
 
 fn parse_peer(text: &str) -> Result<(Org, Url), String> {
-    let (name, url) = text.split_once('=').ok_or("write it as org-b=https://agents.org-b.example")?;
+    let (name, url) = text
+        .split_once('=')
+        .ok_or("write it as org-b=https://agents.org-b.example")?;
     Ok((name.parse()?, parse_url(url)?))
 }
 
@@ -75,10 +79,20 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         path.display()
     );
     for (index, (name, _)) in args.peer.iter().enumerate() {
-        ensure!(args.peer[..index].iter().all(|(earlier, _)| earlier != name), "the peer {name} is given twice");
+        ensure!(
+            args.peer[..index]
+                .iter()
+                .all(|(earlier, _)| earlier != name),
+            "the peer {name} is given twice"
+        );
     }
     for (index, (name, _)) in args.caller.iter().enumerate() {
-        ensure!(args.caller[..index].iter().all(|(earlier, _)| earlier != name), "the caller {name} is given twice");
+        ensure!(
+            args.caller[..index]
+                .iter()
+                .all(|(earlier, _)| earlier != name),
+            "the caller {name} is given twice"
+        );
     }
     let ingress = ingress::section(path, args).await?;
     let key = path.with_file_name(&*args.org);
@@ -99,8 +113,19 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         text += &peer(name, &url.with_path(), &endpoints_of(url, args).await, args);
     }
     if wants_egress && args.peer.is_empty() {
-        let example = peer("org-b", "https://agents.org-b.example", &BTreeSet::new(), args);
-        text.extend(example.lines().map(|line| if line.is_empty() { "\n".to_owned() } else { format!("# {line}\n") }));
+        let example = peer(
+            "org-b",
+            "https://agents.org-b.example",
+            &BTreeSet::new(),
+            args,
+        );
+        text.extend(example.lines().map(|line| {
+            if line.is_empty() {
+                "\n".to_owned()
+            } else {
+                format!("# {line}\n")
+            }
+        }));
     }
     text.extend(ingress);
     create_public(path, &text).with_context(|| format!("cannot write {}", path.display()))?;
@@ -109,15 +134,20 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         Some(_) if args.caller.is_empty() => "add a caller to it, ",
         _ => "",
     };
-    let config =
-        if path == Path::new("epochgate.toml") { String::new() } else { format!(" --config {}", path.display()) };
+    let config = if path == Path::new("epochgate.toml") {
+        String::new()
+    } else {
+        format!(" --config {}", path.display())
+    };
     say(format_args!(
         "Wrote {}. Next: {first}`epochgate check --connect{config}`, and then `epochgate run{config}`.",
         path.display()
     ))?;
-    args.upstream
-        .iter()
-        .try_for_each(|_| say(format_args!("`epochgate invite{config}` prints what your callers need.")))
+    args.upstream.iter().try_for_each(|_| {
+        say(format_args!(
+            "`epochgate invite{config}` prints what your callers need."
+        ))
+    })
 }
 
 /// Those in a peer's agent card, if it has one that a stranger may read. A fence shows its card only to callers.
@@ -139,16 +169,26 @@ fn peer(name: &str, url: &str, endpoints: &BTreeSet<String>, args: &Args) -> Str
     };
     include_str!("peer.toml")
         .replace("{key}", &key(name))
-        .replace("{route}", &route(args.capability.as_ref(), None, endpoints, args))
+        .replace(
+            "{route}",
+            &route(args.capability.as_ref(), None, endpoints, args),
+        )
         .replace("{name}", name)
         .replace("{offers}", &offers)
         .replace("{url}", &quoted(url))
 }
 
-fn route(capability: Option<&Capability>, path: Option<&str>, endpoints: &BTreeSet<String>, args: &Args) -> String {
+fn route(
+    capability: Option<&Capability>,
+    path: Option<&str>,
+    endpoints: &BTreeSet<String>,
+    args: &Args,
+) -> String {
     let capability = match capability {
         Some(name) => format!("capability = {}", quoted(&name.spelled())),
-        None => "# capability = \"summarize.document\"  # left out: the request names it".to_owned(),
+        None => {
+            "# capability = \"summarize.document\"  # left out: the request names it".to_owned()
+        }
     };
     let (usual_path, protocol) = match args.protocol.unwrap_or_default() {
         Protocol::Http => {
@@ -165,12 +205,18 @@ fn route(capability: Option<&Capability>, path: Option<&str>, endpoints: &BTreeS
         Protocol::Mcp => ("/mcp", "protocol = \"mcp\"".to_owned()),
     };
     let path = quoted(path.unwrap_or(usual_path));
-    format!("path = {path}  # a prefix of whole segments; the longest wins\n{capability}\n{protocol}")
+    format!(
+        "path = {path}  # a prefix of whole segments; the longest wins\n{capability}\n{protocol}"
+    )
 }
 
 /// A dot in a bare key would start a nested table.
 pub(super) fn key(name: &str) -> String {
-    if name.contains('.') { quoted(name) } else { name.to_owned() }
+    if name.contains('.') {
+        quoted(name)
+    } else {
+        name.to_owned()
+    }
 }
 
 pub(super) fn quoted(text: &str) -> String {
@@ -178,5 +224,12 @@ pub(super) fn quoted(text: &str) -> String {
 }
 
 pub(super) fn quoted_list(items: impl IntoIterator<Item = String>) -> String {
-    format!("[{}]", items.into_iter().map(|item| quoted(&item)).collect::<Vec<_>>().join(", "))
+    format!(
+        "[{}]",
+        items
+            .into_iter()
+            .map(|item| quoted(&item))
+            .collect::<Vec<_>>()
+            .join(", ")
+    )
 }

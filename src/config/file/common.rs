@@ -56,7 +56,19 @@ pub(crate) struct Route {
     pub(crate) follow: Following,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Protocol {
     /// Any HTTP, gRPC included. The body is not read.
@@ -165,7 +177,10 @@ impl TryFrom<f64> for Rate {
     type Error = &'static str;
 
     fn try_from(rate: f64) -> Result<Self, Self::Error> {
-        (1e-5..=1e7).contains(&rate).then_some(Self(rate)).ok_or("write a rate from 0.00001 to 10000000 a second")
+        (1e-5..=1e7)
+            .contains(&rate)
+            .then_some(Self(rate))
+            .ok_or("write a rate from 0.00001 to 10000000 a second")
     }
 }
 

@@ -55,11 +55,17 @@ impl<'a> Visitor<'a> for Following {
     }
 
     fn visit_bool<E: Error>(self, on: bool) -> Result<Self, E> {
-        if on { self.visit_map(MapDeserializer::new(std::iter::empty::<((), ())>())) } else { Ok(self) }
+        if on {
+            self.visit_map(MapDeserializer::new(std::iter::empty::<((), ())>()))
+        } else {
+            Ok(self)
+        }
     }
 
     fn visit_map<A: MapAccess<'a>>(self, map: A) -> Result<Self, A::Error> {
-        Ok(Self(Some(Deserialize::deserialize(MapAccessDeserializer::new(map))?)))
+        Ok(Self(Some(Deserialize::deserialize(
+            MapAccessDeserializer::new(map),
+        )?)))
     }
 }
 

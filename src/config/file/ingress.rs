@@ -156,6 +156,10 @@ pub(crate) enum State {
 
 impl From<State> for gate::State {
     fn from(state: State) -> Self {
-        serde_json::json!(state).as_str().unwrap_or_default().to_owned().into()
+        serde_json::json!(state)
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
+            .into()
     }
 }

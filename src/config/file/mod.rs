@@ -10,7 +10,9 @@ mod spelled;
 
 use std::{num::NonZeroU16, path::PathBuf};
 
-pub(crate) use common::{AuthMethod, Credentials, HttpVersion, Limits, OAuth, Protocol, RefusalForm, Route, Tls};
+pub(crate) use common::{
+    AuthMethod, Credentials, HttpVersion, Limits, OAuth, Protocol, RefusalForm, Route, Tls,
+};
 pub(crate) use egress::{Agent, Egress, OnAdvisory, OnRegression, OnUnconfirmed, Peer, Trust};
 pub(crate) use follow::Follow;
 pub(crate) use ingress::Ingress;
@@ -75,7 +77,11 @@ pub(crate) struct Admin {
 
 impl Default for Admin {
     fn default() -> Self {
-        Self { listen: Address::loopback::<9464>(), token_file: None, hosts: Vec::new() }
+        Self {
+            listen: Address::loopback::<9464>(),
+            token_file: None,
+            hosts: Vec::new(),
+        }
     }
 }
 

@@ -22,12 +22,22 @@ pub(super) fn one<'a, D: Deserializer<'a>>(reader: D) -> Result<Option<Capabilit
     Ok(Some(Spelled::deserialize(reader)?.0))
 }
 
-pub(super) fn list<'a, D: Deserializer<'a>>(reader: D) -> Result<Option<Vec<Capability>>, D::Error> {
-    Ok(Some(Vec::deserialize(reader)?.into_iter().map(|Spelled(name)| name).collect()))
+pub(super) fn list<'a, D: Deserializer<'a>>(
+    reader: D,
+) -> Result<Option<Vec<Capability>>, D::Error> {
+    Ok(Some(
+        Vec::deserialize(reader)?
+            .into_iter()
+            .map(|Spelled(name)| name)
+            .collect(),
+    ))
 }
 
 pub(super) fn keys<'a, D: Deserializer<'a>, T: Deserialize<'a>>(
     reader: D,
 ) -> Result<BTreeMap<Capability, T>, D::Error> {
-    Ok(BTreeMap::deserialize(reader)?.into_iter().map(|(Spelled(name), value)| (name, value)).collect())
+    Ok(BTreeMap::deserialize(reader)?
+        .into_iter()
+        .map(|(Spelled(name), value)| (name, value))
+        .collect())
 }

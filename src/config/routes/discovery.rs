@@ -14,7 +14,10 @@ pub(super) fn routes(written: &[Route]) -> Vec<Route> {
     owners.sort_by_key(|route| route.path.len());
     let mut implied = Vec::<Route>::new();
     for route in owners.into_iter().flat_map(implied_by) {
-        let is_taken = written.iter().chain(&implied).any(|other| other.path.eq_ignore_ascii_case(&route.path));
+        let is_taken = written
+            .iter()
+            .chain(&implied)
+            .any(|other| other.path.eq_ignore_ascii_case(&route.path));
         if !is_taken && !is_served(&route, written) {
             implied.push(route);
         }
@@ -26,7 +29,10 @@ fn implied_by(route: &Route) -> Vec<Route> {
     let (names, elsewhere): (&[&str], _) = match route.protocol {
         Protocol::Http => return Vec::new(),
         Protocol::A2a => (&CARD_PATHS, route.card_path.clone()),
-        Protocol::Mcp => (&[RESOURCE_METADATA_PATH], Some(format!("{RESOURCE_METADATA_PATH}{}", route.path))),
+        Protocol::Mcp => (
+            &[RESOURCE_METADATA_PATH],
+            Some(format!("{RESOURCE_METADATA_PATH}{}", route.path)),
+        ),
     };
     let is_a2a = route.protocol == Protocol::A2a;
     let at = |path: String| Route {
@@ -45,16 +51,28 @@ fn implied_by(route: &Route) -> Vec<Route> {
         upstream: route.upstream.clone().filter(|_| route.path.is_empty()),
         ..at((*name).to_owned())
     });
-    let own = names.iter().map(|name| format!("{}{name}", route.path)).chain(elsewhere);
-    shared.chain(own.map(|path| Route { choices: route.capabilities().cloned().collect(), ..at(path) })).collect()
+    let own = names
+        .iter()
+        .map(|name| format!("{}{name}", route.path))
+        .chain(elsewhere);
+    shared
+        .chain(own.map(|path| Route {
+            choices: route.capabilities().cloned().collect(),
+            ..at(path)
+        }))
+        .collect()
 }
 
 /// Whether the written route that a GET would take lets the document through already.
 fn is_served(implied: &Route, written: &[Route]) -> bool {
     let covering = written.iter().filter(|route| route.covers(&implied.path));
     let nearest = covering.max_by_key(|route| (route.path.len(), route.allows(&Method::GET)));
-    nearest.filter(|route| route.allows(&Method::GET)).is_some_and(|route| match implied.protocol {
-        Protocol::A2a => route.shows_card_at(&implied.path) && !CARD_PATHS.contains(&&*implied.path),
-        _ => !route.gated,
-    })
+    nearest
+        .filter(|route| route.allows(&Method::GET))
+        .is_some_and(|route| match implied.protocol {
+            Protocol::A2a => {
+                route.shows_card_at(&implied.path) && !CARD_PATHS.contains(&&*implied.path)
+            }
+            _ => !route.gated,
+        })
 }

@@ -39,19 +39,24 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn allows(&self, method: &Method) -> bool {
-        self.methods.as_ref().is_none_or(|methods| methods.contains(method))
+        self.methods
+            .as_ref()
+            .is_none_or(|methods| methods.contains(method))
     }
 
     /// The capabilities that the route names.
     pub(crate) fn capabilities(&self) -> impl Iterator<Item = &Capability> {
-        self.capability.iter().chain(&self.choices).chain(self.tools.iter().flatten())
+        self.capability
+            .iter()
+            .chain(&self.choices)
+            .chain(self.tools.iter().flatten())
     }
 
     /// The route's own capability, if a dispatch on it names another: a peer with no fence would go by the route.
     pub(crate) fn capability_besides(&self, named: &Capability) -> Option<&Capability> {
-        self.capability
-            .as_ref()
-            .filter(|own| self.protocol != Protocol::Mcp && *own != named && !self.choices.contains(named))
+        self.capability.as_ref().filter(|own| {
+            self.protocol != Protocol::Mcp && *own != named && !self.choices.contains(named)
+        })
     }
 
     /// Whether a dispatch on this route could count as `capability`.
@@ -59,11 +64,15 @@ impl Route {
         if self.choices.iter().any(|choice| **choice == *capability) {
             return true;
         }
-        let listed = self.choices.is_empty() && self.tools.as_ref().is_none_or(|tools| tools.contains(capability));
+        let listed = self.choices.is_empty()
+            && self
+                .tools
+                .as_ref()
+                .is_none_or(|tools| tools.contains(capability));
         // On an `mcp` route with a capability, only a method has its own.
-        self.capability
-            .as_ref()
-            .map_or(listed, |own| **own == *capability || (self.names_a_method(capability) && listed))
+        self.capability.as_ref().map_or(listed, |own| {
+            **own == *capability || (self.names_a_method(capability) && listed)
+        })
     }
 
     /// Such as `resources/read`, as opposed to a tool.
@@ -78,13 +87,18 @@ impl Route {
     }
 
     pub(crate) fn shows_card_at(&self, path: &str) -> bool {
-        let is_well_known = |base: &&str| path.strip_prefix(base).is_some_and(|below| CARD_PATHS.contains(&below));
+        let is_well_known = |base: &&str| {
+            path.strip_prefix(base)
+                .is_some_and(|below| CARD_PATHS.contains(&below))
+        };
         self.protocol == Protocol::A2a
-            && (self.card_path.as_deref() == Some(path) || [&self.path, ""].iter().any(is_well_known))
+            && (self.card_path.as_deref() == Some(path)
+                || [&self.path, ""].iter().any(is_well_known))
     }
 
     pub(crate) fn covers(&self, path: &str) -> bool {
-        path.strip_prefix(&self.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        path.strip_prefix(&self.path)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }
 
@@ -95,9 +109,12 @@ pub(super) fn check(routes: &[file::Route], key: &Key, loader: &Loader) -> Resul
         let key = key.at(index);
         let route = check_one(route, &key, loader)?;
         let clashes = |other: &Route| {
-            let shares_a_method =
-                route.methods.as_ref().is_none_or(|methods| methods.iter().any(|method| other.allows(method)));
-            other.path.eq_ignore_ascii_case(&route.path) && (other.path != route.path || shares_a_method)
+            let shares_a_method = route
+                .methods
+                .as_ref()
+                .is_none_or(|methods| methods.iter().any(|method| other.allows(method)));
+            other.path.eq_ignore_ascii_case(&route.path)
+                && (other.path != route.path || shares_a_method)
         };
         let fix = "an earlier route has this path, letter case aside; remove one, or spell both alike and give them different `methods`";
         loader.require(!checked.iter().any(clashes), &key.at("path"), fix)?;
@@ -113,24 +130,49 @@ fn check_prefix<'a>(written: &'a str, key: &Key, loader: &Loader) -> Result<&'a 
     let plain = |segment: &str| {
         !segment.is_empty()
             && !segment.ends_with('.')
-            && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~:@!$&'()+,=".contains(&byte))
+            && segment
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-._~:@!$&'()+,=".contains(&byte))
     };
     let fix = r#"write a plain prefix such as "/summarize": it starts with a slash, and has no wildcard, escape, query or dot segment"#;
-    loader.require(written.trim().starts_with('/') && path.split('/').skip(1).all(plain), key, fix)?;
+    loader.require(
+        written.trim().starts_with('/') && path.split('/').skip(1).all(plain),
+        key,
+        fix,
+    )?;
     Ok(path)
 }
 
-fn check_endpoints(route: &file::Route, path: &str, key: &Key, loader: &Loader) -> Result<Option<Vec<String>>> {
-    let Some(endpoints) = &route.endpoints else { return Ok(None) };
-    loader.require(route.protocol != Protocol::Http, key, r#"set protocol = "mcp" or "a2a", or remove `endpoints`"#)?;
-    loader.require(!endpoints.is_empty(), key, format_args!("list at least one path, such as {:?}", route.path))?;
+fn check_endpoints(
+    route: &file::Route,
+    path: &str,
+    key: &Key,
+    loader: &Loader,
+) -> Result<Option<Vec<String>>> {
+    let Some(endpoints) = &route.endpoints else {
+        return Ok(None);
+    };
+    loader.require(
+        route.protocol != Protocol::Http,
+        key,
+        r#"set protocol = "mcp" or "a2a", or remove `endpoints`"#,
+    )?;
+    loader.require(
+        !endpoints.is_empty(),
+        key,
+        format_args!("list at least one path, such as {:?}", route.path),
+    )?;
     let check = |written: &String| {
         let endpoint = check_prefix(written, key, loader)?;
-        let under = endpoint.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        let under = endpoint
+            .strip_prefix(path)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
         loader.require(
             under,
             key,
-            format_args!("{endpoint:?} is not under the route's path; write it in full, from {path:?} on"),
+            format_args!(
+                "{endpoint:?} is not under the route's path; write it in full, from {path:?} on"
+            ),
         )?;
         Ok(endpoint.to_owned())
     };
@@ -139,9 +181,14 @@ fn check_endpoints(route: &file::Route, path: &str, key: &Key, loader: &Loader) 
 
 fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
     let path = check_prefix(&route.path, &key.at("path"), loader)?;
-    let method = |name: &String| Method::from_bytes(name.trim().to_ascii_uppercase().as_bytes()).ok();
+    let method =
+        |name: &String| Method::from_bytes(name.trim().to_ascii_uppercase().as_bytes()).ok();
     let methods = route.methods.as_ref().map(|names| {
-        let methods = names.iter().map(method).collect::<Option<Vec<_>>>().filter(|methods| !methods.is_empty());
+        let methods = names
+            .iter()
+            .map(method)
+            .collect::<Option<Vec<_>>>()
+            .filter(|methods| !methods.is_empty());
         methods.ok_or_else(|| {
             loader.error(
                 &key.at("methods"),
@@ -150,7 +197,11 @@ fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
         })
     });
     let is_mcp = route.protocol == Protocol::Mcp;
-    loader.require(route.tools.is_none() || is_mcp, &key.at("tools"), r#"set protocol = "mcp", or remove `tools`"#)?;
+    loader.require(
+        route.tools.is_none() || is_mcp,
+        &key.at("tools"),
+        r#"set protocol = "mcp", or remove `tools`"#,
+    )?;
     let has_rpc = route.protocol != Protocol::Http;
     loader.require(
         route.refusal == RefusalForm::Error || has_rpc,
@@ -164,15 +215,34 @@ fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
     )?;
     let require = |holds, name, fix| loader.require(holds, &key.at(name), fix);
     let fix = r#"set protocol = "mcp" on a gated route, or remove `filter_tools`"#;
-    require(!route.filter_tools || (is_mcp && route.gated), "filter_tools", fix)?;
+    require(
+        !route.filter_tools || (is_mcp && route.gated),
+        "filter_tools",
+        fix,
+    )?;
     let fix = r#"set protocol = "a2a", or remove `card_path`"#;
-    require(route.card_path.is_none() || route.protocol == Protocol::A2a, "card_path", fix)?;
+    require(
+        route.card_path.is_none() || route.protocol == Protocol::A2a,
+        "card_path",
+        fix,
+    )?;
     if let Some(choices) = &route.capabilities {
-        require(!is_mcp, "capabilities", "an MCP request is named by its tool; use `tools`")?;
-        require(!choices.is_empty(), "capabilities", "list at least one, or remove the key")?;
+        require(
+            !is_mcp,
+            "capabilities",
+            "an MCP request is named by its tool; use `tools`",
+        )?;
+        require(
+            !choices.is_empty(),
+            "capabilities",
+            "list at least one, or remove the key",
+        )?;
     }
-    let card_path =
-        route.card_path.as_ref().map(|path| check_prefix(path, &key.at("card_path"), loader)).transpose()?;
+    let card_path = route
+        .card_path
+        .as_ref()
+        .map(|path| check_prefix(path, &key.at("card_path"), loader))
+        .transpose()?;
     Ok(Route {
         path: path.to_owned(),
         capability: route.capability.clone(),
@@ -180,7 +250,10 @@ fn check_one(route: &file::Route, key: &Key, loader: &Loader) -> Result<Route> {
         protocol: route.protocol,
         endpoints: check_endpoints(route, path, &key.at("endpoints"), loader)?,
         gated: route.gated,
-        tools: route.tools.as_ref().map(|tools| tools.iter().cloned().collect()),
+        tools: route
+            .tools
+            .as_ref()
+            .map(|tools| tools.iter().cloned().collect()),
         refusal: route.refusal,
         choices: route.capabilities.clone().unwrap_or_default(),
         filter_tools: route.filter_tools,

@@ -34,36 +34,61 @@ pub(crate) struct Agreed {
 pub(super) async fn check(prober: &Prober, sheet: &mut Sheet) -> Agreed {
     let directory = check_directory(prober, sheet).await;
     let mut names = prober.client.config.capabilities();
-    names.extend(directory.iter().flat_map(Directory::capabilities).take(SAMPLE).cloned());
+    names.extend(
+        directory
+            .iter()
+            .flat_map(Directory::capabilities)
+            .take(SAMPLE)
+            .cloned(),
+    );
     let (mut agreed, mut key) = (Agreed::default(), None);
-    for rule in [Rule::BundleValid, Rule::BundleStamp, Rule::BundleUnknown, Rule::DirectoryAgrees, Rule::KeysCurrent] {
-        sheet.skip(rule, "it needs a capability in the directory or the config, and a valid bundle for that");
+    for rule in [
+        Rule::BundleValid,
+        Rule::BundleStamp,
+        Rule::BundleUnknown,
+        Rule::DirectoryAgrees,
+        Rule::KeysCurrent,
+    ] {
+        sheet.skip(
+            rule,
+            "it needs a capability in the directory or the config, and a valid bundle for that",
+        );
     }
     // The first twice, so that a stored answer or a lagging replica shows.
     for name in names.first().into_iter().chain(&names) {
         let (bundle, signed_with) = match prober.client.negotiate(name).await {
             Ok(verified) => verified,
             Err(error) => {
-                sheet.mark(Rule::BundleValid, false, || format!("offered {name}; {}", printable(error)));
+                sheet.mark(Rule::BundleValid, false, || {
+                    format!("offered {name}; {}", printable(error))
+                });
                 continue;
             }
         };
         sheet.mark(Rule::BundleValid, true, String::new);
         let stamp = bundle.stamp();
         if let Some(before) = agreed.stamp.replace(stamp.clone()) {
-            sheet.mark(Rule::BundleStamp, before == stamp, || format!("offered {name}; got {stamp} after {before}"));
-        }
-        let listed = directory.as_ref().and_then(|directory| directory.grant(name));
-        if let Some(listed) =
-            listed.filter(|_| bundle.state == State::Converged && !prober.client.config.rules.authoritative)
-        {
-            sheet.mark(Rule::DirectoryAgrees, *listed == bundle.policy_epoch, || {
-                format!(
-                    "{name} has {} in the directory and {} in its bundle",
-                    or_none(listed.as_ref()),
-                    or_none(bundle.policy_epoch.as_ref())
-                )
+            sheet.mark(Rule::BundleStamp, before == stamp, || {
+                format!("offered {name}; got {stamp} after {before}")
             });
+        }
+        let listed = directory
+            .as_ref()
+            .and_then(|directory| directory.grant(name));
+        if let Some(listed) = listed.filter(|_| {
+            bundle.state == State::Converged && !prober.client.config.rules.authoritative
+        }) {
+            sheet.mark(
+                Rule::DirectoryAgrees,
+                *listed == bundle.policy_epoch,
+                || {
+                    format!(
+                        "{name} has {} in the directory and {} in its bundle",
+                        or_none(listed.as_ref()),
+                        or_none(bundle.policy_epoch.as_ref())
+                    )
+                },
+            );
         }
         key = Some(signed_with);
         agreed.states.insert(name.clone(), bundle.state);
@@ -73,22 +98,38 @@ pub(super) async fn check(prober: &Prober, sheet: &mut Sheet) -> Agreed {
         check_unknown(prober, sheet).await;
     }
     let exchange = prober.send(&offer(2)).await;
-    sheet.mark(Rule::BundleOffer, (400..500).contains(&exchange.code()), || exchange.expected("400 for version 2"));
+    sheet.mark(
+        Rule::BundleOffer,
+        (400..500).contains(&exchange.code()),
+        || exchange.expected("400 for version 2"),
+    );
     agreed
 }
 
 pub(super) fn offer(version: u8) -> Probe {
     let offer = json!({ "version": version, "capability": UNKNOWN, "nonce": format!("{:032x}", fastrand::u128(..)) });
-    Probe { method: Method::POST, path: NEGOTIATE_PATH.to_owned(), body: offer.to_string().into(), ..Probe::default() }
+    Probe {
+        method: Method::POST,
+        path: NEGOTIATE_PATH.to_owned(),
+        body: offer.to_string().into(),
+        ..Probe::default()
+    }
 }
 
-pub(super) async fn current_stamp(prober: &Prober, agreed: &Agreed) -> anyhow::Result<Option<Stamp>> {
-    let Some(name) = agreed.states.keys().next() else { return Ok(None) };
+pub(super) async fn current_stamp(
+    prober: &Prober,
+    agreed: &Agreed,
+) -> anyhow::Result<Option<Stamp>> {
+    let Some(name) = agreed.states.keys().next() else {
+        return Ok(None);
+    };
     Ok(Some(prober.client.negotiate(name).await?.0.stamp()))
 }
 
 pub(super) async fn has_moved(prober: &Prober, agreed: &Agreed) -> bool {
-    current_stamp(prober, agreed).await.is_ok_and(|now| now != agreed.stamp)
+    current_stamp(prober, agreed)
+        .await
+        .is_ok_and(|now| now != agreed.stamp)
 }
 
 async fn check_directory(prober: &Prober, sheet: &mut Sheet) -> Option<Directory> {
@@ -100,33 +141,52 @@ async fn check_directory(prober: &Prober, sheet: &mut Sheet) -> Option<Directory
             return None;
         }
     };
-    sheet.mark(Rule::DirectoryValid, directory.capabilities().next().is_some(), || {
-        "no entry has the status \"granted\"".to_owned()
-    });
+    sheet.mark(
+        Rule::DirectoryValid,
+        directory.capabilities().next().is_some(),
+        || "no entry has the status \"granted\"".to_owned(),
+    );
     if tag.is_some() {
-        let read = prober.client.read_directory(Some(HeaderValue::from_static("\"not-its-tag\""))).await;
+        let read = prober
+            .client
+            .read_directory(Some(HeaderValue::from_static("\"not-its-tag\"")))
+            .await;
         sheet.mark(Rule::DirectoryTag, matches!(read, Ok(Some(_))), || {
-            format!("sent If-None-Match with another tag; got {}", read.err().map_or("304".to_owned(), printable))
+            format!(
+                "sent If-None-Match with another tag; got {}",
+                read.err().map_or("304".to_owned(), printable)
+            )
         });
     }
     Some(directory)
 }
 
 async fn check_keys(prober: &Prober, signing: Option<Hash>, sheet: &mut Sheet) {
-    let probe = Probe { path: KEYS_PATH.to_owned(), bad_token: Some(("no token", None)), ..Probe::default() };
+    let probe = Probe {
+        path: KEYS_PATH.to_owned(),
+        bad_token: Some(("no token", None)),
+        ..Probe::default()
+    };
     let exchange = prober.send(&probe).await;
     let is_its_source = matches!(&prober.client.config.keys, Some(Keys::Url(remote)) if remote.elsewhere.is_none() && remote.url.target.ends_with(KEYS_PATH));
     if exchange.code() == 404 && !is_its_source {
         return [Rule::KeysPublished, Rule::KeysCurrent]
             .into_iter()
-            .for_each(|rule| sheet.skip(rule, "the peer publishes none, and `keys` has them from elsewhere"));
+            .for_each(|rule| {
+                sheet.skip(
+                    rule,
+                    "the peer publishes none, and `keys` has them from elsewhere",
+                )
+            });
     }
     let set = if exchange.code() == 200 {
         KeySet::parse(exchange.body()).map_err(printable)
     } else {
         Err("expected 200".to_owned())
     };
-    sheet.mark(Rule::KeysPublished, set.is_ok(), || format!("{exchange}; {}", or_none(set.as_ref().err())));
+    sheet.mark(Rule::KeysPublished, set.is_ok(), || {
+        format!("{exchange}; {}", or_none(set.as_ref().err()))
+    });
     if let (Ok(set), Some(signing)) = (set, signing) {
         sheet.mark(Rule::KeysCurrent, set.holds(&signing), || {
             format!("{exchange}; the key that signed the bundle is not among them")
@@ -136,8 +196,19 @@ async fn check_keys(prober: &Prober, signing: Option<Hash>, sheet: &mut Sheet) {
 
 async fn check_unknown(prober: &Prober, sheet: &mut Sheet) {
     let Ok(unknown) = UNKNOWN.parse() else { return };
-    let state = prober.client.negotiate(&unknown).await.map(|(bundle, _)| bundle.state);
-    sheet.mark(Rule::BundleUnknown, matches!(state, Ok(State::Denied)), || {
-        format!("offered {UNKNOWN}; got {}", state.map_or_else(printable, |state| state.to_string()))
-    });
+    let state = prober
+        .client
+        .negotiate(&unknown)
+        .await
+        .map(|(bundle, _)| bundle.state);
+    sheet.mark(
+        Rule::BundleUnknown,
+        matches!(state, Ok(State::Denied)),
+        || {
+            format!(
+                "offered {UNKNOWN}; got {}",
+                state.map_or_else(printable, |state| state.to_string())
+            )
+        },
+    );
 }

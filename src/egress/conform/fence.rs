@@ -23,65 +23,165 @@ const AFTER_ROTATION: usize = 16;
 
 pub(super) async fn check(prober: &Prober, agreed: &Agreed, targets: &[Target], sheet: &mut Sheet) {
     let Some(stamp) = &agreed.stamp else { return };
-    let at = |epoch: Option<u64>| Some(Stamp { epoch: epoch?.try_into().ok()?, ..stamp.clone() });
-    let (earlier, later) = (at(stamp.epoch.get().checked_sub(1)), at(Some(stamp.epoch.get() + 1)));
-    let other_digest = "not-its-digest".parse().ok().map(|digest| Stamp { digest, ..stamp.clone() });
-    sheet.skip(Rule::Denied, "no route in the config names a capability that the peer denies");
-    sheet.skip(Rule::Pending, "no route in the config names a capability that is pending");
+    let at = |epoch: Option<u64>| {
+        Some(Stamp {
+            epoch: epoch?.try_into().ok()?,
+            ..stamp.clone()
+        })
+    };
+    let (earlier, later) = (
+        at(stamp.epoch.get().checked_sub(1)),
+        at(Some(stamp.epoch.get() + 1)),
+    );
+    let other_digest = "not-its-digest".parse().ok().map(|digest| Stamp {
+        digest,
+        ..stamp.clone()
+    });
+    sheet.skip(
+        Rule::Denied,
+        "no route in the config names a capability that the peer denies",
+    );
+    sheet.skip(
+        Rule::Pending,
+        "no route in the config names a capability that is pending",
+    );
     if earlier.is_none() {
         sheet.skip(Rule::Earlier, "the epoch is 0");
     }
-    let wrong_claim = |probe: &Probe| Probe { claim: Some(format!("{UNKNOWN}.claimed")), ..probe.clone() };
-    for Target { probe, state, is_certain } in targets {
-        let stamped = |stamp: &Option<Stamp>| Probe { stamp: stamp.clone(), ..probe.clone() };
+    let wrong_claim = |probe: &Probe| Probe {
+        claim: Some(format!("{UNKNOWN}.claimed")),
+        ..probe.clone()
+    };
+    for Target {
+        probe,
+        state,
+        is_certain,
+    } in targets
+    {
+        let stamped = |stamp: &Option<Stamp>| Probe {
+            stamp: stamp.clone(),
+            ..probe.clone()
+        };
         let mut tries = vec![
             (Rule::NoStamp, stamped(&None), Refused::Stale),
             (Rule::Digest, stamped(&other_digest), Refused::Stale),
             (Rule::Capability, wrong_claim(probe), Refused::Unrouted),
-            (Rule::Capability, Probe { claim: None, ..probe.clone() }, Refused::Unrouted),
+            (
+                Rule::Capability,
+                Probe {
+                    claim: None,
+                    ..probe.clone()
+                },
+                Refused::Unrouted,
+            ),
         ];
-        tries.extend(earlier.is_some().then(|| (Rule::Earlier, stamped(&earlier), Refused::Stale)));
-        tries.extend(later.is_some().then(|| (Rule::Later, stamped(&later), Refused::Stale)));
+        tries.extend(
+            earlier
+                .is_some()
+                .then(|| (Rule::Earlier, stamped(&earlier), Refused::Stale)),
+        );
+        tries.extend(
+            later
+                .is_some()
+                .then(|| (Rule::Later, stamped(&later), Refused::Stale)),
+        );
         tries.extend(match state {
             State::Denied if *is_certain => Some((Rule::Denied, probe.clone(), Refused::Denied)),
-            State::Other(_) if *is_certain => Some((Rule::Pending, probe.clone(), Refused::Pending)),
+            State::Other(_) if *is_certain => {
+                Some((Rule::Pending, probe.clone(), Refused::Pending))
+            }
             _ => None,
         });
         for (rule, probe, refused) in tries {
             let exchange = prober.send(&probe).await;
             // A route that the peer lacks comes before its policy, and a dependency in doubt stands for a pending one.
-            let instead = [(Rule::Denied, Refused::Unrouted), (Rule::Pending, Refused::Unavailable)];
-            let is_as_good = instead.iter().any(|(of, other)| *of == rule && exchange.is_refused_as(*other));
-            sheet.mark(rule, is_as_good || exchange.is_refused_as(refused), || expected(&exchange, refused));
+            let instead = [
+                (Rule::Denied, Refused::Unrouted),
+                (Rule::Pending, Refused::Unavailable),
+            ];
+            let is_as_good = instead
+                .iter()
+                .any(|(of, other)| *of == rule && exchange.is_refused_as(*other));
+            sheet.mark(rule, is_as_good || exchange.is_refused_as(refused), || {
+                expected(&exchange, refused)
+            });
             mark_headers(&exchange, stamp, sheet);
         }
     }
-    if ![Rule::TokenExpired, Rule::Digest, Rule::Capability].iter().all(|rule| sheet.passed(*rule)) {
+    if ![Rule::TokenExpired, Rule::Digest, Rule::Capability]
+        .iter()
+        .all(|rule| sheet.passed(*rule))
+    {
         return sheet.skip(Rule::Order, "the checks that it orders have not all passed");
     }
     for target in targets {
-        let stale = Probe { stamp: other_digest.clone(), ..wrong_claim(&target.probe) };
-        let expired = prober.token(crate::wire::token::TYPE, serde_json::json!({ "iat": 1, "exp": 2 }));
-        let stranger = Probe { bad_token: Some(("an expired token", expired)), ..stale.clone() };
-        for (probe, refused) in [(stranger, Refused::Unauthenticated), (stale, Refused::Stale)] {
+        let stale = Probe {
+            stamp: other_digest.clone(),
+            ..wrong_claim(&target.probe)
+        };
+        let expired = prober.token(
+            crate::wire::token::TYPE,
+            serde_json::json!({ "iat": 1, "exp": 2 }),
+        );
+        let stranger = Probe {
+            bad_token: Some(("an expired token", expired)),
+            ..stale.clone()
+        };
+        for (probe, refused) in [
+            (stranger, Refused::Unauthenticated),
+            (stale, Refused::Stale),
+        ] {
             let exchange = prober.send(&probe).await;
-            sheet.mark(Rule::Order, exchange.is_refused_as(refused), || expected(&exchange, refused));
+            sheet.mark(Rule::Order, exchange.is_refused_as(refused), || {
+                expected(&exchange, refused)
+            });
         }
     }
 }
 
-pub(super) async fn dispatch(prober: &Prober, agreed: &Agreed, extras: &Extras<'_>, sheet: &mut Sheet) {
+pub(super) async fn dispatch(
+    prober: &Prober,
+    agreed: &Agreed,
+    extras: &Extras<'_>,
+    sheet: &mut Sheet,
+) {
     let (Some(body), Some(stamp)) = (&extras.dispatch, &agreed.stamp) else {
-        return sheet.skip(Rule::Dispatch, "give --dispatch FILE, to a peer with a valid bundle");
+        return sheet.skip(
+            Rule::Dispatch,
+            "give --dispatch FILE, to a peer with a valid bundle",
+        );
     };
-    let converged = || agreed.states.iter().filter(|(_, state)| **state == State::Converged).map(|(name, _)| name);
+    let converged = || {
+        agreed
+            .states
+            .iter()
+            .filter(|(_, state)| **state == State::Converged)
+            .map(|(name, _)| name)
+    };
     let on = |route: &Route| {
         let usual = targets::harmless(route, converged().find(|name| route.offers(name))?);
         let path = extras.path.map_or(usual.path, str::to_owned);
-        let (head, ()) = Request::builder().method(&usual.method).body(()).ok()?.into_parts();
-        let classify = |claimed| Some(Subject { route, head: &head, path: &path, claimed }.classify(body).ok()?.kind);
-        let Kind::Dispatch(name) =
-            classify(None).filter(|kind| *kind != Kind::Unnamed).or_else(|| classify(usual.claim.as_deref()))?
+        let (head, ()) = Request::builder()
+            .method(&usual.method)
+            .body(())
+            .ok()?
+            .into_parts();
+        let classify = |claimed| {
+            Some(
+                Subject {
+                    route,
+                    head: &head,
+                    path: &path,
+                    claimed,
+                }
+                .classify(body)
+                .ok()?
+                .kind,
+            )
+        };
+        let Kind::Dispatch(name) = classify(None)
+            .filter(|kind| *kind != Kind::Unnamed)
+            .or_else(|| classify(usual.claim.as_deref()))?
         else {
             return None;
         };
@@ -107,48 +207,93 @@ pub(super) async fn dispatch(prober: &Prober, agreed: &Agreed, extras: &Extras<'
     }
     let Some(probe) = routes.into_iter().find_map(on) else {
         sheet.mark(Rule::Dispatch, false, || {
-            "nothing was sent: on no route is the file a dispatch of a CONVERGED capability".to_owned()
+            "nothing was sent: on no route is the file a dispatch of a CONVERGED capability"
+                .to_owned()
         });
         return;
     };
     let exchange = prober.send(&probe).await;
-    sheet.mark(Rule::Dispatch, (200..300).contains(&exchange.code()) && exchange.word().is_none(), || {
-        exchange.expected("2xx")
-    });
+    sheet.mark(
+        Rule::Dispatch,
+        (200..300).contains(&exchange.code()) && exchange.word().is_none(),
+        || exchange.expected("2xx"),
+    );
     mark_headers(&exchange, stamp, sheet);
 }
 
-pub(super) async fn rotation(prober: &Prober, agreed: &Agreed, command: Option<&str>, sheet: &mut Sheet) {
+pub(super) async fn rotation(
+    prober: &Prober,
+    agreed: &Agreed,
+    command: Option<&str>,
+    sheet: &mut Sheet,
+) {
     let (Some(command), Some(old)) = (command.map(str::to_owned), &agreed.stamp) else {
-        return sheet.skip(Rule::Rotation, "give --bump-with COMMAND, for a peer with a valid bundle");
+        return sheet.skip(
+            Rule::Rotation,
+            "give --bump-with COMMAND, for a peer with a valid bundle",
+        );
     };
-    let run = move || Command::new("sh").args(["-c", &command]).stdin(Stdio::null()).stdout(Stdio::null()).status();
-    let status = tokio::task::spawn_blocking(run).await.unwrap_or_else(|error| Err(error.into()));
-    if !sheet.mark(Rule::Rotation, status.as_ref().is_ok_and(|status| status.success()), || {
-        format!("the command failed: {}", status.map_or_else(printable, |status| status.to_string()))
-    }) {
+    let run = move || {
+        Command::new("sh")
+            .args(["-c", &command])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .status()
+    };
+    let status = tokio::task::spawn_blocking(run)
+        .await
+        .unwrap_or_else(|error| Err(error.into()));
+    if !sheet.mark(
+        Rule::Rotation,
+        status.as_ref().is_ok_and(|status| status.success()),
+        || {
+            format!(
+                "the command failed: {}",
+                status.map_or_else(printable, |status| status.to_string())
+            )
+        },
+    ) {
         return;
     }
     // Before negotiating, which could be what makes a worker notice.
     let targets = targets::find(&prober.client.config, agreed);
-    let probes = targets.iter().cycle().take(AFTER_ROTATION).map(|target| prober.send(&target.probe));
+    let probes = targets
+        .iter()
+        .cycle()
+        .take(AFTER_ROTATION)
+        .map(|target| prober.send(&target.probe));
     let exchanges = futures_util::future::join_all(probes).await;
     let new = current_stamp(prober, agreed).await;
-    sheet.mark(Rule::Rotation, matches!(&new, Ok(Some(new)) if new.epoch > old.epoch), || {
-        format!(
-            "the stamp was {old}, and after the command it is {}",
-            new.as_ref().map_or_else(printable, |new| or_none(new.as_ref()))
-        )
-    });
+    sheet.mark(
+        Rule::Rotation,
+        matches!(&new, Ok(Some(new)) if new.epoch > old.epoch),
+        || {
+            format!(
+                "the stamp was {old}, and after the command it is {}",
+                new.as_ref()
+                    .map_or_else(printable, |new| or_none(new.as_ref()))
+            )
+        },
+    );
     for exchange in exchanges {
-        sheet.mark(Rule::Rotation, exchange.is_refused_as(Refused::Stale), || expected(&exchange, Refused::Stale));
+        sheet.mark(
+            Rule::Rotation,
+            exchange.is_refused_as(Refused::Stale),
+            || expected(&exchange, Refused::Stale),
+        );
     }
 }
 
 fn mark_headers(exchange: &Exchange, stamp: &Stamp, sheet: &mut Sheet) {
     if exchange.code() != 0 {
-        sheet.mark(Rule::Echo, exchange.echoes(), || exchange.expected("the id"));
-        sheet.mark(Rule::Stamp, exchange.stamp().as_ref() == Some(stamp), || exchange.expected(stamp));
+        sheet.mark(Rule::Echo, exchange.echoes(), || {
+            exchange.expected("the id")
+        });
+        sheet.mark(
+            Rule::Stamp,
+            exchange.stamp().as_ref() == Some(stamp),
+            || exchange.expected(stamp),
+        );
     }
 }
 

@@ -34,19 +34,48 @@ pub(crate) struct Extras<'a> {
 }
 
 pub(crate) async fn run(config: &Config, name: &str, extras: &Extras<'_>) -> Result<Vec<Finding>> {
-    let peers = config.egress.as_ref().map_or(&[][..], |egress| &egress.peers);
-    let peer = peers.iter().find(|peer| *peer.name == *name).with_context(|| {
-        let known: Vec<_> = peers.iter().map(|peer| &*peer.name).collect();
-        format!("there is no peer \"{}\"; the peers are: {}", printable(name), printable(known.join(", ")))
-    })?;
+    let peers = config
+        .egress
+        .as_ref()
+        .map_or(&[][..], |egress| &egress.peers);
+    let peer = peers
+        .iter()
+        .find(|peer| *peer.name == *name)
+        .with_context(|| {
+            let known: Vec<_> = peers.iter().map(|peer| &*peer.name).collect();
+            format!(
+                "there is no peer \"{}\"; the peers are: {}",
+                printable(name),
+                printable(known.join(", "))
+            )
+        })?;
     ensure!(
         peer.rules.negotiates,
         "{name} does not negotiate, so it has no fence to test; give it trust = \"negotiated\""
     );
-    let client = PeerClient::new(config, peer, Reads::of_keys(&Telemetry::new().metrics, "egress", name), None, None);
-    client.upstream.try_out().await.map_err(|failure| anyhow::Error::msg(failure.with_advice(&peer.link, "url")))?;
-    let signer = Arc::clone(config.signer.as_ref().context("the config has no `signing_key`")?);
-    let prober = Prober { client, signer, org: config.org.clone() };
+    let client = PeerClient::new(
+        config,
+        peer,
+        Reads::of_keys(&Telemetry::new().metrics, "egress", name),
+        None,
+        None,
+    );
+    client
+        .upstream
+        .try_out()
+        .await
+        .map_err(|failure| anyhow::Error::msg(failure.with_advice(&peer.link, "url")))?;
+    let signer = Arc::clone(
+        config
+            .signer
+            .as_ref()
+            .context("the config has no `signing_key`")?,
+    );
+    let prober = Prober {
+        client,
+        signer,
+        org: config.org.clone(),
+    };
 
     let (mut sheet, mut agreed) = refusals(&prober).await;
     // A rotation in the middle makes a correct fence look wrong.

@@ -62,7 +62,10 @@ impl Prober {
 
     pub(crate) async fn send(&self, probe: &Probe) -> Exchange {
         let id = format!("{:032x}.1", fastrand::u128(..));
-        let token = probe.bad_token.as_ref().map_or("a good token", |(fault, _)| fault);
+        let token = probe
+            .bad_token
+            .as_ref()
+            .map_or("a good token", |(fault, _)| fault);
         let mut sent = format!("{} {} with {token}", probe.method, probe.path);
         if probe.stamp.is_some() || probe.claim.is_some() {
             sent += &format!(
@@ -71,46 +74,83 @@ impl Prober {
                 or_none(probe.claim.as_ref())
             );
         }
-        let answer =
-            tokio::time::timeout(self.client.upstream.link().timeouts.response, self.exchange(probe, &id)).await;
-        Exchange { sent, id, answer: answer.context("no answer in time").flatten().map_err(printable) }
+        let answer = tokio::time::timeout(
+            self.client.upstream.link().timeouts.response,
+            self.exchange(probe, &id),
+        )
+        .await;
+        Exchange {
+            sent,
+            id,
+            answer: answer
+                .context("no answer in time")
+                .flatten()
+                .map_err(printable),
+        }
     }
 
     async fn exchange(&self, probe: &Probe, id: &str) -> Result<(Response<Bytes>, Received)> {
         let upstream = &self.client.upstream;
-        let token = probe.bad_token.clone().map_or_else(|| self.token(token::TYPE, json!({})), |(_, token)| token);
+        let token = probe
+            .bad_token
+            .clone()
+            .map_or_else(|| self.token(token::TYPE, json!({})), |(_, token)| token);
         let fields = [
             (headers::CALLER, token),
             (headers::DISPATCH_ID, Some(id.to_owned())),
-            (headers::EPOCH, probe.stamp.as_ref().map(|stamp| stamp.epoch.to_string())),
-            (headers::DIGEST, probe.stamp.as_ref().map(|stamp| stamp.digest.to_string())),
+            (
+                headers::EPOCH,
+                probe.stamp.as_ref().map(|stamp| stamp.epoch.to_string()),
+            ),
+            (
+                headers::DIGEST,
+                probe.stamp.as_ref().map(|stamp| stamp.digest.to_string()),
+            ),
             (headers::CAPABILITY, probe.claim.clone()),
-            (header::CONTENT_TYPE, (!probe.body.is_empty()).then(|| "application/json".to_owned())),
-            (header::ACCEPT, Some("application/json, text/event-stream, */*".to_owned())),
+            (
+                header::CONTENT_TYPE,
+                (!probe.body.is_empty()).then(|| "application/json".to_owned()),
+            ),
+            (
+                header::ACCEPT,
+                Some("application/json, text/event-stream, */*".to_owned()),
+            ),
             (header::USER_AGENT, Some(USER_AGENT.to_owned())),
         ];
-        let request = Request::builder().method(&probe.method).uri(upstream.url().join(&probe.path).target);
+        let request = Request::builder()
+            .method(&probe.method)
+            .uri(upstream.url().join(&probe.path).target);
         let request = fields.into_iter().fold(request, |request, (name, value)| {
-            value.into_iter().fold(request, |request, value| request.header(&name, value))
+            value
+                .into_iter()
+                .fold(request, |request, value| request.header(&name, value))
         });
         let mut request = request.body(probe.body.clone())?;
         request.headers_mut().extend(probe.headers.clone());
         let (mut head, body) = upstream.open(request).await?.into_parts();
         // Only the endpoints' and refusals' bodies matter, and they are short.
-        let body = tokio::time::timeout(upstream.link().timeouts.fetch, body.read_whole(MAX_BODY)).await;
+        let body =
+            tokio::time::timeout(upstream.link().timeouts.fetch, body.read_whole(MAX_BODY)).await;
         let received = hop_headers::clean(&mut head.headers);
-        Ok((Response::from_parts(head, body.ok().and_then(Result::ok).unwrap_or_default()), received))
+        Ok((
+            Response::from_parts(head, body.ok().and_then(Result::ok).unwrap_or_default()),
+            received,
+        ))
     }
 }
 
 impl Exchange {
     /// 0 if there was no answer.
     pub(crate) fn code(&self) -> u16 {
-        self.answer.as_ref().map_or(0, |(response, _)| response.status().as_u16())
+        self.answer
+            .as_ref()
+            .map_or(0, |(response, _)| response.status().as_u16())
     }
 
     pub(crate) fn body(&self) -> &[u8] {
-        self.answer.as_ref().map_or(&[], |(response, _)| response.body())
+        self.answer
+            .as_ref()
+            .map_or(&[], |(response, _)| response.body())
     }
 
     pub(super) fn word(&self) -> Option<&str> {
@@ -122,7 +162,9 @@ impl Exchange {
     }
 
     pub(crate) fn echoes(&self) -> bool {
-        self.received().and_then(|received| received.dispatch_id.value()).is_some_and(|id| *id == self.id)
+        self.received()
+            .and_then(|received| received.dispatch_id.value())
+            .is_some_and(|id| *id == self.id)
     }
 
     pub(super) fn stamp(&self) -> Option<Stamp> {
@@ -144,7 +186,11 @@ impl fmt::Display for Exchange {
         if let Err(cause) = &self.answer {
             return write!(f, "no answer: {cause}");
         }
-        let echo = if self.echoes() { "the id" } else { "no echo of the id" };
+        let echo = if self.echoes() {
+            "the id"
+        } else {
+            "no echo of the id"
+        };
         write!(
             f,
             "{} with Federation-Refused {}, the stamp {} and {echo}",

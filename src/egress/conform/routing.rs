@@ -27,30 +27,58 @@ struct Unrouted {
 
 /// Nothing for a peer whose fence does not show itself, since that one might run the requests.
 pub(crate) async fn check(prober: &Prober, agreed: &[&Capability]) -> Vec<Result<String, String>> {
-    let Some(first) = agreed.first() else { return Vec::new() };
-    let Ok((bundle, _)) = prober.client.negotiate(first).await else { return Vec::new() };
-    let send = async |probe: Probe| {
-        prober.send(&Probe { stamp: Some(bundle.stamp()), claim: Some(format!("{UNKNOWN}.claimed")), ..probe }).await
+    let Some(first) = agreed.first() else {
+        return Vec::new();
     };
-    let nowhere = Probe { path: "/.well-known/federation/no-such-route".to_owned(), ..Probe::default() };
+    let Ok((bundle, _)) = prober.client.negotiate(first).await else {
+        return Vec::new();
+    };
+    let send = async |probe: Probe| {
+        prober
+            .send(&Probe {
+                stamp: Some(bundle.stamp()),
+                claim: Some(format!("{UNKNOWN}.claimed")),
+                ..probe
+            })
+            .await
+    };
+    let nowhere = Probe {
+        path: "/.well-known/federation/no-such-route".to_owned(),
+        ..Probe::default()
+    };
     if routed(&send(nowhere).await).is_none() {
         return Vec::new();
     }
     let mut findings = Vec::new();
     for route in dispatching(&prober.client.config).take(MAX_ROUTES) {
-        let named: Vec<_> = agreed.iter().filter(|name| route.offers(name) && !route.names_a_method(name)).collect();
-        let Some(probe) = named.first().map(|name| harmless(route, name)) else { continue };
+        let named: Vec<_> = agreed
+            .iter()
+            .filter(|name| route.offers(name) && !route.names_a_method(name))
+            .collect();
+        let Some(probe) = named.first().map(|name| harmless(route, name)) else {
+            continue;
+        };
         let what = format!("{} {}", probe.method, probe.path);
         if !is_fenced(&send(inert(route, &probe)).await) {
-            findings.push(Ok(format!("{what} was not tried, since the peer may not gate that path and would run it")));
+            findings.push(Ok(format!(
+                "{what} was not tried, since the peer may not gate that path and would run it"
+            )));
             continue;
         }
         let exchange = send(probe).await;
         if !is_fenced(&exchange) {
-            findings.push(Err(format!("its fence did not refuse {what}; have the peer gate that route")));
+            findings.push(Err(format!(
+                "its fence did not refuse {what}; have the peer gate that route"
+            )));
         }
-        let Some(routed) = routed(&exchange) else { continue };
-        let mut wanted = route.capability.iter().chain(&route.choices).filter(|name| agreed.contains(name));
+        let Some(routed) = routed(&exchange) else {
+            continue;
+        };
+        let mut wanted = route
+            .capability
+            .iter()
+            .chain(&route.choices)
+            .filter(|name| agreed.contains(name));
         // A route that names nothing may stand for many of the peer's, at longer paths.
         let is_exact = route.endpoints.is_some() || route.capabilities().next().is_some();
         findings.extend(match wanted.find(|name| !routed.iter().any(|routed| *routed == ***name)) {
@@ -75,21 +103,36 @@ pub(crate) async fn check(prober: &Prober, agreed: &[&Capability]) -> Vec<Result
 /// What the fence would take the request as.
 fn routed(exchange: &Exchange) -> Option<Vec<String>> {
     let said = serde_json::from_slice::<Unrouted>(exchange.body()).unwrap_or_default();
-    let is_ours = said.r#type.is_some_and(|kind| kind.starts_with("urn:epochgate:"));
-    let routed = said.capabilities.or_else(|| is_ours.then(|| said.capability.into_iter().collect()));
+    let is_ours = said
+        .r#type
+        .is_some_and(|kind| kind.starts_with("urn:epochgate:"));
+    let routed = said
+        .capabilities
+        .or_else(|| is_ours.then(|| said.capability.into_iter().collect()));
     routed.filter(|_| exchange.is_refused_as(Refused::Unrouted) && exchange.echoes())
 }
 
 fn is_fenced(exchange: &Exchange) -> bool {
-    Refused::ALL.into_iter().any(|refused| exchange.is_refused_as(refused))
+    Refused::ALL
+        .into_iter()
+        .any(|refused| exchange.is_refused_as(refused))
 }
 
 /// One that the server behind would do nothing for, to see whether the fence guards the path at all.
 fn inert(route: &Route, probe: &Probe) -> Probe {
-    let call = format!(r#"{{"jsonrpc":"2.0","id":0,"method":"tools/call","params":{{"name":"{UNKNOWN}"}}}}"#);
+    let call = format!(
+        r#"{{"jsonrpc":"2.0","id":0,"method":"tools/call","params":{{"name":"{UNKNOWN}"}}}}"#
+    );
     match route.protocol {
-        Protocol::Http => Probe { method: Method::OPTIONS, body: "".into(), ..probe.clone() },
-        Protocol::Mcp => Probe { body: call.into(), ..probe.clone() },
+        Protocol::Http => Probe {
+            method: Method::OPTIONS,
+            body: "".into(),
+            ..probe.clone()
+        },
+        Protocol::Mcp => Probe {
+            body: call.into(),
+            ..probe.clone()
+        },
         Protocol::A2a => probe.clone(),
     }
 }

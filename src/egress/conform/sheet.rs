@@ -66,18 +66,35 @@ pub(super) struct Sheet(Vec<Finding>);
 impl Default for Sheet {
     fn default() -> Self {
         let detail = "no route in the config leads to a capability with a valid bundle";
-        let untried =
-            |&(rule, description)| Finding { rule, description, result: Outcome::NotTried, detail: detail.to_owned() };
+        let untried = |&(rule, description)| Finding {
+            rule,
+            description,
+            result: Outcome::NotTried,
+            detail: detail.to_owned(),
+        };
         Self(RULES.iter().map(untried).collect())
     }
 }
 
 impl Sheet {
     /// Returns `holds`.
-    pub(super) fn mark(&mut self, rule: Rule, holds: bool, failure: impl FnOnce() -> String) -> bool {
-        let (finding, result) = (&mut self.0[rule as usize], if holds { Outcome::Passed } else { Outcome::Failed });
+    pub(super) fn mark(
+        &mut self,
+        rule: Rule,
+        holds: bool,
+        failure: impl FnOnce() -> String,
+    ) -> bool {
+        let (finding, result) = (
+            &mut self.0[rule as usize],
+            if holds {
+                Outcome::Passed
+            } else {
+                Outcome::Failed
+            },
+        );
         if result > finding.result {
-            (finding.result, finding.detail) = (result, if holds { String::new() } else { failure() });
+            (finding.result, finding.detail) =
+                (result, if holds { String::new() } else { failure() });
         }
         holds
     }
@@ -94,7 +111,9 @@ impl Sheet {
     }
 
     pub(super) fn has_failure(&self) -> bool {
-        self.0.iter().any(|finding| finding.result == Outcome::Failed)
+        self.0
+            .iter()
+            .any(|finding| finding.result == Outcome::Failed)
     }
 
     pub(super) fn into_findings(self) -> Vec<Finding> {

@@ -16,19 +16,47 @@ use crate::{
 };
 
 pub(super) async fn check(prober: &Prober, targets: &[Target], sheet: &mut Sheet) {
-    let directory = Probe { path: DIRECTORY_PATH.to_owned(), ..Probe::default() };
-    let directory = prober.client.config.settings.directory.is_none().then_some(directory);
-    let endpoints = directory.into_iter().chain([offer(1)]).map(|probe| (probe, false));
-    let places: Vec<_> = endpoints.chain(targets.iter().map(|target| (target.probe.clone(), true))).collect();
+    let directory = Probe {
+        path: DIRECTORY_PATH.to_owned(),
+        ..Probe::default()
+    };
+    let directory = prober
+        .client
+        .config
+        .settings
+        .directory
+        .is_none()
+        .then_some(directory);
+    let endpoints = directory
+        .into_iter()
+        .chain([offer(1)])
+        .map(|probe| (probe, false));
+    let places: Vec<_> = endpoints
+        .chain(targets.iter().map(|target| (target.probe.clone(), true)))
+        .collect();
     for (rule, fault, token) in bad_tokens(prober) {
         for (probe, is_dispatch) in &places {
-            let exchange = prober.send(&Probe { bad_token: Some((fault, token.clone())), ..probe.clone() }).await;
-            let is_refused =
-                if *is_dispatch { exchange.is_refused_as(Refused::Unauthenticated) } else { exchange.code() == 401 };
-            if sheet.mark(rule, is_refused, || exchange.expected("401 unauthenticated")) {
-                sheet.mark(Rule::TokenSecrecy, exchange.stamp().is_none(), || exchange.expected("no stamp"));
+            let exchange = prober
+                .send(&Probe {
+                    bad_token: Some((fault, token.clone())),
+                    ..probe.clone()
+                })
+                .await;
+            let is_refused = if *is_dispatch {
+                exchange.is_refused_as(Refused::Unauthenticated)
+            } else {
+                exchange.code() == 401
+            };
+            if sheet.mark(rule, is_refused, || {
+                exchange.expected("401 unauthenticated")
+            }) {
+                sheet.mark(Rule::TokenSecrecy, exchange.stamp().is_none(), || {
+                    exchange.expected("no stamp")
+                });
                 if *is_dispatch {
-                    sheet.mark(Rule::Echo, exchange.echoes(), || exchange.expected("the id"));
+                    sheet.mark(Rule::Echo, exchange.echoes(), || {
+                        exchange.expected("the id")
+                    });
                 }
             }
         }
@@ -36,23 +64,64 @@ pub(super) async fn check(prober: &Prober, targets: &[Target], sheet: &mut Sheet
 }
 
 fn bad_tokens(prober: &Prober) -> [(Rule, &'static str, Option<String>); 10] {
-    let (now, with) = (clock::unix().as_secs(), |changes| prober.token(TYPE, changes));
-    let [good, other] = [json!({}), json!({ "jti": "other" })].map(|changes| with(changes).unwrap_or_default());
-    let (signed, signature) =
-        (good.rsplit_once('.').unwrap_or_default().0, other.rsplit_once('.').unwrap_or_default().1);
+    let (now, with) = (clock::unix().as_secs(), |changes| {
+        prober.token(TYPE, changes)
+    });
+    let [good, other] =
+        [json!({}), json!({ "jti": "other" })].map(|changes| with(changes).unwrap_or_default());
+    let (signed, signature) = (
+        good.rsplit_once('.').unwrap_or_default().0,
+        other.rsplit_once('.').unwrap_or_default().1,
+    );
     let unsigned = BASE64_URL_SAFE_NO_PAD
         .encode(json!({ "alg": "none", "typ": TYPE, "kid": prober.signer.public.id }).to_string());
     let claims = signed.split_once('.').unwrap_or_default().1;
     [
         (Rule::TokenMissing, "no token", None),
-        (Rule::TokenExpired, "a token that expired 5 minutes ago", with(json!({ "iat": now - 600, "exp": now - 300 }))),
-        (Rule::TokenEarly, "a token issued 5 minutes from now", with(json!({ "iat": now + 300, "exp": now + 600 }))),
-        (Rule::TokenEarly, "a token whose nbf is 4 minutes from now", with(json!({ "nbf": now + 240 }))),
-        (Rule::TokenLongLived, "a token that lasts a day", with(json!({ "exp": now + 86_400 }))),
-        (Rule::TokenAudience, "a token for another audience", with(json!({ "aud": "epochgate-no-such-org" }))),
-        (Rule::TokenIssuer, "a token from an unknown issuer", with(json!({ "iss": "epochgate-no-such-org" }))),
-        (Rule::TokenType, "a token whose typ is JWT", prober.token("JWT", json!({}))),
-        (Rule::TokenSignature, "a token with another token's signature", Some(format!("{signed}.{signature}"))),
-        (Rule::TokenSignature, "a token whose alg is none", Some(format!("{unsigned}.{claims}."))),
+        (
+            Rule::TokenExpired,
+            "a token that expired 5 minutes ago",
+            with(json!({ "iat": now - 600, "exp": now - 300 })),
+        ),
+        (
+            Rule::TokenEarly,
+            "a token issued 5 minutes from now",
+            with(json!({ "iat": now + 300, "exp": now + 600 })),
+        ),
+        (
+            Rule::TokenEarly,
+            "a token whose nbf is 4 minutes from now",
+            with(json!({ "nbf": now + 240 })),
+        ),
+        (
+            Rule::TokenLongLived,
+            "a token that lasts a day",
+            with(json!({ "exp": now + 86_400 })),
+        ),
+        (
+            Rule::TokenAudience,
+            "a token for another audience",
+            with(json!({ "aud": "epochgate-no-such-org" })),
+        ),
+        (
+            Rule::TokenIssuer,
+            "a token from an unknown issuer",
+            with(json!({ "iss": "epochgate-no-such-org" })),
+        ),
+        (
+            Rule::TokenType,
+            "a token whose typ is JWT",
+            prober.token("JWT", json!({})),
+        ),
+        (
+            Rule::TokenSignature,
+            "a token with another token's signature",
+            Some(format!("{signed}.{signature}")),
+        ),
+        (
+            Rule::TokenSignature,
+            "a token whose alg is none",
+            Some(format!("{unsigned}.{claims}.")),
+        ),
     ]
 }

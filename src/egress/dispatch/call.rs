@@ -66,10 +66,16 @@ pub(super) struct Call {
 impl Call {
     pub(super) fn new(incoming: Incoming, snapshot: Arc<Snapshot>) -> Request<Box<Self>> {
         let traceparent = snapshot.shared.telemetry.audit.trace_of(incoming.headers());
-        let span = snapshot.shared.telemetry.tracing.serve("dispatch", incoming.headers());
-        let is_unnamed = snapshot.listener.public_url.is_none() && snapshot.listener.address.ip().is_unspecified();
-        let host =
-            is_unnamed.then(|| host_of(incoming.uri(), incoming.headers().get(header::HOST)).map(<[u8]>::to_vec));
+        let span = snapshot
+            .shared
+            .telemetry
+            .tracing
+            .serve("dispatch", incoming.headers());
+        let is_unnamed = snapshot.listener.public_url.is_none()
+            && snapshot.listener.address.ip().is_unspecified();
+        let host = is_unnamed.then(|| {
+            host_of(incoming.uri(), incoming.headers().get(header::HOST)).map(<[u8]>::to_vec)
+        });
         incoming.map(|inbound| {
             Box::new(Self {
                 inbound,
@@ -100,10 +106,15 @@ impl Call {
     /// An HTTP/1 request keeps its whole connection busy, which counts against the peer's share.
     pub(super) fn take_place(&mut self, peer: &Peer, version: Version) -> Result<(), Refusal> {
         if self.snapshot.peers.len() > 1 && version != Version::HTTP_2 {
-            let detail =
-                || format!("Requests to {} take up its share of the connections; try again shortly.", peer.name());
+            let detail = || {
+                format!(
+                    "Requests to {} take up its share of the connections; try again shortly.",
+                    peer.name()
+                )
+            };
             let place = peer.knowledge.agent_connections.take(1);
-            self.inbound.place = Some(place.ok_or_else(|| Refusal::overloaded("too_many_connections", detail()))?);
+            self.inbound.place =
+                Some(place.ok_or_else(|| Refusal::overloaded("too_many_connections", detail()))?);
         }
         Ok(())
     }
@@ -112,7 +123,9 @@ impl Call {
         if !self.recorded {
             self.record(refusal.status, refusal.reason, false);
         }
-        let ready = (refusal.status == Status::NegotiationPending).then(|| self.ready_url()).flatten();
+        let ready = (refusal.status == Status::NegotiationPending)
+            .then(|| self.ready_url())
+            .flatten();
         let mut response = self.inbound.render(&Notice {
             ready: ready.as_deref(),
             refusal: &refusal,
@@ -121,23 +134,45 @@ impl Call {
             dispatch_id: Some(self.id.as_str()),
             may_have_run: self.may_have_run,
         });
-        response.headers_mut().insert(headers::DISPATCH_ID, self.id.for_agent());
-        if let Some(latest) = self.peer.as_ref().and_then(|peer| peer.knowledge.state.lock().latest()) {
+        response
+            .headers_mut()
+            .insert(headers::DISPATCH_ID, self.id.for_agent());
+        if let Some(latest) = self
+            .peer
+            .as_ref()
+            .and_then(|peer| peer.knowledge.state.lock().latest())
+        {
             latest.write(response.headers_mut());
         }
         if self.opened_task {
-            response.headers_mut().insert(headers::TASK, HeaderValue::from_static("open"));
+            response
+                .headers_mut()
+                .insert(headers::TASK, HeaderValue::from_static("open"));
         }
         if refusal.code == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response.headers_mut().insert(
+                header::PROXY_AUTHENTICATE,
+                HeaderValue::from_static("Bearer"),
+            );
         }
-        let limit = self.peer.as_ref().map_or(DEFAULT_DISCARD, |peer| peer.settings().max_replay_body.0);
+        let limit = self
+            .peer
+            .as_ref()
+            .map_or(DEFAULT_DISCARD, |peer| peer.settings().max_replay_body.0);
         Ok(self.inbound.refuse(response, limit).await)
     }
 
     fn ready_url(&self) -> Option<String> {
-        let (peer, capability) = (self.peer.as_ref()?.name(), utf8_percent_encode(self.capability()?, RESERVED));
-        let own = self.snapshot.listener.public_url.clone().or_else(|| self.inbound.own_url(self.host.as_deref()))?;
+        let (peer, capability) = (
+            self.peer.as_ref()?.name(),
+            utf8_percent_encode(self.capability()?, RESERVED),
+        );
+        let own = self
+            .snapshot
+            .listener
+            .public_url
+            .clone()
+            .or_else(|| self.inbound.own_url(self.host.as_deref()))?;
         Some(format!("{}/-/ready/{peer}/{capability}", own.with_path()))
     }
 
@@ -156,8 +191,13 @@ impl Call {
             None => shared.strays.count(metrics, OTHER, OTHER, status, reason),
             Some(knowledge) => {
                 let handle = self.view.handle.as_ref().unwrap_or(&knowledge.unlisted);
-                handle.tally.count(metrics, &knowledge.name, handle.label(), status, reason);
-                knowledge.metrics.duration.observe(clock::now() - self.arrived);
+                handle
+                    .tally
+                    .count(metrics, &knowledge.name, handle.label(), status, reason);
+                knowledge
+                    .metrics
+                    .duration
+                    .observe(clock::now() - self.arrived);
             }
         }
         let weight = if status == Status::Passed {
@@ -172,12 +212,27 @@ impl Call {
                 trace::text("epochgate.role", "egress"),
                 trace::text("epochgate.verdict", status.word()),
                 trace::text("epochgate.reason", reason),
-                trace::text("epochgate.peer", self.peer.as_ref().map(|peer| &**peer.name())),
-                trace::text("epochgate.capability", self.capability().map(|capability| &**capability)),
-                trace::text("epochgate.agent", self.agent.as_ref().map(|agent| &*agent.name)),
+                trace::text(
+                    "epochgate.peer",
+                    self.peer.as_ref().map(|peer| &**peer.name()),
+                ),
+                trace::text(
+                    "epochgate.capability",
+                    self.capability().map(|capability| &**capability),
+                ),
+                trace::text(
+                    "epochgate.agent",
+                    self.agent.as_ref().map(|agent| &*agent.name),
+                ),
                 trace::text("epochgate.dispatch_id", self.id.as_str()),
-                trace::epoch("epochgate.epoch", self.view.latest.as_ref().map(|latest| latest.stamp.epoch)),
-                trace::epoch("epochgate.presented_epoch", self.presented.as_ref().map(|stamp| stamp.epoch)),
+                trace::epoch(
+                    "epochgate.epoch",
+                    self.view.latest.as_ref().map(|latest| latest.stamp.epoch),
+                ),
+                trace::epoch(
+                    "epochgate.presented_epoch",
+                    self.presented.as_ref().map(|stamp| stamp.epoch),
+                ),
                 trace::epoch("epochgate.floor", self.view.floor),
             ]
         });
@@ -191,7 +246,9 @@ impl Call {
                 event: match status {
                     Status::Passed => "pass",
                     Status::Unconfirmed => "unconfirmed",
-                    Status::Delegated | Status::Probed | Status::Forwarded | Status::Observed => "dispatch",
+                    Status::Delegated | Status::Probed | Status::Forwarded | Status::Observed => {
+                        "dispatch"
+                    }
                     _ => "refusal",
                 },
                 role: "egress",
@@ -209,7 +266,8 @@ impl Call {
                     .and_then(|cached| cached.grant.decision.policy_epoch.as_ref()),
                 verdict: Some(status.word()),
                 reason: Some(reason).filter(|reason| !reason.is_empty()),
-                dispatched: Some(if self.may_have_run { "maybe" } else { "no" }).filter(|_| !routine),
+                dispatched: Some(if self.may_have_run { "maybe" } else { "no" })
+                    .filter(|_| !routine),
                 floor: self.view.floor.map(|floor| floor.get()),
                 traceparent: audit::traceparent(self.traceparent.as_ref()),
                 ..Entry::default()
@@ -223,7 +281,11 @@ impl Drop for Call {
     fn drop(&mut self) {
         if !self.recorded {
             self.record(
-                if self.may_have_run { Status::OutcomeUnknown } else { Status::BadRequest },
+                if self.may_have_run {
+                    Status::OutcomeUnknown
+                } else {
+                    Status::BadRequest
+                },
                 "agent_hung_up",
                 false,
             );
@@ -253,7 +315,9 @@ impl DispatchId {
     }
 
     pub(super) fn for_attempt(&self, number: u32) -> HeaderValue {
-        let first = (number == 1).then(|| HeaderValue::from_bytes(&self.0).ok()).flatten();
+        let first = (number == 1)
+            .then(|| HeaderValue::from_bytes(&self.0).ok())
+            .flatten();
         first.unwrap_or_else(|| headers::visible(&format!("{}.{number}", self.as_str())))
     }
 }

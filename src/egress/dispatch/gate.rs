@@ -22,7 +22,10 @@ use crate::{
     wire::{headers, refusal::Refusal},
 };
 
-pub(super) fn gate(request: Request<Routed>, next: impl Forward<Warrant>) -> impl Future<Output = Reply> {
+pub(super) fn gate(
+    request: Request<Routed>,
+    next: impl Forward<Warrant>,
+) -> impl Future<Output = Reply> {
     let mut progress = match applicant(&request) {
         Ok(applicant) => Progress::new(request, applicant),
         Err(refusal) => return Either::Right(Box::pin(request.into_body().call.refuse(refusal))),
@@ -30,7 +33,12 @@ pub(super) fn gate(request: Request<Routed>, next: impl Forward<Warrant>) -> imp
     Either::Left(async move {
         let result = pass(&mut progress, next).await;
         if let Some(applicant) = &progress.applicant {
-            progress.peer.knowledge.metrics.gate_wait.observe(applicant.waited());
+            progress
+                .peer
+                .knowledge
+                .metrics
+                .gate_wait
+                .observe(applicant.waited());
         }
         match result {
             Ok(response) => Ok(response),
@@ -39,10 +47,24 @@ pub(super) fn gate(request: Request<Routed>, next: impl Forward<Warrant>) -> imp
     })
 }
 
-async fn pass(progress: &mut Progress, mut next: impl Forward<Warrant>) -> Result<Response<Body>, Refusal> {
+async fn pass(
+    progress: &mut Progress,
+    mut next: impl Forward<Warrant>,
+) -> Result<Response<Body>, Refusal> {
     loop {
-        let Progress { applicant, peer, call, .. } = progress;
-        let mut permit = admit(applicant.as_mut(), peer, &mut call.view, &mut call.inbound.upload).await?;
+        let Progress {
+            applicant,
+            peer,
+            call,
+            ..
+        } = progress;
+        let mut permit = admit(
+            applicant.as_mut(),
+            peer,
+            &mut call.view,
+            &mut call.inbound.upload,
+        )
+        .await?;
         attend::prepare(progress)?;
         let sent = send(&mut permit, progress, &mut next).await?;
         match settle(permit, sent, progress).await {
@@ -58,20 +80,45 @@ async fn pass(progress: &mut Progress, mut next: impl Forward<Warrant>) -> Resul
 }
 
 async fn withhold(mut answer: Answer, progress: &mut Progress) {
-    if let Some(watch) = attend::interest(&answer, progress).and_then(|interest| interest.watch(&answer, progress)) {
+    if let Some(watch) =
+        attend::interest(&answer, progress).and_then(|interest| interest.watch(&answer, progress))
+    {
         progress.call.opened_task = attend::read(watch, answer.body_mut(), true).await;
     }
 }
 
-async fn relay(answer: Answer, marking: Marking, progress: &mut Progress) -> Result<Response<Body>, Refusal> {
-    let Marking { status, reason, would } = marking;
+async fn relay(
+    answer: Answer,
+    marking: Marking,
+    progress: &mut Progress,
+) -> Result<Response<Body>, Refusal> {
+    let Marking {
+        status,
+        reason,
+        would,
+    } = marking;
     let interest = attend::interest(&answer, progress);
-    let Progress { call, peer, head, route, start, .. } = progress;
+    let Progress {
+        call,
+        peer,
+        head,
+        route,
+        start,
+        ..
+    } = progress;
     let (snapshot, upstream) = (&call.snapshot, &peer.client.upstream);
-    let named = |segment: &str| segment == "-" || (segment != &**peer.name() && snapshot.peers.contains_key(segment));
+    let named = |segment: &str| {
+        segment == "-" || (segment != &**peer.name() && snapshot.peers.contains_key(segment))
+    };
     let outward = |inbound: &Inbound| {
-        let host = head.host().filter(|_| snapshot.listener.address.ip().is_unspecified());
-        let own = snapshot.listener.public_url.clone().or_else(|| inbound.own_url(host));
+        let host = head
+            .host()
+            .filter(|_| snapshot.listener.address.ip().is_unspecified());
+        let own = snapshot
+            .listener
+            .public_url
+            .clone()
+            .or_else(|| inbound.own_url(host));
         // Behind a layer, clients use each peer's own URL.
         let is_layer = inbound.wrapped.is_some();
         Outward {
@@ -82,11 +129,17 @@ async fn relay(answer: Answer, marking: Marking, progress: &mut Progress) -> Res
             } else {
                 own.map(|own| own.join(&format!("/{}", peer.name())))
             },
-            neighbours: (!is_layer).then(|| Neighbours { port: inbound.connection.local.port(), named: &named }),
+            neighbours: (!is_layer).then(|| Neighbours {
+                port: inbound.connection.local.port(),
+                named: &named,
+            }),
             takes_grpc: snapshot.takes_grpc(peer),
         }
     };
-    let mut response = call.inbound.pass_on(answer, Some(route), outward, &snapshot.shared.draining).await?;
+    let mut response = call
+        .inbound
+        .pass_on(answer, Some(route), outward, &snapshot.shared.draining)
+        .await?;
     if let Some(asked) = call.inbound.class.tool_list.take() {
         Box::pin(tools::filter(&mut response, asked, progress)).await;
     }
@@ -94,16 +147,25 @@ async fn relay(answer: Answer, marking: Marking, progress: &mut Progress) -> Res
         && let Body::Right(relay) = response.body_mut()
         && Box::pin(attend::read(watch, relay, false)).await
     {
-        response.headers_mut().insert(headers::TASK, HeaderValue::from_static("open"));
+        response
+            .headers_mut()
+            .insert(headers::TASK, HeaderValue::from_static("open"));
     }
     let fields = response.headers_mut();
     fields.insert(headers::STATUS, HeaderValue::from_static(status.word()));
     fields.insert(headers::DISPATCH_ID, progress.call.id.for_agent());
     if let Some(would) = would {
-        fields.insert(headers::WOULD_STATUS, HeaderValue::from_static(would.word()));
+        fields.insert(
+            headers::WOULD_STATUS,
+            HeaderValue::from_static(would.word()),
+        );
     }
     if !reason.is_empty() {
-        let name = if would.is_some() { headers::WOULD_REASON } else { headers::REASON };
+        let name = if would.is_some() {
+            headers::WOULD_REASON
+        } else {
+            headers::REASON
+        };
         fields.insert(name, HeaderValue::from_static(reason));
     }
     progress.call.record(status, reason, reason.is_empty());

@@ -30,19 +30,33 @@ pub(super) async fn answer(answer: &mut Answer, progress: &mut Progress) -> Hear
     progress.call.inbound.upload.reached_upstream();
     let (code, mut received) = (answer.status(), Received::default());
     hop_headers::clean_into(answer.headers_mut(), &mut received, |name, value| {
-        name == "federation-dispatch-id" || progress.stamp().is_some_and(|stamp| stamp.includes(name, value))
+        name == "federation-dispatch-id"
+            || progress
+                .stamp()
+                .is_some_and(|stamp| stamp.includes(name, value))
     });
-    let echo = if progress.stamp().is_some_and(|sent| received.is_spelled_as(sent)) {
+    let echo = if progress
+        .stamp()
+        .is_some_and(|sent| received.is_spelled_as(sent))
+    {
         Echo::Same
     } else {
-        progress.stamp().iter().for_each(|stamp| stamp.write(answer.headers_mut()));
+        progress
+            .stamp()
+            .iter()
+            .for_each(|stamp| stamp.write(answer.headers_mut()));
         compare_stamps(&received, progress)
     };
     // Only the echo of this attempt's id proves that the refusal is about this attempt.
     let word = received.refused.value().filter(|_| {
-        received.dispatch_id.value() == Some(&progress.call.id.for_attempt(progress.attempts)) && !code.is_success()
+        received.dispatch_id.value() == Some(&progress.call.id.for_attempt(progress.attempts))
+            && !code.is_success()
     });
-    if let Some(refused) = word.and_then(|word| Refused::ALL.into_iter().find(|refused| word == refused.word())) {
+    if let Some(refused) = word.and_then(|word| {
+        Refused::ALL
+            .into_iter()
+            .find(|refused| word == refused.word())
+    }) {
         if let (Refused::Unauthenticated, Some(tokens), Some(token)) =
             (refused, &progress.peer.client.token, &progress.token)
         {
@@ -50,26 +64,46 @@ pub(super) async fn answer(answer: &mut Answer, progress: &mut Progress) -> Hear
         }
         return Heard::Fence(refused, echo);
     }
-    let outcome_unknown = received.outcome.value().is_some_and(|value| value == "unknown");
+    let outcome_unknown = received
+        .outcome
+        .value()
+        .is_some_and(|value| value == "unknown");
     if let Some(applicant) = &progress.applicant
         && outcome_unknown
-        && received.reason.value().is_some_and(|reason| reason == "store_unavailable")
+        && received
+            .reason
+            .value()
+            .is_some_and(|reason| reason == "store_unavailable")
     {
         outage::begin(&progress.peer, &applicant.capability);
     }
     drop(received);
     let policy_mismatch = code == StatusCode::FORBIDDEN
         && progress.applicant.is_some()
-        && Box::pin(answer.body_mut().starts_with_mention_of(MISMATCH, MISMATCH_WINDOW, MISMATCH_PATIENCE)).await;
-    Heard::Response { code: code.as_u16(), echo, policy_mismatch, outcome_unknown }
+        && Box::pin(answer.body_mut().starts_with_mention_of(
+            MISMATCH,
+            MISMATCH_WINDOW,
+            MISMATCH_PATIENCE,
+        ))
+        .await;
+    Heard::Response {
+        code: code.as_u16(),
+        echo,
+        policy_mismatch,
+        outcome_unknown,
+    }
 }
 
 fn compare_stamps(received: &Received, progress: &mut Progress) -> Echo {
     let call = &mut *progress.call;
-    let Some(sent) = call.view.latest.as_deref() else { return Echo::NotAsked };
+    let Some(sent) = call.view.latest.as_deref() else {
+        return Echo::NotAsked;
+    };
     let (knowledge, sent) = (&progress.peer.knowledge, &sent.stamp);
     call.presented = received.stamp().ok().flatten();
-    let Some(seen) = &call.presented else { return Echo::Missing };
+    let Some(seen) = &call.presented else {
+        return Echo::Missing;
+    };
     if seen == sent {
         return Echo::Same;
     }
@@ -86,11 +120,18 @@ fn compare_stamps(received: &Received, progress: &mut Progress) -> Echo {
 pub(super) fn failure(failure: &Failure, progress: &mut Progress) -> Result<Heard, Refusal> {
     progress.call.may_have_run = failure.may_have_left();
     match failure.fate {
-        Fate::Overloaded | Fate::NoCredential | Fate::Lapsed => Err(progress.exchange(Err(failure)).not_sent()),
+        Fate::Overloaded | Fate::NoCredential | Fate::Lapsed => {
+            Err(progress.exchange(Err(failure)).not_sent())
+        }
         Fate::Unreachable => Ok(Heard::Unreachable),
         Fate::Broken | Fate::TimedOut => {
             progress.call.inbound.upload.reached_upstream();
-            progress.call.inbound.upload.fault().map_or(Ok(Heard::Silence), Err)
+            progress
+                .call
+                .inbound
+                .upload
+                .fault()
+                .map_or(Ok(Heard::Silence), Err)
         }
     }
 }

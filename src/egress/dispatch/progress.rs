@@ -48,10 +48,22 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn new(request: Request<Routed>, applicant: Option<Applicant>) -> Self {
-        let (head, Routed { call, peer, route, start }) = request.into_parts();
+        let (
+            head,
+            Routed {
+                call,
+                peer,
+                route,
+                start,
+            },
+        ) = request.into_parts();
         Self {
             applicant,
-            head: Head { method: head.method, uri: head.uri, headers: Headers::Unsent(head.headers) },
+            head: Head {
+                method: head.method,
+                uri: head.uri,
+                headers: Headers::Unsent(head.headers),
+            },
             may_renew_token: peer.client.token.is_some(),
             attempts: 0,
             resends: 0,
@@ -77,7 +89,9 @@ impl Progress {
             capability: self
                 .applicant
                 .as_ref()
-                .map_or("a request that is no dispatch", |applicant| &applicant.capability),
+                .map_or("a request that is no dispatch", |applicant| {
+                    &applicant.capability
+                }),
             sent: self.stamp().map(|sent| &sent.stamp),
             seen: self.call.presented.as_ref(),
             code: result.ok().map(Response::status),
@@ -88,20 +102,52 @@ impl Progress {
 }
 
 pub(super) fn applicant(request: &Request<Routed>) -> Result<Option<Applicant>, Refusal> {
-    let (Routed { call, peer, route, .. }, headers) = (request.body(), request.headers());
+    let (
+        Routed {
+            call, peer, route, ..
+        },
+        headers,
+    ) = (request.body(), request.headers());
     match &call.inbound.class.kind {
         Kind::Pass => Ok(None),
         Kind::Dispatch(capability) => {
             let credential = own_credential(call, headers, peer);
-            let applicant = Applicant::new(capability.clone(), credential, call.presented.clone(), call.view.floor);
-            let wait = call.inbound.received.wait.text().map_err(|error| error.to_string());
+            let applicant = Applicant::new(
+                capability.clone(),
+                credential,
+                call.presented.clone(),
+                call.view.floor,
+            );
+            let wait = call
+                .inbound
+                .received
+                .wait
+                .text()
+                .map_err(|error| error.to_string());
             let wait = wait.and_then(|wait| wait.map(parse_wait).transpose());
-            let invalid = |cause| Refusal::bad_request("bad_wait", format!("Federation-Wait is not valid: {cause}."));
-            Ok(Some(applicant.waiting(wait.map_err(invalid)?).within(&call.span)))
+            let invalid = |cause| {
+                Refusal::bad_request(
+                    "bad_wait",
+                    format!("Federation-Wait is not valid: {cause}."),
+                )
+            };
+            Ok(Some(
+                applicant.waiting(wait.map_err(invalid)?).within(&call.span),
+            ))
         }
         Kind::Unlisted(name) => {
-            let (list, name) = (if route.choices.is_empty() { "tools" } else { "capabilities" }, name.spelled());
-            Err(Refusal::gate(Reason::NotGranted, format!("The route's `{list}` do not list {name}; add it there.")))
+            let (list, name) = (
+                if route.choices.is_empty() {
+                    "tools"
+                } else {
+                    "capabilities"
+                },
+                name.spelled(),
+            );
+            Err(Refusal::gate(
+                Reason::NotGranted,
+                format!("The route's `{list}` do not list {name}; add it there."),
+            ))
         }
         Kind::Unnamed => Err(Refusal::bad_request(
             "missing_capability",
@@ -113,11 +159,20 @@ pub(super) fn applicant(request: &Request<Routed>) -> Result<Option<Applicant>, 
 /// None if the peer cannot tell this agent from another.
 pub(super) fn own_credential(call: &Call, headers: &HeaderMap, peer: &Peer) -> Option<Credential> {
     static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
-    let (forwarded, ours) = (peer.settings().forward_authorization, peer.client.config.link.credential.is_some());
-    let authorization = headers.get(header::AUTHORIZATION).filter(|_| forwarded && !ours);
+    let (forwarded, ours) = (
+        peer.settings().forward_authorization,
+        peer.client.config.link.credential.is_some(),
+    );
+    let authorization = headers
+        .get(header::AUTHORIZATION)
+        .filter(|_| forwarded && !ours);
     let shown = authorization.or_else(|| headers.get(header::COOKIE).filter(|_| forwarded));
     // Unless the proxy holds the credential, an agent may have its own in any header.
-    let agent = call.agent.as_ref().filter(|_| !ours).map(|agent| &agent.name);
+    let agent = call
+        .agent
+        .as_ref()
+        .filter(|_| !ours)
+        .map(|agent| &agent.name);
     (shown.is_some() || agent.is_some()).then(|| Credential(HASHER.hash_one((shown, agent))))
 }
 
@@ -138,7 +193,10 @@ impl Head {
     pub(super) fn header(&self, name: &HeaderName) -> Option<&HeaderValue> {
         match &self.headers {
             Headers::Unsent(map) => map.get(name),
-            Headers::Kept(list) => list.iter().find(|(kept, _)| kept == name).map(|(_, value)| value),
+            Headers::Kept(list) => list
+                .iter()
+                .find(|(kept, _)| kept == name)
+                .map(|(_, value)| value),
         }
     }
 
@@ -159,7 +217,11 @@ impl Head {
             Headers::Kept(list) => list.iter().cloned().collect(),
             Headers::Unsent(map) => {
                 let map = std::mem::take(map);
-                self.headers = Headers::Kept(map.iter().map(|(name, value)| (name.clone(), value.clone())).collect());
+                self.headers = Headers::Kept(
+                    map.iter()
+                        .map(|(name, value)| (name.clone(), value.clone()))
+                        .collect(),
+                );
                 map
             }
         }

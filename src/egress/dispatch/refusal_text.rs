@@ -24,15 +24,25 @@ pub(super) struct Exchange<'a> {
 
 impl Exchange<'_> {
     pub(super) fn refusal(&self, reason: Reason) -> Refusal {
-        let Self { peer, capability, .. } = self;
+        let Self {
+            peer, capability, ..
+        } = self;
         let (sent, seen, outcome) = (or_none(self.sent), or_none(self.seen), self.outcome());
-        let next = if self.may_have_run { MAY_HAVE_RUN } else { WHEN_CONVERGED };
+        let next = if self.may_have_run {
+            MAY_HAVE_RUN
+        } else {
+            WHEN_CONVERGED
+        };
         let detail = match reason {
             Reason::Response => {
-                format!("{peer} refused {sent} in favour of the older {seen}; ask {peer} whether it has rolled back.")
+                format!(
+                    "{peer} refused {sent} in favour of the older {seen}; ask {peer} whether it has rolled back."
+                )
             }
             Reason::DeniedByPeer => {
-                format!("{peer}'s fence does not let this org use {capability}; ask {peer} to allow it.")
+                format!(
+                    "{peer}'s fence does not let this org use {capability}; ask {peer} to allow it."
+                )
             }
             Reason::Unauthenticated => format!(
                 "{peer} does not accept this org's token; give {peer} the output of `epochgate jwks`, and check both clocks."
@@ -41,7 +51,9 @@ impl Exchange<'_> {
                 "{peer}'s routes do not take this request as {capability}; make the routes and their `endpoints` agree on both sides."
             ),
             Reason::ProbeRejected => {
-                format!("{peer} rejected a probe of {capability} ({outcome}), which is now on hold; {next}.")
+                format!(
+                    "{peer} rejected a probe of {capability} ({outcome}), which is now on hold; {next}."
+                )
             }
             Reason::BodyNotReplayable => format!(
                 "{peer} refused {sent} before running anything, and the body is over max_replay_body; dispatch again."
@@ -56,7 +68,10 @@ impl Exchange<'_> {
                 "{peer} rejected {capability} under its current policy ({outcome}), and it is now on hold; {next}."
             ),
         };
-        Refusal { peer_status: self.code, ..Refusal::gate(reason, detail) }
+        Refusal {
+            peer_status: self.code,
+            ..Refusal::gate(reason, detail)
+        }
     }
 
     pub(super) fn not_sent(&self) -> Refusal {
@@ -72,25 +87,46 @@ impl Exchange<'_> {
             ),
             None => Refusal::unreachable(
                 "peer_unavailable",
-                format!("{peer}'s fence cannot take work now, and nothing ran; it is safe to try again."),
+                format!(
+                    "{peer}'s fence cannot take work now, and nothing ran; it is safe to try again."
+                ),
             ),
         };
-        Refusal { peer_status: self.code, ..refusal }
+        Refusal {
+            peer_status: self.code,
+            ..refusal
+        }
     }
 
     pub(super) fn unknown(&self) -> Refusal {
-        let detail = format!("The request to {} went unanswered ({}); {MAY_HAVE_RUN}.", self.peer, self.outcome());
-        let timed_out = self.failure.is_some_and(|failure| failure.fate == Fate::TimedOut)
+        let detail = format!(
+            "The request to {} went unanswered ({}); {MAY_HAVE_RUN}.",
+            self.peer,
+            self.outcome()
+        );
+        let timed_out = self
+            .failure
+            .is_some_and(|failure| failure.fate == Fate::TimedOut)
             || self.code == Some(StatusCode::GATEWAY_TIMEOUT);
         let refusal = Refusal {
             peer_status: self.code,
-            ..Refusal::unknown(self.failure.map_or("peer_outcome_unknown", |failure| failure.reason), detail)
+            ..Refusal::unknown(
+                self.failure
+                    .map_or("peer_outcome_unknown", |failure| failure.reason),
+                detail,
+            )
         };
-        if timed_out { refusal.with_code(StatusCode::GATEWAY_TIMEOUT) } else { refusal }
+        if timed_out {
+            refusal.with_code(StatusCode::GATEWAY_TIMEOUT)
+        } else {
+            refusal
+        }
     }
 
     fn outcome(&self) -> String {
-        self.failure
-            .map_or_else(|| format!("status {}", or_none(self.code.map(|code| code.as_u16()))), ToString::to_string)
+        self.failure.map_or_else(
+            || format!("status {}", or_none(self.code.map(|code| code.as_u16()))),
+            ToString::to_string,
+        )
     }
 }

@@ -28,10 +28,15 @@ pub(super) async fn send(
     span.describe(|| {
         [
             trace::number("epochgate.attempt", progress.attempts),
-            trace::epoch("epochgate.epoch", progress.stamp().map(|sent| sent.stamp.epoch)),
+            trace::epoch(
+                "epochgate.epoch",
+                progress.stamp().map(|sent| sent.stamp.epoch),
+            ),
             trace::text(
                 "epochgate.refused",
-                sent.as_ref().ok().and_then(|answer| answer.headers().get(headers::REFUSED)?.to_str().ok()),
+                sent.as_ref()
+                    .ok()
+                    .and_then(|answer| answer.headers().get(headers::REFUSED)?.to_str().ok()),
             ),
         ]
     });
@@ -39,10 +44,21 @@ pub(super) async fn send(
     Ok(sent)
 }
 
-fn request(permit: &mut Permit, progress: &mut Progress, span: &Span) -> Result<Outgoing<Warrant>, Refusal> {
+fn request(
+    permit: &mut Permit,
+    progress: &mut Progress,
+    span: &Span,
+) -> Result<Outgoing<Warrant>, Refusal> {
     let (peer, upload) = (&progress.peer, &mut progress.call.inbound.upload);
-    let target = peer.client.upstream.target(&progress.head.uri, progress.start)?;
-    upload.prepare(peer.settings().max_replay_body.0, &peer.knowledge.memory, peer.settings().stream_idle_timeout.0)?;
+    let target = peer
+        .client
+        .upstream
+        .target(&progress.head.uri, progress.start)?;
+    upload.prepare(
+        peer.settings().max_replay_body.0,
+        &peer.knowledge.memory,
+        peer.settings().stream_idle_timeout.0,
+    )?;
     let body = upload.for_attempt().ok_or_else(|| {
         Refusal::gate(
             Reason::BodyNotReplayable,
@@ -57,7 +73,13 @@ fn request(permit: &mut Permit, progress: &mut Progress, span: &Span) -> Result<
     progress.call.may_have_run = true;
 
     let peer = &progress.peer;
-    let limiters = peer.limiters(progress.applicant.as_ref().map(|applicant| &applicant.capability), &progress.route);
+    let limiters = peer.limiters(
+        progress
+            .applicant
+            .as_ref()
+            .map(|applicant| &applicant.capability),
+        &progress.route,
+    );
     let mut request = Request::new(Box::new(Attempt {
         warrant: permit.warrant(),
         body,
@@ -76,19 +98,42 @@ fn request(permit: &mut Permit, progress: &mut Progress, span: &Span) -> Result<
     Ok(request)
 }
 
-fn add_federation_headers(fields: &mut HeaderMap, status: Status, progress: &mut Progress) -> Result<(), Refusal> {
-    fields.insert(headers::DISPATCH_ID, progress.call.id.for_attempt(progress.attempts));
+fn add_federation_headers(
+    fields: &mut HeaderMap,
+    status: Status,
+    progress: &mut Progress,
+) -> Result<(), Refusal> {
+    fields.insert(
+        headers::DISPATCH_ID,
+        progress.call.id.for_attempt(progress.attempts),
+    );
     // A peer that does not negotiate gets nothing else.
-    let Some(tokens) = &progress.peer.client.token else { return Ok(()) };
+    let Some(tokens) = &progress.peer.client.token else {
+        return Ok(());
+    };
     let token = tokens.header().map_err(|error| {
-        Refusal::unreachable("credentials_unavailable", format!("No caller token can be signed: {error}."))
+        Refusal::unreachable(
+            "credentials_unavailable",
+            format!("No caller token can be signed: {error}."),
+        )
     })?;
     fields.insert(headers::CALLER, progress.token.insert(token).clone());
     if let Some(applicant) = &progress.applicant {
-        let ready_made = progress.call.view.handle.as_ref().map(|handle| handle.header.clone());
-        fields.insert(headers::CAPABILITY, ready_made.unwrap_or_else(|| headers::visible(&applicant.capability)));
+        let ready_made = progress
+            .call
+            .view
+            .handle
+            .as_ref()
+            .map(|handle| handle.header.clone());
+        fields.insert(
+            headers::CAPABILITY,
+            ready_made.unwrap_or_else(|| headers::visible(&applicant.capability)),
+        );
     }
-    progress.stamp().iter().for_each(|stamp| stamp.write(fields));
+    progress
+        .stamp()
+        .iter()
+        .for_each(|stamp| stamp.write(fields));
     if status == Status::Probed {
         fields.insert(headers::PROBE, HeaderValue::from_static("1"));
     }

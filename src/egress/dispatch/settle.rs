@@ -39,7 +39,10 @@ pub(super) struct Marking {
 }
 
 pub(super) async fn settle(permit: Permit, mut sent: Sent, progress: &mut Progress) -> Next {
-    if sent.as_ref().is_err_and(|failure| failure.fate == Fate::Lapsed) {
+    if sent
+        .as_ref()
+        .is_err_and(|failure| failure.fate == Fate::Lapsed)
+    {
         permit.settle(Effect::None, false);
         return lapsed(progress);
     }
@@ -58,13 +61,29 @@ pub(super) async fn settle(permit: Permit, mut sent: Sent, progress: &mut Progre
     };
     progress.call.may_have_run = heard.may_have_run();
     let (status, would) = (permit.status(), permit.would());
-    let (reading, effect) =
-        answer::read(status, heard, Spare { token: progress.may_renew_token, resend: progress.resends < MAX_RESENDS });
+    let (reading, effect) = answer::read(
+        status,
+        heard,
+        Spare {
+            token: progress.may_renew_token,
+            resend: progress.resends < MAX_RESENDS,
+        },
+    );
     // A fence that says `stale` without showing another stamp has still refuted the decision.
-    permit.settle(effect, matches!(heard, Heard::Fence(Refused::Stale, Echo::Same | Echo::Missing)));
+    permit.settle(
+        effect,
+        matches!(
+            heard,
+            Heard::Fence(Refused::Stale, Echo::Same | Echo::Missing)
+        ),
+    );
     if let Reading::Unconfirmed(_) = reading {
         let (call, stamp) = (&progress.call, progress.stamp().map(|sent| &sent.stamp));
-        progress.peer.knowledge.escalate_unconfirmed(call.id.as_str(), stamp, call.presented.as_ref());
+        progress.peer.knowledge.escalate_unconfirmed(
+            call.id.as_str(),
+            stamp,
+            call.presented.as_ref(),
+        );
     }
     act_on(reading, sent, (status, would), progress)
 }
@@ -72,9 +91,16 @@ pub(super) async fn settle(permit: Permit, mut sent: Sent, progress: &mut Progre
 fn lapsed(progress: &mut Progress) -> Next {
     progress.call.may_have_run = false;
     progress.attempts -= 1;
-    progress.call.inbound.upload.take_back(progress.attempts == 0);
+    progress
+        .call
+        .inbound
+        .upload
+        .take_back(progress.attempts == 0);
     progress.lapses += 1;
-    progress.applicant.iter_mut().for_each(|applicant| applicant.start_over());
+    progress
+        .applicant
+        .iter_mut()
+        .for_each(|applicant| applicant.start_over());
     if progress.lapses <= MAX_LAPSES {
         return Next::Resend;
     }
@@ -91,27 +117,51 @@ fn act_on(
     (status, would): (Status, Option<(Status, &'static str)>),
     progress: &mut Progress,
 ) -> Next {
-    let (exchange, can_resend) = (progress.exchange(sent.as_ref()), || progress.call.inbound.upload.can_resend());
-    let is_patient = progress.applicant.as_ref().is_some_and(Applicant::has_patience);
-    let marked = |status, reason| Marking { status, reason, would: None };
+    let (exchange, can_resend) = (progress.exchange(sent.as_ref()), || {
+        progress.call.inbound.upload.can_resend()
+    });
+    let is_patient = progress
+        .applicant
+        .as_ref()
+        .is_some_and(Applicant::has_patience);
+    let marked = |status, reason| Marking {
+        status,
+        reason,
+        would: None,
+    };
     let marking = match (reading, would) {
         (Reading::Unreachable, _) => return Next::Refuse(exchange.not_sent()),
         (Reading::Unknown, _) => return Next::Refuse(exchange.unknown()),
-        (Reading::GatewayError, None) => return Next::Refuse(Refusal { reason: GATEWAY_ERROR, ..exchange.unknown() }),
-        (Reading::GatewayError, Some((_, ""))) => {
-            Marking { status, reason: GATEWAY_ERROR, would: Some(Status::OutcomeUnknown) }
+        (Reading::GatewayError, None) => {
+            return Next::Refuse(Refusal {
+                reason: GATEWAY_ERROR,
+                ..exchange.unknown()
+            });
         }
+        (Reading::GatewayError, Some((_, ""))) => Marking {
+            status,
+            reason: GATEWAY_ERROR,
+            would: Some(Status::OutcomeUnknown),
+        },
         (Reading::NewToken, _) if can_resend() => {
             progress.may_renew_token = false;
             return Next::Resend;
         }
         // The gates would have acted on this answer. As they only observe, it goes through.
-        (Reading::Unconfirmed(reason) | Reading::Refuse(reason), Some((_, ""))) => {
-            Marking { status, reason: reason.word(), would: Some(reason.status()) }
-        }
-        (_, Some((would, reason))) => Marking { status, reason, would: Some(would) },
+        (Reading::Unconfirmed(reason) | Reading::Refuse(reason), Some((_, ""))) => Marking {
+            status,
+            reason: reason.word(),
+            would: Some(reason.status()),
+        },
+        (_, Some((would, reason))) => Marking {
+            status,
+            reason,
+            would: Some(would),
+        },
         (Reading::Relay, _) => marked(status, ""),
-        (Reading::Unconfirmed(reason), _) if progress.peer.settings().on_unconfirmed == OnUnconfirmed::Flag => {
+        (Reading::Unconfirmed(reason), _)
+            if progress.peer.settings().on_unconfirmed == OnUnconfirmed::Flag =>
+        {
             marked(Status::Unconfirmed, reason.word())
         }
         (Reading::Unconfirmed(reason), _) => {
@@ -122,7 +172,9 @@ fn act_on(
             };
         }
         // A fence's word that nothing ran. The hold that has just begun paces the next try.
-        (Reading::Refuse(Reason::PeerRejected), _) if is_patient && !progress.call.may_have_run && can_resend() => {
+        (Reading::Refuse(Reason::PeerRejected), _)
+            if is_patient && !progress.call.may_have_run && can_resend() =>
+        {
             return Next::Resend;
         }
         (Reading::Refuse(reason), _) => return Next::Refuse(exchange.refusal(reason)),
@@ -130,7 +182,9 @@ fn act_on(
             progress.resends += 1;
             return Next::Resend;
         }
-        (Reading::Stale | Reading::NewToken, _) => return Next::Refuse(exchange.refusal(Reason::BodyNotReplayable)),
+        (Reading::Stale | Reading::NewToken, _) => {
+            return Next::Refuse(exchange.refusal(Reason::BodyNotReplayable));
+        }
     };
     match sent {
         Ok(answer) => Next::Relay(answer, marking),

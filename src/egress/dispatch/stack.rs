@@ -48,9 +48,14 @@ fn authenticate(request: Request<Box<Call>>) -> Checked<Box<Call>> {
     let (snapshot, connection) = (&call.snapshot, &call.inbound.connection);
     let addressed = check_address(&head, snapshot, &call.inbound);
     // Under TLS, no page can pass our address off as its own.
-    let local =
-        snapshot.hosts.iter().try_for_each(|names| check_origin(&head, names, "egress.hosts", connection.secure));
-    match addressed.and(local).and_then(|()| snapshot.agents.identify(&head.headers, connection)) {
+    let local = snapshot
+        .hosts
+        .iter()
+        .try_for_each(|names| check_origin(&head, names, "egress.hosts", connection.secure));
+    match addressed
+        .and(local)
+        .and_then(|()| snapshot.agents.identify(&head.headers, connection))
+    {
         Ok(None) => connection.belongs_to(&snapshot.shared),
         Ok(Some(agent)) => connection.belongs_to(call.agent.insert(agent)),
         Err(refusal) => return Err(Box::pin(call.refuse(refusal))),
@@ -61,11 +66,21 @@ fn authenticate(request: Request<Box<Call>>) -> Checked<Box<Call>> {
 fn check_address(head: &Parts, snapshot: &Snapshot, inbound: &Inbound) -> Result<(), Refusal> {
     if inbound.wrapped.is_none() {
         let names = snapshot.hosts.as_deref().unwrap_or_default();
-        return check_target(head, inbound.connection.local, snapshot.listener.public_url.as_ref(), names);
+        return check_target(
+            head,
+            inbound.connection.local,
+            snapshot.listener.public_url.as_ref(),
+            names,
+        );
     }
     // A layer has made a path of each URL that is under a peer's.
-    let Some(host) = head.uri.host() else { return Ok(()) };
-    let detail = format!("The URL at {} is under no peer's `url`; call one that is, or /PEER/PATH.", printable(host));
+    let Some(host) = head.uri.host() else {
+        return Ok(());
+    };
+    let detail = format!(
+        "The URL at {} is under no peer's `url`; call one that is, or /PEER/PATH.",
+        printable(host)
+    );
     Err(Refusal::bad_request("unknown_peer", detail).with_code(StatusCode::NOT_FOUND))
 }
 
@@ -75,12 +90,26 @@ fn route(request: Request<Box<Call>>) -> Checked<Routed> {
         return Err(Box::pin(own::answer(head, call)));
     }
     let snapshot = &call.snapshot;
-    oauth::move_under_peer(&mut head.uri, |name| Some(snapshot.peers.get(name)?.client.upstream.url().base_path()));
-    match call.inbound.clean_headers(&mut head).and_then(|()| find_route(&head, &mut call)) {
+    oauth::move_under_peer(&mut head.uri, |name| {
+        Some(snapshot.peers.get(name)?.client.upstream.url().base_path())
+    });
+    match call
+        .inbound
+        .clean_headers(&mut head)
+        .and_then(|()| find_route(&head, &mut call))
+    {
         Ok((peer, route, start)) => {
             hop_headers::remove_forwarded(&mut head.headers);
             cookies::restore_names(&mut head.headers, peer.name());
-            Ok(Request::from_parts(head, Routed { call, peer, route, start }))
+            Ok(Request::from_parts(
+                head,
+                Routed {
+                    call,
+                    peer,
+                    route,
+                    start,
+                },
+            ))
         }
         Err(refusal) => Err(Box::pin(call.refuse(refusal))),
     }
@@ -92,14 +121,27 @@ fn classify(
 ) -> impl Future<Output = Reply> {
     let (mut head, mut routed) = request.into_parts();
     async move {
-        let Routed { call, peer, route, start } = &mut routed;
-        let classified =
-            call.inbound.classify(&mut head, route, *start, call.snapshot.max_body, &peer.knowledge.memory).await;
+        let Routed {
+            call,
+            peer,
+            route,
+            start,
+        } = &mut routed;
+        let classified = call
+            .inbound
+            .classify(
+                &mut head,
+                route,
+                *start,
+                call.snapshot.max_body,
+                &peer.knowledge.memory,
+            )
+            .await;
         // Only now is it known in which form this agent understands a refusal.
         match classified.and_then(|()| {
-            call.agent
-                .iter()
-                .try_for_each(|agent| agents::authorize(agent, peer.name(), route, &call.inbound.class.kind))
+            call.agent.iter().try_for_each(|agent| {
+                agents::authorize(agent, peer.name(), route, &call.inbound.class.kind)
+            })
         }) {
             Ok(()) => next.call(Request::from_parts(head, routed)).await,
             Err(refusal) => Box::pin(routed.call.refuse(refusal)).await,
@@ -110,35 +152,57 @@ fn classify(
 fn find_route(head: &Parts, call: &mut Call) -> Result<(Arc<Peer>, Arc<Route>, usize), Refusal> {
     let (peer, start) = find_peer(&call.snapshot, head.uri.path(), &call.inbound)?;
     call.peer = Some(Arc::clone(&peer));
-    let route = Arc::clone(peer.routes.find(&head.method, path_from(&head.uri, start))?);
+    let route = Arc::clone(
+        peer.routes
+            .find(&head.method, path_from(&head.uri, start))?,
+    );
     call.take_place(&peer, head.version)?;
     call.presented = call.inbound.received.stamp().map_err(|error| {
-        Refusal::bad_request("bad_hint", format!("The stamp in the request is not valid: {error}."))
+        Refusal::bad_request(
+            "bad_hint",
+            format!("The stamp in the request is not valid: {error}."),
+        )
     })?;
     // Now, since the floor may pass a good hint while the body is still being read.
-    call.view.floor = call.presented.as_ref().and_then(|_| peer.knowledge.state.lock().standing.record().floor);
+    call.view.floor = call
+        .presented
+        .as_ref()
+        .and_then(|_| peer.knowledge.state.lock().standing.record().floor);
     Ok((peer, route, start))
 }
 
 /// The first segment names the peer. A gRPC client cannot add one, so its service may name it instead.
-fn find_peer(snapshot: &Snapshot, path: &str, inbound: &Inbound) -> Result<(Arc<Peer>, usize), Refusal> {
+fn find_peer(
+    snapshot: &Snapshot,
+    path: &str,
+    inbound: &Inbound,
+) -> Result<(Arc<Peer>, usize), Refusal> {
     let first = path.strip_prefix('/').unwrap_or_default();
-    let first = &first[..first.bytes().position(|byte| byte == b'/').unwrap_or(first.len())];
+    let first = &first[..first
+        .bytes()
+        .position(|byte| byte == b'/')
+        .unwrap_or(first.len())];
     if let Some(peer) = snapshot.peers.get(first) {
         return Ok((Arc::clone(peer), 1 + first.len()));
     }
     check_path(path)?;
     let (peer, advice) = match inbound.received.peer.text() {
         _ if !inbound.is_grpc() => (None, "call /PEER/PATH with a peer from the config"),
-        Ok(Some(name)) => (snapshot.peers.get(name), "put a peer from the config in the federation-peer metadata"),
+        Ok(Some(name)) => (
+            snapshot.peers.get(name),
+            "put a peer from the config in the federation-peer metadata",
+        ),
         _ => (
             snapshot.services.get(first).and_then(Option::as_ref),
             "give one peer a route for this service, or name the peer in federation-peer metadata",
         ),
     };
     peer.map(|peer| (Arc::clone(peer), 0)).ok_or_else(|| {
-        Refusal::bad_request("unknown_peer", format!("No peer is known for \"/{}\"; {advice}.", printable(first)))
-            .with_code(StatusCode::NOT_FOUND)
+        Refusal::bad_request(
+            "unknown_peer",
+            format!("No peer is known for \"/{}\"; {advice}.", printable(first)),
+        )
+        .with_code(StatusCode::NOT_FOUND)
     })
 }
 

@@ -37,15 +37,24 @@ impl Peer {
         (
             plan.row,
             verdict,
-            View::new((plan.row, capability), &state.standing, &state.directory, listing, cached.clone(), error),
+            View::new(
+                (plan.row, capability),
+                &state.standing,
+                &state.directory,
+                listing,
+                cached.clone(),
+                error,
+            ),
         )
     }
 
     /// With `is_news`, a refusal that no longer stands is worth noting before the next negotiation has said more.
     pub(crate) fn note_verdict(&self, state: &mut State, capability: &str, is_news: bool) {
         let (_, verdict, view) = self.assess(state, capability);
-        let Some(slot) =
-            state.pairs.get_mut(capability).filter(|slot| slot.noted != Some(verdict) && slot.handle.is_known())
+        let Some(slot) = state
+            .pairs
+            .get_mut(capability)
+            .filter(|slot| slot.noted != Some(verdict) && slot.handle.is_known())
         else {
             return;
         };
@@ -83,16 +92,27 @@ impl Slot {
 
 impl Knowledge {
     pub(crate) fn note(&self, entry: Entry<'_>) {
-        self.shared.telemetry.journal.note(&Entry { peer: Some(&self.name), ..entry });
+        self.shared.telemetry.journal.note(&Entry {
+            peer: Some(&self.name),
+            ..entry
+        });
     }
 
     /// `source` is `bundle` for a signed one. Of the others, which may be late, only a rise is news.
     pub(crate) fn note_epoch(&self, epoch: Epoch, source: &'static str) {
         let (noted, new) = (&self.noted_epoch, epoch.get() + 1);
-        let is_news =
-            if source == "bundle" { noted.swap(new, Relaxed) != new } else { noted.fetch_max(new, Relaxed) < new };
+        let is_news = if source == "bundle" {
+            noted.swap(new, Relaxed) != new
+        } else {
+            noted.fetch_max(new, Relaxed) < new
+        };
         if is_news {
-            self.note(Entry { event: "epoch", epoch: Some(epoch.get()), reason: Some(source), ..Entry::default() });
+            self.note(Entry {
+                event: "epoch",
+                epoch: Some(epoch.get()),
+                reason: Some(source),
+                ..Entry::default()
+            });
         }
     }
 }

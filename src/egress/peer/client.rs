@@ -48,15 +48,36 @@ impl PeerClient {
         share: Option<&Arc<Quota>>,
         previous: Option<&Self>,
     ) -> Self {
-        let upstream = Upstream::within(share, peer.link.clone(), previous.map(|previous| &*previous.upstream));
+        let upstream = Upstream::within(
+            share,
+            peer.link.clone(),
+            previous.map(|previous| &*previous.upstream),
+        );
         let signer = config.signer.clone().filter(|_| peer.rules.negotiates);
-        let token = signer.map(|signer| Arc::new(CallerToken::new(signer, config.org.clone(), peer.name.clone())));
+        let token = signer.map(|signer| {
+            Arc::new(CallerToken::new(
+                signer,
+                config.org.clone(),
+                peer.name.clone(),
+            ))
+        });
         let origin = (&upstream, token.as_ref());
         Self {
             keys: peer.keys.as_ref().map(|keys| {
-                KeyRing::new(keys, origin, key_reads, previous.and_then(|previous| previous.keys.as_deref()))
+                KeyRing::new(
+                    keys,
+                    origin,
+                    key_reads,
+                    previous.and_then(|previous| previous.keys.as_deref()),
+                )
             }),
-            negotiation: Document::new(&Remote { url: peer.link.url.join(NEGOTIATE_PATH), elsewhere: None }, origin),
+            negotiation: Document::new(
+                &Remote {
+                    url: peer.link.url.join(NEGOTIATE_PATH),
+                    elsewhere: None,
+                },
+                origin,
+            ),
             directory: peer.directory.as_ref().map(|source| match source {
                 DirectorySource::File(path) => Source::File(path.clone()),
                 DirectorySource::Url(remote) => Source::Url(Document::new(remote, origin)),
@@ -71,12 +92,24 @@ impl PeerClient {
     /// Whether a copy of `other`'s directory is a copy of ours.
     pub(crate) fn shares_directory_with(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.config.settings, &other.config.settings);
-        (&ours.url, &ours.directory, ours.directory_format, ours.trust)
-            == (&theirs.url, &theirs.directory, theirs.directory_format, theirs.trust)
+        (
+            &ours.url,
+            &ours.directory,
+            ours.directory_format,
+            ours.trust,
+        ) == (
+            &theirs.url,
+            &theirs.directory,
+            theirs.directory_format,
+            theirs.trust,
+        )
     }
 
     /// None if the directory still has the tag `known`.
-    pub(crate) async fn read_directory(&self, known: Option<HeaderValue>) -> Result<Option<Tagged>> {
+    pub(crate) async fn read_directory(
+        &self,
+        known: Option<HeaderValue>,
+    ) -> Result<Option<Tagged>> {
         self.read_directory_as(known, None).await
     }
 
@@ -86,22 +119,35 @@ impl PeerClient {
         lone: Option<Lone>,
     ) -> Result<Option<Tagged>> {
         let format = self.config.settings.directory_format;
-        match self.directory.as_ref().context("a pinned peer has no directory")? {
+        match self
+            .directory
+            .as_ref()
+            .context("a pinned peer has no directory")?
+        {
             Source::File(path) => {
                 let file = path.clone();
                 let read = tokio::task::spawn_blocking(move || {
                     Directory::parse(&read_file(&file, MAX_DIRECTORY_BYTES)?, format)
                 });
-                Ok(Some((read.await?.with_context(|| path.display().to_string())?, None)))
+                Ok(Some((
+                    read.await?.with_context(|| path.display().to_string())?,
+                    None,
+                )))
             }
             Source::Url(document) => {
                 let read = async {
-                    let request = known
-                        .iter()
-                        .fold(Request::builder(), |request, tag| request.header(header::IF_NONE_MATCH, tag));
-                    let request = lone.into_iter().fold(request, |request, lone| request.extension(lone));
+                    let request = known.iter().fold(Request::builder(), |request, tag| {
+                        request.header(header::IF_NONE_MATCH, tag)
+                    });
+                    let request = lone
+                        .into_iter()
+                        .fold(request, |request, lone| request.extension(lone));
                     let mut response = document
-                        .fetch(request.header(header::ACCEPT, "application/json"), Vec::new(), MAX_DIRECTORY_BYTES)
+                        .fetch(
+                            request.header(header::ACCEPT, "application/json"),
+                            Vec::new(),
+                            MAX_DIRECTORY_BYTES,
+                        )
                         .await?;
                     if response.status() == StatusCode::NOT_MODIFIED && known.is_some() {
                         return anyhow::Ok(None);
@@ -112,7 +158,10 @@ impl PeerClient {
                         .get(header::ETAG)
                         .and_then(|tag| HeaderValue::from_bytes(tag.as_bytes()).ok());
                     let mut directory = Directory::parse(response.body(), format)?;
-                    directory.stamp = hop_headers::clean(response.headers_mut()).stamp().ok().flatten();
+                    directory.stamp = hop_headers::clean(response.headers_mut())
+                        .stamp()
+                        .ok()
+                        .flatten();
                     Ok(Some((directory, tag)))
                 };
                 read.await.with_context(|| document.url.to_string())
@@ -133,20 +182,33 @@ impl PeerClient {
         self.negotiate_in(capability, &Span::default()).await
     }
 
-    pub(super) async fn negotiate_in(&self, capability: &Capability, span: &Span) -> Result<(Bundle, Hash)> {
+    pub(super) async fn negotiate_in(
+        &self,
+        capability: &Capability,
+        span: &Span,
+    ) -> Result<(Bundle, Hash)> {
         let keys = self.keys.as_ref().context("this peer does not negotiate")?;
         let offer = Offer::new(capability.clone())?;
         let mut request = Request::builder()
             .method(Method::POST)
             .header(header::CONTENT_TYPE, "application/json")
             .header(header::ACCEPT, "application/jose");
-        request.headers_mut().into_iter().for_each(|fields| span.propagate(fields));
-        let response = self.negotiation.fetch(request, serde_json::to_vec(&offer)?, MAX_BUNDLE_BYTES).await;
+        request
+            .headers_mut()
+            .into_iter()
+            .for_each(|fields| span.propagate(fields));
+        let response = self
+            .negotiation
+            .fetch(request, serde_json::to_vec(&offer)?, MAX_BUNDLE_BYTES)
+            .await;
         let response = response.with_context(|| self.negotiation.url.to_string())?;
         let jws = response.body().trim_ascii();
         let verified = async {
             let key = keys.key_for(jws).await?;
-            anyhow::Ok((Bundle::verify(jws, &key, &offer, &self.org, &self.config.name)?, key.thumbprint))
+            anyhow::Ok((
+                Bundle::verify(jws, &key, &offer, &self.org, &self.config.name)?,
+                key.thumbprint,
+            ))
         };
         verified.await.context("the bundle is not valid")
     }

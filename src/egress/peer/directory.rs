@@ -32,13 +32,26 @@ pub(crate) struct DirectoryCopy {
 }
 
 impl DirectoryCopy {
-    pub(crate) fn listing(&self, settings: &file::Peer, capability: &str, now: Duration) -> Listing<'_> {
+    pub(crate) fn listing(
+        &self,
+        settings: &file::Peer,
+        capability: &str,
+        now: Duration,
+    ) -> Listing<'_> {
         self.vouch(settings, self.entry(capability), now)
     }
 
     /// What an entry of this copy counts for, given the copy's age.
-    pub(crate) fn vouch<'a>(&self, settings: &file::Peer, entry: Option<&'a Entry>, now: Duration) -> Listing<'a> {
-        let fresh = self.directory.is_some() && self.age(now).is_some_and(|age| age < settings.directory_max_age.0);
+    pub(crate) fn vouch<'a>(
+        &self,
+        settings: &file::Peer,
+        entry: Option<&'a Entry>,
+        now: Duration,
+    ) -> Listing<'a> {
+        let fresh = self.directory.is_some()
+            && self
+                .age(now)
+                .is_some_and(|age| age < settings.directory_max_age.0);
         match entry {
             _ if settings.trust == Trust::Pinned => Listing::Granted(None),
             _ if !fresh => Listing::Unknown,
@@ -58,7 +71,8 @@ impl DirectoryCopy {
     /// Whether a dispatch that arrived after `reads_begun` reads has had its re-read. In a storm of
     /// denials a read that has just ended will do, or each caller would get four answers a second.
     pub(crate) fn reread_since(&self, reads_begun: u64, now: Duration) -> bool {
-        self.has_read_since(reads_begun) || (self.recent_denials(now) >= STORM && self.just_read(now))
+        self.has_read_since(reads_begun)
+            || (self.recent_denials(now) >= STORM && self.just_read(now))
     }
 
     pub(crate) fn has_read_since(&self, reads_begun: u64) -> bool {
@@ -70,7 +84,11 @@ impl DirectoryCopy {
     }
 
     fn recent_denials(&self, now: Duration) -> u32 {
-        if now < self.denials.1 + Duration::from_secs(1) { self.denials.0 } else { 0 }
+        if now < self.denials.1 + Duration::from_secs(1) {
+            self.denials.0
+        } else {
+            0
+        }
     }
 
     pub(crate) fn age(&self, now: Duration) -> Option<Duration> {
@@ -78,6 +96,10 @@ impl DirectoryCopy {
     }
 
     pub(crate) fn forget(&mut self) {
-        *self = Self { reads_begun: self.reads_begun, reads_ended: self.reads_ended, ..Self::default() };
+        *self = Self {
+            reads_begun: self.reads_begun,
+            reads_ended: self.reads_ended,
+            ..Self::default()
+        };
     }
 }

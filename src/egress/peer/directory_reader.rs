@@ -41,7 +41,8 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>, turn: usize) {
             None => return,
         };
         let asked = Arc::clone(&peer);
-        let is_lone = is_scheduled && peer.settings().directory_refresh.0 > peer.settings().pool_idle_timeout.0;
+        let is_lone = is_scheduled
+            && peer.settings().directory_refresh.0 > peer.settings().pool_idle_timeout.0;
         let result = Box::pin(asked.client.read_directory_as(tag, is_lone.then_some(Lone))).await;
         knowledge.metrics.directory_reads.count(result.is_ok());
         Peer::with_current(&mut peer, |peer, state| {
@@ -56,7 +57,12 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>, turn: usize) {
         knowledge.changed.notify_waiters();
         tokio::time::sleep_until(clock::instant(begun + PACE)).await;
         // With jitter, so that peers that start together do not stay in step.
-        let due = begun + peer.settings().directory_refresh.0.mul_f64(1.0 - fastrand::f64() / 4.0);
+        let due = begun
+            + peer
+                .settings()
+                .directory_refresh
+                .0
+                .mul_f64(1.0 - fastrand::f64() / 4.0);
         is_scheduled = tokio::select! {
             biased;
             () = knowledge.directory_wanted.notified() => false,
@@ -68,11 +74,19 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>, turn: usize) {
 /// False if the directory was wanted before then.
 async fn wait_for_turn(turn: usize, wanted: &Notify) -> bool {
     let delay = GROUP_GAP.mul_f64((turn / GROUP) as f64);
-    delay.is_zero() || tokio::time::timeout(delay, wanted.notified()).await.is_err()
+    delay.is_zero()
+        || tokio::time::timeout(delay, wanted.notified())
+            .await
+            .is_err()
 }
 
 /// Returns the pairs whose verdict may have changed.
-fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Duration) -> Vec<Capability> {
+fn end(
+    peer: &Peer,
+    state: &mut State,
+    result: Result<Option<Tagged>>,
+    begun: Duration,
+) -> Vec<Capability> {
     let copy = &mut state.directory;
     copy.reads_ended = copy.reads_begun;
     let fresh = match result {
@@ -86,7 +100,10 @@ fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Du
             return state.pairs.keys().filter(|_| is_too_old).cloned().collect();
         }
     };
-    let unread = state.pairs.iter().filter(|(_, slot)| slot.noted == Some(Err(Reason::DirectoryUnavailable)));
+    let unread = state
+        .pairs
+        .iter()
+        .filter(|(_, slot)| slot.noted == Some(Err(Reason::DirectoryUnavailable)));
     let mut affected: Vec<_> = unread.map(|(name, _)| name.clone()).collect();
     copy.read_at = Some(begun);
     if copy.error.take().is_some() {
@@ -97,15 +114,35 @@ fn end(peer: &Peer, state: &mut State, result: Result<Option<Tagged>>, begun: Du
             .filter(|slot| slot.pair.failure().is_some())
             .for_each(|slot| slot.pair.reset_backoff());
     }
-    let Some((directory, tag)) = fresh else { return affected };
-    directory.stamp.iter().for_each(|stamp| peer.knowledge.note_epoch(stamp.epoch, "directory"));
+    let Some((directory, tag)) = fresh else {
+        return affected;
+    };
+    directory
+        .stamp
+        .iter()
+        .for_each(|stamp| peer.knowledge.note_epoch(stamp.epoch, "directory"));
     for (name, slot) in &mut state.pairs {
-        let (shown, before) = (directory.shown(name), copy.directory.as_ref().map(|before| before.shown(name)));
-        let is_other_entry = std::mem::replace(&mut slot.entry, directory.grant(name).cloned()) != slot.entry;
+        let (shown, before) = (
+            directory.shown(name),
+            copy.directory.as_ref().map(|before| before.shown(name)),
+        );
+        let is_other_entry =
+            std::mem::replace(&mut slot.entry, directory.grant(name).cloned()) != slot.entry;
         match before {
-            Some(before) if is_other_entry || (before.stamp, before.pending) != (shown.stamp, shown.pending) => {
-                slot.pair.hear(shown, slot.decision.peek().as_ref().map(|cached| &cached.grant.decision));
-                affected.extend((is_other_entry || before.pending != shown.pending).then(|| name.clone()));
+            Some(before)
+                if is_other_entry
+                    || (before.stamp, before.pending) != (shown.stamp, shown.pending) =>
+            {
+                slot.pair.hear(
+                    shown,
+                    slot.decision
+                        .peek()
+                        .as_ref()
+                        .map(|cached| &cached.grant.decision),
+                );
+                affected.extend(
+                    (is_other_entry || before.pending != shown.pending).then(|| name.clone()),
+                );
             }
             // A first copy is no news of a change, so a hold that has outlived a reload keeps its backoff.
             None if is_other_entry => slot.pair.reset_backoff(),

@@ -138,7 +138,11 @@ impl Knowledge {
     pub(crate) fn inherit(&self, earlier: &Self) {
         let (mut state, earlier) = (self.state.lock(), earlier.state.lock());
         state.standing.learn(earlier.standing.record());
-        for (name, slot) in earlier.pairs.iter().filter(|(_, slot)| slot.pair.hold.is_on()) {
+        for (name, slot) in earlier
+            .pairs
+            .iter()
+            .filter(|(_, slot)| slot.pair.hold.is_on())
+        {
             let mut heir = self.new_slot(name, slot.handle.label.clone(), None);
             heir.pair.hold = slot.pair.hold.clone();
             state.pairs.insert(name.clone(), heir);
@@ -170,7 +174,10 @@ impl Knowledge {
             self.remove_unused_pairs(named, pairs);
         }
         if pairs.len() >= MAX_PAIRS {
-            let detail = format!("Too many capabilities of {} are in use at once; try again shortly.", self.name);
+            let detail = format!(
+                "Too many capabilities of {} are in use at once; try again shortly.",
+                self.name
+            );
             return Err(Refusal::overloaded("too_many_capabilities", detail));
         }
         let slot = self.new_slot(capability, known.then(|| capability.clone()), entry);
@@ -189,15 +196,25 @@ impl Knowledge {
         }
     }
 
-    fn remove_unused_pairs(&self, named: &BTreeSet<Capability>, pairs: &mut HashMap<Capability, Slot>) {
+    fn remove_unused_pairs(
+        &self,
+        named: &BTreeSet<Capability>,
+        pairs: &mut HashMap<Capability, Slot>,
+    ) {
         let now = clock::now();
         let unused = pairs.extract_if(|name, slot| {
-            let on_hold = slot.pair.hold.next_trial().is_some_and(|next| now < next + ABANDONED);
+            let on_hold = slot
+                .pair
+                .hold
+                .next_trial()
+                .is_some_and(|next| now < next + ABANDONED);
             let busy = on_hold || slot.pair.is_negotiating() || Arc::strong_count(&slot.handle) > 1;
             !(busy || slot.entry.is_some() || named.contains(name))
         });
         for (name, slot) in unused.filter(|(_, slot)| slot.handle.label.is_some()) {
-            slot.handle.tally.remove(&self.shared.telemetry.metrics, &self.name, &name);
+            slot.handle
+                .tally
+                .remove(&self.shared.telemetry.metrics, &self.name, &name);
         }
     }
 
@@ -227,7 +244,12 @@ impl Knowledge {
         }
     }
 
-    pub(crate) fn escalate_unconfirmed(&self, dispatch_id: &str, sent: Option<&Stamp>, seen: Option<&Stamp>) {
+    pub(crate) fn escalate_unconfirmed(
+        &self,
+        dispatch_id: &str,
+        sent: Option<&Stamp>,
+        seen: Option<&Stamp>,
+    ) {
         self.metrics.unconfirmed.inc();
         if self.warnings.allows() {
             warn!(peer = %self.name, dispatch_id, sent = or_none(sent), seen = or_none(seen), "a dispatch is unconfirmed and may not have run");
@@ -240,22 +262,32 @@ impl State {
     pub(crate) fn latest(&mut self) -> Option<Arc<StampHeaders>> {
         let latest = self.standing.latest()?;
         self.headers.take_if(|headers| headers.stamp != *latest);
-        Some(Arc::clone(self.headers.get_or_insert_with(|| Arc::new(StampHeaders::new(latest.clone())))))
+        Some(Arc::clone(self.headers.get_or_insert_with(|| {
+            Arc::new(StampHeaders::new(latest.clone()))
+        })))
     }
 
     /// Whether it is quarantined, or has a pair on hold.
     pub(crate) fn is_barred(&self) -> bool {
-        self.standing.record().quarantine.is_some() || self.pairs.values().any(|slot| slot.pair.hold.is_on())
+        self.standing.record().quarantine.is_some()
+            || self.pairs.values().any(|slot| slot.pair.hold.is_on())
     }
 
     pub(crate) fn reset_backoffs(&mut self) {
-        self.pairs.values_mut().for_each(|slot| slot.pair.reset_backoff());
+        self.pairs
+            .values_mut()
+            .for_each(|slot| slot.pair.reset_backoff());
     }
 }
 
 impl Handle {
     fn new(name: &str, label: Option<Capability>, waiting: &Arc<Quota>) -> Arc<Self> {
-        Arc::new(Self { header: visible(name), tally: Tally::default(), waiting: Quota::new(0, Some(waiting)), label })
+        Arc::new(Self {
+            header: visible(name),
+            tally: Tally::default(),
+            waiting: Quota::new(0, Some(waiting)),
+            label,
+        })
     }
 
     pub(super) fn is_known(&self) -> bool {

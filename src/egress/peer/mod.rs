@@ -57,10 +57,14 @@ impl Peer {
         knowledge: Arc<Knowledge>,
         previous: Option<&Self>,
     ) -> Self {
-        let limiters = peer.settings.capability_limits.iter().filter_map(|(name, limits)| {
-            let previous = previous.and_then(|previous| previous.capability_limiters.get(name));
-            Some((name.clone(), Limiter::new(name, *limits, previous)?))
-        });
+        let limiters = peer
+            .settings
+            .capability_limits
+            .iter()
+            .filter_map(|(name, limits)| {
+                let previous = previous.and_then(|previous| previous.capability_limiters.get(name));
+                Some((name.clone(), Limiter::new(name, *limits, previous)?))
+            });
         Self {
             client: PeerClient::new(
                 config,
@@ -97,9 +101,15 @@ impl Peer {
 
     /// What is not a dispatch has an allowance of its own, so that cancelling works when dispatches are full.
     pub(crate) fn limiters(&self, capability: Option<&Capability>, route: &Route) -> Limiters {
-        let Some(named) = capability else { return [self.pass_limiter.clone(), None, None] };
+        let Some(named) = capability else {
+            return [self.pass_limiter.clone(), None, None];
+        };
         let of = |capability| self.capability_limiters.get(capability).cloned();
-        [self.limiter.clone(), route.capability_besides(named).and_then(of), of(named)]
+        [
+            self.limiter.clone(),
+            route.capability_besides(named).and_then(of),
+            of(named),
+        ]
     }
 
     pub(crate) fn delay(&self) -> Delay {
@@ -112,7 +122,12 @@ impl Peer {
 
     /// Leaves out a decision whose key has been withdrawn.
     pub(crate) fn trusted(&self, cached: Option<Arc<Cached>>) -> Option<Arc<Cached>> {
-        cached.filter(|cached| self.client.keys.as_ref().is_some_and(|keys| keys.holds(&cached.key)))
+        cached.filter(|cached| {
+            self.client
+                .keys
+                .as_ref()
+                .is_some_and(|keys| keys.holds(&cached.key))
+        })
     }
 
     /// What the table reads for a dispatch that has no hint and cannot wait.
@@ -124,7 +139,13 @@ impl Peer {
         now: Duration,
     ) -> Case<'a> {
         let listing = state.directory.listing(self.settings(), capability, now);
-        Case::at_once(self.client.config.rules, &state.standing, listing, cached.map(|cached| &cached.grant), now)
+        Case::at_once(
+            self.client.config.rules,
+            &state.standing,
+            listing,
+            cached.map(|cached| &cached.grant),
+            now,
+        )
     }
 
     /// Whether a reload has replaced or removed it. It cannot change while the knowledge is locked.
@@ -144,10 +165,15 @@ impl Peer {
 
     /// Moves `peer` on to its current configuration, and calls `work` under the lock that keeps it
     /// current. None if the peer has been removed.
-    pub(crate) fn with_current<T>(peer: &mut Arc<Self>, work: impl FnOnce(&Arc<Self>, &mut State) -> T) -> Option<T> {
+    pub(crate) fn with_current<T>(
+        peer: &mut Arc<Self>,
+        work: impl FnOnce(&Arc<Self>, &mut State) -> T,
+    ) -> Option<T> {
         loop {
             let mut state = peer.knowledge.state.lock();
-            let Some(successor) = peer.successor.get() else { return Some(work(peer, &mut state)) };
+            let Some(successor) = peer.successor.get() else {
+                return Some(work(peer, &mut state));
+            };
             let successor = successor.clone()?;
             drop(state);
             *peer = successor;

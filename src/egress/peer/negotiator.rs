@@ -28,21 +28,43 @@ const DROPPED: Outcome = (Ending::Dropped, "dropped");
 
 /// For one that no request waits for. The pair's turn must have been taken.
 pub(crate) fn begin_unasked(peer: &Arc<Peer>, capability: &Capability) {
-    let span = peer.knowledge.shared.telemetry.tracing.begin("negotiation", SpanKind::Client);
+    let span = peer
+        .knowledge
+        .shared
+        .telemetry
+        .tracing
+        .begin("negotiation", SpanKind::Client);
     tokio::spawn(negotiate(Arc::clone(peer), capability.clone(), span));
 }
 
 pub(crate) async fn negotiate(peer: Arc<Peer>, capability: Capability, span: Span) {
     let started = clock::now();
-    let mut negotiation = Negotiation { peer, capability, bundle: None, span };
+    let mut negotiation = Negotiation {
+        peer,
+        capability,
+        bundle: None,
+        span,
+    };
     let (outcome, error) = match negotiation.run().await {
         Ok(outcome) => (outcome, None),
         Err((reason, error)) => {
-            let word = if reason == Reason::StoreUnavailable { "store_unavailable" } else { "failed" };
-            ((Ending::Failed(reason), word), Some(Arc::from(printable(error))))
+            let word = if reason == Reason::StoreUnavailable {
+                "store_unavailable"
+            } else {
+                "failed"
+            };
+            (
+                (Ending::Failed(reason), word),
+                Some(Arc::from(printable(error))),
+            )
         }
     };
-    negotiation.peer.knowledge.metrics.negotiation_duration.observe(clock::now() - started);
+    negotiation
+        .peer
+        .knowledge
+        .metrics
+        .negotiation_duration
+        .observe(clock::now() - started);
     negotiation.end(outcome, error);
 }
 
@@ -59,7 +81,8 @@ impl Negotiation {
         let store_failed = |error| (Reason::StoreUnavailable, error);
         // Another replica may have raised the floor, and this offer must be judged against that.
         floors::read(&knowledge).await.map_err(store_failed)?;
-        let Some(offer) = Peer::with_current(&mut self.peer, |_, state| state.standing.offer()) else {
+        let Some(offer) = Peer::with_current(&mut self.peer, |_, state| state.standing.offer())
+        else {
             return Ok(DROPPED);
         };
         let sent = clock::now();
@@ -74,13 +97,25 @@ impl Negotiation {
 
         let judged = Peer::with_current(&mut self.peer, |peer, state| {
             // A reload may have withdrawn the key since it was checked.
-            peer.client.keys.as_ref().is_some_and(|keys| keys.holds(&key)).then(|| {
-                let was_quarantined = state.standing.record().quarantine.is_some();
-                state.last_signed = Some(stamp.epoch);
-                (state.standing.judge(&offer, &stamp, peer.client.config.rules.higher_lifts), was_quarantined)
-            })
+            peer.client
+                .keys
+                .as_ref()
+                .is_some_and(|keys| keys.holds(&key))
+                .then(|| {
+                    let was_quarantined = state.standing.record().quarantine.is_some();
+                    state.last_signed = Some(stamp.epoch);
+                    (
+                        state
+                            .standing
+                            .judge(&offer, &stamp, peer.client.config.rules.higher_lifts),
+                        was_quarantined,
+                    )
+                })
         });
-        if matches!(judged, Some(Some((Judgement::Regression(_) | Judgement::Write(_), _)))) {
+        if matches!(
+            judged,
+            Some(Some((Judgement::Regression(_) | Judgement::Write(_), _)))
+        ) {
             knowledge.note_epoch(stamp.epoch, "bundle");
         }
         match judged.flatten() {
@@ -91,15 +126,25 @@ impl Negotiation {
                 Ok((Ending::Unsettled, "regression"))
             }
             Some((Judgement::Write(record), was_quarantined)) => {
-                let stored = floors::write(&knowledge, record).await.map_err(store_failed)?;
+                let stored = floors::write(&knowledge, record)
+                    .await
+                    .map_err(store_failed)?;
                 if was_quarantined && record.quarantine.is_none() {
                     info!(peer = %knowledge.name, %stamp, "a bundle above the floor lifted the quarantine");
                     self.audit("release", "lifted", Some("higher_epoch"));
                 }
-                let signed = Signed { bundle: &bundle, capability: &self.capability, key, offer, sent };
-                Ok(Peer::with_current(&mut self.peer, |peer, state| signed.install(peer, state, stored))
-                    .flatten()
-                    .unwrap_or(DROPPED))
+                let signed = Signed {
+                    bundle: &bundle,
+                    capability: &self.capability,
+                    key,
+                    offer,
+                    sent,
+                };
+                Ok(Peer::with_current(&mut self.peer, |peer, state| {
+                    signed.install(peer, state, stored)
+                })
+                .flatten()
+                .unwrap_or(DROPPED))
             }
         }
     }
@@ -107,7 +152,12 @@ impl Negotiation {
     fn report_regression(&self, bundle: &Bundle, record: PeerRecord, was_quarantined: bool) {
         let knowledge = &self.peer.knowledge;
         let known = knowledge.state.lock().standing.latest().cloned();
-        knowledge.escalate_regression(Source::Bundle, known.as_ref(), record.floor, &bundle.stamp());
+        knowledge.escalate_regression(
+            Source::Bundle,
+            known.as_ref(),
+            record.floor,
+            &bundle.stamp(),
+        );
         if !was_quarantined {
             error!(peer = %knowledge.name, signed = %bundle.stamp(), floor = record.floor.map(|floor| floor.get()), "the peer has rolled back and is quarantined");
             self.audit("quarantine", "EPOCH_REGRESSION", Some("bundle"));
@@ -124,7 +174,10 @@ impl Negotiation {
                 trace::text("epochgate.peer", &*knowledge.name),
                 trace::text("epochgate.capability", &*self.capability),
                 trace::text("epochgate.verdict", word),
-                trace::epoch("epochgate.epoch", self.bundle.as_ref().map(|bundle| bundle.epoch)),
+                trace::epoch(
+                    "epochgate.epoch",
+                    self.bundle.as_ref().map(|bundle| bundle.epoch),
+                ),
             ]
         });
         error.iter().for_each(|_| self.span.fail(word));
@@ -152,8 +205,13 @@ impl Negotiation {
         let (telemetry, is_change) = (&knowledge.shared.telemetry, event != "negotiation");
         if is_change || telemetry.audit.wants(Weight::Notable) {
             let state = knowledge.state.lock();
-            let write =
-                |entry: &Entry<'_>| if is_change { telemetry.record(entry) } else { telemetry.audit.write(entry) };
+            let write = |entry: &Entry<'_>| {
+                if is_change {
+                    telemetry.record(entry)
+                } else {
+                    telemetry.audit.write(entry)
+                }
+            };
             write(&Entry {
                 event,
                 role: "egress",
@@ -165,7 +223,10 @@ impl Negotiation {
                     .directory
                     .listing(self.peer.settings(), &self.capability, clock::now())
                     .policy_epoch(),
-                bundle_policy_epoch: self.bundle.as_ref().and_then(|bundle| bundle.policy_epoch.as_ref()),
+                bundle_policy_epoch: self
+                    .bundle
+                    .as_ref()
+                    .and_then(|bundle| bundle.policy_epoch.as_ref()),
                 verdict: Some(verdict),
                 reason,
                 floor: state.standing.record().floor.map(|floor| floor.get()),
@@ -187,8 +248,12 @@ struct Signed<'a> {
 impl Signed<'_> {
     /// Checks again, now that the floor is on disk, and installs the decision in the same step.
     fn install(&self, peer: &Peer, state: &mut State, stored: PeerRecord) -> Option<Outcome> {
-        let Self { bundle, capability, .. } = *self;
-        let accepted = state.standing.accept(&self.offer, &bundle.stamp(), stored)?;
+        let Self {
+            bundle, capability, ..
+        } = *self;
+        let accepted = state
+            .standing
+            .accept(&self.offer, &bundle.stamp(), stored)?;
         let slot = state.pairs.get_mut(capability)?;
         let unmet = bundle.unmet(&peer.settings().require).map(printable);
         let decision = Decision {
@@ -196,17 +261,35 @@ impl Signed<'_> {
             state: bundle.state.clone(),
             policy_epoch: bundle.policy_epoch.clone(),
             terms_met: unmet.is_none(),
-            expires: self.sent + Duration::from_secs(bundle.ttl).min(peer.settings().decision_ttl.0),
+            expires: self.sent
+                + Duration::from_secs(bundle.ttl).min(peer.settings().decision_ttl.0),
         };
-        let cached = Arc::new(Cached { grant: slot.pair.install(accepted, decision, self.sent), key: self.key, unmet });
-        peer.knowledge.shared.decisions.insert(&mut slot.decision, Arc::clone(&cached));
-        let shown = state.directory.directory.as_ref().map(|directory| directory.shown(capability));
+        let cached = Arc::new(Cached {
+            grant: slot.pair.install(accepted, decision, self.sent),
+            key: self.key,
+            unmet,
+        });
+        peer.knowledge
+            .shared
+            .decisions
+            .insert(&mut slot.decision, Arc::clone(&cached));
+        let shown = state
+            .directory
+            .directory
+            .as_ref()
+            .map(|directory| directory.shown(capability));
         if shown.is_some_and(|shown| slot.pair.is_overtaken(shown, &cached.grant.decision)) {
             return None;
         }
 
-        let facts = peer.case(state, capability, Some(&cached), clock::now()).facts(&state.pairs.get(capability)?.pair);
-        let ending = if judge(&facts) == Row::Delegate { Ending::Delegates } else { Ending::Unsettled };
+        let facts = peer
+            .case(state, capability, Some(&cached), clock::now())
+            .facts(&state.pairs.get(capability)?.pair);
+        let ending = if judge(&facts) == Row::Delegate {
+            Ending::Delegates
+        } else {
+            Ending::Unsettled
+        };
         if accepted.digest_swapped {
             warn!(peer = %peer.name(), stamp = %bundle.stamp(), "the peer changed its digest without raising its epoch");
         }

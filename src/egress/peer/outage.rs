@@ -28,8 +28,9 @@ impl Peer {
             );
             Refusal::unreachable("credentials_unavailable", detail)
         } else {
-            let detail =
-                format!("Nothing is sent to {name} while its fence cannot reach its store; it is safe to try again.");
+            let detail = format!(
+                "Nothing is sent to {name} while its fence cannot reach its store; it is safe to try again."
+            );
             Refusal::unreachable("peer_unavailable", detail)
         })
     }
@@ -55,7 +56,8 @@ async fn await_end(mut peer: Arc<Peer>, capability: Capability) {
     };
     while let Some(pause) = Peer::with_current(&mut peer, next_pause) {
         tokio::time::sleep(pause).await;
-        if !peer.client.config.rules.negotiates || peer.client.negotiate(&capability).await.is_ok() {
+        if !peer.client.config.rules.negotiates || peer.client.negotiate(&capability).await.is_ok()
+        {
             let outage = &mut peer.knowledge.state.lock().outage;
             (outage.is_on, outage.ended) = (false, clock::now());
             return info!(peer = %peer.name(), "the peer's fence is back");

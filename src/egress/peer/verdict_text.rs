@@ -8,7 +8,13 @@ use crate::{
 
 pub(crate) const WHEN_CONVERGED: &str = "dispatch again once negotiation converges";
 
-pub(crate) fn of(reason: Reason, peer: &str, capability: &str, view: &View, hint: Option<&Stamp>) -> String {
+pub(crate) fn of(
+    reason: Reason,
+    peer: &str,
+    capability: &str,
+    view: &View,
+    hint: Option<&Stamp>,
+) -> String {
     let decision = view.cached.as_ref().map(|cached| &cached.grant.decision);
     let error = view.error.as_deref().unwrap_or("no answer yet");
     match reason {
@@ -23,17 +29,26 @@ pub(crate) fn of(reason: Reason, peer: &str, capability: &str, view: &View, hint
             or_none(view.floor)
         ),
         Reason::DirectoryUnavailable => {
-            format!("There is no recent copy of {peer}'s directory ({error}); dispatch again once it can be read.")
+            format!(
+                "There is no recent copy of {peer}'s directory ({error}); dispatch again once it can be read."
+            )
         }
         Reason::NotGranted => match &view.error {
             Some(status) => format!(
                 "{peer}'s directory gives {capability} the status {status}, and only \"granted\", spelled exactly so, grants it; ask {peer} to correct or grant it."
             ),
-            None => format!("{peer}'s directory does not list {capability} as granted; ask {peer} to grant it."),
+            None => format!(
+                "{peer}'s directory does not list {capability} as granted; ask {peer} to grant it."
+            ),
         },
-        Reason::DeniedByPeer => format!("{peer} has signed DENIED for {capability}; ask {peer} to allow it."),
+        Reason::DeniedByPeer => {
+            format!("{peer} has signed DENIED for {capability}; ask {peer} to allow it.")
+        }
         Reason::TermsUnmet => {
-            let unmet = view.cached.as_ref().and_then(|cached| cached.unmet.as_deref());
+            let unmet = view
+                .cached
+                .as_ref()
+                .and_then(|cached| cached.unmet.as_deref());
             format!(
                 "{peer}'s terms for {capability} fail `require` ({}); agree new terms, or change `require`.",
                 or_none(unmet)
@@ -43,7 +58,9 @@ pub(crate) fn of(reason: Reason, peer: &str, capability: &str, view: &View, hint
             format!("Negotiating {capability} with {peer} failed ({error}); {WHEN_CONVERGED}.")
         }
         Reason::StoreUnavailable => {
-            format!("No decision can be made for {peer} while the store fails ({error}); dispatch again once it works.")
+            format!(
+                "No decision can be made for {peer} while the store fails ({error}); dispatch again once it works."
+            )
         }
         Reason::NotConverged => format!(
             "{peer} has {capability} in state {}, not CONVERGED; {WHEN_CONVERGED}.",
@@ -68,6 +85,8 @@ pub(crate) fn of(reason: Reason, peer: &str, capability: &str, view: &View, hint
         Reason::CredentialOnHold => format!(
             "{peer} has answered 401 or 403 to this request's credential many times in a row, so it is on hold for {capability}; renew the credential."
         ),
-        _ => format!("The negotiation of {capability} with {peer} has not finished in time; {WHEN_CONVERGED}."),
+        _ => format!(
+            "The negotiation of {capability} with {peer} has not finished in time; {WHEN_CONVERGED}."
+        ),
     }
 }

@@ -33,12 +33,25 @@ impl View {
         cached: Option<Arc<Cached>>,
         error: Option<Arc<str>>,
     ) -> Self {
-        let PeerRecord { floor, quarantine, .. } = standing.record();
+        let PeerRecord {
+            floor, quarantine, ..
+        } = standing.record();
         let error = match row {
             Row::NoDirectory => directory.error.clone(),
-            Row::NotGranted => directory.directory.as_ref().and_then(|directory| directory.other_status(capability)),
+            Row::NotGranted => directory
+                .directory
+                .as_ref()
+                .and_then(|directory| directory.other_status(capability)),
             _ => error,
         };
-        Self { handle: None, latest: None, floor, quarantine, listed: listing.policy_epoch().cloned(), cached, error }
+        Self {
+            handle: None,
+            latest: None,
+            floor,
+            quarantine,
+            listed: listing.policy_epoch().cloned(),
+            cached,
+            error,
+        }
     }
 }

@@ -35,7 +35,9 @@ async fn run(mut peer: Arc<Peer>) {
         let known = Peer::with_current(&mut peer, |_, state| {
             state.watch.is_running = clock::now() < state.watch.needed_until;
             let copy = &state.directory;
-            state.watch.is_running.then(|| (copy.directory.is_some() && copy.error.is_none()).then(|| copy.tag.clone()))
+            state.watch.is_running.then(|| {
+                (copy.directory.is_some() && copy.error.is_none()).then(|| copy.tag.clone())
+            })
         });
         let Some(Some(known)) = known else { return };
         if !Arc::ptr_eq(&before, &peer) {
@@ -54,7 +56,9 @@ async fn run(mut peer: Arc<Peer>) {
         if has_news {
             read(&peer).await;
         }
-        tokio::time::timeout_at(clock::instant(next), peer.superseded()).await.ok();
+        tokio::time::timeout_at(clock::instant(next), peer.superseded())
+            .await
+            .ok();
         if knowledge.shared.draining.is_cancelled() {
             return;
         }
@@ -63,12 +67,20 @@ async fn run(mut peer: Arc<Peer>) {
 
 /// Also tells whether the directory is worth reading.
 async fn ask(document: &Document, tag: HeaderValue) -> (Watched, bool) {
-    let request = Request::builder().header(header::IF_NONE_MATCH, tag).header(header::ACCEPT, "application/json");
+    let request = Request::builder()
+        .header(header::IF_NONE_MATCH, tag)
+        .header(header::ACCEPT, "application/json");
     let request = request.header(headers::PREFER, format!("wait={}", HOLD.as_secs()));
-    let Ok(mut response) = document.fetch(request, Vec::new(), MAX_DIRECTORY_BYTES).await else {
+    let Ok(mut response) = document
+        .fetch(request, Vec::new(), MAX_DIRECTORY_BYTES)
+        .await
+    else {
         return (Watched::Failed, true);
     };
-    let stamp = hop_headers::clean(response.headers_mut()).stamp().ok().flatten();
+    let stamp = hop_headers::clean(response.headers_mut())
+        .stamp()
+        .ok()
+        .flatten();
     let watched = match headers::preferred_wait(response.headers(), headers::PREFERENCE_APPLIED) {
         Some(_) => Watched::Answered(stamp.map(|stamp| stamp.epoch)),
         None => Watched::Unsupported,
@@ -78,7 +90,10 @@ async fn ask(document: &Document, tag: HeaderValue) -> (Watched, bool) {
 
 /// Returns once a read has begun and ended.
 async fn read(peer: &Peer) {
-    let (knowledge, begun) = (&peer.knowledge, peer.knowledge.state.lock().directory.reads_begun);
+    let (knowledge, begun) = (
+        &peer.knowledge,
+        peer.knowledge.state.lock().directory.reads_begun,
+    );
     knowledge.directory_wanted.notify_one();
     loop {
         let changed = pin!(knowledge.changed.notified());

@@ -73,7 +73,10 @@ impl Account {
 
     pub(super) fn count_change(&self, before: Option<State>, after: State) {
         for (state, count) in [(State::Open, &self.open), (State::Stalled, &self.stalled)] {
-            count.fetch_add(i64::from(after == state) - i64::from(before == Some(state)), SeqCst);
+            count.fetch_add(
+                i64::from(after == state) - i64::from(before == Some(state)),
+                SeqCst,
+            );
         }
         OUTCOMES
             .iter()

@@ -30,7 +30,12 @@ impl Batch {
         let mut batch = Self::default();
         for row in stored {
             if !batch.by_id.contains_key(&row.task.dispatch_id) {
-                batch.add(Entry { before: Some(row.task.course.state), row, changed: false, ours: None });
+                batch.add(Entry {
+                    before: Some(row.task.course.state),
+                    row,
+                    changed: false,
+                    ours: None,
+                });
             }
         }
         batch
@@ -40,27 +45,49 @@ impl Batch {
     pub(super) fn apply(&mut self, change: &Change, now: Millis) -> Vec<usize> {
         match change {
             Change::Acknowledged { task, continues } => self.acknowledge(task, continues.as_ref()),
-            Change::Watched { key, credential, look } => self.watch(key, credential.as_ref(), look),
+            Change::Watched {
+                key,
+                credential,
+                look,
+            } => self.watch(key, credential.as_ref(), look),
             Change::Looked { id, look, could } => self.edit(id, |entry| {
                 entry.row.task.course.take(look);
                 entry.ours = (!could).then_some(false);
             }),
             Change::Postponed { id } => self.edit(id, |entry| entry.row.task.course.postpone(now)),
-            Change::Closed { id, state, reason, by } => {
-                self.edit(id, |entry| entry.row.task.course.close(*state, *reason, by.clone(), now))
-            }
+            Change::Closed {
+                id,
+                state,
+                reason,
+                by,
+            } => self.edit(id, |entry| {
+                entry
+                    .row
+                    .task
+                    .course
+                    .close(*state, *reason, by.clone(), now)
+            }),
             Change::Barrier => Vec::new(),
         }
     }
 
     pub(super) fn writes(&self, now: Millis) -> Vec<Write<'_>> {
         let tasks = self.entries.iter().filter(|entry| entry.changed);
-        let messages = self.messages.iter().map(|(dispatch_id, index)| Write::Message {
-            dispatch_id,
-            continues: &self.entries[*index].row.task.dispatch_id,
-            now,
-        });
-        tasks.map(|entry| Write::Task { row: &entry.row, ours: entry.ours }).chain(messages).collect()
+        let messages = self
+            .messages
+            .iter()
+            .map(|(dispatch_id, index)| Write::Message {
+                dispatch_id,
+                continues: &self.entries[*index].row.task.dispatch_id,
+                now,
+            });
+        tasks
+            .map(|entry| Write::Task {
+                row: &entry.row,
+                ours: entry.ours,
+            })
+            .chain(messages)
+            .collect()
     }
 
     fn acknowledge(&mut self, task: &Task, continues: Option<&Look>) -> Vec<usize> {
@@ -77,8 +104,17 @@ impl Batch {
         if task.course.has_ended() {
             return Vec::new();
         }
-        let row = Row { task: task.clone(), revision: 0, hastened: false };
-        vec![self.add(Entry { row, before: None, changed: true, ours: Some(true) })]
+        let row = Row {
+            task: task.clone(),
+            revision: 0,
+            hastened: false,
+        };
+        vec![self.add(Entry {
+            row,
+            before: None,
+            changed: true,
+            ours: Some(true),
+        })]
     }
 
     /// Under another credential, the same id may be another task, and not-found may mean "not yours".
@@ -91,8 +127,13 @@ impl Batch {
             found.retain(is_own);
         }
         // A server that has restarted may give a lost task's id to a new one.
-        let newest = found.iter().map(|index| task(index).course.acknowledged).max();
-        found.retain(|index| task(index).course.is_live() || Some(task(index).course.acknowledged) == newest);
+        let newest = found
+            .iter()
+            .map(|index| task(index).course.acknowledged)
+            .max();
+        found.retain(|index| {
+            task(index).course.is_live() || Some(task(index).course.acknowledged) == newest
+        });
         for index in &found {
             let entry = &mut self.entries[*index];
             entry.row.task.course.take(look);
@@ -105,7 +146,9 @@ impl Batch {
     }
 
     fn edit(&mut self, id: &str, edit: impl FnOnce(&mut Entry)) -> Vec<usize> {
-        let Some(&index) = self.by_id.get(id) else { return Vec::new() };
+        let Some(&index) = self.by_id.get(id) else {
+            return Vec::new();
+        };
         if !self.entries[index].row.task.course.has_ended() {
             self.entries[index].changed = true;
             edit(&mut self.entries[index]);
@@ -116,7 +159,12 @@ impl Batch {
     fn add(&mut self, entry: Entry) -> usize {
         let (index, task) = (self.entries.len(), &entry.row.task);
         self.by_id.insert(task.dispatch_id.clone(), index);
-        task.handle.iter().for_each(|handle| self.by_key.entry(handle.key.clone()).or_default().push(index));
+        task.handle.iter().for_each(|handle| {
+            self.by_key
+                .entry(handle.key.clone())
+                .or_default()
+                .push(index)
+        });
         self.entries.push(entry);
         index
     }

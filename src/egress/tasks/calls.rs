@@ -33,7 +33,11 @@ pub(crate) enum Viewer<'a> {
 }
 
 impl Follower {
-    pub(crate) async fn record(&self, dispatch_id: &str, viewer: Viewer<'_>) -> Result<Option<Record>> {
+    pub(crate) async fn record(
+        &self,
+        dispatch_id: &str,
+        viewer: Viewer<'_>,
+    ) -> Result<Option<Record>> {
         self.settle().await;
         self.read(dispatch_id, viewer).await
     }
@@ -44,30 +48,66 @@ impl Follower {
     }
 
     /// The record once it is not `open`, or when the time is up or the process drains.
-    pub(crate) async fn wait(&self, mut record: Record, viewer: Viewer<'_>, patience: Duration) -> Record {
+    pub(crate) async fn wait(
+        &self,
+        mut record: Record,
+        viewer: Viewer<'_>,
+        patience: Duration,
+    ) -> Record {
         let (deadline, id) = (clock::now() + patience, record.dispatch_id.clone());
         loop {
             // Listening begins before the read, so that no change between the two is missed.
             let changed = pin!(self.changed(&id).notified());
-            record = self.read(&id, viewer).await.ok().flatten().unwrap_or(record);
-            if record.state != State::Open || clock::now() >= deadline || self.shared.draining.is_cancelled() {
+            record = self
+                .read(&id, viewer)
+                .await
+                .ok()
+                .flatten()
+                .unwrap_or(record);
+            if record.state != State::Open
+                || clock::now() >= deadline
+                || self.shared.draining.is_cancelled()
+            {
                 return record;
             }
-            let until = self.store.lease().map_or(deadline, |_| deadline.min(clock::now() + REPLICA_POLL));
-            self.shared.draining.run_until_cancelled(tokio::time::timeout_at(clock::instant(until), changed)).await;
+            let until = self
+                .store
+                .lease()
+                .map_or(deadline, |_| deadline.min(clock::now() + REPLICA_POLL));
+            self.shared
+                .draining
+                .run_until_cancelled(tokio::time::timeout_at(clock::instant(until), changed))
+                .await;
         }
     }
 
-    pub(crate) async fn page(&self, filter: &Filter, viewer: Viewer<'_>, limit: usize) -> Result<Page> {
+    pub(crate) async fn page(
+        &self,
+        filter: &Filter,
+        viewer: Viewer<'_>,
+        limit: usize,
+    ) -> Result<Page> {
         self.settle().await;
-        let agent = if let Viewer::Agent(name) = viewer { Some(name.unwrap_or_default()) } else { None };
-        let (tasks, next) = self.shared.counted(self.store.list(filter, agent, limit).await)?;
-        Ok(Page { tasks: tasks.into_iter().map(|task| self.describe(task)).collect(), next })
+        let agent = if let Viewer::Agent(name) = viewer {
+            Some(name.unwrap_or_default())
+        } else {
+            None
+        };
+        let (tasks, next) = self
+            .shared
+            .counted(self.store.list(filter, agent, limit).await)?;
+        Ok(Page {
+            tasks: tasks.into_iter().map(|task| self.describe(task)).collect(),
+            next,
+        })
     }
 
     /// By a dispatch id, with or without its attempt's number, or by the peer's name for the task.
     pub(crate) async fn find(&self, id: &str, limit: usize) -> Result<Vec<Record>> {
-        if let Some(record) = self.record(id.split('.').next().unwrap_or(id), Viewer::Operator).await? {
+        if let Some(record) = self
+            .record(id.split('.').next().unwrap_or(id), Viewer::Operator)
+            .await?
+        {
             return Ok(vec![record]);
         }
         Ok(self
@@ -90,9 +130,26 @@ impl Follower {
         (state, reason): (State, Option<Reason>),
         by: String,
     ) -> Result<Option<Record>> {
-        let Some(Record { dispatch_id: id, .. }) = self.record(dispatch_id, viewer).await? else { return Ok(None) };
-        let stored = self.submit(Change::Closed { id: id.clone(), state, reason, by }, None);
-        let stored = tokio::time::timeout(CLOSE_PATIENCE, stored.context("too much waits for the store")?).await;
+        let Some(Record {
+            dispatch_id: id, ..
+        }) = self.record(dispatch_id, viewer).await?
+        else {
+            return Ok(None);
+        };
+        let stored = self.submit(
+            Change::Closed {
+                id: id.clone(),
+                state,
+                reason,
+                by,
+            },
+            None,
+        );
+        let stored = tokio::time::timeout(
+            CLOSE_PATIENCE,
+            stored.context("too much waits for the store")?,
+        )
+        .await;
         stored.ok().context("the store has not taken it yet")?.ok();
         self.read(&id, viewer).await
     }
@@ -101,10 +158,18 @@ impl Follower {
         if dispatch_id.len() != 32 || !dispatch_id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Ok(None);
         }
-        let unstored = self.unstored.lock().get(dispatch_id).map(|task| Task::clone(task));
-        let task =
-            if unstored.is_some() { unstored } else { self.shared.counted(self.store.get(dispatch_id).await)? };
-        let may_see = |task: &Task| !matches!(viewer, Viewer::Agent(name) if name != task.agent.as_deref());
+        let unstored = self
+            .unstored
+            .lock()
+            .get(dispatch_id)
+            .map(|task| Task::clone(task));
+        let task = if unstored.is_some() {
+            unstored
+        } else {
+            self.shared.counted(self.store.get(dispatch_id).await)?
+        };
+        let may_see =
+            |task: &Task| !matches!(viewer, Viewer::Agent(name) if name != task.agent.as_deref());
         Ok(task.filter(may_see).map(|task| self.describe(task)))
     }
 

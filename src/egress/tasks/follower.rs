@@ -101,12 +101,18 @@ impl Follower {
 
     /// Whether a look at one of this peer's tasks could tell anything.
     pub(crate) fn has_tasks_at(&self, peer: &str) -> bool {
-        self.accounts.read().get(peer).is_some_and(|account| !account.is_idle())
+        self.accounts
+            .read()
+            .get(peer)
+            .is_some_and(|account| !account.is_idle())
     }
 
     pub(crate) fn fill(&self, gauges: &Gauges) {
         for (name, account) in &*self.accounts.read() {
-            for (state, count) in [State::Open, State::Stalled].into_iter().zip(account.counts()) {
+            for (state, count) in [State::Open, State::Stalled]
+                .into_iter()
+                .zip(account.counts())
+            {
                 gauges.tasks.series([name, state.word()]).set(count as f64);
             }
         }
@@ -114,7 +120,10 @@ impl Follower {
 
     /// How many of a peer's tasks are open, and how many stalled.
     pub(crate) fn counts(&self, peer: &str) -> [u64; 2] {
-        self.accounts.read().get(peer).map_or([0; 2], |account| account.counts())
+        self.accounts
+            .read()
+            .get(peer)
+            .map_or([0; 2], |account| account.counts())
     }
 
     pub(super) fn account(&self, peer: &str) -> Arc<Account> {
@@ -136,18 +145,32 @@ impl Follower {
         let account = self.account(&task.peer);
         let mut news = account.news.lock();
         news.mind(&task.capability);
-        self.peer(&task.peer).into_iter().for_each(|peer| news.catch_up(&peer, clock::unix_ms()));
+        self.peer(&task.peer)
+            .into_iter()
+            .for_each(|peer| news.catch_up(&peer, clock::unix_ms()));
         task.meanwhile.update(news.since(task));
     }
 
     /// None if too much waits for the store already.
     pub(super) fn submit(&self, change: Change, place: Option<Place>) -> Option<Receipt> {
-        let share = if place.is_some() { None } else { Some(self.room.take(1)?) };
+        let share = if place.is_some() {
+            None
+        } else {
+            Some(self.room.take(1)?)
+        };
         if let Change::Acknowledged { task, .. } = &change {
-            self.unstored.lock().insert(task.dispatch_id.clone(), Arc::clone(task));
+            self.unstored
+                .lock()
+                .insert(task.dispatch_id.clone(), Arc::clone(task));
         }
         let (stored, receipt) = oneshot::channel();
-        self.queue.send(Queued { change, _stored: stored, _room: (place, share) }).ok()?;
+        self.queue
+            .send(Queued {
+                change,
+                _stored: stored,
+                _room: (place, share),
+            })
+            .ok()?;
         Some(receipt)
     }
 
@@ -158,7 +181,10 @@ impl Follower {
 
     /// Waits, for a moment at most, until what has been submitted is stored.
     pub(super) async fn settle(&self) {
-        if let Some(stored) = self.submit(Change::Barrier, None).and_then(|receipt| self.patiently(receipt)) {
+        if let Some(stored) = self
+            .submit(Change::Barrier, None)
+            .and_then(|receipt| self.patiently(receipt))
+        {
             stored.await.ok();
         }
     }
@@ -169,7 +195,10 @@ impl Follower {
 
     pub(super) fn note_write(&self, result: &Result<()>) {
         match (result, self.failing.swap(result.is_err(), Relaxed)) {
-            (Err(cause), false) => error!(error = printable(cause), "cannot store tasks; their records wait in memory"),
+            (Err(cause), false) => error!(
+                error = printable(cause),
+                "cannot store tasks; their records wait in memory"
+            ),
             (Ok(()), true) => info!("tasks can be stored again"),
             _ => {}
         }

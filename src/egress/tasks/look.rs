@@ -37,25 +37,52 @@ pub(super) struct Errand {
 impl Errand {
     /// An error says why no look can be sent.
     pub(super) fn new(follower: &Follower, task: &Task) -> Result<Self, String> {
-        let handle = task.handle.clone().ok_or_else(|| task.course.note().unwrap_or_default().to_owned())?;
+        let handle = task
+            .handle
+            .clone()
+            .ok_or_else(|| task.course.note().unwrap_or_default().to_owned())?;
         let unfollowed = || "the config no longer follows its route".to_owned();
         let peer = follower.peer(&task.peer).ok_or_else(unfollowed)?;
         let mut routes = peer.client.config.routes.iter();
-        let route =
-            routes.find(|route| route.path == task.route && route.follow.is_some()).cloned().ok_or_else(unfollowed)?;
-        let secret = task.credential.as_deref().map_or_else(|| Some(Arc::default()), |hash| follower.secrets.get(hash));
+        let route = routes
+            .find(|route| route.path == task.route && route.follow.is_some())
+            .cloned()
+            .ok_or_else(unfollowed)?;
+        let secret = task
+            .credential
+            .as_deref()
+            .map_or_else(|| Some(Arc::default()), |hash| follower.secrets.get(hash));
         if secret.is_none() && !task.credential.as_deref().is_some_and(is_optional) {
             return Err(NO_CREDENTIAL.to_owned());
         }
-        Ok(Self { peer, route, handle, secret })
+        Ok(Self {
+            peer,
+            route,
+            handle,
+            secret,
+        })
     }
 
     pub(super) async fn run(self, account: &Account) -> Look {
-        let (sent, patience, mut pause) = (clock::unix_ms(), self.peer.client.upstream.link().timeouts.fetch, None);
-        let result = tokio::time::timeout(patience, self.ask(account, &mut pause)).await.ok();
-        let result = result.with_context(|| format!("no complete answer within {patience:?}")).flatten();
+        let (sent, patience, mut pause) = (
+            clock::unix_ms(),
+            self.peer.client.upstream.link().timeouts.fetch,
+            None,
+        );
+        let result = tokio::time::timeout(patience, self.ask(account, &mut pause))
+            .await
+            .ok();
+        let result = result
+            .with_context(|| format!("no complete answer within {patience:?}"))
+            .flatten();
         let sight = result.unwrap_or_else(|cause| Sight::Failed(printable(cause)));
-        Look { sent, answered: clock::unix_ms(), by_agent: false, sight, pause }
+        Look {
+            sent,
+            answered: clock::unix_ms(),
+            by_agent: false,
+            sight,
+            pause,
+        }
     }
 
     async fn ask(&self, account: &Account, pause: &mut Option<Millis>) -> Result<Sight> {
@@ -69,16 +96,30 @@ impl Errand {
         if let Some(word) = received.refused.value().filter(|_| !code.is_success()) {
             return Err(self.refused(word, token));
         }
-        match self.read(answer, self.route.follow.as_deref().context("its route does not follow")?).await? {
+        match self
+            .read(
+                answer,
+                self.route
+                    .follow
+                    .as_deref()
+                    .context("its route does not follow")?,
+            )
+            .await?
+        {
             Finding::Task(report) => {
                 *pause = report.pause.max(*pause);
                 Ok(Sight::Seen(report.seen))
             }
             Finding::Gone { expired } => {
-                ensure!(self.secret.is_some(), "it was not found without the agent's `_meta`, which is gone");
+                ensure!(
+                    self.secret.is_some(),
+                    "it was not found without the agent's `_meta`, which is gone"
+                );
                 Ok(Sight::Gone { expired })
             }
-            Finding::Error(Some(error)) if code == StatusCode::OK => bail!("it answered with the error {error}"),
+            Finding::Error(Some(error)) if code == StatusCode::OK => {
+                bail!("it answered with the error {error}")
+            }
             Finding::Unreadable(flaw) => bail!("its answer cannot be read, since {flaw}"),
             Finding::Answer { .. } => bail!("its answer is not a task"),
             Finding::Error(_) => bail!("it answered {code}"),
@@ -87,21 +128,43 @@ impl Errand {
 
     async fn send(&self) -> Result<(Answer, Option<HeaderValue>)> {
         let (client, secret) = (&self.peer.client, self.secret.clone().unwrap_or_default());
-        let mut request = look_request(&self.handle, secret.query.as_deref(), secret.meta.as_deref())?;
-        let target: Uri = client.upstream.target(request.uri(), 0).ok().context("its handle is too long")?;
+        let mut request = look_request(
+            &self.handle,
+            secret.query.as_deref(),
+            secret.meta.as_deref(),
+        )?;
+        let target: Uri = client
+            .upstream
+            .target(request.uri(), 0)
+            .ok()
+            .context("its handle is too long")?;
         *request.uri_mut() = target;
-        let token = client.token.as_ref().map(|token| token.header()).transpose()?;
+        let token = client
+            .token
+            .as_ref()
+            .map(|token| token.header())
+            .transpose()?;
         let fields = request.headers_mut();
         // The config may have ceased to forward them.
-        fields.extend(secret.headers.iter().filter(|(name, _)| client.upstream.takes_from_clients(name)).cloned());
+        fields.extend(
+            secret
+                .headers
+                .iter()
+                .filter(|(name, _)| client.upstream.takes_from_clients(name))
+                .cloned(),
+        );
         fields.extend(token.clone().map(|token| (headers::CALLER, token)));
         fields.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         Ok((client.upstream.open(request).await?, token))
     }
 
     fn refused(&self, word: &HeaderValue, token: Option<HeaderValue>) -> anyhow::Error {
-        let refused = Refused::ALL.into_iter().find(|refused| word == refused.word());
-        if let (Some(Refused::Unauthenticated), Some(tokens), Some(token)) = (refused, &self.peer.client.token, token) {
+        let refused = Refused::ALL
+            .into_iter()
+            .find(|refused| word == refused.word());
+        if let (Some(Refused::Unauthenticated), Some(tokens), Some(token)) =
+            (refused, &self.peer.client.token, token)
+        {
             tokens.refused(&token);
         }
         let (peer, is_http) = (self.peer.name(), self.handle.binding == Binding::Http);
@@ -110,10 +173,15 @@ impl Errand {
             _ if is_http => {
                 r#"; its ingress needs a route for the status document with methods = ["GET"] and gated = false"#
             }
-            Some(Refused::Unrouted | Refused::Stale) => "; its ingress must list the path in the route's `endpoints`",
+            Some(Refused::Unrouted | Refused::Stale) => {
+                "; its ingress must list the path in the route's `endpoints`"
+            }
             _ => "",
         };
-        anyhow::anyhow!("{peer}'s fence refused it as {}{fix}", refused.map_or("invalid", Refused::word))
+        anyhow::anyhow!(
+            "{peer}'s fence refused it as {}{fix}",
+            refused.map_or("invalid", Refused::word)
+        )
     }
 
     /// The first finding that is about this task. An MCP server may send notifications before it.
@@ -123,7 +191,10 @@ impl Errand {
         let mut body = answer.into_body();
         loop {
             match body.frame().await.transpose()? {
-                Some(frame) => frame.data_ref().into_iter().for_each(|chunk| reader.feed(chunk)),
+                Some(frame) => frame
+                    .data_ref()
+                    .into_iter()
+                    .for_each(|chunk| reader.feed(chunk)),
                 None => reader.end(None),
             }
             let is_about_it = |finding: &Finding| match finding {

@@ -47,17 +47,35 @@ impl News {
     /// Takes in what the gates know.
     pub(super) fn catch_up(&mut self, peer: &Peer, now: Millis) {
         let state = peer.knowledge.state.lock();
-        if let Some(latest) = state.standing.latest().filter(|latest| Some(*latest) != self.signed.as_ref()) {
-            if self.signed.replace(latest.clone()).is_some_and(|earlier| earlier.epoch >= latest.epoch) {
-                self.epochs.retain(|(epoch, _)| *epoch <= latest.epoch.get());
+        if let Some(latest) = state
+            .standing
+            .latest()
+            .filter(|latest| Some(*latest) != self.signed.as_ref())
+        {
+            if self
+                .signed
+                .replace(latest.clone())
+                .is_some_and(|earlier| earlier.epoch >= latest.epoch)
+            {
+                self.epochs
+                    .retain(|(epoch, _)| *epoch <= latest.epoch.get());
                 self.changes.insert(None, now);
             }
             self.saw(latest.epoch.get(), now);
         }
-        let shown = state.directory.directory.as_ref().and_then(|directory| Some(directory.stamp.as_ref()?.epoch));
-        [state.standing.record().floor, shown].into_iter().flatten().for_each(|epoch| self.saw(epoch.get(), now));
+        let shown = state
+            .directory
+            .directory
+            .as_ref()
+            .and_then(|directory| Some(directory.stamp.as_ref()?.epoch));
+        [state.standing.record().floor, shown]
+            .into_iter()
+            .flatten()
+            .for_each(|epoch| self.saw(epoch.get(), now));
         for (capability, known) in &mut self.verdicts {
-            if let Some(verdict) = verdict(peer, &state, capability).filter(|verdict| verdict != known) {
+            if let Some(verdict) =
+                verdict(peer, &state, capability).filter(|verdict| verdict != known)
+            {
                 *known = verdict;
                 self.changes.insert(Some(capability.clone()), now);
             }
@@ -65,7 +83,10 @@ impl News {
     }
 
     pub(super) fn since(&self, task: &Task) -> Meanwhile {
-        let higher = self.epochs.iter().find(|(epoch, _)| task.epoch.is_some_and(|then| *epoch > then));
+        let higher = self
+            .epochs
+            .iter()
+            .find(|(epoch, _)| task.epoch.is_some_and(|then| *epoch > then));
         let verdict = self.verdicts.get(&task.capability).copied().flatten();
         Meanwhile {
             epoch: self.epochs.back().map(|(epoch, _)| *epoch).max(task.epoch),
@@ -78,17 +99,30 @@ impl News {
 /// None while the table has no answer, as in a rotation.
 fn verdict(peer: &Peer, state: &State, capability: &str) -> Option<Option<&'static str>> {
     let slot = state.pairs.get(capability);
-    let (cached, unused) = (slot.and_then(|slot| peer.trusted(slot.decision.peek())), Default::default());
+    let (cached, unused) = (
+        slot.and_then(|slot| peer.trusted(slot.decision.peek())),
+        Default::default(),
+    );
     let pair = slot.map_or(&unused, |slot| &slot.pair);
-    Some(match judge(&peer.case(state, capability, cached.as_deref(), clock::now()).facts(pair)) {
-        Row::Quarantined => Some("has been stopped by the peer's quarantine"),
-        Row::NotGranted => Some("has ceased to be granted"),
-        Row::Denied => Some("has been denied"),
-        _ if pair.hold.is_on() => Some("has been rejected and put on hold"),
-        Row::PolicyEpochDiffers | Row::NotConverged => Some("has gone back to negotiation"),
-        Row::Delegate => None,
-        Row::HintBelowFloor | Row::NoDirectory | Row::NoDecision | Row::DigestChanged | Row::EpochChanged => {
-            return None;
-        }
-    })
+    Some(
+        match judge(
+            &peer
+                .case(state, capability, cached.as_deref(), clock::now())
+                .facts(pair),
+        ) {
+            Row::Quarantined => Some("has been stopped by the peer's quarantine"),
+            Row::NotGranted => Some("has ceased to be granted"),
+            Row::Denied => Some("has been denied"),
+            _ if pair.hold.is_on() => Some("has been rejected and put on hold"),
+            Row::PolicyEpochDiffers | Row::NotConverged => Some("has gone back to negotiation"),
+            Row::Delegate => None,
+            Row::HintBelowFloor
+            | Row::NoDirectory
+            | Row::NoDecision
+            | Row::DigestChanged
+            | Row::EpochChanged => {
+                return None;
+            }
+        },
+    )
 }

@@ -29,10 +29,18 @@ pub(super) struct Secrets {
 impl Secrets {
     pub(super) fn new() -> anyhow::Result<Self> {
         let weigh = |_: &String, secret: &Arc<Secret>| {
-            (OVERHEAD + secret.parts().map(<[u8]>::len).sum::<usize>()).try_into().unwrap_or(u32::MAX)
+            (OVERHEAD + secret.parts().map(<[u8]>::len).sum::<usize>())
+                .try_into()
+                .unwrap_or(u32::MAX)
         };
-        let cache = Cache::builder().max_capacity(MAX_BYTES).weigher(weigh).eviction_policy(EvictionPolicy::lru());
-        Ok(Self { cache: cache.build(), salt: random_text()? })
+        let cache = Cache::builder()
+            .max_capacity(MAX_BYTES)
+            .weigher(weigh)
+            .eviction_policy(EvictionPolicy::lru());
+        Ok(Self {
+            cache: cache.build(),
+            salt: random_text()?,
+        })
     }
 
     /// Returns its hash, or None if it is empty. `owner` keeps apart the secrets of different peers and agents.
@@ -40,11 +48,25 @@ impl Secrets {
         secret.parts().next()?;
         let is_password = |(name, value): &(HeaderName, HeaderValue)| {
             name == header::AUTHORIZATION
-                && value.as_bytes().get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"basic"))
+                && value
+                    .as_bytes()
+                    .get(..5)
+                    .is_some_and(|word| word.eq_ignore_ascii_case(b"basic"))
         };
-        let salt = if secret.headers.iter().any(is_password) { &self.salt } else { owner };
-        let parts: Vec<_> = [salt.as_bytes(), owner.as_bytes()].into_iter().chain(secret.parts()).collect();
-        let prefix = if secret.headers.is_empty() && secret.query.is_none() { OPTIONAL } else { "" };
+        let salt = if secret.headers.iter().any(is_password) {
+            &self.salt
+        } else {
+            owner
+        };
+        let parts: Vec<_> = [salt.as_bytes(), owner.as_bytes()]
+            .into_iter()
+            .chain(secret.parts())
+            .collect();
+        let prefix = if secret.headers.is_empty() && secret.query.is_none() {
+            OPTIONAL
+        } else {
+            ""
+        };
         let hash = format!("{prefix}{}", hex::encode(&sha256(&parts.join(&0))[..16]));
         self.cache.get_with_by_ref(&hash, || Arc::new(secret));
         Some(hash)
@@ -62,14 +84,29 @@ pub(super) fn is_optional(hash: &str) -> bool {
 /// Whether a peer may tell by this header whose task it is asked about.
 pub(super) fn is_credential(name: &HeaderName) -> bool {
     matches!(name.as_str(), "authorization" | "cookie" | "mcp-session-id")
-        || ["api-key", "apikey", "api_key", "subscription-key", "auth-token", "access-token"]
-            .iter()
-            .any(|ending| name.as_str().ends_with(ending))
+        || [
+            "api-key",
+            "apikey",
+            "api_key",
+            "subscription-key",
+            "auth-token",
+            "access-token",
+        ]
+        .iter()
+        .any(|ending| name.as_str().ends_with(ending))
 }
 
 impl Secret {
     fn parts(&self) -> impl Iterator<Item = &[u8]> {
-        let headers = self.headers.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
-        headers.chain([&self.query, &self.meta].into_iter().flatten().map(String::as_bytes))
+        let headers = self
+            .headers
+            .iter()
+            .flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
+        headers.chain(
+            [&self.query, &self.meta]
+                .into_iter()
+                .flatten()
+                .map(String::as_bytes),
+        )
     }
 }

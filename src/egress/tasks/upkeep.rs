@@ -23,18 +23,40 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
 /// None if no route follows and none ever has. Nothing runs until [`configure`].
 pub(crate) async fn open(shared: &Arc<Shared>, follows: bool) -> Result<Option<Arc<Follower>>> {
-    let Some(store) = shared.store.tasks(follows).await? else { return Ok(None) };
+    let Some(store) = shared.store.tasks(follows).await? else {
+        return Ok(None);
+    };
     let follower = Arc::new(Follower::new(shared, store)?);
-    writer::recount(&follower).await.context("cannot read the tasks from the store")?;
+    writer::recount(&follower)
+        .await
+        .context("cannot read the tasks from the store")?;
     Ok(Some(follower))
 }
 
-pub(crate) fn configure(follower: &Arc<Follower>, peers: &HashMap<Org, Arc<Peer>>, retention: Duration) {
-    let following = peers.iter().filter(|(_, peer)| peer.client.config.follows());
-    follower.peers.store(Arc::new(following.map(|(name, peer)| (name.clone(), Arc::clone(peer))).collect()));
-    follower.peers.load().keys().for_each(|name| drop(follower.account(name)));
-    follower.retention.store(retention.as_millis() as u64, Relaxed);
-    let Some(inbox) = follower.inbox.lock().take() else { return };
+pub(crate) fn configure(
+    follower: &Arc<Follower>,
+    peers: &HashMap<Org, Arc<Peer>>,
+    retention: Duration,
+) {
+    let following = peers
+        .iter()
+        .filter(|(_, peer)| peer.client.config.follows());
+    follower.peers.store(Arc::new(
+        following
+            .map(|(name, peer)| (name.clone(), Arc::clone(peer)))
+            .collect(),
+    ));
+    follower
+        .peers
+        .load()
+        .keys()
+        .for_each(|name| drop(follower.account(name)));
+    follower
+        .retention
+        .store(retention.as_millis() as u64, Relaxed);
+    let Some(inbox) = follower.inbox.lock().take() else {
+        return;
+    };
     tokio::spawn(writer::run(Arc::clone(follower), inbox));
     tokio::spawn(run_pollers(Arc::clone(follower)));
     tokio::spawn(sweep(Arc::clone(follower)));
@@ -45,14 +67,26 @@ pub(crate) fn configure(follower: &Arc<Follower>, peers: &HashMap<Org, Arc<Peer>
 pub(crate) async fn stop(follower: &Follower) -> Result<()> {
     let stop = async {
         follower.submit(Change::Barrier, None)?.await.ok();
-        follower.store.stay(follower.store.lease().and(Some(Duration::ZERO))?).await.ok()
+        follower
+            .store
+            .stay(follower.store.lease().and(Some(Duration::ZERO))?)
+            .await
+            .ok()
     };
     tokio::time::timeout(STOP_PATIENCE, stop).await.ok();
     let unstored = follower.unstored.lock();
     for task in unstored.values() {
-        let (peer, dispatch_id, task_id) =
-            (&task.peer, &task.dispatch_id, task.handle.as_ref().map(|handle| &handle.id));
-        error!(peer, dispatch_id, task_id, "the store never took this acknowledged task, so it will not be followed");
+        let (peer, dispatch_id, task_id) = (
+            &task.peer,
+            &task.dispatch_id,
+            task.handle.as_ref().map(|handle| &handle.id),
+        );
+        error!(
+            peer,
+            dispatch_id,
+            task_id,
+            "the store never took this acknowledged task, so it will not be followed"
+        );
     }
     ensure!(
         unstored.is_empty(),
@@ -65,7 +99,12 @@ pub(crate) async fn stop(follower: &Follower) -> Result<()> {
 async fn run_pollers(follower: Arc<Follower>) {
     let (mut pollers, mut polled) = (JoinSet::new(), HashSet::default());
     loop {
-        for account in follower.accounts.read().values().filter(|account| polled.insert(account.name.clone())) {
+        for account in follower
+            .accounts
+            .read()
+            .values()
+            .filter(|account| polled.insert(account.name.clone()))
+        {
             let (follower, account) = (Arc::clone(&follower), Arc::clone(account));
             pollers.spawn(async move {
                 poller::run(follower, Arc::clone(&account)).await;
@@ -88,17 +127,31 @@ async fn run_pollers(follower: Arc<Follower>) {
 async fn sweep(follower: Arc<Follower>) {
     let mut more = false;
     loop {
-        let period = Duration::from_millis((follower.retention.load(Relaxed) / 4).clamp(1_000, 30_000));
-        tokio::time::sleep(if more { Duration::from_millis(50) } else { period }).await;
-        let swept = follower.store.sweep(clock::unix_ms(), follower.retention.load(Relaxed)).await;
+        let period =
+            Duration::from_millis((follower.retention.load(Relaxed) / 4).clamp(1_000, 30_000));
+        tokio::time::sleep(if more {
+            Duration::from_millis(50)
+        } else {
+            period
+        })
+        .await;
+        let swept = follower
+            .store
+            .sweep(clock::unix_ms(), follower.retention.load(Relaxed))
+            .await;
         more = follower.shared.counted(swept).unwrap_or(false);
     }
 }
 
 async fn stay(follower: Arc<Follower>) {
-    let Some(presence) = follower.store.lease().map(|lease| lease.min(MAX_PRESENCE)) else { return };
+    let Some(presence) = follower.store.lease().map(|lease| lease.min(MAX_PRESENCE)) else {
+        return;
+    };
     while !follower.shared.draining.is_cancelled() {
-        follower.shared.counted(follower.store.stay(presence).await).ok();
+        follower
+            .shared
+            .counted(follower.store.stay(presence).await)
+            .ok();
         tokio::time::sleep(presence / 4).await;
     }
 }

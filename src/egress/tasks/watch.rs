@@ -88,8 +88,15 @@ impl Watch {
 
     /// Whether the response's headers alone make it a task that can be followed.
     pub(crate) fn is_located(&self) -> bool {
-        let by_id = self.asked.follow().is_some_and(|follow| follow.id_and_url.is_some());
-        !by_id && self.dispatch.as_ref().is_some_and(|dispatch| matches!(dispatch.located, Some(Ok(_))))
+        let by_id = self
+            .asked
+            .follow()
+            .is_some_and(|follow| follow.id_and_url.is_some());
+        !by_id
+            && self
+                .dispatch
+                .as_ref()
+                .is_some_and(|dispatch| matches!(dispatch.located, Some(Ok(_))))
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -127,22 +134,38 @@ impl Watch {
     fn take(&mut self, finding: Finding) {
         let (intent, binding) = (self.asked.topic.intent, self.asked.topic.binding);
         let is_http = binding == Binding::Http;
-        let cancelled = Phase::Failed(if binding == Binding::Mcp { Reason::Cancelled } else { Reason::Canceled });
+        let cancelled = Phase::Failed(if binding == Binding::Mcp {
+            Reason::Cancelled
+        } else {
+            Reason::Canceled
+        });
         match finding {
-            Finding::Task(report) if report.acknowledges && self.dispatch.is_some() => self.acknowledge(report),
-            Finding::Task(report) if intent == Intent::Cancel && (is_http || !report.seen.phase.is_final()) => {
+            Finding::Task(report) if report.acknowledges && self.dispatch.is_some() => {
+                self.acknowledge(report)
+            }
+            Finding::Task(report)
+                if intent == Intent::Cancel && (is_http || !report.seen.phase.is_final()) =>
+            {
                 self.see(None, Sight::Seen(cancelled.into()), None);
             }
             // The body of a 202 is no status document.
             Finding::Task(_) if is_http && intent == Intent::Start => {}
-            Finding::Task(Report { id, seen, pause, .. }) => match id {
+            Finding::Task(Report {
+                id, seen, pause, ..
+            }) => match id {
                 _ if is_http => self.see(None, Sight::Seen(seen), pause),
                 Ok(id) => self.see(Some(id), Sight::Seen(seen), pause),
                 Err(_) => {}
             },
-            Finding::Answer { .. } if intent == Intent::Cancel => self.see(None, Sight::Seen(cancelled.into()), None),
+            Finding::Answer { .. } if intent == Intent::Cancel => {
+                self.see(None, Sight::Seen(cancelled.into()), None)
+            }
             Finding::Answer { is_error } if intent == Intent::Collect => {
-                let phase = if is_error { Phase::Failed(Reason::Failed) } else { Phase::Done };
+                let phase = if is_error {
+                    Phase::Failed(Reason::Failed)
+                } else {
+                    Phase::Done
+                };
                 self.see(None, Sight::Seen(phase.into()), None);
             }
             Finding::Gone { expired } => {
@@ -159,11 +182,20 @@ impl Watch {
         if self.asked.topic.binding != Binding::Http {
             return report.id.clone();
         }
-        let located = self.dispatch.as_ref().and_then(|dispatch| dispatch.located.clone());
-        match self.asked.follow().and_then(|follow| follow.id_and_url.as_ref()) {
-            Some((_, url)) => {
-                report.id.clone().map(|id| from_id(url, &id)).or_else(|flaw| located.unwrap_or(Err(flaw)))
-            }
+        let located = self
+            .dispatch
+            .as_ref()
+            .and_then(|dispatch| dispatch.located.clone());
+        match self
+            .asked
+            .follow()
+            .and_then(|follow| follow.id_and_url.as_ref())
+        {
+            Some((_, url)) => report
+                .id
+                .clone()
+                .map(|id| from_id(url, &id))
+                .or_else(|flaw| located.unwrap_or(Err(flaw))),
             None => located.unwrap_or(Err("it has no Location, and the route has no `follow.id`")),
         }
     }
@@ -178,14 +210,33 @@ impl Watch {
             return;
         }
         let name = self.name_in(&report).map_err(str::to_owned);
-        let own_id =
-            report.id.ok().filter(|_| is_http && self.asked.follow().is_some_and(|follow| follow.id_and_url.is_some()));
+        let own_id = report.id.ok().filter(|_| {
+            is_http
+                && self
+                    .asked
+                    .follow()
+                    .is_some_and(|follow| follow.id_and_url.is_some())
+        });
         self.open(name, own_id, report.seen, report.pause);
     }
 
-    fn open(&mut self, name: Result<String, String>, own_id: Option<String>, seen: Seen, pause: Option<Millis>) {
-        let (Some(dispatch), Some(follow)) = (self.dispatch.take(), self.asked.follow()) else { return };
-        let (Self { follower, asked, .. }, now, pause) = (&*self, clock::unix_ms(), pause.max(self.pause));
+    fn open(
+        &mut self,
+        name: Result<String, String>,
+        own_id: Option<String>,
+        seen: Seen,
+        pause: Option<Millis>,
+    ) {
+        let (Some(dispatch), Some(follow)) = (self.dispatch.take(), self.asked.follow()) else {
+            return;
+        };
+        let (
+            Self {
+                follower, asked, ..
+            },
+            now,
+            pause,
+        ) = (&*self, clock::unix_ms(), pause.max(self.pause));
         let millis = |span: Duration| span.as_millis() as Millis;
         let limits = Limits {
             start_within: millis(follow.start_within),
@@ -193,9 +244,20 @@ impl Watch {
             poll: millis(follow.poll),
             wait_within: follower.retention.load(Relaxed),
         };
-        let (mut handle, credential) = name.as_ref().ok().map(|name| asked.handle(name, &follower.secrets)).unzip();
-        handle.iter_mut().zip(own_id).for_each(|(handle, id)| handle.id = id);
-        let continues = asked.topic.task.is_some().then(|| self.look(Sight::Seen(seen.clone()), pause, now));
+        let (mut handle, credential) = name
+            .as_ref()
+            .ok()
+            .map(|name| asked.handle(name, &follower.secrets))
+            .unzip();
+        handle
+            .iter_mut()
+            .zip(own_id)
+            .for_each(|(handle, id)| handle.id = id);
+        let continues = asked
+            .topic
+            .task
+            .is_some()
+            .then(|| self.look(Sight::Seen(seen.clone()), pause, now));
         let task = Arc::new(Task {
             dispatch_id: dispatch.id,
             peer: asked.peer.name().to_string(),
@@ -209,10 +271,18 @@ impl Watch {
             course: Course::begin(limits, seen, pause, name.err(), now),
         });
         let account = follower.account(&task.peer);
-        dispatch.epochs.into_iter().flatten().for_each(|epoch| account.news.lock().saw(epoch, now));
-        let Some(receipt) =
-            follower.submit(Change::Acknowledged { task: Arc::clone(&task), continues }, dispatch.place)
-        else {
+        dispatch
+            .epochs
+            .into_iter()
+            .flatten()
+            .for_each(|epoch| account.news.lock().saw(epoch, now));
+        let Some(receipt) = follower.submit(
+            Change::Acknowledged {
+                task: Arc::clone(&task),
+                continues,
+            },
+            dispatch.place,
+        ) else {
             return error!(
                 peer = task.peer,
                 dispatch_id = task.dispatch_id,
@@ -220,7 +290,9 @@ impl Watch {
             );
         };
         (self.storing, self.opened) = (follower.patiently(receipt), task.course.is_live());
-        task.handle.iter().for_each(|handle| self.stream_on(&handle.key));
+        task.handle
+            .iter()
+            .for_each(|handle| self.stream_on(&handle.key));
     }
 
     /// Without `id`, it is about the task that the request named.
@@ -232,19 +304,35 @@ impl Watch {
                 self.asked.topic.task.clone()
             }
         };
-        let (Some(name), now) = (id.or_else(named), clock::unix_ms()) else { return };
-        let phase = if let Sight::Seen(seen) = &sight { Some(seen.phase) } else { None };
-        if self.last.as_ref().is_some_and(|last| (&last.0, Some(last.1)) == (&name, phase) && now < last.2 + SAME_LOOK)
-        {
+        let (Some(name), now) = (id.or_else(named), clock::unix_ms()) else {
+            return;
+        };
+        let phase = if let Sight::Seen(seen) = &sight {
+            Some(seen.phase)
+        } else {
+            None
+        };
+        if self.last.as_ref().is_some_and(|last| {
+            (&last.0, Some(last.1)) == (&name, phase) && now < last.2 + SAME_LOOK
+        }) {
             return;
         }
         let (handle, credential) = self.asked.handle(&name, &self.follower.secrets);
-        if self.asked.topic.intent == Intent::Subscribe && self.asked.topic.task.as_ref() == Some(&name) {
+        if self.asked.topic.intent == Intent::Subscribe
+            && self.asked.topic.task.as_ref() == Some(&name)
+        {
             self.stream_on(&handle.key);
         }
         self.last = phase.map(|phase| (name, phase, now));
         let look = self.look(sight, pause.max(self.pause), now);
-        let receipt = self.follower.submit(Change::Watched { key: handle.key, credential, look }, None);
+        let receipt = self.follower.submit(
+            Change::Watched {
+                key: handle.key,
+                credential,
+                look,
+            },
+            None,
+        );
         // A peer may forget a task once it has handed over the result, so a crash must not lose the end.
         if !self.is_stream && phase.is_some_and(Phase::is_final) {
             self.storing = receipt.and_then(|receipt| self.follower.patiently(receipt));
@@ -253,13 +341,24 @@ impl Watch {
 
     fn look(&self, sight: Sight, pause: Option<Millis>, now: Millis) -> Look {
         let is_news = self.is_stream || self.asked.topic.intent == Intent::Start;
-        Look { sent: if is_news { now } else { self.asked.sent }, answered: now, by_agent: true, sight, pause }
+        Look {
+            sent: if is_news { now } else { self.asked.sent },
+            answered: now,
+            by_agent: true,
+            sight,
+            pause,
+        }
     }
 
     /// An MCP stream ends with its answer, and tells no more of the task.
     fn stream_on(&mut self, key: &str) {
         if self.is_stream && self.streaming.is_none() && self.asked.topic.binding != Binding::Mcp {
-            *self.follower.streams.lock().entry(key.to_owned()).or_default() += 1;
+            *self
+                .follower
+                .streams
+                .lock()
+                .entry(key.to_owned())
+                .or_default() += 1;
             self.streaming = Some(key.to_owned());
         }
     }
@@ -293,9 +392,15 @@ impl Drop for Watch {
         {
             self.take(finding);
         }
-        let Some(key) = self.streaming.take() else { return };
+        let Some(key) = self.streaming.take() else {
+            return;
+        };
         let mut streams = self.follower.streams.lock();
-        if let Some(others) = streams.remove(&key).filter(|count| *count > 1).map(|count| count - 1) {
+        if let Some(others) = streams
+            .remove(&key)
+            .filter(|count| *count > 1)
+            .map(|count| count - 1)
+        {
             streams.insert(key, others);
         }
     }

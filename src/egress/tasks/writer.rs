@@ -32,12 +32,25 @@ struct Writer {
 
 pub(super) async fn run(follower: Arc<Follower>, mut inbox: mpsc::UnboundedReceiver<Queued>) {
     // Other replicas change the counts too. Alone, only a sweep does.
-    let recount_every = Duration::from_secs(if follower.store.lease().is_some() { 1 } else { 5 });
-    let mut writer = Writer { follower, unsure: HashMap::default(), warnings: Throttle::default() };
+    let recount_every = Duration::from_secs(if follower.store.lease().is_some() {
+        1
+    } else {
+        5
+    });
+    let mut writer = Writer {
+        follower,
+        unsure: HashMap::default(),
+        warnings: Throttle::default(),
+    };
     let (mut pending, mut next_count) = (Vec::new(), clock::now() + recount_every);
     loop {
         if pending.is_empty() {
-            tokio::time::timeout_at(clock::instant(next_count), inbox.recv_many(&mut pending, MAX_BATCH)).await.ok();
+            tokio::time::timeout_at(
+                clock::instant(next_count),
+                inbox.recv_many(&mut pending, MAX_BATCH),
+            )
+            .await
+            .ok();
         }
         if !pending.is_empty() {
             let result = writer.write(&mut pending).await;
@@ -48,7 +61,11 @@ pub(super) async fn run(follower: Arc<Follower>, mut inbox: mpsc::UnboundedRecei
             }
         }
         if clock::now() >= next_count {
-            writer.follower.shared.counted(recount(&writer.follower).await).ok();
+            writer
+                .follower
+                .shared
+                .counted(recount(&writer.follower).await)
+                .ok();
             next_count = clock::now() + recount_every;
         }
     }
@@ -78,7 +95,10 @@ impl Writer {
         let (follower, now) = (Arc::clone(&self.follower), clock::unix_ms());
         let (ids, keys) = self.concerned(pending);
         let mut batch = Batch::new(follower.store.find(&ids, &keys).await?);
-        let touched: Vec<_> = pending.iter().map(|queued| batch.apply(&queued.change, now)).collect();
+        let touched: Vec<_> = pending
+            .iter()
+            .map(|queued| batch.apply(&queued.change, now))
+            .collect();
         for entry in batch.entries.iter_mut().filter(|entry| entry.changed) {
             follower.add_news(&mut entry.row.task);
         }
@@ -86,13 +106,18 @@ impl Writer {
             Ok(written) => written.into_iter().collect(),
             Err(error) => {
                 for entry in batch.entries.iter().filter(|entry| entry.changed) {
-                    self.unsure.entry(entry.row.task.dispatch_id.clone()).or_insert(entry.before);
+                    self.unsure
+                        .entry(entry.row.task.dispatch_id.clone())
+                        .or_insert(entry.before);
                 }
                 return Err(error);
             }
         };
-        let stands: Vec<_> =
-            batch.entries.iter().map(|entry| !entry.changed || written.contains(&entry.row.task.dispatch_id)).collect();
+        let stands: Vec<_> = batch
+            .entries
+            .iter()
+            .map(|entry| !entry.changed || written.contains(&entry.row.task.dispatch_id))
+            .collect();
         for (entry, stands) in batch.entries.iter().zip(&stands) {
             let id = &entry.row.task.dispatch_id;
             if *stands {
@@ -104,8 +129,15 @@ impl Writer {
             }
         }
         let mut touched = touched.into_iter();
-        let stored: Vec<_> =
-            pending.extract_if(.., |_| touched.next().into_iter().flatten().all(|index| stands[index])).collect();
+        let stored: Vec<_> = pending
+            .extract_if(.., |_| {
+                touched
+                    .next()
+                    .into_iter()
+                    .flatten()
+                    .all(|index| stands[index])
+            })
+            .collect();
         let mut unstored = follower.unstored.lock();
         for queued in &stored {
             if let Change::Acknowledged { task, .. } = &queued.change {
@@ -125,10 +157,17 @@ impl Writer {
             match &queued.change {
                 Change::Acknowledged { task, continues } => {
                     ids.extend(Some(&*task.dispatch_id).filter(|id| self.unsure.contains_key(*id)));
-                    keys.extend(continues.as_ref().and(task.handle.as_ref()).map(|handle| &*handle.key));
+                    keys.extend(
+                        continues
+                            .as_ref()
+                            .and(task.handle.as_ref())
+                            .map(|handle| &*handle.key),
+                    );
                 }
                 Change::Watched { key, .. } => keys.push(key),
-                Change::Looked { id, .. } | Change::Postponed { id } | Change::Closed { id, .. } => ids.push(id),
+                Change::Looked { id, .. }
+                | Change::Postponed { id }
+                | Change::Closed { id, .. } => ids.push(id),
                 Change::Barrier => {}
             }
         }
@@ -137,7 +176,10 @@ impl Writer {
 
     fn publish(&self, before: Option<State>, task: &Task) {
         let (account, state) = (self.follower.account(&task.peer), task.course.state);
-        task.course.due().into_iter().for_each(|due| account.due_by(due));
+        task.course
+            .due()
+            .into_iter()
+            .for_each(|due| account.due_by(due));
         if before == Some(state) {
             return;
         }
@@ -150,11 +192,27 @@ impl Writer {
         let (record, reason) = (task.record(), task.course.reason.map(Reason::word));
         if matches!(state, State::Stalled | State::Lost) && self.warnings.allows() {
             let (peer, dispatch_id, detail) = (&task.peer, &task.dispatch_id, &record.detail);
-            warn!(peer, dispatch_id, state = state.word(), reason, detail, "acknowledged work needs attention");
+            warn!(
+                peer,
+                dispatch_id,
+                state = state.word(),
+                reason,
+                detail,
+                "acknowledged work needs attention"
+            );
         }
         // A task that the peer reports as failed is traffic, which the history does not keep.
-        let (telemetry, is_change) = (&self.follower.shared.telemetry, recovered || state != State::Failed);
-        let write = |entry: &Entry<'_>| if is_change { telemetry.record(entry) } else { telemetry.audit.write(entry) };
+        let (telemetry, is_change) = (
+            &self.follower.shared.telemetry,
+            recovered || state != State::Failed,
+        );
+        let write = |entry: &Entry<'_>| {
+            if is_change {
+                telemetry.record(entry)
+            } else {
+                telemetry.audit.write(entry)
+            }
+        };
         write(&Entry {
             event: "task",
             role: "egress",

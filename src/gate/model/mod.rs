@@ -18,54 +18,103 @@ struct Scenario {
 }
 
 fn one_pair(dispatches: u8, negotiations: u8) -> Budget {
-    Budget { pairs: 1, dispatches, negotiations, ..Budget::default() }
+    Budget {
+        pairs: 1,
+        dispatches,
+        negotiations,
+        ..Budget::default()
+    }
 }
 
 /// Two pairs negotiate and dispatch while the peer bumps.
 fn reordering() -> Budget {
-    Budget { pairs: 2, bumps: 1, ..one_pair(2, 3) }
+    Budget {
+        pairs: 2,
+        bumps: 1,
+        ..one_pair(2, 3)
+    }
 }
 
 /// The peer rolls back, the egress crashes, and an operator releases.
 fn rollback() -> Budget {
-    Budget { bumps: 1, rollbacks: 1, restarts: 1, releases: 1, ..one_pair(2, 2) }
+    Budget {
+        bumps: 1,
+        rollbacks: 1,
+        restarts: 1,
+        releases: 1,
+        ..one_pair(2, 2)
+    }
 }
 
 /// The peer revises its policy, and its directory moves before that, after it or not at all.
 fn convergence() -> Budget {
-    Budget { revisions: 1, listings: 1, stale_directories: 1, ..one_pair(2, 2) }
+    Budget {
+        revisions: 1,
+        listings: 1,
+        stale_directories: 1,
+        ..one_pair(2, 2)
+    }
 }
 
 fn probes() -> Budget {
-    Budget { probes: true, revisions: 1, listings: 1, rejections: 1, ..one_pair(2, 2) }
+    Budget {
+        probes: true,
+        revisions: 1,
+        listings: 1,
+        rejections: 1,
+        ..one_pair(2, 2)
+    }
 }
 
 /// Time passes and the peer changes while a permit waits for a connection.
 fn lapses() -> Budget {
-    Budget { slow_connections: true, expiries: 1, bumps: 1, rejections: 1, ..one_pair(2, 2) }
+    Budget {
+        slow_connections: true,
+        expiries: 1,
+        bumps: 1,
+        rejections: 1,
+        ..one_pair(2, 2)
+    }
 }
 
 /// A capability of ours depends on the pair, while the peer pauses us and resumes.
 fn chain() -> Budget {
-    Budget { is_needed: true, pauses: 1, losses: 1, expiries: 1, ..one_pair(0, 3) }
+    Budget {
+        is_needed: true,
+        pauses: 1,
+        losses: 1,
+        expiries: 1,
+        ..one_pair(0, 3)
+    }
 }
 
 fn rotations() -> Budget {
-    Budget { is_needed: true, bumps: 2, ..one_pair(0, 3) }
+    Budget {
+        is_needed: true,
+        bumps: 2,
+        ..one_pair(0, 3)
+    }
 }
 
 /// With dispatches, which a pause or the application turns away.
 fn chain_with_work() -> Budget {
-    Budget { is_needed: true, pauses: 1, rejections: 1, ..one_pair(1, 3) }
+    Budget {
+        is_needed: true,
+        pauses: 1,
+        rejections: 1,
+        ..one_pair(1, 3)
+    }
 }
 
-const DELEGATES_ONLY_LIVE: &str = "1: only a live, agreed decision under the latest stamp delegates";
+const DELEGATES_ONLY_LIVE: &str =
+    "1: only a live, agreed decision under the latest stamp delegates";
 const NOTHING_STALE: &str = "2: nothing runs under an old epoch, or while it is paused";
 const NOTHING_TWICE: &str = "3: nothing runs twice, or after dispatched: no";
 const FLOOR_HOLDS: &str = "4: no floor falls and no quarantine lifts, but by a release";
 const HONEST_IS_FREE: &str = "5: an honest peer is neither quarantined nor locked out";
 const PACED: &str = "6: nothing is sent during a hold's backoff";
-const SUPPLIED: &str = "7: our fence admits only what our gates would delegate, but for a rotation's wait";
+const SUPPLIED: &str =
+    "7: our fence admits only what our gates would delegate, but for a rotation's wait";
 const ROTATION_IS_NOT_DOWN: &str = "8: a dependency is down only if the peer has refused";
 const RECOVERS: &str = "9: a dependency comes up with no traffic";
 
@@ -89,7 +138,9 @@ impl Model for Scenario {
 
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
-            Property::always(DELEGATES_ONLY_LIVE, |_, world: &World| !world.record.delegated_wrongly),
+            Property::always(DELEGATES_ONLY_LIVE, |_, world: &World| {
+                !world.record.delegated_wrongly
+            }),
             Property::always(NOTHING_STALE, |_, world: &World| !world.record.ran_stale),
             Property::always(NOTHING_TWICE, |_, world: &World| world.runs_are_truthful()),
             Property::always(FLOOR_HOLDS, |_, world: &World| world.remembers()),
@@ -98,23 +149,43 @@ impl Model for Scenario {
             }),
             Property::always(PACED, |_, world: &World| !world.record.sent_on_hold),
             Property::always(SUPPLIED, |_, world: &World| !world.record.admitted_in_vain),
-            Property::always(ROTATION_IS_NOT_DOWN, |_, world: &World| !world.record.down_without_cause),
-            Property::always(RECOVERS, |scenario: &Self, world: &World| world.dependency_recovers(scenario.fault)),
+            Property::always(ROTATION_IS_NOT_DOWN, |_, world: &World| {
+                !world.record.down_without_cause
+            }),
+            Property::always(RECOVERS, |scenario: &Self, world: &World| {
+                world.dependency_recovers(scenario.fault)
+            }),
             // These show that the search gets to the states that matter.
             Property::sometimes("a dispatch runs", |_, world: &World| world.has_run(1)),
             Property::sometimes("a resend runs", |_, world: &World| world.has_run(2)),
-            Property::sometimes("a bundle is dropped", |_, world: &World| world.record.dropped_a_bundle),
-            Property::sometimes("a quarantine is stored", |_, world: &World| world.record.quarantine_stored),
+            Property::sometimes("a bundle is dropped", |_, world: &World| {
+                world.record.dropped_a_bundle
+            }),
+            Property::sometimes("a quarantine is stored", |_, world: &World| {
+                world.record.quarantine_stored
+            }),
             Property::sometimes("a pair is on hold", |_, world: &World| world.has_hold()),
             Property::sometimes("a probe leaves", |_, world: &World| world.record.probed),
-            Property::sometimes("a permit lapses", |_, world: &World| world.record.permit_lapsed),
+            Property::sometimes("a permit lapses", |_, world: &World| {
+                world.record.permit_lapsed
+            }),
             Property::sometimes("up", |_, world: &World| world.health() == Health::Up),
             Property::sometimes("down", |_, world: &World| world.health().is_down()),
-            Property::sometimes("on trial", |_, world: &World| world.health() == Health::OnTrial),
-            Property::sometimes("row 3", |_, world: &World| world.rows().contains(&Row::NoDirectory)),
-            Property::sometimes("row 4", |_, world: &World| world.rows().contains(&Row::NotGranted)),
-            Property::sometimes("row 9", |_, world: &World| world.rows().contains(&Row::PolicyEpochDiffers)),
-            Property::sometimes("row 10", |_, world: &World| world.rows().contains(&Row::NotConverged)),
+            Property::sometimes("on trial", |_, world: &World| {
+                world.health() == Health::OnTrial
+            }),
+            Property::sometimes("row 3", |_, world: &World| {
+                world.rows().contains(&Row::NoDirectory)
+            }),
+            Property::sometimes("row 4", |_, world: &World| {
+                world.rows().contains(&Row::NotGranted)
+            }),
+            Property::sometimes("row 9", |_, world: &World| {
+                world.rows().contains(&Row::PolicyEpochDiffers)
+            }),
+            Property::sometimes("row 10", |_, world: &World| {
+                world.rows().contains(&Row::NotConverged)
+            }),
             // Never found, so that the search does not stop at its last discovery.
             Property::sometimes("the end", |_, _| false),
         ]
@@ -122,7 +193,13 @@ impl Model for Scenario {
 }
 
 fn verify(budget: Budget, reaches: &[&'static str]) {
-    let checker = Scenario { budget, fault: None }.checker().spawn_bfs().join();
+    let checker = Scenario {
+        budget,
+        fault: None,
+    }
+    .checker()
+    .spawn_bfs()
+    .join();
     println!("{} states", checker.unique_state_count());
     for invariant in [
         DELEGATES_ONLY_LIVE,
@@ -137,13 +214,25 @@ fn verify(budget: Budget, reaches: &[&'static str]) {
     ] {
         checker.assert_no_discovery(invariant);
     }
-    reaches.iter().for_each(|state| drop(checker.assert_any_discovery(state)));
+    reaches
+        .iter()
+        .for_each(|state| drop(checker.assert_any_discovery(state)));
 }
 
 fn finds(fault: Fault, budget: Budget, invariant: &'static str) {
     let until_found = stateright::HasDiscoveries::AnyOf([invariant].into());
-    let checker = Scenario { budget, fault: Some(fault) }.checker().finish_when(until_found).spawn_bfs().join();
-    println!("{:?}", checker.assert_any_discovery(invariant).into_actions());
+    let checker = Scenario {
+        budget,
+        fault: Some(fault),
+    }
+    .checker()
+    .finish_when(until_found)
+    .spawn_bfs()
+    .join();
+    println!(
+        "{:?}",
+        checker.assert_any_discovery(invariant).into_actions()
+    );
 }
 
 #[test]
@@ -153,22 +242,47 @@ fn the_invariants_hold_when_answers_are_reordered() {
 
 #[test]
 fn the_invariants_hold_with_hints_losses_and_evictions() {
-    verify(Budget { bumps: 1, hints: 1, losses: 1, evictions: 1, ..one_pair(2, 3) }, &["a resend runs"]);
+    verify(
+        Budget {
+            bumps: 1,
+            hints: 1,
+            losses: 1,
+            evictions: 1,
+            ..one_pair(2, 3)
+        },
+        &["a resend runs"],
+    );
 }
 
 #[test]
 fn the_invariants_hold_through_rollback_restart_and_release() {
-    verify(rollback(), &["a dispatch runs", "a quarantine is stored", "a bundle is dropped"]);
+    verify(
+        rollback(),
+        &[
+            "a dispatch runs",
+            "a quarantine is stored",
+            "a bundle is dropped",
+        ],
+    );
 }
 
 #[test]
 fn the_invariants_hold_when_the_peer_rejects() {
-    verify(Budget { rejections: 2, ..one_pair(3, 2) }, &["a dispatch runs", "a pair is on hold"]);
+    verify(
+        Budget {
+            rejections: 2,
+            ..one_pair(3, 2)
+        },
+        &["a dispatch runs", "a pair is on hold"],
+    );
 }
 
 #[test]
 fn the_invariants_hold_when_the_directory_lags_or_leads() {
-    verify(convergence(), &["a dispatch runs", "row 3", "row 4", "row 9", "row 10"]);
+    verify(
+        convergence(),
+        &["a dispatch runs", "row 3", "row 4", "row 9", "row 10"],
+    );
 }
 
 #[test]
@@ -218,8 +332,12 @@ fn without_write_before_use_a_crash_lowers_the_floor() {
 
 #[test]
 fn without_any_row_of_the_convergence_gate_a_policy_that_is_not_agreed_delegates() {
-    for fault in [Fault::OldDirectoryCounts, Fault::UnlistedIsGranted, Fault::AnyPolicyEpoch, Fault::PendingIsConverged]
-    {
+    for fault in [
+        Fault::OldDirectoryCounts,
+        Fault::UnlistedIsGranted,
+        Fault::AnyPolicyEpoch,
+        Fault::PendingIsConverged,
+    ] {
         finds(fault, convergence(), DELEGATES_ONLY_LIVE);
     }
 }

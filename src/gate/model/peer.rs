@@ -25,32 +25,56 @@ pub(super) struct Signed {
 }
 
 impl Peer {
-    pub(super) const NEW: Self =
-        Self { signs: Signed { epoch: 1, policy_epoch: 1, pending: false }, listed: Some(1), paused: false };
+    pub(super) const NEW: Self = Self {
+        signs: Signed {
+            epoch: 1,
+            policy_epoch: 1,
+            pending: false,
+        },
+        listed: Some(1),
+        paused: false,
+    };
 
     pub(super) fn is_settled(&self) -> bool {
         !self.signs.pending && !self.paused && self.listed == Some(self.signs.policy_epoch)
     }
 
     pub(super) fn fence(&self, sent: u64, fault: Option<Fault>) -> Result<(), Refused> {
-        let claim = Claim { caller: "a", stamp: Some(&stamp(sent)), claimed: Some("c"), routed: Some("c") };
+        let claim = Claim {
+            caller: "a",
+            stamp: Some(&stamp(sent)),
+            claimed: Some("c"),
+            routed: Some("c"),
+        };
         fence::check(&self.edition(fault), &claim)
     }
 
     /// What it signs now, and shows in its directory.
     pub(super) fn bundle(&self, fault: Option<Fault>) -> Signed {
-        Signed { pending: *self.edition(fault).state("a", "c") != State::Converged, ..self.signs }
+        Signed {
+            pending: *self.edition(fault).state("a", "c") != State::Converged,
+            ..self.signs
+        }
     }
 
     fn edition(&self, fault: Option<Fault>) -> Edition {
-        let capability =
-            Capability { callers: ["a".to_owned()].into(), state: self.signs.state(), ..Capability::default() };
+        let capability = Capability {
+            callers: ["a".to_owned()].into(),
+            state: self.signs.state(),
+            ..Capability::default()
+        };
         let policy = Policy {
             callers: [("a".to_owned(), State::Converged)].into(),
             capabilities: [("c".to_owned(), capability)].into(),
         };
-        let pause = Pause { caller: Some("a".to_owned()), ..Pause::default() };
-        let pauses = (self.paused && fault != Some(Fault::PauseIgnored)).then_some(pause).into_iter().collect();
+        let pause = Pause {
+            caller: Some("a".to_owned()),
+            ..Pause::default()
+        };
+        let pauses = (self.paused && fault != Some(Fault::PauseIgnored))
+            .then_some(pause)
+            .into_iter()
+            .collect();
         Edition {
             revoked: Default::default(),
             first_epoch: None,
@@ -65,12 +89,19 @@ impl Peer {
 
 impl Signed {
     pub(super) fn state(self) -> State {
-        if self.pending { State::Other("PENDING".to_owned()) } else { State::Converged }
+        if self.pending {
+            State::Other("PENDING".to_owned())
+        } else {
+            State::Converged
+        }
     }
 }
 
 pub(super) fn stamp(epoch: u64) -> Stamp {
-    Stamp { epoch: epoch.try_into().unwrap(), digest: "d".parse().unwrap() }
+    Stamp {
+        epoch: epoch.try_into().unwrap(),
+        digest: "d".parse().unwrap(),
+    }
 }
 
 pub(super) fn policy_epoch(number: u8) -> PolicyEpoch {

@@ -28,7 +28,11 @@ use crate::gate::{
 
 const SECOND: Duration = Duration::from_secs(1);
 const TTL: Duration = Duration::from_secs(3);
-const BACKOFF: Delay = Delay { min: SECOND, max: SECOND, jitter: 0.0 };
+const BACKOFF: Delay = Delay {
+    min: SECOND,
+    max: SECOND,
+    jitter: 0.0,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct World {
@@ -85,15 +89,33 @@ impl World {
         for (pair, slot) in self.slots.iter().enumerate() {
             allow(budget.dispatches > 0, Action::Arrive { pair, hint: None });
             for epoch in 1..=3 {
-                allow(budget.dispatches > 0 && budget.hints > 0, Action::Arrive { pair, hint: Some(epoch) });
+                allow(
+                    budget.dispatches > 0 && budget.hints > 0,
+                    Action::Arrive {
+                        pair,
+                        hint: Some(epoch),
+                    },
+                );
             }
             allow(slot.negotiation.is_some(), Action::Negotiation(pair));
-            allow(slot.negotiation.is_some() && budget.losses > 0, Action::LoseNegotiation(pair));
-            allow(slot.cached.is_some() && budget.evictions > 0, Action::Evict(pair));
+            allow(
+                slot.negotiation.is_some() && budget.losses > 0,
+                Action::LoseNegotiation(pair),
+            );
+            allow(
+                slot.cached.is_some() && budget.evictions > 0,
+                Action::Evict(pair),
+            );
         }
         for (index, Dispatch { phase, .. }) in self.dispatches.iter().enumerate() {
-            allow(!matches!(phase, Phase::Ended { .. }), Action::Dispatch(index));
-            allow(matches!(phase, Phase::Sent(..)) && budget.rejections > 0, Action::Reject(index));
+            allow(
+                !matches!(phase, Phase::Ended { .. }),
+                Action::Dispatch(index),
+            );
+            allow(
+                matches!(phase, Phase::Sent(..)) && budget.rejections > 0,
+                Action::Reject(index),
+            );
             allow(
                 matches!(phase, Phase::Sent(..) | Phase::Answered(..)) && budget.losses > 0,
                 Action::LoseDispatch(index),
@@ -105,12 +127,18 @@ impl World {
             allow(budget.listings > 0, Action::List { granted: choice });
         }
         allow(budget.bumps > 0, Action::Bump);
-        allow(budget.rollbacks > 0 && self.peer.signs.epoch > 1, Action::RollBack);
+        allow(
+            budget.rollbacks > 0 && self.peer.signs.epoch > 1,
+            Action::RollBack,
+        );
         allow(self.peer.signs.pending, Action::Converge);
         allow(budget.pauses > 0 && !self.peer.paused, Action::Pause);
         allow(self.peer.paused, Action::Resume);
         allow(budget.is_needed, Action::Tend);
-        allow(self.listed != self.peer.listed || !self.directory_is_fresh || budget.is_needed, Action::ReadDirectory);
+        allow(
+            self.listed != self.peer.listed || !self.directory_is_fresh || budget.is_needed,
+            Action::ReadDirectory,
+        );
         allow(budget.stale_directories > 0, Action::AgeDirectory);
         allow(budget.restarts > 0, Action::Restart);
         allow(self.last_timer() > self.now, Action::Wait);
@@ -136,7 +164,9 @@ impl World {
                 budget.losses -= 1;
                 self.end_negotiation(pair, Ending::Failed(Reason::NegotiationFailed));
             }
-            Action::Evict(pair) => (budget.evictions, self.slots[pair].cached) = (budget.evictions - 1, None),
+            Action::Evict(pair) => {
+                (budget.evictions, self.slots[pair].cached) = (budget.evictions - 1, None)
+            }
             Action::Bump => (budget.bumps, signs.epoch) = (budget.bumps - 1, signs.epoch + 1),
             Action::RollBack => {
                 (budget.rollbacks, signs.epoch) = (budget.rollbacks - 1, signs.epoch - 1);
@@ -144,32 +174,47 @@ impl World {
             }
             Action::Revise { pending } => {
                 budget.revisions -= 1;
-                *signs = Signed { epoch: signs.epoch + 1, policy_epoch: signs.policy_epoch + 1, pending };
+                *signs = Signed {
+                    epoch: signs.epoch + 1,
+                    policy_epoch: signs.policy_epoch + 1,
+                    pending,
+                };
             }
             Action::Converge => (signs.pending, signs.epoch) = (false, signs.epoch + 1),
             Action::Pause => {
-                (budget.pauses, self.peer.paused, signs.epoch) = (budget.pauses - 1, true, signs.epoch + 1)
+                (budget.pauses, self.peer.paused, signs.epoch) =
+                    (budget.pauses - 1, true, signs.epoch + 1)
             }
             Action::Resume => (self.peer.paused, signs.epoch) = (false, signs.epoch + 1),
             Action::Tend => self.tend(fault),
             Action::List { granted } => {
                 budget.listings -= 1;
-                self.peer.listed = granted.then(|| self.peer.listed.map_or(signs.policy_epoch, |listed| listed + 1));
+                self.peer.listed = granted.then(|| {
+                    self.peer
+                        .listed
+                        .map_or(signs.policy_epoch, |listed| listed + 1)
+                });
             }
             Action::ReadDirectory => {
                 if std::mem::replace(&mut self.listed, self.peer.listed) != self.peer.listed {
-                    self.slots.iter_mut().for_each(|slot| slot.pair.reset_backoff());
+                    self.slots
+                        .iter_mut()
+                        .for_each(|slot| slot.pair.reset_backoff());
                 }
                 self.directory_is_fresh = true;
                 self.hear_directory(fault);
             }
             Action::AgeDirectory => {
-                (budget.stale_directories, self.directory_is_fresh) = (budget.stale_directories - 1, false)
+                (budget.stale_directories, self.directory_is_fresh) =
+                    (budget.stale_directories - 1, false)
             }
             Action::Restart => self.restart(),
             Action::Release { accept } => {
                 budget.releases -= 1;
-                self.disk = self.disk.join(self.standing.record()).released(accept.then(|| stamp(signs.epoch).epoch));
+                self.disk = self
+                    .disk
+                    .join(self.standing.record())
+                    .released(accept.then(|| stamp(signs.epoch).epoch));
                 self.standing.learn(self.disk);
                 (self.record.floor, self.record.quarantine_stored) = (self.disk.floor, false);
             }
@@ -180,11 +225,17 @@ impl World {
     }
 
     fn last_timer(&self) -> Duration {
-        let timers = self
-            .slots
-            .iter()
-            .flat_map(|slot| [slot.pair.next_negotiation(), slot.pair.hold.next_trial().unwrap_or_default()]);
-        timers.chain(self.chain.timers()).max().unwrap_or_default().max(self.now)
+        let timers = self.slots.iter().flat_map(|slot| {
+            [
+                slot.pair.next_negotiation(),
+                slot.pair.hold.next_trial().unwrap_or_default(),
+            ]
+        });
+        timers
+            .chain(self.chain.timers())
+            .max()
+            .unwrap_or_default()
+            .max(self.now)
     }
 
     fn restart(&mut self) {
@@ -193,7 +244,11 @@ impl World {
         self.standing.learn(self.disk);
         self.slots.fill(Slot::default());
         self.record.known_old = None;
-        for dispatch in self.dispatches.iter_mut().filter(|dispatch| !matches!(dispatch.phase, Phase::Ended { .. })) {
+        for dispatch in self
+            .dispatches
+            .iter_mut()
+            .filter(|dispatch| !matches!(dispatch.phase, Phase::Ended { .. }))
+        {
             dispatch.phase = Phase::Ended { may_have_run: true };
         }
     }

@@ -9,7 +9,13 @@ impl Bench {
     }
 
     fn health_with(&self, dependency: &mut Dependency, listing: Listing<'_>) -> Health {
-        let case = Case::at_once(self.rules, &self.standing, listing, self.cached.as_ref(), self.now);
+        let case = Case::at_once(
+            self.rules,
+            &self.standing,
+            listing,
+            self.cached.as_ref(),
+            self.now,
+        );
         dependency.assess(&case, &self.pair, ms(WAIT))
     }
 }
@@ -24,17 +30,30 @@ fn up() -> (Bench, Dependency) {
 fn it_is_down_when_the_peer_says_so_and_unknown_when_nobody_does() {
     let health = |bench: Bench| bench.health(&mut Dependency::default());
     assert_eq!(health(Bench::new()), Health::Unknown);
-    assert_eq!(health(Bench::decided(|decision| decision.state = State::Denied)), Health::Down(Reason::DeniedByPeer));
-    assert_eq!(health(Bench::decided(|decision| decision.terms_met = false)), Health::Down(Reason::TermsUnmet));
+    assert_eq!(
+        health(Bench::decided(|decision| decision.state = State::Denied)),
+        Health::Down(Reason::DeniedByPeer)
+    );
+    assert_eq!(
+        health(Bench::decided(|decision| decision.terms_met = false)),
+        Health::Down(Reason::TermsUnmet)
+    );
     for policy_epoch in ["7", "8"] {
         let pending = Bench::decided(|decision| {
-            (decision.state, decision.policy_epoch) = ("PENDING".to_owned().into(), policy_epoch.parse().ok());
+            (decision.state, decision.policy_epoch) =
+                ("PENDING".to_owned().into(), policy_epoch.parse().ok());
         });
         assert_eq!(health(pending), Health::Down(Reason::NotConverged));
     }
     let (bench, mut dependency) = up();
-    assert_eq!(bench.health_with(&mut dependency, Listing::Unknown), Health::Unknown);
-    assert_eq!(bench.health_with(&mut dependency, Listing::NotGranted), Health::Down(Reason::NotGranted));
+    assert_eq!(
+        bench.health_with(&mut dependency, Listing::Unknown),
+        Health::Unknown
+    );
+    assert_eq!(
+        bench.health_with(&mut dependency, Listing::NotGranted),
+        Health::Down(Reason::NotGranted)
+    );
 }
 
 #[test]
@@ -61,7 +80,10 @@ fn policy_epochs_that_go_on_differing_are_down() {
     bench.listed = "8".parse().ok();
     assert_eq!(bench.health(&mut dependency), Health::Up);
     bench.pass(WAIT);
-    assert_eq!(bench.health(&mut dependency), Health::Down(Reason::PolicyEpochMismatch));
+    assert_eq!(
+        bench.health(&mut dependency),
+        Health::Down(Reason::PolicyEpochMismatch)
+    );
 }
 
 #[test]

@@ -9,15 +9,27 @@ use crate::gate::{
 
 /// The caller `a` is listed for `c`. The caller `b` is listed for nothing.
 fn policy(caller: &str, capability: &str) -> Policy {
-    let entry = Capability { callers: ["a".into()].into(), state: capability.to_owned().into(), ..Default::default() };
+    let entry = Capability {
+        callers: ["a".into()].into(),
+        state: capability.to_owned().into(),
+        ..Default::default()
+    };
     Policy {
-        callers: [("a".into(), caller.to_owned().into()), ("b".into(), State::Converged)].into(),
+        callers: [
+            ("a".into(), caller.to_owned().into()),
+            ("b".into(), State::Converged),
+        ]
+        .into(),
         capabilities: [("c".into(), entry)].into(),
     }
 }
 
 fn draft(policy: Policy) -> Draft {
-    Draft { policy, digest: stamp(41).digest, inputs: String::new() }
+    Draft {
+        policy,
+        digest: stamp(41).digest,
+        inputs: String::new(),
+    }
 }
 
 fn edition(caller: &str, capability: &str) -> Edition {
@@ -33,27 +45,74 @@ fn a_pause_takes_away_only_from_its_triples_and_outlives_a_new_policy() {
         reason: String::new(),
     };
     let cases = [
-        ("CONVERGED", vec![pause(Some("a"), Some("c"), false)], "PENDING", true),
-        ("CONVERGED", vec![pause(Some("b"), None, true), pause(None, Some("d"), true)], "CONVERGED", true),
-        ("CONVERGED", vec![pause(None, Some("c"), true), pause(None, None, false)], "DENIED", true),
-        ("CONVERGED", vec![pause(Some("a"), None, true)], "DENIED", false),
+        (
+            "CONVERGED",
+            vec![pause(Some("a"), Some("c"), false)],
+            "PENDING",
+            true,
+        ),
+        (
+            "CONVERGED",
+            vec![pause(Some("b"), None, true), pause(None, Some("d"), true)],
+            "CONVERGED",
+            true,
+        ),
+        (
+            "CONVERGED",
+            vec![pause(None, Some("c"), true), pause(None, None, false)],
+            "DENIED",
+            true,
+        ),
+        (
+            "CONVERGED",
+            vec![pause(Some("a"), None, true)],
+            "DENIED",
+            false,
+        ),
         ("DENIED", vec![pause(None, None, false)], "DENIED", true),
     ];
     for (state, pauses, wanted, passes) in cases {
-        let paused = Edition { pauses, ..edition("CONVERGED", "PENDING") };
-        let changed = Draft { inputs: "new".into(), ..draft(policy("CONVERGED", state)) };
+        let paused = Edition {
+            pauses,
+            ..edition("CONVERGED", "PENDING")
+        };
+        let changed = Draft {
+            inputs: "new".into(),
+            ..draft(policy("CONVERGED", state))
+        };
         let paused = Edition::publish(Some(paused), &changed, 0).unwrap();
-        assert_eq!(paused.state("a", "c").to_string(), wanted, "{:?}", paused.pauses);
-        assert_eq!(check_pass(&paused, "a", Some(|_: &str| true)).is_ok(), passes, "{:?}", paused.pauses);
+        assert_eq!(
+            paused.state("a", "c").to_string(),
+            wanted,
+            "{:?}",
+            paused.pauses
+        );
+        assert_eq!(
+            check_pass(&paused, "a", Some(|_: &str| true)).is_ok(),
+            passes,
+            "{:?}",
+            paused.pauses
+        );
     }
 }
 
 #[test]
 fn the_stamp_is_checked_first_then_the_route_then_the_state() {
     let (current, old, denied) = (stamp(41), stamp(40), edition("DENIED", "CONVERGED"));
-    let claim = |stamp, claimed| Claim { caller: "a", stamp, claimed, routed: Some("c") };
-    assert_eq!(check(&denied, &claim(Some(&old), None)), Err(Refused::Stale));
-    assert_eq!(check(&denied, &claim(Some(&current), Some("d"))), Err(Refused::Unrouted));
+    let claim = |stamp, claimed| Claim {
+        caller: "a",
+        stamp,
+        claimed,
+        routed: Some("c"),
+    };
+    assert_eq!(
+        check(&denied, &claim(Some(&old), None)),
+        Err(Refused::Stale)
+    );
+    assert_eq!(
+        check(&denied, &claim(Some(&current), Some("d"))),
+        Err(Refused::Unrouted)
+    );
     let cases = [
         ("CONVERGED", "CONVERGED", Ok(())),
         ("PENDING", "CONVERGED", Err(Refused::Pending)),
@@ -62,7 +121,13 @@ fn the_stamp_is_checked_first_then_the_route_then_the_state() {
         ("DENIED", "PENDING", Err(Refused::Denied)),
     ];
     for (caller, capability, expected) in cases {
-        assert_eq!(check(&edition(caller, capability), &claim(Some(&current), Some("c"))), expected);
+        assert_eq!(
+            check(
+                &edition(caller, capability),
+                &claim(Some(&current), Some("c"))
+            ),
+            expected
+        );
     }
 }
 
@@ -78,24 +143,55 @@ fn a_pass_needs_a_caller_that_the_route_serves() {
     ];
     for (state, caller, offered, passes) in cases {
         let offers = offered.map(|offered| move |name: &str| name == offered);
-        assert_eq!(check_pass(&edition(state, "DENIED"), caller, offers).is_ok(), passes, "{state} {caller}");
+        assert_eq!(
+            check_pass(&edition(state, "DENIED"), caller, offers).is_ok(),
+            passes,
+            "{state} {caller}"
+        );
     }
 }
 
 #[test]
 fn the_epoch_rises_with_any_change_and_a_policy_epoch_only_with_its_own() {
-    let draft =
-        |policy, digest: &str, inputs: &str| Draft { policy, digest: digest.parse().unwrap(), inputs: inputs.into() };
-    let first = Edition::publish(None, &draft(policy("CONVERGED", "CONVERGED"), "1", "x"), 100).unwrap();
+    let draft = |policy, digest: &str, inputs: &str| Draft {
+        policy,
+        digest: digest.parse().unwrap(),
+        inputs: inputs.into(),
+    };
+    let first = Edition::publish(
+        None,
+        &draft(policy("CONVERGED", "CONVERGED"), "1", "x"),
+        100,
+    )
+    .unwrap();
     let cases = [
-        (draft(policy("CONVERGED", "CONVERGED"), "1", "x"), 500, (100, 100)),
-        (draft(policy("CONVERGED", "CONVERGED"), "1", "y"), 500, (500, 100)),
-        (draft(policy("PENDING", "CONVERGED"), "2", "x"), 7, (101, 100)),
-        (draft(policy("CONVERGED", "PENDING"), "3", "x"), 500, (500, 500)),
+        (
+            draft(policy("CONVERGED", "CONVERGED"), "1", "x"),
+            500,
+            (100, 100),
+        ),
+        (
+            draft(policy("CONVERGED", "CONVERGED"), "1", "y"),
+            500,
+            (500, 100),
+        ),
+        (
+            draft(policy("PENDING", "CONVERGED"), "2", "x"),
+            7,
+            (101, 100),
+        ),
+        (
+            draft(policy("CONVERGED", "PENDING"), "3", "x"),
+            500,
+            (500, 500),
+        ),
     ];
     for (draft, clock, expected) in cases {
         let next = Edition::publish(Some(first.clone()), &draft, clock).unwrap();
-        assert_eq!((next.stamp.epoch.get(), next.policy_epochs["c"].get()), expected);
+        assert_eq!(
+            (next.stamp.epoch.get(), next.policy_epochs["c"].get()),
+            expected
+        );
     }
     assert_eq!(first.bump(0).unwrap().stamp.epoch, epoch(101));
 }

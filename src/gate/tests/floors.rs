@@ -11,14 +11,34 @@ fn at(number: u64) -> Standing {
 
 #[test]
 fn records_join_alike_in_any_order() {
-    let floor = |number| PeerRecord { floor: Some(epoch(number)), ..PeerRecord::default() };
-    let quarantined = PeerRecord { quarantine: Some(epoch(3)), revision: 1, ..floor(5) };
+    let floor = |number| PeerRecord {
+        floor: Some(epoch(number)),
+        ..PeerRecord::default()
+    };
+    let quarantined = PeerRecord {
+        quarantine: Some(epoch(3)),
+        revision: 1,
+        ..floor(5)
+    };
     let released = quarantined.released(Some(epoch(3)));
-    assert_eq!(released, PeerRecord { releases: 1, ..floor(3) });
+    assert_eq!(
+        released,
+        PeerRecord {
+            releases: 1,
+            ..floor(3)
+        }
+    );
     assert_eq!(quarantined.released(None).floor, Some(epoch(5)));
     let cases = [
         (floor(5), floor(6), floor(6)),
-        (quarantined, floor(6), PeerRecord { floor: Some(epoch(6)), ..quarantined }),
+        (
+            quarantined,
+            floor(6),
+            PeerRecord {
+                floor: Some(epoch(6)),
+                ..quarantined
+            },
+        ),
         (quarantined, released, released),
     ];
     for (one, other, joined) in cases {
@@ -30,9 +50,16 @@ fn records_join_alike_in_any_order() {
 fn a_bundle_below_the_floor_quarantines_only_if_the_floor_was_known_when_it_was_asked_for() {
     let (mut standing, early) = (at(41), Standing::default().offer());
     assert_eq!(standing.judge(&early, &stamp(40), false), Judgement::Drop);
-    let expected = PeerRecord { quarantine: Some(epoch(40)), revision: 1, ..standing.record() };
+    let expected = PeerRecord {
+        quarantine: Some(epoch(40)),
+        revision: 1,
+        ..standing.record()
+    };
     for number in [40, 39] {
-        assert_eq!(standing.judge(&standing.offer(), &stamp(number), false), Judgement::Regression(expected));
+        assert_eq!(
+            standing.judge(&standing.offer(), &stamp(number), false),
+            Judgement::Regression(expected)
+        );
     }
 }
 
@@ -40,13 +67,21 @@ fn a_bundle_below_the_floor_quarantines_only_if_the_floor_was_known_when_it_was_
 fn only_a_higher_bundle_that_was_asked_for_in_quarantine_lifts_it() {
     let mut standing = at(41);
     let before = standing.offer();
-    assert!(matches!(standing.judge(&before, &stamp(42), true), Judgement::Write(PeerRecord { revision: 0, .. })));
+    assert!(matches!(
+        standing.judge(&before, &stamp(42), true),
+        Judgement::Write(PeerRecord { revision: 0, .. })
+    ));
     standing.judge(&before, &stamp(40), true);
     let during = standing.offer();
-    for (offer, number, allowed, lifted) in
-        [(before, 42, true, false), (during, 41, true, false), (during, 42, false, false), (during, 42, true, true)]
-    {
-        let Judgement::Write(record) = standing.judge(&offer, &stamp(number), allowed) else { panic!("dropped") };
+    for (offer, number, allowed, lifted) in [
+        (before, 42, true, false),
+        (during, 41, true, false),
+        (during, 42, false, false),
+        (during, 42, true, true),
+    ] {
+        let Judgement::Write(record) = standing.judge(&offer, &stamp(number), allowed) else {
+            panic!("dropped")
+        };
         assert_eq!(standing.record().join(record).quarantine.is_none(), lifted);
     }
 }
@@ -55,8 +90,16 @@ fn only_a_higher_bundle_that_was_asked_for_in_quarantine_lifts_it() {
 fn a_release_voids_the_decisions_and_the_offers_from_before_it() {
     let mut bench = Bench::agreed();
     let (offer, record) = (bench.standing.offer(), bench.standing.record());
-    assert_eq!(bench.standing.accept(&offer, &stamp(41), record.released(None)), None);
-    assert_eq!(bench.standing.judge(&offer, &stamp(1), false), Judgement::Drop);
+    assert_eq!(
+        bench
+            .standing
+            .accept(&offer, &stamp(41), record.released(None)),
+        None
+    );
+    assert_eq!(
+        bench.standing.judge(&offer, &stamp(1), false),
+        Judgement::Drop
+    );
     assert_eq!(bench.plan().row, crate::gate::Row::NoDecision);
 }
 
@@ -69,8 +112,17 @@ fn a_response_overtakes_only_the_offers_that_left_before_it() {
         standing.stamp_changed(&stamp(30), &stamp(41));
     }
     let after = standing.offer();
-    for (offer, number, dropped) in [(before, 41, true), (before, 42, true), (before, 43, false), (after, 41, false)] {
-        assert_eq!(standing.judge(&offer, &stamp(number), false) == Judgement::Drop, dropped, "{number}");
+    for (offer, number, dropped) in [
+        (before, 41, true),
+        (before, 42, true),
+        (before, 43, false),
+        (after, 41, false),
+    ] {
+        assert_eq!(
+            standing.judge(&offer, &stamp(number), false) == Judgement::Drop,
+            dropped,
+            "{number}"
+        );
     }
     standing.stamp_changed(&stamp(41), &stamp(41));
     assert_eq!(standing.accept(&after, &stamp(41), standing.record()), None);
@@ -82,9 +134,15 @@ fn the_last_16_changes_since_an_offer_count_against_it() {
         let mut standing = at(41);
         let offer = standing.offer();
         standing.stamp_changed(&stamp(41), &stamp(42));
-        assert_ne!(standing.judge(&standing.offer(), &stamp(41), false), Judgement::Drop);
+        assert_ne!(
+            standing.judge(&standing.offer(), &stamp(41), false),
+            Judgement::Drop
+        );
         (0..later_changes).for_each(|old| standing.stamp_changed(&stamp(old), &stamp(41)));
-        assert_eq!(standing.judge(&offer, &stamp(41), false) == Judgement::Drop, dropped);
+        assert_eq!(
+            standing.judge(&offer, &stamp(41), false) == Judgement::Drop,
+            dropped
+        );
     }
 }
 
@@ -98,8 +156,16 @@ fn a_late_response_under_an_old_stamp_discards_nothing() {
 #[test]
 fn a_new_digest_under_the_same_epoch_is_noticed() {
     for (number, swapped) in [(41, true), (42, false)] {
-        let (mut standing, signed) = (at(41), Stamp { digest: "other".parse().unwrap(), ..stamp(number) });
-        let accepted = standing.accept(&standing.offer(), &signed, standing.record()).unwrap();
+        let (mut standing, signed) = (
+            at(41),
+            Stamp {
+                digest: "other".parse().unwrap(),
+                ..stamp(number)
+            },
+        );
+        let accepted = standing
+            .accept(&standing.offer(), &signed, standing.record())
+            .unwrap();
         assert_eq!(accepted.digest_swapped, swapped);
     }
 }

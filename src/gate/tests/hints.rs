@@ -9,7 +9,10 @@ fn refuted() -> Bench {
     assert!(bench.plan_for(&hinted).negotiate);
     assert_eq!(bench.plan().sends(), None, "a first hint is believed");
     bench.sign(41);
-    assert_eq!(bench.plan_for(&hinted).refusal(), Some(Reason::StampUnconfirmed));
+    assert_eq!(
+        bench.plan_for(&hinted).refusal(),
+        Some(Reason::StampUnconfirmed)
+    );
     bench
 }
 
@@ -18,7 +21,10 @@ fn a_refuted_hint_silences_the_next_for_a_second() {
     let mut bench = refuted();
     bench.pass(999);
     let plan = bench.plan_for(&bench.arrival(Some(stamp(98))));
-    assert_eq!((plan.refusal(), plan.negotiate), (Some(Reason::StampUnconfirmed), false));
+    assert_eq!(
+        (plan.refusal(), plan.negotiate),
+        (Some(Reason::StampUnconfirmed), false)
+    );
     bench.pass(1);
     assert!(bench.plan_for(&bench.arrival(Some(stamp(98)))).negotiate);
 }
@@ -56,7 +62,10 @@ fn a_negotiation_from_before_the_hint_does_not_refute_it() {
     bench.pass(50);
     let plan = bench.plan_for(&hinted);
     assert_eq!((plan.refusal(), plan.negotiate), (None, true));
-    assert!(bench.plan().sends().is_some(), "one hint discards one decision");
+    assert!(
+        bench.plan().sends().is_some(),
+        "one hint discards one decision"
+    );
 }
 
 #[test]
@@ -65,8 +74,14 @@ fn a_hint_that_arrives_before_any_decision_is_asked_about_once() {
     let hinted = bench.arrival(Some(stamp(99)));
     bench.plan_for(&hinted);
     bench.sign(41);
-    assert_eq!(bench.plan_for(&hinted).refusal(), Some(Reason::StampUnconfirmed));
-    assert_eq!(bench.plan_for(&bench.arrival(Some(stamp(98)))).refusal(), Some(Reason::StampUnconfirmed));
+    assert_eq!(
+        bench.plan_for(&hinted).refusal(),
+        Some(Reason::StampUnconfirmed)
+    );
+    assert_eq!(
+        bench.plan_for(&bench.arrival(Some(stamp(98)))).refusal(),
+        Some(Reason::StampUnconfirmed)
+    );
 }
 
 #[test]
@@ -75,7 +90,10 @@ fn a_hint_is_a_regression_only_if_it_was_below_the_floor_on_arrival() {
     let overtaken = bench.arrival(Some(stamp(41)));
     bench.sign(42);
     assert!(bench.plan_for(&overtaken).sends().is_some());
-    assert_eq!(bench.plan_for(&bench.arrival(Some(stamp(41)))).refusal(), Some(Reason::Hint));
+    assert_eq!(
+        bench.plan_for(&bench.arrival(Some(stamp(41)))).refusal(),
+        Some(Reason::Hint)
+    );
 }
 
 #[test]

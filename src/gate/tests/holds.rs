@@ -24,7 +24,11 @@ fn each_rejected_trial_doubles_the_hold_and_an_accepted_one_ends_it() {
         assert!(on_hold(&mut bench, None));
         bench.pass(1);
     }
-    assert_eq!(bench.plan().sends(), None, "the rejection discarded the decision");
+    assert_eq!(
+        bench.plan().sends(),
+        None,
+        "the rejection discarded the decision"
+    );
     bench.sign(41);
     answer(&mut bench, None, Effect::Accepted);
     assert!(!bench.pair.hold.is_on());
@@ -56,18 +60,30 @@ fn the_next_trial_follows_an_answer_or_a_second() {
     bench.pass(1);
     let [second, third] = [1_000, 0].map(|wait| (bench.send(), bench.pass(wait)).0);
     bench.settle(&first, Effect::None);
-    assert!(on_hold(&mut bench, None), "only the latest trial's answer makes room");
+    assert!(
+        on_hold(&mut bench, None),
+        "only the latest trial's answer makes room"
+    );
     bench.settle(&third, Effect::None);
     assert!(!on_hold(&mut bench, None));
     answer(&mut bench, None, Effect::Rejected);
     bench.settle(&second, Effect::Accepted);
-    assert!(on_hold(&mut bench, None), "a trial from before the last rejection proves nothing");
+    assert!(
+        on_hold(&mut bench, None),
+        "a trial from before the last rejection proves nothing"
+    );
 }
 
 #[test]
 fn only_an_unbroken_run_of_403s_is_a_rejection() {
     let mut bench = Bench::agreed();
-    for effect in [Effect::Forbidden, Effect::Forbidden, Effect::Accepted, Effect::Forbidden, Effect::Forbidden] {
+    for effect in [
+        Effect::Forbidden,
+        Effect::Forbidden,
+        Effect::Accepted,
+        Effect::Forbidden,
+        Effect::Forbidden,
+    ] {
         assert!(!answer(&mut bench, None, effect));
     }
     assert!(answer(&mut bench, None, Effect::Forbidden));
@@ -76,12 +92,21 @@ fn only_an_unbroken_run_of_403s_is_a_rejection() {
 #[test]
 fn a_failing_credential_is_held_alone() {
     let mut bench = Bench::agreed();
-    for effect in [Effect::Forbidden, Effect::Accepted, Effect::Forbidden, Effect::Forbidden, Effect::Forbidden] {
+    for effect in [
+        Effect::Forbidden,
+        Effect::Accepted,
+        Effect::Forbidden,
+        Effect::Forbidden,
+        Effect::Forbidden,
+    ] {
         assert!(!on_hold(&mut bench, Some(1)));
         assert!(!answer(&mut bench, Some(1), effect));
         answer(&mut bench, Some(2), Effect::Accepted);
     }
-    assert_eq!([Some(1), Some(2), None].map(|credential| on_hold(&mut bench, credential)), [true, false, false]);
+    assert_eq!(
+        [Some(1), Some(2), None].map(|credential| on_hold(&mut bench, credential)),
+        [true, false, false]
+    );
     bench.pass(1_000);
     answer(&mut bench, Some(1), Effect::None);
     answer(&mut bench, Some(1), Effect::Accepted);
@@ -94,7 +119,10 @@ fn agents_without_a_credential_cannot_stop_those_with_one() {
     let mut bench = Bench::agreed();
     bench.send_as(Some(1));
     (0..HOLD_AFTER).for_each(|_| assert!(!answer(&mut bench, None, Effect::Forbidden)));
-    assert_eq!([None, Some(1)].map(|credential| on_hold(&mut bench, credential)), [true, false]);
+    assert_eq!(
+        [None, Some(1)].map(|credential| on_hold(&mut bench, credential)),
+        [true, false]
+    );
 }
 
 #[test]
@@ -115,5 +143,8 @@ fn a_stream_of_new_credentials_does_not_push_out_a_held_one() {
     }
     assert!(on_hold(&mut bench, Some(1)));
     (0..2).for_each(|_| _ = answer(&mut bench, Some(2), Effect::Forbidden));
-    assert!(!on_hold(&mut bench, Some(2)), "its first failure is forgotten");
+    assert!(
+        !on_hold(&mut bench, Some(2)),
+        "its first failure is forgotten"
+    );
 }

@@ -28,7 +28,11 @@ use super::{
 const TTL: u64 = 60_000;
 const WAIT: u64 = 2_000;
 const HOLD_AFTER: u32 = 3;
-const DELAY: Delay = Delay { min: ms(1_000), max: ms(8_000), jitter: 0.0 };
+const DELAY: Delay = Delay {
+    min: ms(1_000),
+    max: ms(8_000),
+    jitter: 0.0,
+};
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -39,7 +43,10 @@ fn epoch(number: u64) -> Epoch {
 }
 
 fn stamp(number: u64) -> Stamp {
-    Stamp { epoch: epoch(number), digest: "d".parse().unwrap() }
+    Stamp {
+        epoch: epoch(number),
+        digest: "d".parse().unwrap(),
+    }
 }
 
 /// One pair of a negotiated peer, whose directory grants policy epoch 7.
@@ -56,7 +63,10 @@ impl Bench {
     fn new() -> Self {
         Self {
             now: ms(500_000),
-            rules: Rules { negotiates: true, ..Rules::default() },
+            rules: Rules {
+                negotiates: true,
+                ..Rules::default()
+            },
             standing: Standing::default(),
             pair: Pair::default(),
             cached: None,
@@ -82,7 +92,12 @@ impl Bench {
     }
 
     fn arrival(&self, hint: Option<Stamp>) -> Arrival {
-        Arrival::new(hint, self.standing.record().floor, &self.pair, self.now + ms(WAIT))
+        Arrival::new(
+            hint,
+            self.standing.record().floor,
+            &self.pair,
+            self.now + ms(WAIT),
+        )
     }
 
     fn plan(&mut self) -> Plan {
@@ -93,16 +108,32 @@ impl Bench {
         self.plan_with(arrival, |case| case)
     }
 
-    fn plan_with(&mut self, arrival: &Arrival, change: impl for<'a> FnOnce(Case<'a>) -> Case<'a>) -> Plan {
+    fn plan_with(
+        &mut self,
+        arrival: &Arrival,
+        change: impl for<'a> FnOnce(Case<'a>) -> Case<'a>,
+    ) -> Plan {
         let listing = Listing::Granted(self.listed.as_ref());
-        let case = Case::at_once(self.rules, &self.standing, listing, self.cached.as_ref(), self.now);
+        let case = Case::at_once(
+            self.rules,
+            &self.standing,
+            listing,
+            self.cached.as_ref(),
+            self.now,
+        );
         change(Case { arrival, ..case }).plan(&mut self.pair)
     }
 
     fn upholds(&self, clearance: &Clearance) -> bool {
         let listing = Listing::Granted(self.listed.as_ref());
-        Case::at_once(self.rules, &self.standing, listing, self.cached.as_ref(), self.now)
-            .upholds(clearance, &self.pair)
+        Case::at_once(
+            self.rules,
+            &self.standing,
+            listing,
+            self.cached.as_ref(),
+            self.now,
+        )
+        .upholds(clearance, &self.pair)
     }
 
     /// Ends the running negotiation with a bundle.
@@ -120,8 +151,13 @@ impl Bench {
         };
         change(&mut decision);
         let offer = self.standing.offer();
-        let Judgement::Write(record) = self.standing.judge(&offer, &decision.stamp, false) else { panic!("refused") };
-        let accepted = self.standing.accept(&offer, &decision.stamp, record).unwrap();
+        let Judgement::Write(record) = self.standing.judge(&offer, &decision.stamp, false) else {
+            panic!("refused")
+        };
+        let accepted = self
+            .standing
+            .accept(&offer, &decision.stamp, record)
+            .unwrap();
         self.cached = Some(self.pair.install(accepted, decision, self.now));
         self.end(Ending::Delegates);
     }
@@ -150,20 +186,33 @@ impl Bench {
 
     fn settle(&mut self, clearance: &Clearance, effect: Effect) -> bool {
         let now = self.now;
-        self.pair.settle(clearance, effect, HOLD_AFTER, || (now, DELAY))
+        self.pair
+            .settle(clearance, effect, HOLD_AFTER, || (now, DELAY))
     }
 }
 
 impl Plan {
     fn refusal(&self) -> Option<Reason> {
-        if let Step::Refuse(reason) = self.step { Some(reason) } else { None }
+        if let Step::Refuse(reason) = self.step {
+            Some(reason)
+        } else {
+            None
+        }
     }
 
     fn waits_until(&self) -> Option<Duration> {
-        if let Step::Wait(until) = self.step { Some(until) } else { None }
+        if let Step::Wait(until) = self.step {
+            Some(until)
+        } else {
+            None
+        }
     }
 
     fn sends(&self) -> Option<super::status::Status> {
-        if let Step::Send(clearance) = self.step { Some(clearance.status()) } else { None }
+        if let Step::Send(clearance) = self.step {
+            Some(clearance.status())
+        } else {
+            None
+        }
     }
 }

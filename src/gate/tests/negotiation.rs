@@ -12,12 +12,22 @@ fn a_decision_is_renewed_in_its_last_quarter_and_ends_with_its_ttl() {
     assert!(!bench.plan().negotiate);
     bench.pass(1);
     let plan = bench.plan();
-    assert_eq!((plan.sends(), plan.negotiate), (Some(Status::Delegated), true));
+    assert_eq!(
+        (plan.sends(), plan.negotiate),
+        (Some(Status::Delegated), true)
+    );
     bench.pass(TTL / 4 - 1);
     let plan = bench.plan();
-    assert_eq!((plan.sends(), plan.negotiate), (Some(Status::Delegated), false), "one at a time");
+    assert_eq!(
+        (plan.sends(), plan.negotiate),
+        (Some(Status::Delegated), false),
+        "one at a time"
+    );
     bench.pass(1);
-    assert_eq!((bench.plan().row, bench.plan().sends()), (Row::NoDecision, None));
+    assert_eq!(
+        (bench.plan().row, bench.plan().sends()),
+        (Row::NoDecision, None)
+    );
 }
 
 #[test]
@@ -27,7 +37,10 @@ fn negotiations_are_50_ms_apart() {
     bench.end(Ending::Dropped);
     bench.pass(49);
     let plan = bench.plan();
-    assert_eq!((plan.negotiate, plan.waits_until()), (false, Some(bench.now + ms(1))));
+    assert_eq!(
+        (plan.negotiate, plan.waits_until()),
+        (false, Some(bench.now + ms(1)))
+    );
     bench.pass(1);
     assert!(bench.plan().negotiate);
 }
@@ -35,9 +48,13 @@ fn negotiations_are_50_ms_apart() {
 #[test]
 fn the_backoff_doubles_to_its_maximum() {
     let mut bench = Bench::new();
-    for (ending, backoff) in
-        [(FAILED, 1_000), (Ending::Unsettled, 2_000), (FAILED, 4_000), (FAILED, 8_000), (FAILED, 8_000)]
-    {
+    for (ending, backoff) in [
+        (FAILED, 1_000),
+        (Ending::Unsettled, 2_000),
+        (FAILED, 4_000),
+        (FAILED, 8_000),
+        (FAILED, 8_000),
+    ] {
         assert!(bench.plan().negotiate);
         bench.end(ending);
         bench.pass(backoff - 1);
@@ -77,9 +94,15 @@ fn a_dispatch_waits_for_a_negotiation_until_its_deadline() {
     bench.pass(WAIT - 1);
     assert_eq!(bench.plan_for(&arrival).waits_until(), Some(deadline));
     bench.pass(1);
-    assert_eq!(bench.plan_for(&arrival).refusal(), Some(Reason::Negotiating));
+    assert_eq!(
+        bench.plan_for(&arrival).refusal(),
+        Some(Reason::Negotiating)
+    );
     arrival.extend(ms(300));
-    assert_eq!(bench.plan_for(&arrival).waits_until(), Some(deadline + ms(300)));
+    assert_eq!(
+        bench.plan_for(&arrival).waits_until(),
+        Some(deadline + ms(300))
+    );
 }
 
 #[test]
@@ -98,7 +121,11 @@ fn a_permit_lapses_when_anything_overtakes_it() {
         |bench| bench.listed = "8".parse().ok(),
         |bench| bench.standing.stamp_changed(&stamp(41), &stamp(42)),
         |bench| bench.sign(42),
-        |bench| _ = bench.standing.judge(&bench.standing.offer(), &stamp(40), false),
+        |bench| {
+            _ = bench
+                .standing
+                .judge(&bench.standing.offer(), &stamp(40), false)
+        },
         |bench| {
             let other = bench.send();
             bench.settle(&other, Effect::Rejected);

@@ -9,25 +9,53 @@ fn pending(decision: &mut Decision) {
 
 #[test]
 fn the_directory_is_read_again_once_before_it_refuses() {
-    for (listing, reason) in
-        [(Listing::Unknown, Reason::DirectoryUnavailable), (Listing::NotGranted, Reason::NotGranted)]
-    {
+    for (listing, reason) in [
+        (Listing::Unknown, Reason::DirectoryUnavailable),
+        (Listing::NotGranted, Reason::NotGranted),
+    ] {
         let mut bench = Bench::agreed();
         let arrival = bench.arrival(None);
-        let plan = bench.plan_with(&arrival, |case| Case { listing, reread: false, ..case });
-        assert_eq!((plan.read_directory, plan.waits_until()), (true, Some(bench.now + ms(WAIT))));
+        let plan = bench.plan_with(&arrival, |case| Case {
+            listing,
+            reread: false,
+            ..case
+        });
+        assert_eq!(
+            (plan.read_directory, plan.waits_until()),
+            (true, Some(bench.now + ms(WAIT)))
+        );
         let plan = bench.plan_with(&arrival, |case| Case { listing, ..case });
-        assert_eq!((plan.read_directory, plan.negotiate, plan.refusal()), (false, false, Some(reason)));
+        assert_eq!(
+            (plan.read_directory, plan.negotiate, plan.refusal()),
+            (false, false, Some(reason))
+        );
         bench.pass(WAIT);
-        assert_eq!(bench.plan_with(&arrival, |case| Case { listing, reread: false, ..case }).refusal(), Some(reason));
+        assert_eq!(
+            bench
+                .plan_with(&arrival, |case| Case {
+                    listing,
+                    reread: false,
+                    ..case
+                })
+                .refusal(),
+            Some(reason)
+        );
     }
 }
 
 #[test]
 fn a_denial_is_refused_at_once_and_negotiated_behind_the_caller() {
     let plan = Bench::decided(|decision| decision.state = State::Denied).plan();
-    assert_eq!((plan.refusal(), plan.negotiate), (Some(Reason::DeniedByPeer), true));
-    assert_eq!(Bench::decided(|decision| decision.terms_met = false).plan().refusal(), Some(Reason::TermsUnmet));
+    assert_eq!(
+        (plan.refusal(), plan.negotiate),
+        (Some(Reason::DeniedByPeer), true)
+    );
+    assert_eq!(
+        Bench::decided(|decision| decision.terms_met = false)
+            .plan()
+            .refusal(),
+        Some(Reason::TermsUnmet)
+    );
 }
 
 #[test]
@@ -48,7 +76,10 @@ fn an_advisory_grant_says_what_is_missing() {
         let arrival = bench.arrival(None);
         bench.pass(WAIT);
         let plan = bench.plan_for(&arrival);
-        assert_eq!((plan.refusal(), plan.negotiate, plan.read_directory), (Some(reason), true, true));
+        assert_eq!(
+            (plan.refusal(), plan.negotiate, plan.read_directory),
+            (Some(reason), true, true)
+        );
     }
 }
 
@@ -58,7 +89,11 @@ fn in_a_long_backoff_an_advisory_grant_waits_only_for_a_read_that_can_start() {
     (0..3).for_each(|_| bench.end(Ending::Unsettled));
     let arrival = bench.arrival(None);
     for (reread, just_read) in [(false, false), (false, true), (true, false)] {
-        let plan = bench.plan_with(&arrival, |case| Case { reread, just_read, ..case });
+        let plan = bench.plan_with(&arrival, |case| Case {
+            reread,
+            just_read,
+            ..case
+        });
         assert_eq!(plan.waits_until().is_some(), !reread && !just_read);
     }
 }
@@ -68,7 +103,9 @@ fn a_probe_still_needs_the_terms() {
     let mut bench = Bench::decided(pending);
     bench.rules.probes = true;
     assert_eq!(bench.plan().sends(), Some(Status::Probed));
-    bench.sign_with(41, |decision| (decision.state, decision.terms_met) = ("PENDING".to_owned().into(), false));
+    bench.sign_with(41, |decision| {
+        (decision.state, decision.terms_met) = ("PENDING".to_owned().into(), false)
+    });
     assert_eq!(bench.plan().refusal(), Some(Reason::TermsUnmet));
 }
 
@@ -76,10 +113,18 @@ fn a_probe_still_needs_the_terms() {
 fn only_a_negotiated_peer_is_delegated_to() {
     for (authoritative, status) in [(false, Status::Probed), (true, Status::Forwarded)] {
         let mut bench = Bench::agreed();
-        bench.standing.judge(&bench.standing.offer(), &stamp(40), false);
+        bench
+            .standing
+            .judge(&bench.standing.offer(), &stamp(40), false);
         bench.cached = None;
-        bench.rules = Rules { authoritative, ..Rules::default() };
-        assert_eq!(bench.plan_for(&bench.arrival(Some(stamp(1)))).sends(), Some(status));
+        bench.rules = Rules {
+            authoritative,
+            ..Rules::default()
+        };
+        assert_eq!(
+            bench.plan_for(&bench.arrival(Some(stamp(1)))).sends(),
+            Some(status)
+        );
     }
 }
 
@@ -95,11 +140,23 @@ fn an_authoritative_directory_needs_no_policy_epoch() {
 #[test]
 fn a_quarantine_negotiates_only_if_a_higher_epoch_would_lift_it() {
     let mut bench = Bench::agreed();
-    bench.standing.judge(&bench.standing.offer(), &stamp(40), false);
+    bench
+        .standing
+        .judge(&bench.standing.offer(), &stamp(40), false);
     let plan = bench.plan();
-    assert_eq!((plan.refusal(), plan.negotiate), (Some(Reason::Quarantined), false));
+    assert_eq!(
+        (plan.refusal(), plan.negotiate),
+        (Some(Reason::Quarantined), false)
+    );
     bench.rules.higher_lifts = true;
-    assert!(!bench.plan_with(&bench.arrival(None), |case| Case { listing: Listing::NotGranted, ..case }).negotiate);
+    assert!(
+        !bench
+            .plan_with(&bench.arrival(None), |case| Case {
+                listing: Listing::NotGranted,
+                ..case
+            })
+            .negotiate
+    );
     assert!(bench.plan().negotiate);
     assert!(!bench.plan().negotiate);
 }
@@ -107,27 +164,53 @@ fn a_quarantine_negotiates_only_if_a_higher_epoch_would_lift_it() {
 #[test]
 fn a_floor_from_another_replica_discards_the_decision() {
     let mut bench = Bench::agreed();
-    bench.standing.learn(crate::gate::floor::PeerRecord { floor: Some(epoch(42)), ..bench.standing.record() });
-    assert_eq!(bench.plan_for(&bench.arrival(Some(stamp(43)))).row, Row::EpochChanged);
+    bench.standing.learn(crate::gate::floor::PeerRecord {
+        floor: Some(epoch(42)),
+        ..bench.standing.record()
+    });
+    assert_eq!(
+        bench.plan_for(&bench.arrival(Some(stamp(43)))).row,
+        Row::EpochChanged
+    );
     assert_eq!(bench.plan().row, Row::NoDecision);
 }
 
 #[test]
 fn a_dispatch_takes_the_step_that_each_vector_names() {
-    for row in include_str!("../../../tests/data/verdicts.csv").lines().skip(1) {
-        let [floor, digest, number, ttl, state, agreed, listed, hint_digest, hint_number, expected] =
-            row.split(',').collect::<Vec<_>>().try_into().unwrap();
+    for row in include_str!("../../../tests/data/verdicts.csv")
+        .lines()
+        .skip(1)
+    {
+        let [
+            floor,
+            digest,
+            number,
+            ttl,
+            state,
+            agreed,
+            listed,
+            hint_digest,
+            hint_number,
+            expected,
+        ] = row.split(',').collect::<Vec<_>>().try_into().unwrap();
         let mut bench = Bench::new();
         if let Ok(number) = number.parse() {
             bench.sign_with(number, |decision| {
                 decision.stamp.digest = digest.parse().unwrap();
-                (decision.state, decision.policy_epoch) = (state.to_owned().into(), agreed.parse().ok());
+                (decision.state, decision.policy_epoch) =
+                    (state.to_owned().into(), agreed.parse().ok());
             });
         }
-        bench.standing.learn(crate::gate::floor::PeerRecord { floor: floor.parse().ok(), ..Default::default() });
+        bench.standing.learn(crate::gate::floor::PeerRecord {
+            floor: floor.parse().ok(),
+            ..Default::default()
+        });
         bench.pass(if ttl == "live" { 50 } else { TTL });
         bench.listed = listed.parse().ok();
-        let hint = hint_number.parse().ok().map(|epoch| Stamp { epoch, digest: hint_digest.parse().unwrap() });
+        let hint = hint_number.parse().ok().map(|epoch| Stamp {
+            epoch,
+            digest: hint_digest.parse().unwrap(),
+        });
         let plan = bench.plan_for(&bench.arrival(hint));
         let taken = match plan.step {
             Step::Send(_) => "delegate",

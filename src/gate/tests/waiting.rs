@@ -7,8 +7,14 @@ use crate::gate::{
     watch::{Pace, Watched},
 };
 
-const PATIENT: Manner = Manner { patient: true, asks_only: false };
-const ASKING: Manner = Manner { patient: false, asks_only: true };
+const PATIENT: Manner = Manner {
+    patient: true,
+    asks_only: false,
+};
+const ASKING: Manner = Manner {
+    patient: false,
+    asks_only: true,
+};
 
 fn on_hold() -> Bench {
     let mut bench = Bench::agreed();
@@ -19,8 +25,13 @@ fn on_hold() -> Bench {
 
 impl Bench {
     fn hear(&mut self, epoch: u64, pending: bool) {
-        let shown = Shown { stamp: Some(&stamp(epoch)), granted: true, pending };
-        self.pair.hear(shown, self.cached.as_ref().map(|grant| &grant.decision));
+        let shown = Shown {
+            stamp: Some(&stamp(epoch)),
+            granted: true,
+            pending,
+        };
+        self.pair
+            .hear(shown, self.cached.as_ref().map(|grant| &grant.decision));
     }
 }
 
@@ -29,8 +40,19 @@ fn a_patient_dispatch_sits_out_a_hold_that_another_is_refused_in() {
     let mut bench = on_hold();
     let patient = bench.arrival(None).in_manner(PATIENT);
     assert_eq!(bench.plan().refusal(), Some(Reason::OnHold));
-    assert_eq!(bench.plan_for(&patient).waits_until(), Some(bench.now + DELAY.min));
-    assert!(bench.plan_with(&patient, |case| Case { listing: Listing::NotGranted, ..case }).refusal().is_some());
+    assert_eq!(
+        bench.plan_for(&patient).waits_until(),
+        Some(bench.now + DELAY.min)
+    );
+    assert!(
+        bench
+            .plan_with(&patient, |case| Case {
+                listing: Listing::NotGranted,
+                ..case
+            })
+            .refusal()
+            .is_some()
+    );
     bench.pass(WAIT);
     assert!(bench.plan_for(&patient).refusal().is_some());
 }
@@ -49,7 +71,12 @@ fn asking_takes_no_trial() {
 
 #[test]
 fn a_directory_discards_only_a_decision_that_it_is_ahead_of() {
-    for (epoch, pending, stands) in [(41, false, true), (40, true, true), (42, false, false), (41, true, false)] {
+    for (epoch, pending, stands) in [
+        (41, false, true),
+        (40, true, true),
+        (42, false, false),
+        (41, true, false),
+    ] {
         let mut bench = Bench::agreed();
         bench.hear(epoch, pending);
         assert_eq!(bench.plan().sends().is_some(), stands, "{epoch} {pending}");
@@ -60,8 +87,14 @@ fn a_directory_discards_only_a_decision_that_it_is_ahead_of() {
 #[test]
 fn news_during_a_negotiation_drops_a_bundle_that_it_contradicts_but_only_once() {
     let mut bench = Bench::agreed();
-    let (decision, shown) =
-        (bench.cached.clone().unwrap().decision, Shown { stamp: None, granted: true, pending: true });
+    let (decision, shown) = (
+        bench.cached.clone().unwrap().decision,
+        Shown {
+            stamp: None,
+            granted: true,
+            pending: true,
+        },
+    );
     bench.pair.discard();
     assert!(bench.plan().negotiate);
     bench.pair.hear(shown, None);
@@ -90,8 +123,17 @@ fn a_watch_that_is_never_held_slows_down_unless_the_epoch_rises() {
         (0..).take_while(fits).count()
     };
     assert_eq!(in_a_minute(&|_| Watched::Unsupported), 1);
-    assert_eq!(in_a_minute(&|number| Watched::Answered(Some(epoch(number % 2)))), 8);
+    assert_eq!(
+        in_a_minute(&|number| Watched::Answered(Some(epoch(number % 2)))),
+        8
+    );
     assert_eq!(in_a_minute(&|_| Watched::Failed), 33);
-    assert_eq!(in_a_minute(&|number| Watched::Answered(Some(epoch(number)))), 240);
-    assert_eq!(Pace::default().after(Watched::Answered(None), ms(1_000)), Duration::ZERO);
+    assert_eq!(
+        in_a_minute(&|number| Watched::Answered(Some(epoch(number)))),
+        240
+    );
+    assert_eq!(
+        Pace::default().after(Watched::Answered(None), ms(1_000)),
+        Duration::ZERO
+    );
 }

@@ -53,7 +53,12 @@ impl Memory {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(HashMap::default()),
             bytes => bytes.map_err(Into::into).and_then(|bytes| parse(&bytes)),
         };
-        let advice = || format!("cannot read the dispatch ids in {}; delete it to start without them", path.display());
+        let advice = || {
+            format!(
+                "cannot read the dispatch ids in {}; delete it to start without them",
+                path.display()
+            )
+        };
         Ok(Self(RwLock::new(Some(callers.with_context(advice)?))))
     }
 
@@ -61,12 +66,27 @@ impl Memory {
     pub(super) fn save(&self, path: &Path) -> Result<()> {
         let (callers, now) = (self.0.write().take().unwrap_or_default(), clock::awake());
         let saved = callers.into_iter().map(|(name, generations)| {
-            let Generations { newer, older, newer_until } = generations.into_inner();
+            let Generations {
+                newer,
+                older,
+                newer_until,
+            } = generations.into_inner();
             let newer_seconds_left = newer_until.saturating_sub(now).as_secs() + 1;
-            (name, Saved { newer: encode(&newer), older: encode(&older), newer_seconds_left })
+            (
+                name,
+                Saved {
+                    newer: encode(&newer),
+                    older: encode(&older),
+                    newer_seconds_left,
+                },
+            )
         });
-        let json = serde_json::to_string(&File { version: FILE_VERSION, callers: saved.collect() })?;
-        files::replace(path, &json).with_context(|| format!("cannot keep the dispatch ids in {}", path.display()))
+        let json = serde_json::to_string(&File {
+            version: FILE_VERSION,
+            callers: saved.collect(),
+        })?;
+        files::replace(path, &json)
+            .with_context(|| format!("cannot keep the dispatch ids in {}", path.display()))
     }
 
     pub(super) fn ask(&self, caller: &str, action: IdAction, id: DispatchId) -> Result<IdAnswer> {
@@ -78,7 +98,11 @@ impl Memory {
             return Ok(IdAnswer::Clear);
         }
         let mut callers = self.0.write();
-        let generations = callers.as_mut().context(STOPPED)?.entry(caller.to_owned()).or_default();
+        let generations = callers
+            .as_mut()
+            .context(STOPPED)?
+            .entry(caller.to_owned())
+            .or_default();
         Ok(generations.get_mut().ask(action, id, clock::awake()))
     }
 
@@ -98,7 +122,11 @@ impl Generations {
     fn ask(&mut self, action: IdAction, id: DispatchId, now: Duration) -> IdAnswer {
         self.age(now);
         let ([_, key @ ..], attempt) = (id.hash.to_be_bytes(), id.attempt.min(!ADMITTED));
-        let known = self.newer.get(&key).or_else(|| self.older.get(&key)).copied();
+        let known = self
+            .newer
+            .get(&key)
+            .or_else(|| self.older.get(&key))
+            .copied();
         let state = match (action, known) {
             (IdAction::Release, _) => attempt,
             (_, Some(ADMITTED..)) => return IdAnswer::Admitted,
@@ -122,19 +150,35 @@ fn parse(bytes: &[u8]) -> Result<HashMap<String, Mutex<Generations>>> {
     let File { version, callers } = serde_json::from_slice(bytes)?;
     ensure!(version <= FILE_VERSION, "a newer epochgate wrote it");
     let generations = |saved: Saved| {
-        let newer_until = clock::awake() + Duration::from_secs(saved.newer_seconds_left).min(REMEMBER_IDS);
-        anyhow::Ok(Generations { newer: decode(&saved.newer)?, older: decode(&saved.older)?, newer_until })
+        let newer_until =
+            clock::awake() + Duration::from_secs(saved.newer_seconds_left).min(REMEMBER_IDS);
+        anyhow::Ok(Generations {
+            newer: decode(&saved.newer)?,
+            older: decode(&saved.older)?,
+            newer_until,
+        })
     };
-    callers.into_iter().map(|(name, saved)| Ok((name, generations(saved)?.into()))).collect()
+    callers
+        .into_iter()
+        .map(|(name, saved)| Ok((name, generations(saved)?.into())))
+        .collect()
 }
 
 fn encode(ids: &Ids) -> String {
-    let entries = ids.iter().flat_map(|(key, state)| key.iter().chain([state]).copied());
+    let entries = ids
+        .iter()
+        .flat_map(|(key, state)| key.iter().chain([state]).copied());
     BASE64_STANDARD.encode(entries.collect::<Vec<_>>())
 }
 
 fn decode(text: &str) -> Result<Ids> {
-    Ok(BASE64_STANDARD.decode(text)?.as_chunks::<8>().0.iter().map(|&[key @ .., state]| (key, state)).collect())
+    Ok(BASE64_STANDARD
+        .decode(text)?
+        .as_chunks::<8>()
+        .0
+        .iter()
+        .map(|&[key @ .., state]| (key, state))
+        .collect())
 }
 
 #[cfg(test)]
@@ -143,10 +187,19 @@ mod tests {
 
     #[test]
     fn an_id_is_kept_for_at_least_its_time_and_at_most_twice_that() {
-        let (mut ids, last_moment) = (Generations::default(), REMEMBER_IDS - Duration::from_millis(1));
+        let (mut ids, last_moment) = (
+            Generations::default(),
+            REMEMBER_IDS - Duration::from_millis(1),
+        );
         let mut claim = |hash, now| ids.ask(IdAction::Claim, DispatchId { hash, attempt: 1 }, now);
-        assert_eq!([claim(1, Duration::ZERO), claim(2, last_moment)], [IdAnswer::Clear; 2]);
-        assert_eq!([claim(1, REMEMBER_IDS), claim(2, last_moment + REMEMBER_IDS)], [IdAnswer::Admitted; 2]);
+        assert_eq!(
+            [claim(1, Duration::ZERO), claim(2, last_moment)],
+            [IdAnswer::Clear; 2]
+        );
+        assert_eq!(
+            [claim(1, REMEMBER_IDS), claim(2, last_moment + REMEMBER_IDS)],
+            [IdAnswer::Admitted; 2]
+        );
         assert_eq!(claim(2, 2 * REMEMBER_IDS), IdAnswer::Clear);
     }
 }

@@ -51,9 +51,15 @@ pub(super) struct DispatchIds {
 }
 
 impl DispatchIds {
-    pub(super) async fn start(config: &Config, is_on: bool, epochs: Arc<Epochs>) -> Result<Arc<Self>> {
+    pub(super) async fn start(
+        config: &Config,
+        is_on: bool,
+        epochs: Arc<Epochs>,
+    ) -> Result<Arc<Self>> {
         if let Some(fleet) = epochs.store.fleet().filter(|_| is_on) {
-            try_out(fleet).await.context("cannot keep dispatch ids in the store")?;
+            try_out(fleet)
+                .await
+                .context("cannot keep dispatch ids in the store")?;
         }
         let file = config.admin.state_dir.join(FILE);
         let ids = Arc::new(Self {
@@ -81,15 +87,37 @@ impl DispatchIds {
 
     /// For a token that names `issuer` and is not valid here. It may be valid at another replica, or a moment earlier
     /// or later, as while a key is replaced.
-    pub(super) async fn bar_for_stranger(&self, issuer: &str, is_a_caller: bool, id: &[u8]) -> Result<IdAnswer> {
+    pub(super) async fn bar_for_stranger(
+        &self,
+        issuer: &str,
+        is_a_caller: bool,
+        id: &[u8],
+    ) -> Result<IdAnswer> {
         // Nobody can guess an egress's ids. In a shared store, treating callers apart would show in the timing.
-        let may_bar = split_attempt(id).1 > 0 && (is_a_caller || self.epochs.store.fleet().is_some()) && {
-            let (second, mut bars) = (clock::awake().as_secs(), self.strangers_bars.lock());
-            *bars = (second, if bars.0 == second { bars.1.saturating_add(1) } else { 1 });
-            bars.1 <= STRANGERS_BARS_A_SECOND
-        };
+        let may_bar =
+            split_attempt(id).1 > 0 && (is_a_caller || self.epochs.store.fleet().is_some()) && {
+                let (second, mut bars) = (clock::awake().as_secs(), self.strangers_bars.lock());
+                *bars = (
+                    second,
+                    if bars.0 == second {
+                        bars.1.saturating_add(1)
+                    } else {
+                        1
+                    },
+                );
+                bars.1 <= STRANGERS_BARS_A_SECOND
+            };
         let _place = self.strangers.try_acquire()?;
-        self.ask(issuer, if may_bar { IdAction::Bar } else { IdAction::Check }, id).await
+        self.ask(
+            issuer,
+            if may_bar {
+                IdAction::Bar
+            } else {
+                IdAction::Check
+            },
+            id,
+        )
+        .await
     }
 
     pub(super) fn is_failing(&self) -> bool {
@@ -97,20 +125,39 @@ impl DispatchIds {
     }
 
     pub(super) fn stop(&self) -> Result<()> {
-        if self.epochs.store.fleet().is_some() { Ok(()) } else { self.memory.save(&self.file) }
+        if self.epochs.store.fleet().is_some() {
+            Ok(())
+        } else {
+            self.memory.save(&self.file)
+        }
     }
 
-    async fn ask_store(&self, fleet: &dyn Fleet, action: IdAction, id: DispatchId) -> Result<IdAnswer> {
+    async fn ask_store(
+        &self,
+        fleet: &dyn Fleet,
+        action: IdAction,
+        id: DispatchId,
+    ) -> Result<IdAnswer> {
         ensure!(!self.is_failing(), "the store fails");
-        let asked = *self.unanswered_since.lock().get_or_insert_with(clock::awake);
+        let asked = *self
+            .unanswered_since
+            .lock()
+            .get_or_insert_with(clock::awake);
         let is_cut_off = self.epochs.lease.has_passed() && clock::awake() > asked + SILENCE;
-        let answer = if is_cut_off { Err(anyhow!("it does not answer")) } else { fleet.dispatch_id(action, id).await };
+        let answer = if is_cut_off {
+            Err(anyhow!("it does not answer"))
+        } else {
+            fleet.dispatch_id(action, id).await
+        };
         *self.unanswered_since.lock() = None;
         let answer = self.epochs.counted(answer);
         if let Err(error) = &answer
             && !self.is_failing.swap(true, Relaxed)
         {
-            warn!(error = printable(error), "cannot keep dispatch ids; nothing is admitted until the store is back");
+            warn!(
+                error = printable(error),
+                "cannot keep dispatch ids; nothing is admitted until the store is back"
+            );
         }
         answer
     }
@@ -123,23 +170,38 @@ impl DispatchIds {
             text.write_all(part)?;
         }
         let hash = sha256(&text.get_ref()[..text.position() as usize]);
-        Ok(DispatchId { hash: u64::from_be_bytes(std::array::from_fn(|index| hash[index])), attempt })
+        Ok(DispatchId {
+            hash: u64::from_be_bytes(std::array::from_fn(|index| hash[index])),
+            attempt,
+        })
     }
 }
 
 /// An egress's attempts are one dispatch. A late copy of the first could otherwise run beside the second.
 fn split_attempt(id: &[u8]) -> (&[u8], u8) {
     match id.split_at_checked(32) {
-        Some((own, [b'.', digits @ ..])) if digits.iter().all(u8::is_ascii_digit) => {
-            (own, digits.iter().fold(0, |number: u8, digit| number.saturating_mul(10).saturating_add(digit - b'0')))
-        }
+        Some((own, [b'.', digits @ ..])) if digits.iter().all(u8::is_ascii_digit) => (
+            own,
+            digits.iter().fold(0, |number: u8, digit| {
+                number.saturating_mul(10).saturating_add(digit - b'0')
+            }),
+        ),
         _ => (id, 0),
     }
 }
 
 /// A write, since a database that is full or read-only still answers a read.
 async fn try_out(fleet: &dyn Fleet) -> Result<()> {
-    fleet.dispatch_id(IdAction::Bar, DispatchId { hash: 0, attempt: 0 }).await.map(drop)
+    fleet
+        .dispatch_id(
+            IdAction::Bar,
+            DispatchId {
+                hash: 0,
+                attempt: 0,
+            },
+        )
+        .await
+        .map(drop)
 }
 
 async fn maintain(ids: Weak<DispatchIds>) {

@@ -33,7 +33,13 @@ enum Line {
 
 impl Documents {
     pub(super) fn new(grammar: Grammar, scanner: Scanner<Field>, is_stream: bool) -> Self {
-        Self { grammar, scanner, line: is_stream.then_some(Line::Start(0)), findings: Vec::new(), allowance: 0 }
+        Self {
+            grammar,
+            scanner,
+            line: is_stream.then_some(Line::Start(0)),
+            findings: Vec::new(),
+            allowance: 0,
+        }
     }
 
     pub(super) fn is_stream(&self) -> bool {
@@ -66,9 +72,12 @@ impl Documents {
     }
 
     fn end_document(&mut self, flaw: Option<&'static str>) {
-        let Some(mut finding) = self.peek(flaw) else { return };
+        let Some(mut finding) = self.peek(flaw) else {
+            return;
+        };
         // A task that begins and ends in one chunk is final when the agent first hears of it.
-        if let (Some(Finding::Task(earlier)), Finding::Task(later)) = (self.findings.last(), &mut finding)
+        if let (Some(Finding::Task(earlier)), Finding::Task(later)) =
+            (self.findings.last(), &mut finding)
             && earlier.id == later.id
         {
             if earlier.seen.phase.is_final() {
@@ -78,22 +87,31 @@ impl Documents {
             later.seen.word = later.seen.word.take().or_else(|| earlier.seen.word.clone());
             self.findings.pop();
         }
-        self.findings.extend((self.findings.len() < MAX_FINDINGS).then_some(finding));
+        self.findings
+            .extend((self.findings.len() < MAX_FINDINGS).then_some(finding));
     }
 
     fn read_events(&mut self, mut line: Line, mut bytes: &[u8]) -> Line {
         while let Some(&byte) = bytes.first() {
             let mut length = 1;
             line = match (line, byte) {
-                (Line::AfterCarriageReturn, b'\n') | (Line::Start(0), 0xef | 0xbb | 0xbf) => Line::Start(0),
+                (Line::AfterCarriageReturn, b'\n') | (Line::Start(0), 0xef | 0xbb | 0xbf) => {
+                    Line::Start(0)
+                }
                 (_, b'\r' | b'\n') => {
-                    if matches!(line, Line::Start(0) | Line::AfterCarriageReturn) && self.scanner.at() != At::Start {
+                    if matches!(line, Line::Start(0) | Line::AfterCarriageReturn)
+                        && self.scanner.at() != At::Start
+                    {
                         self.end_document(None);
                         self.scanner.reset();
                     } else if line == Line::Data {
                         self.scanner.feed(b"\n");
                     }
-                    if byte == b'\r' { Line::AfterCarriageReturn } else { Line::Start(0) }
+                    if byte == b'\r' {
+                        Line::AfterCarriageReturn
+                    } else {
+                        Line::Start(0)
+                    }
                 }
                 (Line::AfterCarriageReturn, b'd') => Line::Start(1),
                 (Line::Start(4), b':') => Line::Data,
@@ -103,7 +121,11 @@ impl Documents {
                     if line == Line::Data {
                         self.scanner.feed(&bytes[..length]);
                     }
-                    if line == Line::Data { line } else { Line::Other }
+                    if line == Line::Data {
+                        line
+                    } else {
+                        Line::Other
+                    }
                 }
             };
             bytes = &bytes[length..];
@@ -115,7 +137,10 @@ impl Documents {
 /// Decompressors write into it.
 impl io::Write for Documents {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.allowance = self.allowance.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+        self.allowance = self
+            .allowance
+            .checked_sub(bytes.len())
+            .ok_or(io::ErrorKind::FileTooLarge)?;
         match self.line {
             Some(line) => self.line = Some(self.read_events(line, bytes)),
             None => self.scanner.feed(bytes),

@@ -69,7 +69,11 @@ type Pointers<'a> = [(&'a [&'a str], &'a [(&'a str, Field)])];
 
 fn shape(root: &str, pointers: &Pointers<'_>) -> Vec<(String, Field)> {
     let under = |(parents, members): &(&[&str], &[(&str, Field)])| {
-        let each = |parent| members.iter().map(move |(member, field)| (format!("{root}{parent}{member}"), *field));
+        let each = |parent| {
+            members
+                .iter()
+                .map(move |(member, field)| (format!("{root}{parent}{member}"), *field))
+        };
         parents.iter().flat_map(each).collect::<Vec<_>>()
     };
     pointers.iter().flat_map(under).collect()
@@ -78,7 +82,14 @@ fn shape(root: &str, pointers: &Pointers<'_>) -> Vec<(String, Field)> {
 /// The SDKs accept both spellings of each name.
 const A2A: &Pointers<'_> = &[
     (
-        &["", "/task", "/statusUpdate", "/status_update", "/artifactUpdate", "/artifact_update"],
+        &[
+            "",
+            "/task",
+            "/statusUpdate",
+            "/status_update",
+            "/artifactUpdate",
+            "/artifact_update",
+        ],
         &[
             ("/id", Field::Id),
             ("/taskId", Field::Id),
@@ -87,7 +98,15 @@ const A2A: &Pointers<'_> = &[
             ("/artifact", Field::Artifact),
         ],
     ),
-    (&[""], &[("/task", Field::Task), ("/parts", Field::Answer), ("/message", Field::Answer), ("/msg", Field::Answer)]),
+    (
+        &[""],
+        &[
+            ("/task", Field::Task),
+            ("/parts", Field::Answer),
+            ("/message", Field::Answer),
+            ("/msg", Field::Answer),
+        ],
+    ),
 ];
 const MCP: &Pointers<'_> = &[
     (
@@ -103,10 +122,23 @@ const MCP: &Pointers<'_> = &[
             ("/result/isError", Field::IsError),
         ],
     ),
-    (&["/result"], &[("", Field::Answer), ("/task", Field::Task), ("/resultType", Field::ResultType)]),
+    (
+        &["/result"],
+        &[
+            ("", Field::Answer),
+            ("/task", Field::Task),
+            ("/resultType", Field::ResultType),
+        ],
+    ),
 ];
-const ERROR: &Pointers<'_> =
-    &[(&["/error"], &[("", Field::Error), ("/code", Field::ErrorCode), ("/message", Field::ErrorText)])];
+const ERROR: &Pointers<'_> = &[(
+    &["/error"],
+    &[
+        ("", Field::Error),
+        ("/code", Field::ErrorCode),
+        ("/message", Field::ErrorText),
+    ],
+)];
 /// Problem details, and the bare message of 0.3.
 const REST_ERROR: &Pointers<'_> = &[(
     &[""],
@@ -121,8 +153,9 @@ const REST_ERROR: &Pointers<'_> = &[(
 impl Grammar {
     pub(super) fn shape(&self, follow: &Follow) -> Arc<Shape<Field>> {
         static SHAPES: LazyLock<[Arc<Shape<Field>>; 4]> = LazyLock::new(|| {
-            [("/result", A2A), ("", A2A), ("", REST_ERROR), ("", MCP)]
-                .map(|(root, pointers)| Shape::new([shape(root, pointers), shape("", ERROR)].concat()))
+            [("/result", A2A), ("", A2A), ("", REST_ERROR), ("", MCP)].map(|(root, pointers)| {
+                Shape::new([shape(root, pointers), shape("", ERROR)].concat())
+            })
         });
         let index = match self.binding {
             Binding::A2aRpc | Binding::A2aLegacyRpc => 0,
@@ -132,10 +165,18 @@ impl Grammar {
             Binding::Http => {
                 let state = match &follow.document.pointer {
                     Some(pointer) => vec![(pointer.clone(), Field::State)],
-                    None => vec![("/status".to_owned(), Field::State), ("/state".to_owned(), Field::OtherState)],
+                    None => vec![
+                        ("/status".to_owned(), Field::State),
+                        ("/state".to_owned(), Field::OtherState),
+                    ],
                 };
                 return Shape::new(
-                    state.into_iter().chain(follow.id_and_url.iter().map(|(id, _)| (id.clone(), Field::Id))),
+                    state.into_iter().chain(
+                        follow
+                            .id_and_url
+                            .iter()
+                            .map(|(id, _)| (id.clone(), Field::Id)),
+                    ),
                 );
             }
         };
@@ -143,7 +184,11 @@ impl Grammar {
     }
 
     /// `flaw` is why the bytes stopped early, if they did. None for a document that is about something else.
-    pub(super) fn read(&self, scanned: &Scanner<Field>, flaw: Option<&'static str>) -> Option<Finding> {
+    pub(super) fn read(
+        &self,
+        scanned: &Scanner<Field>,
+        flaw: Option<&'static str>,
+    ) -> Option<Finding> {
         let flaw = flaw.or(match scanned.at() {
             At::End => None,
             At::Start => Some("it is empty"),
@@ -156,21 +201,34 @@ impl Grammar {
         if !self.code.is_success() || scanned.has(Field::Error) {
             return Some(self.read_error(scanned));
         }
-        let finding = if self.binding == Binding::Mcp { read_mcp(scanned) } else { read_a2a(scanned) };
+        let finding = if self.binding == Binding::Mcp {
+            read_mcp(scanned)
+        } else {
+            read_a2a(scanned)
+        };
         match (finding, flaw) {
             (finding, None) => finding,
             // The end is believed only from a whole document, or the agent would not have the result.
-            (Some(Finding::Task(report)), _) if report.id.is_ok() && !report.seen.phase.is_final() => {
+            (Some(Finding::Task(report)), _)
+                if report.id.is_ok() && !report.seen.phase.is_final() =>
+            {
                 Some(Finding::Task(report))
             }
             (_, Some(flaw)) => Some(Finding::Unreadable(flaw)),
         }
     }
 
-    fn read_http(&self, document: &StatusDocument, scanned: &Scanner<Field>, flaw: Option<&'static str>) -> Finding {
+    fn read_http(
+        &self,
+        document: &StatusDocument,
+        scanned: &Scanner<Field>,
+        flaw: Option<&'static str>,
+    ) -> Finding {
         let word = match document.pointer {
             Some(_) => scanned.scalar(Field::State),
-            None => scanned.text(Field::State).or(scanned.text(Field::OtherState)),
+            None => scanned
+                .text(Field::State)
+                .or(scanned.text(Field::OtherState)),
         };
         let is_other = scanned.at() == At::Malformed && !self.expects_json;
         let phase = match (self.code.as_u16(), word.filter(|_| flaw.is_none()), flaw) {
@@ -182,26 +240,48 @@ impl Grammar {
             (200 | 201, _, Some(flaw)) => return Finding::Unreadable(flaw),
             _ => return Finding::Error(None),
         };
-        Finding::Task(scanned.report(phase, word.filter(|_| flaw.is_none()), self.code == StatusCode::ACCEPTED))
+        Finding::Task(scanned.report(
+            phase,
+            word.filter(|_| flaw.is_none()),
+            self.code == StatusCode::ACCEPTED,
+        ))
     }
 
     /// A 404 alone may come from any server on the way, and MCP's code also means "bad request".
     fn read_error(&self, scanned: &Scanner<Field>) -> Finding {
-        let code = scanned.scalar(Field::ErrorCode).and_then(|code| code.parse().ok());
-        let text: String = scanned.values(Field::ErrorText).filter_map(Value::text).collect();
+        let code = scanned
+            .scalar(Field::ErrorCode)
+            .and_then(|code| code.parse().ok());
+        let text: String = scanned
+            .values(Field::ErrorText)
+            .filter_map(Value::text)
+            .collect();
         let text = text.to_lowercase().replace("tasks/", "");
         let says = |phrases: &[&str]| {
-            text.contains("task") && !text.contains("session") && phrases.iter().any(|phrase| text.contains(phrase))
+            text.contains("task")
+                && !text.contains("session")
+                && phrases.iter().any(|phrase| text.contains(phrase))
         };
-        let unknown = says(&["not found", "unknown task", "no such task", "does not exist"]);
+        let unknown = says(&[
+            "not found",
+            "unknown task",
+            "no such task",
+            "does not exist",
+        ]);
         let expired = self.binding == Binding::Mcp && says(&["expired"]);
         let gone = match self.binding {
             _ if !matches!(self.code.as_u16(), 200 | 400 | 404) => false,
             Binding::Mcp => code == Some(-32602) && (unknown || expired),
-            Binding::A2aRest => self.code == StatusCode::NOT_FOUND && (unknown || code == Some(-32001)),
+            Binding::A2aRest => {
+                self.code == StatusCode::NOT_FOUND && (unknown || code == Some(-32001))
+            }
             _ => code == Some(-32001),
         };
-        if gone { Finding::Gone { expired } } else { Finding::Error(code) }
+        if gone {
+            Finding::Gone { expired }
+        } else {
+            Finding::Error(code)
+        }
     }
 }
 
@@ -226,9 +306,18 @@ fn read_a2a(scanned: &Scanner<Field>) -> Option<Finding> {
         };
         return Some(Finding::Task(scanned.report(phase, None, true)));
     };
-    let lower = written.parse().ok().and_then(|number: usize| NUMBERED.get(number)).unwrap_or(&written).to_lowercase();
+    let lower = written
+        .parse()
+        .ok()
+        .and_then(|number: usize| NUMBERED.get(number))
+        .unwrap_or(&written)
+        .to_lowercase();
     let word = lower.trim_start_matches("task_state_").replace('-', "_");
-    Some(Finding::Task(scanned.report(phase_of(&word).unwrap_or(Phase::Queued), Some(&word), true)))
+    Some(Finding::Task(scanned.report(
+        phase_of(&word).unwrap_or(Phase::Queued),
+        Some(&word),
+        true,
+    )))
 }
 
 fn read_mcp(scanned: &Scanner<Field>) -> Option<Finding> {
@@ -236,7 +325,9 @@ fn read_mcp(scanned: &Scanner<Field>) -> Option<Finding> {
     let acknowledges = scanned.has(Field::Task) || scanned.text(Field::ResultType) == Some("task");
     let word = scanned.text(Field::State);
     if !(acknowledges || scanned.has(Field::Id) && word.is_some()) {
-        return scanned.has(Field::Answer).then_some(Finding::Answer { is_error });
+        return scanned
+            .has(Field::Answer)
+            .then_some(Finding::Answer { is_error });
     }
     let phase = match word.and_then(phase_of) {
         Some(Phase::Done) if is_error => Phase::Failed(Reason::Failed),
@@ -274,22 +365,39 @@ impl Scanner<Field> {
     }
 
     fn report(&self, phase: Phase, word: Option<&str>, acknowledges: bool) -> Report {
-        let millis = |field| self.scalar(field)?.parse::<f64>().ok().map(|number| number.clamp(0.0, 1e15) as Millis);
+        let millis = |field| {
+            self.scalar(field)?
+                .parse::<f64>()
+                .ok()
+                .map(|number| number.clamp(0.0, 1e15) as Millis)
+        };
         let id = match self.scalar(Field::Id) {
             None if !self.has(Field::Id) => Err("it names no task"),
-            Some(id) if id.contains(char::is_control) => Err("the task's id has control characters"),
+            Some(id) if id.contains(char::is_control) => {
+                Err("the task's id has control characters")
+            }
             Some(id) if id.split(['/', '\\']).any(|part| matches!(part, "." | "..")) => {
                 Err("the task's id has a dot segment")
             }
             Some(id) if (1..=MAX_ID_BYTES).contains(&id.len()) => Ok(id.to_owned()),
             _ => Err("the task's id is not text of 1 to 1024 bytes"),
         };
-        let word =
-            word.map(|word| match word.len() <= MAX_WORD_CHARS && word.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let word = word.map(|word| {
+            match word.len() <= MAX_WORD_CHARS && word.bytes().all(|byte| byte.is_ascii_graphic()) {
                 true => word.to_owned(),
                 false => printable(word.chars().take(MAX_WORD_CHARS).collect::<String>()),
-            });
-        Report { id, seen: Seen { phase, word, ttl: millis(Field::Ttl) }, pause: millis(Field::Pause), acknowledges }
+            }
+        });
+        Report {
+            id,
+            seen: Seen {
+                phase,
+                word,
+                ttl: millis(Field::Ttl),
+            },
+            pause: millis(Field::Pause),
+            acknowledges,
+        }
     }
 }
 
@@ -306,8 +414,17 @@ impl Value {
 
 pub(crate) fn retry_after(headers: &HeaderMap, now: Millis) -> Option<Millis> {
     let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
-    let date =
-        || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?.as_millisecond().try_into().ok();
-    let seconds = text.parse::<Millis>().ok().map(|seconds| seconds.saturating_mul(1000));
+    let date = || {
+        jiff::fmt::rfc2822::DateTimeParser::new()
+            .parse_timestamp(text)
+            .ok()?
+            .as_millisecond()
+            .try_into()
+            .ok()
+    };
+    let seconds = text
+        .parse::<Millis>()
+        .ok()
+        .map(|seconds| seconds.saturating_mul(1000));
     seconds.or_else(|| date().map(|date: Millis| date.saturating_sub(now)))
 }

@@ -10,64 +10,108 @@ use super::handles::segment;
 use crate::follow::{Binding, Handle};
 
 /// The headers of a dispatch that its looks repeat.
-pub(crate) const SCOPING_HEADERS: [&str; 4] =
-    ["a2a-version", "a2a-extensions", "x-a2a-extensions", "mcp-protocol-version"];
+pub(crate) const SCOPING_HEADERS: [&str; 4] = [
+    "a2a-version",
+    "a2a-extensions",
+    "x-a2a-extensions",
+    "mcp-protocol-version",
+];
 
 /// The URI is below the peer's base URL. `query` and `own_meta` are the agent's own, which are not in the handle.
-pub(crate) fn look_request(handle: &Handle, query: Option<&str>, own_meta: Option<&str>) -> Result<Request<Bytes>> {
+pub(crate) fn look_request(
+    handle: &Handle,
+    query: Option<&str>,
+    own_meta: Option<&str>,
+) -> Result<Request<Bytes>> {
     let mut request = Request::builder();
     for (name, value) in &handle.headers {
         request = request.header(name, value);
     }
-    let (path, stored_query) =
-        handle.path.split_once('?').map_or((&*handle.path, None), |(path, query)| (path, Some(query)));
+    let (path, stored_query) = handle
+        .path
+        .split_once('?')
+        .map_or((&*handle.path, None), |(path, query)| (path, Some(query)));
     let (mut target, id) = (path.to_owned(), &handle.id);
     let call = match handle.binding {
         Binding::Http => None,
         Binding::A2aRest => {
             target += &format!("/tasks/{}?historyLength=0", segment(id));
-            target.extend(handle.tenant.iter().map(|tenant| format!("&tenant={}", segment(tenant))));
+            target.extend(
+                handle
+                    .tenant
+                    .iter()
+                    .map(|tenant| format!("&tenant={}", segment(tenant))),
+            );
             None
         }
         Binding::A2aLegacyRpc => Some(("tasks/get", json!({ "id": id, "historyLength": 0 }))),
         Binding::A2aRpc => {
             let mut params = json!({ "id": id, "historyLength": 0 });
-            handle.tenant.iter().for_each(|tenant| params["tenant"] = json!(tenant));
+            handle
+                .tenant
+                .iter()
+                .for_each(|tenant| params["tenant"] = json!(tenant));
             Some(("GetTask", params))
         }
         Binding::Mcp => {
             let mut params = json!({ "taskId": id });
             if let Some(meta) = &handle.meta {
-                params["_meta"] =
-                    Value::Object([own_meta.unwrap_or("{}"), meta].into_iter().flat_map(members).collect());
-                request = request.header("mcp-method", "tasks/get").header("mcp-name", mirrored(id));
+                params["_meta"] = Value::Object(
+                    [own_meta.unwrap_or("{}"), meta]
+                        .into_iter()
+                        .flat_map(members)
+                        .collect(),
+                );
+                request = request
+                    .header("mcp-method", "tasks/get")
+                    .header("mcp-name", mirrored(id));
             }
             Some(("tasks/get", params))
         }
     };
-    target
-        .extend(query.or(stored_query).map(|query| format!("{}{query}", if target.contains('?') { '&' } else { '?' })));
+    target.extend(
+        query
+            .or(stored_query)
+            .map(|query| format!("{}{query}", if target.contains('?') { '&' } else { '?' })),
+    );
     let accept = match handle.binding {
         Binding::Mcp => "application/json, text/event-stream",
         _ => "application/json, */*;q=0.1",
     };
-    request = request.uri(target).header(header::ACCEPT, accept).header(header::ACCEPT_ENCODING, "identity");
-    let Some((method, params)) = call else { return Ok(request.body(Bytes::new())?) };
+    request = request
+        .uri(target)
+        .header(header::ACCEPT, accept)
+        .header(header::ACCEPT_ENCODING, "identity");
+    let Some((method, params)) = call else {
+        return Ok(request.body(Bytes::new())?);
+    };
     // A server may route replies by id, so this must not meet one of the agent's.
     let call_id = format!("epochgate-{:032x}", fastrand::u128(..));
     let body = json!({ "jsonrpc": "2.0", "id": call_id, "method": method, "params": params });
-    Ok(request.method(Method::POST).header(header::CONTENT_TYPE, "application/json").body(body.to_string().into())?)
+    Ok(request
+        .method(Method::POST)
+        .header(header::CONTENT_TYPE, "application/json")
+        .body(body.to_string().into())?)
 }
 
 /// A dispatch's `_meta` as the protocol's own members, which are stored, and the agent's, which may be secret.
 /// None before 2026-07-28, where it scopes nothing.
 pub(crate) fn split_meta(meta: &str) -> Option<(String, Option<String>)> {
-    let is_the_calls = |name: &str| matches!(name, "progressToken" | "traceparent" | "tracestate" | "baggage");
-    let repeated = members(meta).into_iter().filter(|(name, _)| !is_the_calls(name));
+    let is_the_calls = |name: &str| {
+        matches!(
+            name,
+            "progressToken" | "traceparent" | "tracestate" | "baggage"
+        )
+    };
+    let repeated = members(meta)
+        .into_iter()
+        .filter(|(name, _)| !is_the_calls(name));
     let (stored, own): (Map<_, _>, Map<_, _>) =
         repeated.partition(|(name, _)| name.starts_with("io.modelcontextprotocol/"));
     let own = (!own.is_empty()).then(|| Value::Object(own).to_string());
-    stored.contains_key("io.modelcontextprotocol/protocolVersion").then(|| (Value::Object(stored).to_string(), own))
+    stored
+        .contains_key("io.modelcontextprotocol/protocolVersion")
+        .then(|| (Value::Object(stored).to_string(), own))
 }
 
 fn members(object: &str) -> Map<String, Value> {

@@ -34,32 +34,57 @@ enum Decoder {
 }
 
 impl Reader {
-    pub(crate) fn new(binding: Binding, follow: &Follow, code: StatusCode, headers: &HeaderMap) -> Self {
+    pub(crate) fn new(
+        binding: Binding,
+        follow: &Follow,
+        code: StatusCode,
+        headers: &HeaderMap,
+    ) -> Self {
         let is_http = binding == Binding::Http;
         // A web page with a 200 is more often a login or an outage than the work's result.
         let expects_json = is_http
-            && headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).is_some_and(|media_type| {
-                ["json", "html"].iter().any(|name| media_type.to_ascii_lowercase().contains(name))
-            });
-        let grammar = Grammar { binding, code, expects_json, document: is_http.then(|| follow.document.clone()) };
+            && headers
+                .get(header::CONTENT_TYPE)
+                .and_then(|value| value.to_str().ok())
+                .is_some_and(|media_type| {
+                    ["json", "html"]
+                        .iter()
+                        .any(|name| media_type.to_ascii_lowercase().contains(name))
+                });
+        let grammar = Grammar {
+            binding,
+            code,
+            expects_json,
+            document: is_http.then(|| follow.document.clone()),
+        };
         let scanner = Scanner::new(grammar.shape(follow));
         let mut documents = Documents::new(grammar, scanner, !is_http && is_event_stream(headers));
         documents.allowance = FREE_BYTES;
-        let encoding = headers.get(header::CONTENT_ENCODING).map(|value| value.as_bytes().to_ascii_lowercase());
+        let encoding = headers
+            .get(header::CONTENT_ENCODING)
+            .map(|value| value.as_bytes().to_ascii_lowercase());
         let decoder = match encoding.as_deref() {
             None | Some(b"identity") => Decoder::Plain(documents),
             Some(b"gzip" | b"x-gzip") => Decoder::Gzip(Box::new(MultiGzDecoder::new(documents))),
             Some(b"deflate") => Decoder::Deflate(Box::new(ZlibDecoder::new(documents))),
             Some(b"br") => Decoder::Brotli(Box::new(DecompressorWriter::new(documents, 16 << 10))),
             Some(other) => match (other == b"zstd").then(zstd_decoder) {
-                Some(Ok(raw)) => Decoder::Zstd(Box::new(zstd::stream::write::Decoder::with_decoder(documents, raw))),
+                Some(Ok(raw)) => Decoder::Zstd(Box::new(
+                    zstd::stream::write::Decoder::with_decoder(documents, raw),
+                )),
                 _ => {
                     documents.give_up("its Content-Encoding is not gzip, deflate, br or zstd");
-                    return Self { decoder: Decoder::Plain(documents), ended: true };
+                    return Self {
+                        decoder: Decoder::Plain(documents),
+                        ended: true,
+                    };
                 }
             },
         };
-        Self { decoder, ended: false }
+        Self {
+            decoder,
+            ended: false,
+        }
     }
 
     pub(crate) fn feed(&mut self, chunk: &[u8]) {
@@ -67,7 +92,9 @@ impl Reader {
             return;
         }
         let documents = self.documents();
-        documents.allowance = documents.allowance.saturating_add(chunk.len().saturating_mul(MAX_RATIO));
+        documents.allowance = documents
+            .allowance
+            .saturating_add(chunk.len().saturating_mul(MAX_RATIO));
         let writer: &mut dyn Write = match &mut self.decoder {
             Decoder::Plain(documents) => documents,
             Decoder::Gzip(decoder) => decoder,
@@ -81,7 +108,11 @@ impl Reader {
             Ok(()) => {}
             Err(kind) => {
                 let too_large = kind == io::ErrorKind::FileTooLarge;
-                self.documents().give_up(if too_large { "it expands too far" } else { "it cannot be decompressed" });
+                self.documents().give_up(if too_large {
+                    "it expands too far"
+                } else {
+                    "it cannot be decompressed"
+                });
                 self.ended = true;
             }
         }

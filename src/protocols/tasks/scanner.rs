@@ -18,11 +18,18 @@ struct Node<F> {
 
 impl<F> Shape<F> {
     pub(super) fn new(pointers: impl IntoIterator<Item = (String, F)>) -> Arc<Self> {
-        let empty = || Node { children: Vec::new(), field: None };
+        let empty = || Node {
+            children: Vec::new(),
+            field: None,
+        };
         let mut shape = Self(vec![empty()]);
         for (pointer, field) in pointers {
             let mut node = 0;
-            for key in pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~")) {
+            for key in pointer
+                .split('/')
+                .skip(1)
+                .map(|key| key.replace("~1", "/").replace("~0", "~"))
+            {
                 node = shape.child(node, key.as_bytes()).unwrap_or_else(|| {
                     let child = shape.0.len();
                     shape.0[node].children.push((key.as_bytes().into(), child));
@@ -36,7 +43,11 @@ impl<F> Shape<F> {
     }
 
     fn child(&self, node: usize, key: &[u8]) -> Option<usize> {
-        self.0[node].children.iter().find(|(name, _)| **name == *key).map(|(_, child)| *child)
+        self.0[node]
+            .children
+            .iter()
+            .find(|(name, _)| **name == *key)
+            .map(|(_, child)| *child)
     }
 }
 
@@ -80,7 +91,15 @@ pub(super) enum At {
 impl<F: Copy + PartialEq> Scanner<F> {
     pub(super) fn new(shape: Arc<Shape<F>>) -> Self {
         let (open, token, found) = Default::default();
-        Self { shape, at: At::Start, open, skipping: 0, node: Some(0), token, found }
+        Self {
+            shape,
+            at: At::Start,
+            open,
+            skipping: 0,
+            node: Some(0),
+            token,
+            found,
+        }
     }
 
     pub(super) fn reset(&mut self) {
@@ -93,14 +112,20 @@ impl<F: Copy + PartialEq> Scanner<F> {
 
     /// The values so far at the pointers with this label. A null counts as absent.
     pub(super) fn values(&self, field: F) -> impl Iterator<Item = &Value> {
-        self.found.iter().filter(move |(node, _)| self.shape.0[*node].field == Some(field)).map(|(_, value)| value)
+        self.found
+            .iter()
+            .filter(move |(node, _)| self.shape.0[*node].field == Some(field))
+            .map(|(_, value)| value)
     }
 
     pub(super) fn feed(&mut self, mut bytes: &[u8]) {
         while let Some((&byte, rest)) = bytes.split_first() {
             match self.at {
                 At::Malformed => return,
-                At::String { is_key, escaped: false } => {
+                At::String {
+                    is_key,
+                    escaped: false,
+                } => {
                     let length = memchr::memchr2(b'"', b'\\', bytes).unwrap_or(bytes.len());
                     let ends = bytes.get(length) == Some(&b'"');
                     let (part, rest) = bytes.split_at(bytes.len().min(length + 1));
@@ -108,18 +133,29 @@ impl<F: Copy + PartialEq> Scanner<F> {
                     self.at = if ends {
                         self.end_string(is_key)
                     } else {
-                        At::String { is_key, escaped: length < bytes.len() }
+                        At::String {
+                            is_key,
+                            escaped: length < bytes.len(),
+                        }
                     };
                     bytes = rest;
                     continue;
                 }
-                At::String { is_key, escaped: true } => {
+                At::String {
+                    is_key,
+                    escaped: true,
+                } => {
                     self.keep(&[byte], is_key);
-                    self.at = At::String { is_key, escaped: false };
+                    self.at = At::String {
+                        is_key,
+                        escaped: false,
+                    };
                 }
                 At::Literal if is_literal(byte) => self.keep(&[byte], false),
                 At::Literal => {
-                    let text = self.is_wanted().then(|| String::from_utf8_lossy(&self.token).into_owned());
+                    let text = self
+                        .is_wanted()
+                        .then(|| String::from_utf8_lossy(&self.token).into_owned());
                     self.note(text.filter(|text| text != "null").map(Value::Literal));
                     self.at = At::AfterValue;
                     continue;
@@ -134,7 +170,10 @@ impl<F: Copy + PartialEq> Scanner<F> {
     fn after(&mut self, at: At, byte: u8) -> At {
         let in_array = matches!(self.open.last(), Some((_, Some(_))));
         match (at, byte) {
-            (At::Skipping, b'"') => At::String { is_key: false, escaped: false },
+            (At::Skipping, b'"') => At::String {
+                is_key: false,
+                escaped: false,
+            },
             (At::Skipping, b'{' | b'[') => self.skip(self.skipping + 1),
             (At::Skipping, b'}' | b']') => self.skip(self.skipping - 1),
             (At::Skipping, _) => At::Skipping,
@@ -144,7 +183,10 @@ impl<F: Copy + PartialEq> Scanner<F> {
             (At::Value | At::Key, b'"') => {
                 self.token.clear();
                 self.keep(b"\"", at == At::Key);
-                At::String { is_key: at == At::Key, escaped: false }
+                At::String {
+                    is_key: at == At::Key,
+                    escaped: false,
+                }
             }
             (At::Value, _) if is_literal(byte) => {
                 self.token.clear();
@@ -161,7 +203,11 @@ impl<F: Copy + PartialEq> Scanner<F> {
 
     fn enter(&mut self, is_array: bool) -> At {
         self.note(Some(Value::Container));
-        match self.node.take().filter(|node| !self.shape.0[*node].children.is_empty()) {
+        match self
+            .node
+            .take()
+            .filter(|node| !self.shape.0[*node].children.is_empty())
+        {
             Some(node) => {
                 self.open.push((node, is_array.then_some(0)));
                 self.next_member(0)
@@ -171,7 +217,9 @@ impl<F: Copy + PartialEq> Scanner<F> {
     }
 
     fn next_member(&mut self, step: usize) -> At {
-        let Some((node, Some(index))) = self.open.last_mut() else { return At::Key };
+        let Some((node, Some(index))) = self.open.last_mut() else {
+            return At::Key;
+        };
         *index += step;
         self.node = self.shape.child(*node, index.to_string().as_bytes());
         At::Value
@@ -192,12 +240,14 @@ impl<F: Copy + PartialEq> Scanner<F> {
     }
 
     fn is_wanted(&self) -> bool {
-        self.node.is_some_and(|node| self.shape.0[node].field.is_some())
+        self.node
+            .is_some_and(|node| self.shape.0[node].field.is_some())
     }
 
     fn keep(&mut self, part: &[u8], is_key: bool) {
         if is_key || self.is_wanted() {
-            self.token.extend_from_slice(&part[..part.len().min(MAX_TOKEN_BYTES - self.token.len())]);
+            self.token
+                .extend_from_slice(&part[..part.len().min(MAX_TOKEN_BYTES - self.token.len())]);
         }
     }
 
@@ -213,7 +263,9 @@ impl<F: Copy + PartialEq> Scanner<F> {
             return At::Colon;
         }
         if self.is_wanted() {
-            self.note(Some(decoded(&self.token).map_or(Value::Unusable, Value::Text)));
+            self.note(Some(
+                decoded(&self.token).map_or(Value::Unusable, Value::Text),
+            ));
         }
         self.skip(self.skipping)
     }

@@ -32,7 +32,11 @@ enum Storage {
 
 impl Buffer {
     pub(super) fn new(share: Share, expected: Option<u64>) -> Self {
-        Self { storage: Storage::Heap(Vec::new()), share, expected: expected.and_then(|length| length.try_into().ok()) }
+        Self {
+            storage: Storage::Heap(Vec::new()),
+            share,
+            expected: expected.and_then(|length| length.try_into().ok()),
+        }
     }
 
     /// Charges the quota for the whole body, if its length is known.
@@ -64,16 +68,23 @@ impl Buffer {
     fn grow(&mut self, total: usize) -> std::io::Result<()> {
         let expected = self.expected.filter(|expected| *expected >= total);
         match (&mut self.storage, expected) {
-            (Storage::Heap(bytes), Some(expected @ ..=HEAP_KNOWN)) => bytes.reserve_exact(expected - bytes.len()),
+            (Storage::Heap(bytes), Some(expected @ ..=HEAP_KNOWN)) => {
+                bytes.reserve_exact(expected - bytes.len())
+            }
             (Storage::Heap(_), None) if total <= HEAP_UNKNOWN => {}
             (Storage::Mapped { pages, .. }, _) if total <= pages.len() => {}
             _ => {
-                let mut pages = MmapMut::map_anon(expected.unwrap_or(total.saturating_mul(16).max(FIRST_MAPPING)))?;
+                let mut pages = MmapMut::map_anon(
+                    expected.unwrap_or(total.saturating_mul(16).max(FIRST_MAPPING)),
+                )?;
                 // Or the first byte could take 2 MiB. It fails where there are no huge pages.
                 #[cfg(target_os = "linux")]
                 pages.advise(memmap2::Advice::NoHugePage).ok();
                 pages[..self.len()].copy_from_slice(self);
-                self.storage = Storage::Mapped { pages, length: self.len() };
+                self.storage = Storage::Mapped {
+                    pages,
+                    length: self.len(),
+                };
             }
         }
         Ok(())
@@ -103,8 +114,16 @@ mod tests {
 
     #[test]
     fn a_body_is_kept_as_it_came_and_charged_until_it_is_dropped() {
-        for (size, is_known) in [(1000, true), (1000, false), (200_000, true), (FIRST_MAPPING + 1, false)] {
-            let (quota, body) = (Quota::new(size, None), (0..251).collect::<Vec<u8>>().repeat(size / 251 + 1));
+        for (size, is_known) in [
+            (1000, true),
+            (1000, false),
+            (200_000, true),
+            (FIRST_MAPPING + 1, false),
+        ] {
+            let (quota, body) = (
+                Quota::new(size, None),
+                (0..251).collect::<Vec<u8>>().repeat(size / 251 + 1),
+            );
             let mut buffer = Buffer::new(quota.take(0).unwrap(), is_known.then_some(size as u64));
             assert!(body[..size].chunks(7001).all(|chunk| buffer.append(chunk)));
             assert!(!buffer.append(b"x"));

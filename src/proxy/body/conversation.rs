@@ -21,7 +21,11 @@ const OVERHEAD: usize = 256;
 type Queue = mpsc::UnboundedSender<Result<(Frame<Bytes>, OwnedSemaphorePermit), Cut>>;
 
 /// If the window does not fit when it is needed, the body breaks off and the token is cancelled.
-pub(super) fn read_on_arrival(source: Source, window: usize, memory: Arc<Quota>) -> (Source, CancellationToken) {
+pub(super) fn read_on_arrival(
+    source: Source,
+    window: usize,
+    memory: Arc<Quota>,
+) -> (Source, CancellationToken) {
     let (queue, mut frames): (Queue, _) = mpsc::unbounded_channel();
     let overflow = CancellationToken::new();
     let signal = overflow.clone();
@@ -35,7 +39,11 @@ pub(super) fn read_on_arrival(source: Source, window: usize, memory: Arc<Quota>)
             () = queue.closed() => {}
         }
     });
-    let frames = stream::poll_fn(move |cx| frames.poll_recv(cx).map(|item| Some(item?.map(|(frame, _place)| frame))));
+    let frames = stream::poll_fn(move |cx| {
+        frames
+            .poll_recv(cx)
+            .map(|item| Some(item?.map(|(frame, _place)| frame)))
+    });
     (Source::of_program(StreamBody::new(frames)), overflow)
 }
 
@@ -55,7 +63,9 @@ async fn fill(
                 source.frame().await
             }
         };
-        let Some(frame) = frame.transpose()? else { return Ok(()) };
+        let Some(frame) = frame.transpose()? else {
+            return Ok(());
+        };
         let cost = frame.data_ref().map_or(0, Bytes::len) + OVERHEAD;
         if share.is_none() && backlog.available_permits() < cost {
             // With the backlog and this frame.
@@ -65,7 +75,10 @@ async fn fill(
                 return Err(Cut::Broken);
             }
         }
-        let place = Arc::clone(&backlog).acquire_many_owned(cost.min(BACKLOG) as u32).await.map_err(|_| Cut::Broken)?;
+        let place = Arc::clone(&backlog)
+            .acquire_many_owned(cost.min(BACKLOG) as u32)
+            .await
+            .map_err(|_| Cut::Broken)?;
         queue.send(Ok((frame, place))).map_err(|_| Cut::Broken)?;
     }
 }

@@ -26,7 +26,11 @@ pub(crate) struct Keepalive {
 
 impl Keepalive {
     pub(crate) fn new(interval: Duration) -> Self {
-        Self { quiet: IdleTimer::new(interval), boundaries: Boundaries::default(), has_begun: false }
+        Self {
+            quiet: IdleTimer::new(interval),
+            boundaries: Boundaries::default(),
+            has_begun: false,
+        }
     }
 }
 
@@ -34,9 +38,12 @@ impl Editor for Keepalive {
     fn edit(&mut self, chunk: Bytes, _: bool) -> Bytes {
         self.quiet.progressed();
         // The last four bytes hold the longest ending of an event, and the one before them tells if it has a line.
-        chunk[chunk.len().saturating_sub(5)..].iter().for_each(|byte| _ = self.boundaries.feed(*byte));
+        chunk[chunk.len().saturating_sub(5)..]
+            .iter()
+            .for_each(|byte| _ = self.boundaries.feed(*byte));
         // A byte-order mark means nothing once a comment may have gone before it.
-        let has_mark = !std::mem::replace(&mut self.has_begun, true) && chunk.starts_with("\u{feff}".as_bytes());
+        let has_mark = !std::mem::replace(&mut self.has_begun, true)
+            && chunk.starts_with("\u{feff}".as_bytes());
         if has_mark { chunk.slice(3..) } else { chunk }
     }
 

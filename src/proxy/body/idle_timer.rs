@@ -12,7 +12,11 @@ pub(crate) struct IdleTimer {
 
 impl IdleTimer {
     pub(crate) fn new(limit: Duration) -> Self {
-        Self { limit, timer: None, waiting: false }
+        Self {
+            limit,
+            timer: None,
+            waiting: false,
+        }
     }
 
     pub(super) fn limit(&self) -> Duration {
@@ -25,7 +29,9 @@ impl IdleTimer {
 
     /// Call it whenever no frame is ready.
     pub(crate) fn has_expired(&mut self, cx: &mut Context<'_>) -> bool {
-        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(self.limit)));
+        let timer = self
+            .timer
+            .get_or_insert_with(|| Box::pin(sleep(self.limit)));
         if !std::mem::replace(&mut self.waiting, true) {
             timer.as_mut().reset(Instant::now() + self.limit);
         }

@@ -18,7 +18,12 @@ pub(crate) struct Quota {
 
 impl Quota {
     pub(crate) fn new(limit: usize, parent: Option<&Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { used: 0.into(), limit: limit.into(), parent: parent.cloned(), modest: false.into() })
+        Arc::new(Self {
+            used: 0.into(),
+            limit: limit.into(),
+            parent: parent.cloned(),
+            modest: false.into(),
+        })
     }
 
     pub(crate) fn set_limit(&self, limit: usize) {
@@ -30,22 +35,37 @@ impl Quota {
     }
 
     pub(crate) fn take(self: &Arc<Self>, amount: usize) -> Option<Share> {
-        self.charge(amount).then(|| Share { quota: Arc::clone(self), amount })
+        self.charge(amount).then(|| Share {
+            quota: Arc::clone(self),
+            amount,
+        })
     }
 
     /// What is left of it, whatever is left of a wider one.
     pub(crate) fn left(&self) -> usize {
-        self.limit.load(Relaxed).saturating_sub(self.used.load(Relaxed))
+        self.limit
+            .load(Relaxed)
+            .saturating_sub(self.used.load(Relaxed))
     }
 
     fn charge(&self, amount: usize) -> bool {
-        let fair = self.parent.as_deref().filter(|_| self.modest.load(Relaxed)).map_or(usize::MAX, Self::left);
+        let fair = self
+            .parent
+            .as_deref()
+            .filter(|_| self.modest.load(Relaxed))
+            .map_or(usize::MAX, Self::left);
         let limit = self.limit.load(Relaxed).min(fair);
-        let fits = |used: usize| used.checked_add(amount).filter(|sum| *sum <= limit || amount == 0);
+        let fits = |used: usize| {
+            used.checked_add(amount)
+                .filter(|sum| *sum <= limit || amount == 0)
+        };
         if self.used.fetch_update(Relaxed, Relaxed, fits).is_err() {
             return false;
         }
-        let charged = self.parent.as_ref().is_none_or(|parent| parent.charge(amount));
+        let charged = self
+            .parent
+            .as_ref()
+            .is_none_or(|parent| parent.charge(amount));
         if !charged {
             self.used.fetch_sub(amount, Relaxed);
         }

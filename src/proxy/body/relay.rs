@@ -68,7 +68,11 @@ struct Flow<Connection: ?Sized> {
 }
 
 impl Relay {
-    pub(crate) fn new(source: Source, connection: impl Send + Sync + 'static, idle_timeout: Duration) -> Self {
+    pub(crate) fn new(
+        source: Source,
+        connection: impl Send + Sync + 'static,
+        idle_timeout: Duration,
+    ) -> Self {
         Self(Box::new(Flow {
             source,
             ahead: VecDeque::new(),
@@ -101,7 +105,12 @@ impl Relay {
     }
 
     /// Whether `needle` is in the first `window` bytes that come within `patience`. They are not lost.
-    pub(crate) async fn starts_with_mention_of(&mut self, needle: &[u8], window: usize, patience: Duration) -> bool {
+    pub(crate) async fn starts_with_mention_of(
+        &mut self,
+        needle: &[u8],
+        window: usize,
+        patience: Duration,
+    ) -> bool {
         let mut seen = Vec::<u8>::new();
         let search = async {
             while let Some(item) = poll_fn(|cx| self.poll_source(cx)).await {
@@ -118,7 +127,9 @@ impl Relay {
             }
             false
         };
-        tokio::time::timeout(patience, search).await.unwrap_or(false)
+        tokio::time::timeout(patience, search)
+            .await
+            .unwrap_or(false)
     }
 
     /// Shows `tap` the body while it `wants` more, up to `limit` bytes and within `patience`. They are not lost.
@@ -152,7 +163,9 @@ impl Relay {
     }
 
     pub(crate) async fn read_whole(self, limit: usize) -> Result<Bytes> {
-        self.read_with_trailers(limit).await.map(Collected::to_bytes)
+        self.read_with_trailers(limit)
+            .await
+            .map(Collected::to_bytes)
     }
 
     pub(crate) async fn read_with_trailers(self, limit: usize) -> Result<Collected<Bytes>> {
@@ -168,17 +181,28 @@ impl Relay {
         while !self.0.editors.is_empty() {
             let chunk = match self.poll_next(cx) {
                 Poll::Pending => {
-                    return self.0.editors.iter_mut().find_map(|editor| editor.fill(cx)).map_or(Poll::Pending, data);
+                    return self
+                        .0
+                        .editors
+                        .iter_mut()
+                        .find_map(|editor| editor.fill(cx))
+                        .map_or(Poll::Pending, data);
                 }
-                Poll::Ready(Some(Ok(frame))) => {
-                    frame.into_data().map_err(|trailers| self.0.ahead.push_front(Ok(trailers))).ok()
-                }
+                Poll::Ready(Some(Ok(frame))) => frame
+                    .into_data()
+                    .map_err(|trailers| self.0.ahead.push_front(Ok(trailers)))
+                    .ok(),
                 Poll::Ready(None) => None,
                 cut => return cut,
             };
             let is_last = chunk.is_none();
-            let edited =
-                self.0.editors.iter_mut().fold(chunk.unwrap_or_default(), |chunk, editor| editor.edit(chunk, is_last));
+            let edited = self
+                .0
+                .editors
+                .iter_mut()
+                .fold(chunk.unwrap_or_default(), |chunk, editor| {
+                    editor.edit(chunk, is_last)
+                });
             if is_last {
                 self.0.editors.clear();
             }
@@ -204,7 +228,9 @@ impl Relay {
             Some(item) => return Poll::Ready(Some(item)),
             None => ready!(self.poll_source(cx)),
         };
-        let Flow { tap, source, ahead, .. } = &mut *self.0;
+        let Flow {
+            tap, source, ahead, ..
+        } = &mut *self.0;
         if let Some(tap) = tap {
             show(&mut **tap, item.as_ref(), source.is_end_stream());
             if tap.poll_ready(cx).is_pending() {
@@ -228,14 +254,30 @@ impl Relay {
                 return Poll::Ready(Some(Ok(frame)));
             }
             Poll::Ready(Some(Err(_))) => Cut::Broken,
-            Poll::Pending if self.0.drain.as_mut().is_some_and(|(drain, _)| drain.as_mut().poll(cx).is_ready()) => {
-                return Poll::Ready(self.0.drain.as_mut().and_then(|(_, parting)| parting.last_item()));
+            Poll::Pending
+                if self
+                    .0
+                    .drain
+                    .as_mut()
+                    .is_some_and(|(drain, _)| drain.as_mut().poll(cx).is_ready()) =>
+            {
+                return Poll::Ready(
+                    self.0
+                        .drain
+                        .as_mut()
+                        .and_then(|(_, parting)| parting.last_item()),
+                );
             }
             Poll::Pending if self.0.idle.has_expired(cx) => Cut::Stalled,
             Poll::Pending => return Poll::Pending,
         };
         if let Some(cuts) = &self.0.cuts {
-            if cut == Cut::Stalled { &cuts.idle } else { &cuts.broken }.inc();
+            if cut == Cut::Stalled {
+                &cuts.idle
+            } else {
+                &cuts.broken
+            }
+            .inc();
         }
         Poll::Ready(Some(Err(cut)))
     }
@@ -247,9 +289,16 @@ impl Parting {
             Self::End => None,
             Self::BreakOff => Some(Err(Cut::Broken)),
             Self::Unavailable => {
-                let fields = [("grpc-status", "14"), ("grpc-message", "The proxy is stopping; subscribe again.")];
-                let fields =
-                    fields.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
+                let fields = [
+                    ("grpc-status", "14"),
+                    ("grpc-message", "The proxy is stopping; subscribe again."),
+                ];
+                let fields = fields.map(|(name, value)| {
+                    (
+                        HeaderName::from_static(name),
+                        HeaderValue::from_static(value),
+                    )
+                });
                 Some(Ok(Frame::trailers(HeaderMap::from_iter(fields))))
             }
         }
@@ -274,7 +323,11 @@ impl Body for Relay {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
         let polled = self.poll_edited(cx);
         unread::note(|| {
-            if polled.is_ready() { Step::Gave(self.0.idle.limit(), self.0.cuts.clone()) } else { Step::Waits }
+            if polled.is_ready() {
+                Step::Gave(self.0.idle.limit(), self.0.cuts.clone())
+            } else {
+                Step::Waits
+            }
         });
         polled
     }
@@ -284,12 +337,21 @@ impl Body for Relay {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let ahead: usize = self.0.ahead.iter().flatten().filter_map(Frame::data_ref).map(Buf::remaining).sum();
+        let ahead: usize = self
+            .0
+            .ahead
+            .iter()
+            .flatten()
+            .filter_map(Frame::data_ref)
+            .map(Buf::remaining)
+            .sum();
         self.0
             .source
             .size_hint()
             .exact()
             .filter(|_| self.0.editors.is_empty())
-            .map_or_else(SizeHint::default, |rest| SizeHint::with_exact(rest + ahead as u64))
+            .map_or_else(SizeHint::default, |rest| {
+                SizeHint::with_exact(rest + ahead as u64)
+            })
     }
 }

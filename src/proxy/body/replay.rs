@@ -46,7 +46,10 @@ impl Replay {
         share: Share,
         patience: Duration,
     ) -> Arc<Mutex<Self>> {
-        let length = source.size_hint().exact().map(|rest| rest + first.len() as u64);
+        let length = source
+            .size_hint()
+            .exact()
+            .map(|rest| rest + first.len() as u64);
         Arc::new(Mutex::new(Self {
             length,
             next: Some(first).filter(|first| !first.is_empty()),
@@ -86,7 +89,11 @@ impl Replay {
     }
 
     /// Records the rest with no reader, if the body has at most `most` bytes and fits. Tells whether it did.
-    pub(super) fn poll_ahead(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<Result<bool, Cut>> {
+    pub(super) fn poll_ahead(
+        &mut self,
+        cx: &mut Context<'_>,
+        most: usize,
+    ) -> Poll<Result<bool, Cut>> {
         let is_too_long = self.length.is_some_and(|length| length > most as u64);
         if is_too_long || !self.recording.as_mut().is_some_and(Buffer::reserve) {
             return Poll::Ready(Ok(false));
@@ -104,7 +111,9 @@ impl Replay {
         if let Some(data) = self.next.take() {
             return Poll::Ready(Some(Ok(data)));
         }
-        let Some(source) = &mut self.source else { return Poll::Ready(None) };
+        let Some(source) = &mut self.source else {
+            return Poll::Ready(None);
+        };
         let cut = match Pin::new(source).poll_frame(cx).map_ok(Frame::into_data) {
             Poll::Ready(Some(Ok(Ok(data)))) => {
                 self.idle.iter_mut().for_each(IdleTimer::progressed);
@@ -117,7 +126,14 @@ impl Replay {
                 (self.source, self.window) = (None, None);
                 return Poll::Ready(None);
             }
-            Poll::Pending if self.idle.as_mut().is_some_and(|stall| stall.has_expired(cx)) => Cut::Stalled,
+            Poll::Pending
+                if self
+                    .idle
+                    .as_mut()
+                    .is_some_and(|stall| stall.has_expired(cx)) =>
+            {
+                Cut::Stalled
+            }
             Poll::Pending => {
                 self.waker = Some(cx.waker().clone());
                 return Poll::Pending;
@@ -128,13 +144,16 @@ impl Replay {
     }
 
     fn record(&mut self, data: &[u8], most: usize) -> bool {
-        self.recording.as_mut().is_some_and(|recording| recording.len() + data.len() <= most && recording.append(data))
+        self.recording
+            .as_mut()
+            .is_some_and(|recording| recording.len() + data.len() <= most && recording.append(data))
     }
 
     /// For a reader that has played all of the recording.
     fn poll_live(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Cut>>> {
         // What was read ahead may be longer than what is kept for a resend.
-        self.recording.take_if(|recording| recording.len() > self.limit);
+        self.recording
+            .take_if(|recording| recording.len() > self.limit);
         let data = ready!(self.poll_source(cx));
         if let Some(Ok(data)) = &data
             && !self.record(data, self.limit)
@@ -177,15 +196,23 @@ impl Body for Reader {
     type Data = Bytes;
     type Error = Cut;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
         let this = self.get_mut();
         let mut replay = this.replay.lock();
         if replay.reader != this.number || replay.cut.is_some() {
             return Poll::Ready(Some(Err(Cut::Broken)));
         }
-        let recorded = replay.recording.as_ref().and_then(|recording| recording.get(this.position as usize..));
+        let recorded = replay
+            .recording
+            .as_ref()
+            .and_then(|recording| recording.get(this.position as usize..));
         let data = match recorded.filter(|recorded| !recorded.is_empty()) {
-            Some(recorded) => Some(Bytes::copy_from_slice(&recorded[..recorded.len().min(PIECE)])),
+            Some(recorded) => Some(Bytes::copy_from_slice(
+                &recorded[..recorded.len().min(PIECE)],
+            )),
             None => ready!(replay.poll_live(cx)).transpose()?,
         };
         Poll::Ready(match data {
@@ -194,11 +221,16 @@ impl Body for Reader {
                 Some(Ok(Frame::data(data)))
             }
             None if std::mem::replace(&mut this.finished, true) => None,
-            None => replay.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers))),
+            None => replay
+                .trailers
+                .clone()
+                .map(|trailers| Ok(Frame::trailers(trailers))),
         })
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.length.map_or_else(SizeHint::default, |length| SizeHint::with_exact(length.saturating_sub(self.position)))
+        self.length.map_or_else(SizeHint::default, |length| {
+            SizeHint::with_exact(length.saturating_sub(self.position))
+        })
     }
 }

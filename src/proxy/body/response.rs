@@ -22,10 +22,16 @@ pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
     Body::Left(Full::new(bytes.into()))
 }
 
-pub(crate) fn respond(code: StatusCode, media_type: &'static str, bytes: impl Into<Bytes>) -> Response<Body> {
+pub(crate) fn respond(
+    code: StatusCode,
+    media_type: &'static str,
+    bytes: impl Into<Bytes>,
+) -> Response<Body> {
     let mut response = Response::new(whole(bytes));
     *response.status_mut() = code;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     response
 }
 
@@ -39,7 +45,10 @@ impl<G: Unpin> http_body::Body for Guarded<G> {
     type Data = Bytes;
     type Error = tower::BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         Pin::new(&mut self.body).poll_frame(cx)
     }
 

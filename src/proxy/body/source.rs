@@ -21,7 +21,9 @@ pub(crate) enum Source {
 
 impl Source {
     pub(crate) fn of_program(body: impl Body<Data = Bytes> + Send + 'static) -> Self {
-        Self::Program(Mutex::new(Some(body.map_err(|_| Cut::Broken).boxed_unsync())))
+        Self::Program(Mutex::new(Some(
+            body.map_err(|_| Cut::Broken).boxed_unsync(),
+        )))
     }
 }
 
@@ -29,11 +31,16 @@ impl Body for Source {
     type Data = Bytes;
     type Error = Cut;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
         match self.get_mut() {
             Self::Wire(body) => Pin::new(body).poll_frame(cx).map_err(|_| Cut::Broken),
             Self::Program(body) => {
-                let Some(live) = body.get_mut() else { return Poll::Ready(None) };
+                let Some(live) = body.get_mut() else {
+                    return Poll::Ready(None);
+                };
                 let frame = ready!(Pin::new(live).poll_frame(cx));
                 body.get_mut().take_if(|_| !matches!(frame, Some(Ok(_))));
                 Poll::Ready(frame)
@@ -51,7 +58,10 @@ impl Body for Source {
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Wire(body) => body.size_hint(),
-            Self::Program(body) => body.lock().as_ref().map_or(SizeHint::with_exact(0), Body::size_hint),
+            Self::Program(body) => body
+                .lock()
+                .as_ref()
+                .map_or(SizeHint::with_exact(0), Body::size_hint),
         }
     }
 }

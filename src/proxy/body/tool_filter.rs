@@ -43,12 +43,29 @@ pub(crate) struct ToolFilter {
 
 impl ToolFilter {
     /// `headers` are those of the response.
-    pub(crate) fn new(usable: Usable, asked: ListRequest, headers: &HeaderMap, memory: &Arc<Quota>) -> Self {
-        let encoding = headers.get(header::CONTENT_ENCODING).filter(|_| is_compressed(headers)).cloned();
+    pub(crate) fn new(
+        usable: Usable,
+        asked: ListRequest,
+        headers: &HeaderMap,
+        memory: &Arc<Quota>,
+    ) -> Self {
+        let encoding = headers
+            .get(header::CONTENT_ENCODING)
+            .filter(|_| is_compressed(headers))
+            .cloned();
         let is_stream = is_event_stream(headers);
         let boundaries = (is_stream && encoding.is_none()).then(Boundaries::default);
         let (memory, room) = (Arc::clone(memory), memory.take(0));
-        Self { usable, asked, is_stream, boundaries, encoding, memory, held: Vec::new(), room }
+        Self {
+            usable,
+            asked,
+            is_stream,
+            boundaries,
+            encoding,
+            memory,
+            held: Vec::new(),
+            room,
+        }
     }
 
     fn hold(&mut self, part: &[u8], passed: &mut Vec<u8>) {
@@ -82,8 +99,15 @@ impl ToolFilter {
         if self.encoding.is_some() {
             message = decompress(self.encoding.as_ref(), &message, MAX_MESSAGE)?;
         }
-        let filter = if self.is_stream { tool_list::filter_event } else { tool_list::filter };
-        let filtered = filter(str::from_utf8(&message).context("it is not UTF-8")?, &self.usable)?;
+        let filter = if self.is_stream {
+            tool_list::filter_event
+        } else {
+            tool_list::filter
+        };
+        let filtered = filter(
+            str::from_utf8(&message).context("it is not UTF-8")?,
+            &self.usable,
+        )?;
         Ok(filtered.map_or(message, String::into_bytes))
     }
 
@@ -93,7 +117,14 @@ impl ToolFilter {
             warn!("a message was withheld, since it cannot be read for `filter_tools`: {cause}");
         }
         if let Some(error) = self.asked.error(cause) {
-            passed.extend(if self.is_stream { format!("data: {error}\n\n") } else { error }.as_bytes());
+            passed.extend(
+                if self.is_stream {
+                    format!("data: {error}\n\n")
+                } else {
+                    error
+                }
+                .as_bytes(),
+            );
         }
     }
 }
@@ -101,7 +132,11 @@ impl ToolFilter {
 impl Editor for ToolFilter {
     fn edit(&mut self, chunk: Bytes, is_last: bool) -> Bytes {
         let (mut passed, mut rest) = (Vec::new(), &chunk[..]);
-        while let Some(end) = self.boundaries.as_mut().and_then(|ends| rest.iter().position(|byte| ends.feed(*byte))) {
+        while let Some(end) = self
+            .boundaries
+            .as_mut()
+            .and_then(|ends| rest.iter().position(|byte| ends.feed(*byte)))
+        {
             self.hold(&rest[..=end], &mut passed);
             self.release(&mut passed);
             rest = &rest[end + 1..];

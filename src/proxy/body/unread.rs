@@ -45,7 +45,9 @@ async fn watch(stream: impl Future<Output = ()>) {
             Some(Step::Waits) => unread = None,
             None => {}
         }
-        let Some((timer, cuts)) = &mut unread else { return Poll::Pending };
+        let Some((timer, cuts)) = &mut unread else {
+            return Poll::Pending;
+        };
         if !timer.has_expired(cx) {
             return Poll::Pending;
         }

@@ -86,15 +86,28 @@ impl Upload {
     pub(crate) fn new(head: &Parts, body: Source, client_timeout: Duration, window: u32) -> Self {
         let empty = body.is_end_stream();
         let expects = || {
-            head.headers.get(header::EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
+            head.headers
+                .get(header::EXPECT)
+                .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
         };
         let http1 = head.version <= Version::HTTP_11;
         Self {
             awaits_continue: !empty && expects(),
             conversation: !http1 && is_grpc(head.headers.get(header::CONTENT_TYPE)),
             http1,
-            window: if !http1 && matches!(body, Source::Wire(_)) { Window::Uncharged(window) } else { Window::Settled },
-            state: if empty { State::Whole { bytes: Bytes::new(), _share: None } } else { State::Unread(body) },
+            window: if !http1 && matches!(body, Source::Wire(_)) {
+                Window::Uncharged(window)
+            } else {
+                Window::Settled
+            },
+            state: if empty {
+                State::Whole {
+                    bytes: Bytes::new(),
+                    _share: None,
+                }
+            } else {
+                State::Unread(body)
+            },
             client_timeout,
             replay_limit: 0,
             sent: false,
@@ -103,7 +116,9 @@ impl Upload {
 
     /// Charges `memory`, once, for what flow control lets an HTTP/2 client send while the body is not read.
     pub(crate) fn charge_window(&mut self, memory: &Arc<Quota>) -> Result<(), Refusal> {
-        let Window::Uncharged(window) = self.window else { return Ok(()) };
+        let Window::Uncharged(window) = self.window else {
+            return Ok(());
+        };
         // A refusal drops the stream, which frees what it holds.
         let mut source = match std::mem::replace(&mut self.state, State::Lost) {
             State::Unread(source) => source,
@@ -127,7 +142,9 @@ impl Upload {
 
     /// Ends if a body that was charged nothing has piled up, and found no room.
     pub(crate) async fn overflow(&self) -> Refusal {
-        let Window::OnDemand { overflow } = &self.window else { return pending().await };
+        let Window::OnDemand { overflow } = &self.window else {
+            return pending().await;
+        };
         overflow.cancelled().await;
         no_room()
     }
@@ -136,25 +153,43 @@ impl Upload {
         matches!(&self.window, Window::OnDemand { overflow } if overflow.is_cancelled())
     }
 
-    pub(crate) async fn read_whole(&mut self, limit: usize, memory: &Arc<Quota>) -> Result<Bytes, Refusal> {
+    pub(crate) async fn read_whole(
+        &mut self,
+        limit: usize,
+        memory: &Arc<Quota>,
+    ) -> Result<Bytes, Refusal> {
         if let State::Unread(source) = &mut self.state {
             if source.size_hint().lower() > limit as u64 {
                 return Err(too_large(limit));
             }
             let length = source.size_hint().exact();
-            let mut share = memory.take(source.size_hint().lower().min(64 << 10) as usize).ok_or_else(no_room)?;
+            let mut share = memory
+                .take(source.size_hint().lower().min(64 << 10) as usize)
+                .ok_or_else(no_room)?;
             self.awaits_continue = false;
             let first = take_ready(source).map_err(cut_short)?;
             self.state = if !source.is_end_stream() {
-                let read = Box::pin(read_rest(source, first, limit, Buffer::new(share, length), self.client_timeout));
+                let read = Box::pin(read_rest(
+                    source,
+                    first,
+                    limit,
+                    Buffer::new(share, length),
+                    self.client_timeout,
+                ));
                 let bytes = read.await.inspect_err(|refusal| {
                     if refusal.code == StatusCode::BAD_REQUEST {
                         self.state = State::Lost;
                     }
                 })?;
-                State::Whole { bytes, _share: None }
+                State::Whole {
+                    bytes,
+                    _share: None,
+                }
             } else if share.grow_to(first.len()) {
-                State::Whole { bytes: first, _share: Some(share) }
+                State::Whole {
+                    bytes: first,
+                    _share: Some(share),
+                }
             } else {
                 return Err(no_room());
             };
@@ -177,12 +212,20 @@ impl Upload {
         if self.has_overflowed() {
             return Err(no_room());
         }
-        let State::Unread(source) = &mut self.state else { return Ok(()) };
+        let State::Unread(source) = &mut self.state else {
+            return Ok(());
+        };
         let length = source.size_hint().exact();
         let kept = length.filter(|length| *length <= replay_limit as u64);
-        let share = memory.take(kept.unwrap_or(0) as usize).ok_or_else(no_room)?;
+        let share = memory
+            .take(kept.unwrap_or(0) as usize)
+            .ok_or_else(no_room)?;
         // Most bodies arrive with their head, and need no replay.
-        let first = if self.awaits_continue { Bytes::new() } else { take_ready(source).map_err(cut_short)? };
+        let first = if self.awaits_continue {
+            Bytes::new()
+        } else {
+            take_ready(source).map_err(cut_short)?
+        };
         let window = self.window.take_share();
         self.state = match std::mem::replace(&mut self.state, State::Lost) {
             State::Unread(source) if !source.is_end_stream() => {
@@ -192,7 +235,10 @@ impl Upload {
                 };
                 State::Streaming(Replay::new(source, window, first, limit, share, patience))
             }
-            _ => State::Whole { bytes: first, _share: Some(share) },
+            _ => State::Whole {
+                bytes: first,
+                _share: Some(share),
+            },
         };
         Ok(())
     }
@@ -219,7 +265,9 @@ impl Upload {
             Err(refusal) if refusal.status == Status::Overloaded => return Ok(false),
             prepared => prepared?,
         }
-        let State::Streaming(replay) = &self.state else { return Ok(true) };
+        let State::Streaming(replay) = &self.state else {
+            return Ok(true);
+        };
         replay.lock().supersede();
         let read = poll_fn(|cx| {
             let polled = replay.lock().poll_ahead(cx, most);
@@ -284,12 +332,14 @@ impl Upload {
             State::Whole { .. } => None,
             State::Streaming(_) | State::Lost => return self.http1,
         };
-        let Some(mut source) = source else { return false };
+        let Some(mut source) = source else {
+            return false;
+        };
         if self.awaits_continue || self.conversation || source.size_hint().lower() > limit as u64 {
             return self.http1;
         }
-        let finished =
-            take_ready(&mut source).is_ok() && (source.is_end_stream() || Box::pin(skip(source, limit)).await);
+        let finished = take_ready(&mut source).is_ok()
+            && (source.is_end_stream() || Box::pin(skip(source, limit)).await);
         self.http1 && !finished
     }
 }
@@ -318,11 +368,21 @@ async fn read_rest(
     }
     // It would keep the connection from reusing its read buffer.
     drop(first);
-    let mut source = pin!(DeadlineBody::new(timeout * WHOLE_TIMEOUTS, TimeoutBody::new(timeout, source)));
+    let mut source = pin!(DeadlineBody::new(
+        timeout * WHOLE_TIMEOUTS,
+        TimeoutBody::new(timeout, source)
+    ));
     while let Some(frame) = source.frame().await {
-        let frame =
-            frame.map_err(|error| cut_short(if error.is::<TimeoutError>() { Cut::Stalled } else { Cut::Broken }))?;
-        let Some(data) = frame.data_ref() else { continue };
+        let frame = frame.map_err(|error| {
+            cut_short(if error.is::<TimeoutError>() {
+                Cut::Stalled
+            } else {
+                Cut::Broken
+            })
+        })?;
+        let Some(data) = frame.data_ref() else {
+            continue;
+        };
         if bytes.len() + data.len() > limit {
             return Err(too_large(limit));
         }
@@ -334,7 +394,10 @@ async fn read_rest(
 }
 
 async fn skip(source: Source, limit: usize) -> bool {
-    let mut source = pin!(DeadlineBody::new(DISCARD_TIME, http_body_util::Limited::new(source, limit)));
+    let mut source = pin!(DeadlineBody::new(
+        DISCARD_TIME,
+        http_body_util::Limited::new(source, limit)
+    ));
     while let Some(frame) = source.frame().await {
         if frame.is_err() {
             return false;
@@ -344,18 +407,28 @@ async fn skip(source: Source, limit: usize) -> bool {
 }
 
 fn too_large(limit: usize) -> Refusal {
-    let detail =
-        format!("The body must be read whole and is larger than {limit} bytes; send a smaller one, or raise max_body.");
+    let detail = format!(
+        "The body must be read whole and is larger than {limit} bytes; send a smaller one, or raise max_body."
+    );
     Refusal::bad_request("body_too_large", detail).with_code(StatusCode::PAYLOAD_TOO_LARGE)
 }
 
 pub(crate) fn no_room() -> Refusal {
-    Refusal::overloaded("too_much_buffered", "Request bodies in memory have reached max_buffered; try again shortly.")
+    Refusal::overloaded(
+        "too_much_buffered",
+        "Request bodies in memory have reached max_buffered; try again shortly.",
+    )
 }
 
 fn cut_short(cut: Cut) -> Refusal {
     match cut {
-        Cut::Stalled => Refusal::bad_request("body_timeout", "The request's body came too slowly and was cut off."),
-        Cut::Broken => Refusal::bad_request("body_incomplete", "The request's body broke off or is badly framed."),
+        Cut::Stalled => Refusal::bad_request(
+            "body_timeout",
+            "The request's body came too slowly and was cut off.",
+        ),
+        Cut::Broken => Refusal::bad_request(
+            "body_incomplete",
+            "The request's body broke off or is badly framed.",
+        ),
     }
 }

@@ -54,7 +54,14 @@ pub(super) struct Http1 {
 impl Http1 {
     pub(super) fn new(socket: Socket, client_auth: Option<Arc<ClientAuth>>) -> Box<Self> {
         let timer = Box::pin(tokio::time::sleep(Duration::ZERO));
-        Box::new(Self { socket, client_auth, timer, idle_since: None, witness: None, wakeful: None })
+        Box::new(Self {
+            socket,
+            client_auth,
+            timer,
+            idle_since: None,
+            witness: None,
+            wakeful: None,
+        })
     }
 
     pub(super) fn idle(&self, now: Duration) -> Duration {

@@ -21,28 +21,51 @@ const STAGGER: Duration = Duration::from_millis(250);
 
 pub(super) async fn dial(link: &Link) -> Result<TcpStream, Failure> {
     let target = link.target();
-    let hop = link.way.proxy.as_ref().map_or(&target, |proxy| &proxy.address);
+    let hop = link
+        .way
+        .proxy
+        .as_ref()
+        .map_or(&target, |proxy| &proxy.address);
     let failed = |error: &dyn Display| {
-        Failure::new(Fate::Unreachable, "connect_failed", format!("cannot connect to {}: {error}", link.first_hop()))
+        Failure::new(
+            Fate::Unreachable,
+            "connect_failed",
+            format!("cannot connect to {}: {error}", link.first_hop()),
+        )
     };
-    let addresses =
-        resolve(hop.host(), hop.port_u16().unwrap_or(link.url.port())).await.map_err(|error| failed(&error))?;
+    let addresses = resolve(hop.host(), hop.port_u16().unwrap_or(link.url.port()))
+        .await
+        .map_err(|error| failed(&error))?;
     let stream = race(addresses).await.map_err(|error| failed(&error))?;
     tune(&stream, link.timeouts.stream_idle).map_err(|error| failed(&error))?;
-    let Some(proxy) = &link.way.proxy else { return Ok(stream) };
+    let Some(proxy) = &link.way.proxy else {
+        return Ok(stream);
+    };
     tunnel(stream, proxy, &target).await.map_err(|error| {
         Failure::new(
             Fate::Unreachable,
             "proxy_refused",
-            format!("{} refused to connect to {target}: {error}", link.first_hop()),
+            format!(
+                "{} refused to connect to {target}: {error}",
+                link.first_hop()
+            ),
         )
     })
 }
 
-async fn tunnel(stream: TcpStream, proxy: &ForwardProxy, target: &Authority) -> anyhow::Result<TcpStream> {
+async fn tunnel(
+    stream: TcpStream,
+    proxy: &ForwardProxy,
+    target: &Authority,
+) -> anyhow::Result<TcpStream> {
     let stream = Mutex::new(Some(TokioIo::new(stream)));
     let connected = service_fn(move |_: Uri| {
-        std::future::ready(stream.lock().take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
+        std::future::ready(
+            stream
+                .lock()
+                .take()
+                .ok_or(io::Error::from(io::ErrorKind::NotConnected)),
+        )
     });
     let mut tunnel = Tunnel::new(Uri::default(), connected);
     if let Some(authorization) = &proxy.authorization {
@@ -55,7 +78,10 @@ async fn tunnel(stream: TcpStream, proxy: &ForwardProxy, target: &Authority) -> 
 /// hyper-util races the two families, but tries the addresses of one in turn.
 async fn race(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     let mut untried = alternate_families(addresses).into_iter();
-    let (mut attempts, mut last) = (FuturesUnordered::new(), io::Error::other("the name has no address"));
+    let (mut attempts, mut last) = (
+        FuturesUnordered::new(),
+        io::Error::other("the name has no address"),
+    );
     loop {
         attempts.extend(untried.next().map(TcpStream::connect));
         match tokio::time::timeout(STAGGER, attempts.next()).await {
@@ -87,7 +113,8 @@ pub(crate) fn tune(stream: &TcpStream, patience: Duration) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     socket.set_tcp_user_timeout(Some(patience.min(Duration::from_secs(86_400))))?;
     socket.set_tcp_keepalive(
-        &TcpKeepalive::new().with_time(patience.clamp(Duration::from_secs(10), Duration::from_secs(60))),
+        &TcpKeepalive::new()
+            .with_time(patience.clamp(Duration::from_secs(10), Duration::from_secs(60))),
     )?;
     stream.set_nodelay(true)
 }
@@ -103,16 +130,23 @@ mod tests {
         // Linux drops what comes to a listener whose queue is full.
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (silent, live) = (socket.listen(0).unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (silent, live) = (
+            socket.listen(0).unwrap(),
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        );
         let addresses = [&silent, &live].map(|listener| listener.local_addr().unwrap());
         let _filler = TcpStream::connect(addresses[0]).await.unwrap();
-        let stream = tokio::time::timeout(Duration::from_secs(20), race(addresses.into())).await.unwrap().unwrap();
+        let stream = tokio::time::timeout(Duration::from_secs(20), race(addresses.into()))
+            .await
+            .unwrap()
+            .unwrap();
         assert_eq!(stream.peer_addr().unwrap(), addresses[1]);
     }
 
     #[test]
     fn the_families_take_turns() {
-        let [a, b, c, d] = ["[::1]:1", "[::1]:2", "127.0.0.1:3", "127.0.0.1:4"].map(|address| address.parse().unwrap());
+        let [a, b, c, d] = ["[::1]:1", "[::1]:2", "127.0.0.1:3", "127.0.0.1:4"]
+            .map(|address| address.parse().unwrap());
         assert_eq!(alternate_families(vec![a, b, c, d]), [a, c, b, d]);
     }
 }

@@ -38,12 +38,24 @@ pub(in crate::proxy) struct Client {
 
 impl Client {
     /// It goes on with the connections of `previous` if they would be made alike, and in any case counts them.
-    pub(in crate::proxy) fn new(link: Link, share: Option<&Arc<Quota>>, previous: Option<&Self>) -> Self {
+    pub(in crate::proxy) fn new(
+        link: Link,
+        share: Option<&Arc<Quota>>,
+        previous: Option<&Self>,
+    ) -> Self {
         let alike = previous.filter(|previous| previous.link.connects_like(&link));
-        let open = previous.map_or_else(|| Quota::new(0, share), |previous| Arc::clone(&previous.open));
+        let open = previous.map_or_else(
+            || Quota::new(0, share),
+            |previous| Arc::clone(&previous.open),
+        );
         open.set_limit(link.max_connections);
         let opener = alike.map_or_else(|| Opener::new(&link), |alike| Arc::clone(&alike.opener));
-        Self { host: visible(link.host().as_str()), opener, open, link }
+        Self {
+            host: visible(link.host().as_str()),
+            opener,
+            open,
+            link,
+        }
     }
 
     /// Sends a request whose URI is only a path and a query. `permitted` is asked, with the time, each time that a connection is ready.
@@ -61,7 +73,9 @@ impl Client {
                     Some(checkout) => checkout,
                     None => {
                         let shared = shared && request.extensions().get::<Lone>().is_none();
-                        let checkout = Box::pin(self.opener.open(&self.link, &self.open, want, shared)).await?;
+                        let checkout =
+                            Box::pin(self.opener.open(&self.link, &self.open, want, shared))
+                                .await?;
                         now = clock::now();
                         checkout
                     }
@@ -72,17 +86,26 @@ impl Client {
                 let deadline = clock::instant(now + timeouts.response);
                 let (answer, spare) = match &mut checkout.sender {
                     Some(Sender::Http1(connection)) => {
-                        let Some(sender) = connection.socket.wake() else { continue };
+                        let Some(sender) = connection.socket.wake() else {
+                            continue;
+                        };
                         self.address_http1(&mut request);
                         connection.timer.as_mut().reset(deadline);
                         let answer = pin!(sender.try_send_request(request));
-                        let Either::Left((answer, _)) = select(answer, &mut connection.timer).await else {
+                        let Either::Left((answer, _)) = select(answer, &mut connection.timer).await
+                        else {
                             return Err(Failure::timed_out(timeouts.response));
                         };
                         match &answer {
-                            Ok(response) if connection.idle_since.is_none() => pool.reuse.hear(response.headers()),
+                            Ok(response) if connection.idle_since.is_none() => {
+                                pool.reuse.hear(response.headers())
+                            }
                             Ok(_) => {}
-                            Err(_) => match connection.client_auth.as_ref().and_then(|auth| auth.refusal(&self.link)) {
+                            Err(_) => match connection
+                                .client_auth
+                                .as_ref()
+                                .and_then(|auth| auth.refusal(&self.link))
+                            {
                                 Some(refusal) => return Err(refusal),
                                 None => pool.reuse.was_closed(connection.idle(now)),
                             },
@@ -92,22 +115,32 @@ impl Client {
                     Some(Sender::Http2(sender, _)) => {
                         self.address_http2(&mut request);
                         let spare = Box::new(Spare::of(&request));
-                        let answer =
-                            Box::pin(tokio::time::timeout_at(deadline, sender.try_send_request(request))).await;
-                        (answer.map_err(|_| Failure::timed_out(timeouts.response))?, Some(spare))
+                        let answer = Box::pin(tokio::time::timeout_at(
+                            deadline,
+                            sender.try_send_request(request),
+                        ))
+                        .await;
+                        (
+                            answer.map_err(|_| Failure::timed_out(timeouts.response))?,
+                            Some(spare),
+                        )
                     }
                     None => break,
                 };
                 let mut error = match answer {
                     Ok(response) => {
-                        return Ok(response.map(|body| Relay::new(Source::Wire(body), checkout, timeouts.stream_idle)));
+                        return Ok(response.map(|body| {
+                            Relay::new(Source::Wire(body), checkout, timeouts.stream_idle)
+                        }));
                     }
                     Err(error) => error,
                 };
                 checkout.retire();
                 // hyper hands a request back only if it wrote no byte of it.
                 let unsent = match error.take_message() {
-                    None if was_not_taken(error.error()) => spare.and_then(|spare| spare.into_request()),
+                    None if was_not_taken(error.error()) => {
+                        spare.and_then(|spare| spare.into_request())
+                    }
                     None => {
                         return Err(Failure::new(
                             Fate::Broken,
@@ -120,18 +153,28 @@ impl Client {
                 let Some(unsent) = unsent else { break };
                 request = unsent;
             }
-            let cause = format!("{} closed connections without taking the request", self.link.target());
+            let cause = format!(
+                "{} closed connections without taking the request",
+                self.link.target()
+            );
             Err(Failure::new(Fate::Unreachable, "connect_failed", cause))
         }
     }
 
-    pub(in crate::proxy) async fn send_own(&self, request: Request<Bytes>) -> Result<Answer, Failure> {
+    pub(in crate::proxy) async fn send_own(
+        &self,
+        request: Request<Bytes>,
+    ) -> Result<Answer, Failure> {
         let grpc = is_grpc(request.headers().get(header::CONTENT_TYPE));
         self.send(request.map(outbound), grpc, |_| true).await
     }
 
     /// Sends a request of our own and reads the whole answer, within `fetch_timeout`.
-    pub(in crate::proxy) async fn fetch(&self, request: Request<Bytes>, limit: usize) -> Result<Response<Bytes>> {
+    pub(in crate::proxy) async fn fetch(
+        &self,
+        request: Request<Bytes>,
+        limit: usize,
+    ) -> Result<Response<Bytes>> {
         let exchange = async {
             let (head, body) = self.send_own(request).await?.into_parts();
             Ok(Response::from_parts(head, body.read_whole(limit).await?))
@@ -146,7 +189,16 @@ impl Client {
     /// Opens a connection, and sends nothing.
     pub(in crate::proxy) async fn try_out(&self) -> Result<(), Failure> {
         self.opener
-            .open(&self.link, &self.open, Want { version: self.link.http_version, grpc: false, is_check: true }, true)
+            .open(
+                &self.link,
+                &self.open,
+                Want {
+                    version: self.link.http_version,
+                    grpc: false,
+                    is_check: true,
+                },
+                true,
+            )
             .await
             .map(drop)
     }
@@ -157,11 +209,20 @@ impl Client {
             HttpVersion::Auto if self.link.tls.is_none() => HttpVersion::Http1,
             version => version,
         };
-        Want { version, grpc, is_check: false }
+        Want {
+            version,
+            grpc,
+            is_check: false,
+        }
     }
 
     fn address_http1(&self, request: &mut Request<Outbound>) {
-        if let Some(target) = request.uri().authority().and(request.uri().path_and_query()).cloned() {
+        if let Some(target) = request
+            .uri()
+            .authority()
+            .and(request.uri().path_and_query())
+            .cloned()
+        {
             *request.uri_mut() = target.into();
         }
         *request.version_mut() = Version::HTTP_11;
@@ -169,7 +230,10 @@ impl Client {
         let headers = request.headers_mut();
         // Without it, hyper takes a GET of unknown length to have no body.
         if unknown_length {
-            headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            headers.insert(
+                header::TRANSFER_ENCODING,
+                HeaderValue::from_static("chunked"),
+            );
         }
         headers.insert(header::HOST, self.host.clone());
         if headers.contains_key(header::TE) {
@@ -179,7 +243,11 @@ impl Client {
 
     fn address_http2(&self, request: &mut Request<Outbound>) {
         let mut uri = std::mem::take(request.uri_mut()).into_parts();
-        uri.scheme = Some(if self.link.url.secure { Scheme::HTTPS } else { Scheme::HTTP });
+        uri.scheme = Some(if self.link.url.secure {
+            Scheme::HTTPS
+        } else {
+            Scheme::HTTP
+        });
         uri.authority = Some(self.link.host().clone());
         *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
         *request.version_mut() = Version::HTTP_2;
@@ -189,6 +257,11 @@ impl Client {
 
 /// RFC 9113, 8.7. h2 fails a stream with the server's `GOAWAY` only if it is above the last one that the server took.
 fn was_not_taken(error: &hyper::Error) -> bool {
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).filter(|cause| cause.is_remote());
-    cause.is_some_and(|cause| cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<h2::Error>())
+        .filter(|cause| cause.is_remote());
+    cause.is_some_and(|cause| {
+        cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM)
+    })
 }

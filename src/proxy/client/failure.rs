@@ -30,13 +30,25 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    pub(in crate::proxy) fn new(fate: Fate, reason: &'static str, cause: impl fmt::Display) -> Self {
-        Self { fate, reason, cause: printable(cause), has_advice: false }
+    pub(in crate::proxy) fn new(
+        fate: Fate,
+        reason: &'static str,
+        cause: impl fmt::Display,
+    ) -> Self {
+        Self {
+            fate,
+            reason,
+            cause: printable(cause),
+            has_advice: false,
+        }
     }
 
     pub(super) fn tls(link: &Link, error: impl fmt::Display, advice: Option<&str>) -> Self {
-        let mut failure =
-            Self::new(Fate::Unreachable, "tls_failed", format!("TLS failed with {}: {error}", link.target()));
+        let mut failure = Self::new(
+            Fate::Unreachable,
+            "tls_failed",
+            format!("TLS failed with {}: {error}", link.target()),
+        );
         if let Some(advice) = advice {
             (failure.cause, failure.has_advice) = (format!("{}; {advice}", failure.cause), true);
         }
@@ -44,16 +56,28 @@ impl Failure {
     }
 
     pub(in crate::proxy) fn lapsed() -> Self {
-        Self::new(Fate::Lapsed, "permit_lapsed", "its permit lapsed before it could leave")
+        Self::new(
+            Fate::Lapsed,
+            "permit_lapsed",
+            "its permit lapsed before it could leave",
+        )
     }
 
     pub(in crate::proxy) fn timed_out(limit: Duration) -> Self {
-        Self::new(Fate::TimedOut, "response_timeout", format!("no answer within {limit:?}"))
+        Self::new(
+            Fate::TimedOut,
+            "response_timeout",
+            format!("no answer within {limit:?}"),
+        )
     }
 
     /// The cause, and which keys to look at. `url_key` is the one that holds the link's URL.
     pub(crate) fn with_advice(&self, link: &Link, url_key: &str) -> String {
-        if self.has_advice { self.cause.clone() } else { format!("{self}; {}", self.advice(link, url_key)) }
+        if self.has_advice {
+            self.cause.clone()
+        } else {
+            format!("{self}; {}", self.advice(link, url_key))
+        }
     }
 
     fn advice(&self, link: &Link, url_key: &str) -> String {

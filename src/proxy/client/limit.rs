@@ -26,24 +26,43 @@ pub(crate) type Limiters = [Option<Arc<Limiter>>; 3];
 
 impl Limiter {
     /// Takes over what `previous` has counted, so that a reload grants no new burst.
-    pub(crate) fn new(scope: &str, limits: Limits, previous: Option<&Arc<Self>>) -> Option<Arc<Self>> {
+    pub(crate) fn new(
+        scope: &str,
+        limits: Limits,
+        previous: Option<&Arc<Self>>,
+    ) -> Option<Arc<Self>> {
         if limits.rate.is_none() && limits.concurrency.is_none() {
             return None;
         }
         let pace = limits.rate.map(|rate| {
             let interval = Duration::from_secs_f64(1.0 / rate.0);
-            (interval, interval * limits.burst.map_or(rate.0.ceil() as u32, Into::into))
+            (
+                interval,
+                interval * limits.burst.map_or(rate.0.ceil() as u32, Into::into),
+            )
         });
-        let in_flight = previous.map_or_else(Arc::default, |previous| Arc::clone(&previous.in_flight));
-        in_flight.set_limit(limits.concurrency.map_or(usize::MAX, |limit| limit.get() as usize));
+        let in_flight =
+            previous.map_or_else(Arc::default, |previous| Arc::clone(&previous.in_flight));
+        in_flight.set_limit(
+            limits
+                .concurrency
+                .map_or(usize::MAX, |limit| limit.get() as usize),
+        );
         let caught_up = previous
             .filter(|previous| previous.pace == pace)
             .map_or_else(Arc::default, |previous| Arc::clone(&previous.caught_up));
-        Some(Arc::new(Self { scope: scope.to_owned(), pace, caught_up, in_flight }))
+        Some(Arc::new(Self {
+            scope: scope.to_owned(),
+            pace,
+            caught_up,
+            in_flight,
+        }))
     }
 
     fn spend(&self) -> bool {
-        let Some((interval, burst)) = self.pace else { return true };
+        let Some((interval, burst)) = self.pace else {
+            return true;
+        };
         let (now, mut caught_up) = (clock::now(), self.caught_up.lock());
         let next = now.max(*caught_up) + interval;
         let allowed = next <= now + burst;
@@ -61,19 +80,37 @@ impl Limiter {
     }
 
     fn exceeded(&self, reason: &'static str, what: &str) -> Failure {
-        Failure::new(Fate::Overloaded, reason, format!("the {what} limit of {} is reached", self.scope))
+        Failure::new(
+            Fate::Overloaded,
+            reason,
+            format!("the {what} limit of {} is reached", self.scope),
+        )
     }
 }
 
 /// Charges every limiter or none. Returns the places under their concurrency limits.
-pub(in crate::proxy) fn charge(limiters: &Limiters, rate_paid: bool) -> Result<Vec<Share>, Failure> {
+pub(in crate::proxy) fn charge(
+    limiters: &Limiters,
+    rate_paid: bool,
+) -> Result<Vec<Share>, Failure> {
     let place = |limiter: &Arc<Limiter>| {
-        limiter.in_flight.take(1).ok_or_else(|| limiter.exceeded("concurrency_limit", "concurrency"))
+        limiter
+            .in_flight
+            .take(1)
+            .ok_or_else(|| limiter.exceeded("concurrency_limit", "concurrency"))
     };
-    let places = limiters.iter().flatten().map(place).collect::<Result<_, _>>()?;
+    let places = limiters
+        .iter()
+        .flatten()
+        .map(place)
+        .collect::<Result<_, _>>()?;
     for (index, limiter) in limiters.iter().flatten().enumerate() {
         if !rate_paid && !limiter.spend() {
-            limiters.iter().flatten().take(index).for_each(|charged| charged.refund());
+            limiters
+                .iter()
+                .flatten()
+                .take(index)
+                .for_each(|charged| charged.refund());
             return Err(limiter.exceeded("rate_limit", "rate"));
         }
     }

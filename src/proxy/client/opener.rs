@@ -67,13 +67,15 @@ impl Opener {
                 self.connect(link, open, want, shared).await
             }
         };
-        tokio::time::timeout(limit, opened).await.unwrap_or_else(|_| {
-            Err(Failure::new(
-                Fate::Unreachable,
-                "connect_timeout",
-                format!("no connection to {} within {limit:?}", link.first_hop()),
-            ))
-        })
+        tokio::time::timeout(limit, opened)
+            .await
+            .unwrap_or_else(|_| {
+                Err(Failure::new(
+                    Fate::Unreachable,
+                    "connect_timeout",
+                    format!("no connection to {} within {limit:?}", link.first_hop()),
+                ))
+            })
     }
 
     async fn share(&self, link: &Link, open: &Arc<Quota>, want: Want) -> Result<Checkout, Failure> {
@@ -83,15 +85,21 @@ impl Opener {
             if let Some(checkout) = self.pool.check_out(want, clock::now()) {
                 return Ok(checkout);
             }
-            if let Some((_, failure)) =
-                queue.failure.lock().as_ref().filter(|(time, _)| *time > arrived && opening == 0)
+            if let Some((_, failure)) = queue
+                .failure
+                .lock()
+                .as_ref()
+                .filter(|(time, _)| *time > arrived && opening == 0)
             {
                 return Err(failure.clone());
             }
             if queue.waiting.load(Relaxed) + opening >= opening * self.last.lock().0 {
                 let _opening = Counted::new(&queue.opening, Some(&queue.ended));
                 let opened = self.connect(link, open, want, true).await;
-                *queue.failure.lock() = opened.as_ref().err().map(|failure| (clock::now(), failure.clone()));
+                *queue.failure.lock() = opened
+                    .as_ref()
+                    .err()
+                    .map(|failure| (clock::now(), failure.clone()));
                 return opened;
             }
             let _waiting = Counted::new(&queue.waiting, None);
@@ -99,15 +107,27 @@ impl Opener {
         }
     }
 
-    async fn connect(&self, link: &Link, open: &Arc<Quota>, want: Want, shared: bool) -> Result<Checkout, Failure> {
+    async fn connect(
+        &self,
+        link: &Link,
+        open: &Arc<Quota>,
+        want: Want,
+        shared: bool,
+    ) -> Result<Checkout, Failure> {
         let place = self.make_room(open).await.ok_or_else(|| {
-            let cause =
-                format!("max_connections to {}, or its share of the descriptors, is reached", link.url.authority);
+            let cause = format!(
+                "max_connections to {}, or its share of the descriptors, is reached",
+                link.url.authority
+            );
             Failure::new(Fate::Overloaded, "too_many_connections", cause)
         })?;
         let (begun, last_took) = (clock::now(), self.last.lock().1);
         let sender = connect(link, want, place, last_took).await?;
-        let capacity = if let Sender::Http2(_, streams) = &sender { streams.capacity() } else { 1 };
+        let capacity = if let Sender::Http2(_, streams) = &sender {
+            streams.capacity()
+        } else {
+            1
+        };
         *self.last.lock() = (capacity, clock::now() - begun);
         Ok(self.pool.adopt(sender, shared))
     }
@@ -115,7 +135,11 @@ impl Opener {
     /// Another worker's idle connections must not keep this one from having any.
     async fn make_room(&self, open: &Arc<Quota>) -> Option<Share> {
         let mut place = open.take(1);
-        let tries = if place.is_none() && self.pool.close_one() { 50 } else { 0 };
+        let tries = if place.is_none() && self.pool.close_one() {
+            50
+        } else {
+            0
+        };
         for _ in 0..tries {
             tokio::time::sleep(Duration::from_millis(1)).await;
             place = open.take(1);

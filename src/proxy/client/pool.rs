@@ -20,7 +20,8 @@ use crate::{
     telemetry::clock,
 };
 
-pub(crate) static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, Into::into));
+pub(crate) static CORES: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, Into::into));
 /// Connections that stay open only to show how long a server keeps them. Without a limit, each quiet peer would have one.
 static WITNESSES: LazyLock<Arc<Quota>> = LazyLock::new(|| Quota::new(32, None));
 /// HTTP/1.1 connections that keep their buffers between requests. The others rest, and make them anew for each.
@@ -76,8 +77,17 @@ pub(super) struct Checkout {
 
 impl Pool {
     pub(super) fn new(timeouts: &Timeouts) -> Arc<Self> {
-        let Timeouts { pool_idle: idle_timeout, ping, .. } = *timeouts;
-        Arc::new(Self { shards: PerWorker::default(), idle_timeout, ping, reuse: Reuse::new(idle_timeout) })
+        let Timeouts {
+            pool_idle: idle_timeout,
+            ping,
+            ..
+        } = *timeouts;
+        Arc::new(Self {
+            shards: PerWorker::default(),
+            idle_timeout,
+            ping,
+            reuse: Reuse::new(idle_timeout),
+        })
     }
 
     pub(super) fn check_out(self: &Arc<Self>, want: Want, now: Duration) -> Option<Checkout> {
@@ -85,11 +95,18 @@ impl Pool {
         if want.version != HttpVersion::Http1 {
             self.drop_spent_http2(&mut kept, now);
             // One that has been silent for so long has a ping unanswered, or due.
-            let is_sound = |streams: &Streams| self.ping.is_none_or(|ping| streams.heard.silence(now) < ping);
-            let fits = |streams: &Arc<Streams>| {
-                streams.grpc == want.grpc && is_sound(streams) && streams.open() < streams.capacity()
+            let is_sound = |streams: &Streams| {
+                self.ping
+                    .is_none_or(|ping| streams.heard.silence(now) < ping)
             };
-            if let Some((sender, streams, _)) = kept.http2.iter().find(|(_, streams, _)| fits(streams)) {
+            let fits = |streams: &Arc<Streams>| {
+                streams.grpc == want.grpc
+                    && is_sound(streams)
+                    && streams.open() < streams.capacity()
+            };
+            if let Some((sender, streams, _)) =
+                kept.http2.iter().find(|(_, streams, _)| fits(streams))
+            {
                 return Some(self.checkout(Sender::Http2(sender.clone(), Arc::clone(streams))));
             }
         }
@@ -119,7 +136,10 @@ impl Pool {
         let mut stays = shared;
         match &mut sender {
             Sender::Http2(sender, streams) if shared => {
-                self.keep(|kept| kept.http2.push((sender.clone(), Arc::clone(streams), clock::now())));
+                self.keep(|kept| {
+                    kept.http2
+                        .push((sender.clone(), Arc::clone(streams), clock::now()))
+                });
             }
             Sender::Http1(connection) if !shared => {
                 connection.witness = WITNESSES.take(1);
@@ -127,7 +147,11 @@ impl Pool {
             }
             _ => {}
         }
-        Checkout { sender: Some(sender), pool: Arc::clone(self), stays }
+        Checkout {
+            sender: Some(sender),
+            pool: Arc::clone(self),
+            stays,
+        }
     }
 
     /// Closes an idle connection of any worker, if there is one, to make room for a new one.
@@ -135,7 +159,10 @@ impl Pool {
         self.shards.0.iter().any(|Aligned(shard)| {
             let Kept { http1, http2, .. } = &mut *shard.lock();
             http1.drain(..http1.len().min(1)).count() > 0
-                || http2.extract_if(.., |(_, streams, _)| streams.open() == 0).next().is_some()
+                || http2
+                    .extract_if(.., |(_, streams, _)| streams.open() == 0)
+                    .next()
+                    .is_some()
         })
     }
 
@@ -157,7 +184,11 @@ impl Pool {
     }
 
     fn checkout(self: &Arc<Self>, sender: Sender) -> Checkout {
-        Checkout { sender: Some(sender), pool: Arc::clone(self), stays: true }
+        Checkout {
+            sender: Some(sender),
+            pool: Arc::clone(self),
+            stays: true,
+        }
     }
 
     fn shard(&self) -> MutexGuard<'_, Kept> {
@@ -168,7 +199,10 @@ impl Pool {
         let mut kept = self.shard();
         add(&mut kept);
         if !std::mem::replace(&mut kept.reaping, true) {
-            spawn(reap(Arc::downgrade(self), (self.idle_timeout / 4).max(Duration::from_millis(50))));
+            spawn(reap(
+                Arc::downgrade(self),
+                (self.idle_timeout / 4).max(Duration::from_millis(50)),
+            ));
         }
     }
 
@@ -186,7 +220,10 @@ impl Checkout {
     /// No further request goes to this HTTP/2 connection.
     pub(super) fn retire(&self) {
         if let Some(Sender::Http2(_, streams)) = &self.sender {
-            self.pool.shard().http2.retain(|(_, kept, _)| !Arc::ptr_eq(kept, streams));
+            self.pool
+                .shard()
+                .http2
+                .retain(|(_, kept, _)| !Arc::ptr_eq(kept, streams));
         }
     }
 }
@@ -210,8 +247,12 @@ impl Drop for Checkout {
             }
             // It is idle from the end of its last stream.
             Some(Sender::Http2(_, streams)) => {
-                if let Some((.., used)) =
-                    self.pool.shard().http2.iter_mut().find(|(_, kept, _)| Arc::ptr_eq(kept, &streams))
+                if let Some((.., used)) = self
+                    .pool
+                    .shard()
+                    .http2
+                    .iter_mut()
+                    .find(|(_, kept, _)| Arc::ptr_eq(kept, &streams))
                 {
                     *used = clock::now();
                 }
@@ -227,7 +268,8 @@ async fn reap(pool: Weak<Pool>, period: Duration) {
         tokio::time::sleep(period).await;
         let Some(pool) = pool.upgrade() else { return };
         let (now, mut kept) = (clock::now(), pool.shard());
-        kept.http1.retain_mut(|connection| pool.learn_from(connection, now));
+        kept.http1
+            .retain_mut(|connection| pool.learn_from(connection, now));
         pool.drop_spent_http2(&mut kept, now);
         if kept.http1.is_empty() && kept.http2.is_empty() {
             *kept = Kept::default();
@@ -259,10 +301,17 @@ mod tests {
                 ping: None,
                 reuse: Reuse::new(idle_timeout),
             });
-            pool.shard().http1.push(Box::new(Http1 { idle_since: Some(Duration::ZERO), ..*Http1::new(socket, None) }));
+            pool.shard().http1.push(Box::new(Http1 {
+                idle_since: Some(Duration::ZERO),
+                ..*Http1::new(socket, None)
+            }));
             assert!(
                 pool.check_out(
-                    Want { version: HttpVersion::Http1, grpc: false, is_check: false },
+                    Want {
+                        version: HttpVersion::Http1,
+                        grpc: false,
+                        is_check: false
+                    },
                     Duration::from_secs(2)
                 )
                 .is_none()

@@ -24,8 +24,15 @@ pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>
     if let Ok(address) = host.parse::<IpAddr>() {
         return Ok(vec![(address, port).into()]);
     }
-    let answer = join_or_start(host)?.wait_for(Option::is_some).await.map_err(io::Error::other)?.clone();
-    let mut addresses = answer.transpose().map_err(io::Error::other)?.unwrap_or_default();
+    let answer = join_or_start(host)?
+        .wait_for(Option::is_some)
+        .await
+        .map_err(io::Error::other)?
+        .clone();
+    let mut addresses = answer
+        .transpose()
+        .map_err(io::Error::other)?
+        .unwrap_or_default();
     for address in &mut addresses {
         address.set_port(port);
     }
@@ -38,14 +45,21 @@ fn join_or_start(host: &str) -> io::Result<watch::Receiver<Answer>> {
         return Ok(answer.clone());
     }
     if running.len() >= MAX_THREADS {
-        return Err(io::Error::other(format!("{MAX_THREADS} other names are still being looked up")));
+        return Err(io::Error::other(format!(
+            "{MAX_THREADS} other names are still being looked up"
+        )));
     }
     let ((sender, answer), name) = (watch::channel(None), host.to_owned());
-    thread::Builder::new().name("resolver".to_owned()).spawn(move || {
-        let found = (name.as_str(), 0).to_socket_addrs().map(Iterator::collect).map_err(|error| error.to_string());
-        RUNNING.lock().remove(&name);
-        sender.send_replace(Some(found));
-    })?;
+    thread::Builder::new()
+        .name("resolver".to_owned())
+        .spawn(move || {
+            let found = (name.as_str(), 0)
+                .to_socket_addrs()
+                .map(Iterator::collect)
+                .map_err(|error| error.to_string());
+            RUNNING.lock().remove(&name);
+            sender.send_replace(Some(found));
+        })?;
     running.insert(host.to_owned(), answer.clone());
     Ok(answer)
 }

@@ -21,8 +21,15 @@ pub(super) struct Reuse {
 
 impl Reuse {
     pub(super) fn new(idle_timeout: Duration) -> Self {
-        let guess = if idle_timeout > DEFAULT_IDLE { idle_timeout } else { FIRST_GUESS };
-        Self { learned: millis(guess).into(), announced: u64::MAX.into() }
+        let guess = if idle_timeout > DEFAULT_IDLE {
+            idle_timeout
+        } else {
+            FIRST_GUESS
+        };
+        Self {
+            learned: millis(guess).into(),
+            announced: u64::MAX.into(),
+        }
     }
 
     pub(super) fn allows(&self, idle: Duration) -> bool {
@@ -37,20 +44,28 @@ impl Reuse {
     /// The server closed it at some time before that.
     pub(super) fn was_closed(&self, idle: Duration) {
         if idle > LEAST {
-            self.learned.fetch_min(millis(idle / 2).max(millis(LEAST)), Relaxed);
+            self.learned
+                .fetch_min(millis(idle / 2).max(millis(LEAST)), Relaxed);
         }
     }
 
     /// `Keep-Alive: timeout=5, max=100`
     pub(super) fn hear(&self, headers: &HeaderMap) {
-        let parameters = headers.get("keep-alive").and_then(|value| value.to_str().ok()).unwrap_or_default().split(',');
+        let parameters = headers
+            .get("keep-alive")
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default()
+            .split(',');
         let mut pairs = parameters.filter_map(|parameter| parameter.split_once('='));
         let seconds = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("timeout"));
-        if let Some(timeout) =
-            seconds.and_then(|(_, seconds)| seconds.trim().parse::<u32>().ok()).map(|seconds| u64::from(seconds) * 1000)
+        if let Some(timeout) = seconds
+            .and_then(|(_, seconds)| seconds.trim().parse::<u32>().ok())
+            .map(|seconds| u64::from(seconds) * 1000)
         {
             let limit = timeout.saturating_sub(1000).max(timeout / 2);
-            [&self.learned, &self.announced].iter().for_each(|known| known.store(limit, Relaxed));
+            [&self.learned, &self.announced]
+                .iter()
+                .for_each(|known| known.store(limit, Relaxed));
         }
     }
 }
@@ -64,7 +79,9 @@ mod tests {
     use super::*;
 
     fn limit(reuse: &Reuse) -> u64 {
-        (0..).find(|millis| !reuse.allows(Duration::from_millis(*millis))).unwrap()
+        (0..)
+            .find(|millis| !reuse.allows(Duration::from_millis(*millis)))
+            .unwrap()
     }
 
     #[test]
@@ -73,9 +90,14 @@ mod tests {
         assert_eq!(limit(&reuse), 1500);
         reuse.survived(Duration::from_secs(5));
         assert_eq!(limit(&reuse), 3000);
-        [1, 1200, 9000].into_iter().for_each(|idle| reuse.was_closed(Duration::from_millis(idle)));
+        [1, 1200, 9000]
+            .into_iter()
+            .for_each(|idle| reuse.was_closed(Duration::from_millis(idle)));
         assert_eq!(limit(&reuse), 600);
-        reuse.hear(&HeaderMap::from_iter([("keep-alive".parse().unwrap(), "max=9, Timeout=3".parse().unwrap())]));
+        reuse.hear(&HeaderMap::from_iter([(
+            "keep-alive".parse().unwrap(),
+            "max=9, Timeout=3".parse().unwrap(),
+        )]));
         reuse.survived(Duration::from_secs(60));
         assert_eq!(limit(&reuse), 2000);
     }

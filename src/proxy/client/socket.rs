@@ -54,20 +54,32 @@ impl Socket {
         {
             *self = Self::Awake(Awake::new(stream, place)?);
         }
-        if let Self::Awake(awake) = self { Some(&mut awake.sender) } else { None }
+        if let Self::Awake(awake) = self {
+            Some(&mut awake.sender)
+        } else {
+            None
+        }
     }
 
     /// It stays awake if any of an exchange is left. That may be the end of an upload that was answered early.
     pub(super) fn rest(&mut self) {
         let Self::Awake(awake) = self else { return };
         let is_done = |_: &mut Running| awake.sender.is_ready() && !awake.unflushed.load(Relaxed);
-        let taken = awake.running.upgrade().and_then(|running| running.lock().take_if(is_done));
-        let Some((connection, place)) = taken else { return };
+        let taken = awake
+            .running
+            .upgrade()
+            .and_then(|running| running.lock().take_if(is_done));
+        let Some((connection, place)) = taken else {
+            return;
+        };
         awake.task.abort();
         let parts = connection.into_parts();
         // Bytes that nobody asked for would be read as the next answer.
-        *self =
-            if parts.read_buf.is_empty() { Self::Resting(parts.io.into_inner().stream, place) } else { Self::Closed };
+        *self = if parts.read_buf.is_empty() {
+            Self::Resting(parts.io.into_inner().stream, place)
+        } else {
+            Self::Closed
+        };
     }
 
     /// Whether it can take a request now.
@@ -75,8 +87,10 @@ impl Socket {
         match self {
             Self::Awake(awake) => awake.sender.is_ready(),
             Self::Resting(stream, _) => {
-                let read =
-                    Pin::new(stream).poll_read(&mut Context::from_waker(Waker::noop()), &mut ReadBuf::new(&mut [0]));
+                let read = Pin::new(stream).poll_read(
+                    &mut Context::from_waker(Waker::noop()),
+                    &mut ReadBuf::new(&mut [0]),
+                );
                 if read.is_ready() {
                     *self = Self::Closed;
                 }
@@ -95,17 +109,33 @@ impl Socket {
 impl Awake {
     fn new(stream: Stream, place: Share) -> Option<Self> {
         let unflushed = Arc::<AtomicBool>::default();
-        let stream = TokioIo::new(Watched { stream, unflushed: Arc::clone(&unflushed) });
+        let stream = TokioIo::new(Watched {
+            stream,
+            unflushed: Arc::clone(&unflushed),
+        });
         // Over HTTP/1.1 it sends nothing, and so is ready at once.
-        let handshake = Builder::new().max_buf_size(MAX_HEAD_BYTES).writev(false).handshake(stream);
+        let handshake = Builder::new()
+            .max_buf_size(MAX_HEAD_BYTES)
+            .writev(false)
+            .handshake(stream);
         let (sender, connection) = handshake.now_or_never()?.ok()?;
         let polled = Arc::new(Mutex::new(Some((connection, place))));
         let running = Arc::downgrade(&polled);
         // A connection's errors reach the request that it carries, which reports them.
         let task = tokio::spawn(poll_fn(move |cx| {
-            polled.lock().as_mut().map_or(Poll::Ready(()), |(connection, _)| connection.poll_unpin(cx).map(drop))
+            polled
+                .lock()
+                .as_mut()
+                .map_or(Poll::Ready(()), |(connection, _)| {
+                    connection.poll_unpin(cx).map(drop)
+                })
         }));
-        Some(Self { sender, running, task: task.abort_handle(), unflushed })
+        Some(Self {
+            sender,
+            running,
+            task: task.abort_handle(),
+            unflushed,
+        })
     }
 }
 
@@ -116,13 +146,21 @@ struct Watched {
 }
 
 impl AsyncRead for Watched {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Watched {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.unflushed.store(true, Relaxed);
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
@@ -157,8 +195,13 @@ pub(super) mod tests {
     /// With the server's end.
     pub(in crate::proxy::client) async fn open(places: &Arc<Quota>) -> (Socket, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        (Socket::Resting(Stream::Left(near), places.take(1).unwrap()), listener.accept().await.unwrap().0)
+        let near = TcpStream::connect(listener.local_addr().unwrap())
+            .await
+            .unwrap();
+        (
+            Socket::Resting(Stream::Left(near), places.take(1).unwrap()),
+            listener.accept().await.unwrap().0,
+        )
     }
 
     /// The server answers as soon as it has the head. Then the socket is asked to rest.
@@ -181,7 +224,9 @@ pub(super) mod tests {
                 tokio::task::yield_now().await;
             }
         };
-        tokio::time::timeout(Duration::from_secs(20), wait).await.unwrap();
+        tokio::time::timeout(Duration::from_secs(20), wait)
+            .await
+            .unwrap();
     }
 
     #[tokio::test]
@@ -190,7 +235,11 @@ pub(super) mod tests {
         let (mut socket, mut server) = open(&places).await;
         for _ in 0..3 {
             exchange(&mut socket, &mut server, Bytes::new(), ANSWER).await;
-            assert!(matches!(socket, Socket::Resting(..)) && socket.is_ready() && places.take(1).is_none());
+            assert!(
+                matches!(socket, Socket::Resting(..))
+                    && socket.is_ready()
+                    && places.take(1).is_none()
+            );
         }
         drop(server);
         until_not_ready(&mut socket).await;
@@ -201,7 +250,13 @@ pub(super) mod tests {
     async fn bytes_that_nobody_asked_for_close_it() {
         for (early, late) in [(ANSWER, &b""[..]), (b"", ANSWER)] {
             let (mut socket, mut server) = open(&Quota::new(1, None)).await;
-            exchange(&mut socket, &mut server, Bytes::new(), &[ANSWER, early].concat()).await;
+            exchange(
+                &mut socket,
+                &mut server,
+                Bytes::new(),
+                &[ANSWER, early].concat(),
+            )
+            .await;
             server.write_all(late).await.unwrap();
             until_not_ready(&mut socket).await;
             assert!(!socket.is_ready());
@@ -215,16 +270,25 @@ pub(super) mod tests {
         let upload = Bytes::from(vec![7; 32 << 20]);
         exchange(&mut socket, &mut server, upload.clone(), ANSWER).await;
         let mut arrived = vec![0; upload.len()];
-        tokio::time::timeout(Duration::from_secs(20), server.read_exact(&mut arrived)).await.unwrap().unwrap();
+        tokio::time::timeout(Duration::from_secs(20), server.read_exact(&mut arrived))
+            .await
+            .unwrap()
+            .unwrap();
         assert!(arrived == upload);
     }
 
     #[tokio::test]
     async fn it_does_not_rest_in_the_middle_of_an_answer() {
         let (mut socket, mut server) = open(&Quota::new(1, None)).await;
-        let response = socket.wake().unwrap().send_request(Request::new(outbound(Bytes::new())));
+        let response = socket
+            .wake()
+            .unwrap()
+            .send_request(Request::new(outbound(Bytes::new())));
         server.read_u8().await.unwrap();
-        server.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 1\r\n\r\n").await.unwrap();
+        server
+            .write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 1\r\n\r\n")
+            .await
+            .unwrap();
         let _response = response.await.unwrap();
         socket.rest();
         assert!(socket.is_busy());

@@ -15,8 +15,8 @@ use std::{
 };
 
 use rustls::{
-    AlertDescription as Alert, ClientConfig, ProtocolVersion, SignatureScheme, client::ResolvesClientCert,
-    sign::CertifiedKey,
+    AlertDescription as Alert, ClientConfig, ProtocolVersion, SignatureScheme,
+    client::ResolvesClientCert, sign::CertifiedKey,
 };
 use rustls_pki_types::ServerName;
 use tokio::{
@@ -68,7 +68,8 @@ impl Tls {
         stream: TcpStream,
     ) -> Result<Self, Failure> {
         let name = link.way.server_name.as_deref().unwrap_or(link.url.host());
-        let name = ServerName::try_from(name.to_owned()).map_err(|error| Failure::tls(link, error, None))?;
+        let name = ServerName::try_from(name.to_owned())
+            .map_err(|error| Failure::tls(link, error, None))?;
         let mut config = config.clone();
         config.alpn_protocols = match version {
             HttpVersion::Auto => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
@@ -83,19 +84,26 @@ impl Tls {
             refusal: OnceLock::new(),
         });
         config.client_auth_cert_resolver = Arc::clone(&auth) as _;
-        let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(|error| {
-            match certificate_advice(&error) {
-                // Some servers refuse by hanging up.
-                None if auth.was_asked.load(Relaxed)
-                    && (refusal_in(&error).is_some() || rustls_error(&error).is_none()) =>
-                {
-                    auth.failure(link, error)
+        let stream = TlsConnector::from(Arc::new(config))
+            .connect(name, stream)
+            .await
+            .map_err(|error| {
+                match certificate_advice(&error) {
+                    // Some servers refuse by hanging up.
+                    None if auth.was_asked.load(Relaxed)
+                        && (refusal_in(&error).is_some() || rustls_error(&error).is_none()) =>
+                    {
+                        auth.failure(link, error)
+                    }
+                    advice => Failure::tls(link, error, advice),
                 }
-                advice => Failure::tls(link, error, advice),
-            }
-        })?;
-        let is_judged_later = stream.get_ref().1.protocol_version() == Some(ProtocolVersion::TLSv1_3);
-        Ok(Self { stream, unconfirmed: (is_judged_later && auth.was_asked.load(Relaxed)).then_some(auth) })
+            })?;
+        let is_judged_later =
+            stream.get_ref().1.protocol_version() == Some(ProtocolVersion::TLSv1_3);
+        Ok(Self {
+            stream,
+            unconfirmed: (is_judged_later && auth.was_asked.load(Relaxed)).then_some(auth),
+        })
     }
 
     pub(super) fn chose_http2(&self) -> bool {
@@ -104,18 +112,38 @@ impl Tls {
 
     /// Gives the server time to refuse before anything is sent, since a hang-up without an alert proves nothing
     /// afterwards. Most servers that accept send a session ticket at once, and the others say nothing.
-    pub(super) async fn await_acceptance(&mut self, link: &Link, patience: Duration) -> Result<(), Failure> {
-        let Some(auth) = self.unconfirmed.clone() else { return Ok(()) };
-        let verdict = poll_fn(|cx| match Pin::new(&mut self.stream).poll_fill_buf(cx).map_ok(<[u8]>::is_empty) {
-            Poll::Ready(Ok(true)) => Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
-            Poll::Pending if self.stream.get_ref().1.tls13_tickets_received() > 0 => Poll::Ready(Ok(())),
-            other => other.map_ok(drop),
+    pub(super) async fn await_acceptance(
+        &mut self,
+        link: &Link,
+        patience: Duration,
+    ) -> Result<(), Failure> {
+        let Some(auth) = self.unconfirmed.clone() else {
+            return Ok(());
+        };
+        let verdict = poll_fn(|cx| {
+            match Pin::new(&mut self.stream)
+                .poll_fill_buf(cx)
+                .map_ok(<[u8]>::is_empty)
+            {
+                Poll::Ready(Ok(true)) => Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
+                Poll::Pending if self.stream.get_ref().1.tls13_tickets_received() > 0 => {
+                    Poll::Ready(Ok(()))
+                }
+                other => other.map_ok(drop),
+            }
         });
-        tokio::time::timeout(patience, verdict).await.unwrap_or(Ok(())).map_err(|error| auth.failure(link, error))
+        tokio::time::timeout(patience, verdict)
+            .await
+            .unwrap_or(Ok(()))
+            .map_err(|error| auth.failure(link, error))
     }
 
     /// A server that refuses also closes, so a write may fail while its alert is still unread.
-    fn after_write<T>(&mut self, cx: &mut Context<'_>, result: io::Result<T>) -> Poll<io::Result<T>> {
+    fn after_write<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        result: io::Result<T>,
+    ) -> Poll<io::Result<T>> {
         if result.is_err()
             && let Some(auth) = &self.unconfirmed
             && let Err(error) = ready!(Pin::new(&mut self.stream).poll_fill_buf(cx))
@@ -129,12 +157,15 @@ impl Tls {
 impl ClientAuth {
     /// If the server has said that it refuses.
     pub(super) fn refusal(&self, link: &Link) -> Option<Failure> {
-        self.refusal.get().map(|alert| self.failure(link, rustls::Error::AlertReceived(*alert)))
+        self.refusal
+            .get()
+            .map(|alert| self.failure(link, rustls::Error::AlertReceived(*alert)))
     }
 
     /// For a connection that has failed before any request was sent. None if the server had begun to answer.
     pub(super) fn unanswered(&self, link: &Link, error: impl Display) -> Option<Failure> {
-        self.refusal(link).or_else(|| (!self.was_answered.load(Relaxed)).then(|| self.failure(link, error)))
+        self.refusal(link)
+            .or_else(|| (!self.was_answered.load(Relaxed)).then(|| self.failure(link, error)))
     }
 
     fn failure(&self, link: &Link, error: impl Display) -> Failure {
@@ -173,12 +204,18 @@ impl ResolvesClientCert for ClientAuth {
 }
 
 impl AsyncRead for Tls {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let filled = buffer.filled().len();
         let result = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
         if let Some(auth) = self.unconfirmed.take() {
             match &result {
-                Ok(()) => auth.was_answered.store(buffer.filled().len() > filled, Relaxed),
+                Ok(()) => auth
+                    .was_answered
+                    .store(buffer.filled().len() > filled, Relaxed),
                 Err(error) => auth.note(error),
             }
         }
@@ -187,7 +224,11 @@ impl AsyncRead for Tls {
 }
 
 impl AsyncWrite for Tls {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let result = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes));
         self.after_write(cx, result)
     }

@@ -20,7 +20,9 @@ pub(crate) struct ClockSkew(i64);
 impl ClockSkew {
     /// None if a token of that `age` in seconds is good by the clock that dated this answer.
     pub(super) fn that_voids_a_token(age: u64, answer: &HeaderMap) -> Option<Self> {
-        let theirs = DateTimeParser::new().parse_timestamp(answer.get(header::DATE)?.as_bytes()).ok()?;
+        let theirs = DateTimeParser::new()
+            .parse_timestamp(answer.get(header::DATE)?.as_bytes())
+            .ok()?;
         let ahead = clock::unix().as_secs() as i64 - theirs.as_second();
         let (age_there, allowed) = (age as i64 - ahead, SKEW_SECONDS as i64);
         (!(-allowed..=LIFE_SECONDS as i64 + allowed).contains(&age_there)).then_some(Self(ahead))
@@ -29,8 +31,14 @@ impl ClockSkew {
 
 impl fmt::Display for ClockSkew {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (gap, side) = (duration(self.0.unsigned_abs()), if self.0 > 0 { "ahead of" } else { "behind" });
-        write!(f, "our clock is {gap} {side} the peer's, so it refuses our tokens; correct the clock that is wrong")
+        let (gap, side) = (
+            duration(self.0.unsigned_abs()),
+            if self.0 > 0 { "ahead of" } else { "behind" },
+        );
+        write!(
+            f,
+            "our clock is {gap} {side} the peer's, so it refuses our tokens; correct the clock that is wrong"
+        )
     }
 }
 

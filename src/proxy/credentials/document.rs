@@ -25,14 +25,26 @@ impl Document {
     pub(crate) fn new(remote: &Remote, (own, token): Origin<'_>) -> Self {
         let url = remote.url.clone();
         match &remote.elsewhere {
-            Some(link) => Self { url, upstream: Upstream::new(link.clone(), None), token: None },
-            None => Self { url, upstream: Arc::clone(own), token: token.cloned() },
+            Some(link) => Self {
+                url,
+                upstream: Upstream::new(link.clone(), None),
+                token: None,
+            },
+            None => Self {
+                url,
+                upstream: Arc::clone(own),
+                token: token.cloned(),
+            },
         }
     }
 
     /// The same, over connections of its own that allow `longer` for an answer.
     pub(crate) fn apart(&self, longer: Duration) -> Self {
-        Self { url: self.url.clone(), upstream: self.upstream.apart(longer), token: self.token.clone() }
+        Self {
+            url: self.url.clone(),
+            upstream: self.upstream.apart(longer),
+            token: self.token.clone(),
+        }
     }
 
     /// Completes and sends `request`. Anything but 200 and 304 is an error.
@@ -42,12 +54,24 @@ impl Document {
         body: Vec<u8>,
         limit: usize,
     ) -> Result<Response<Bytes>> {
-        let mut request = request.uri(&self.url.target).header(header::USER_AGENT, USER_AGENT).body(body.into())?;
-        let token = self.token.as_ref().map(|token| token.header()).transpose()?;
-        request.headers_mut().extend(token.clone().map(|token| (headers::CALLER, token)));
+        let mut request = request
+            .uri(&self.url.target)
+            .header(header::USER_AGENT, USER_AGENT)
+            .body(body.into())?;
+        let token = self
+            .token
+            .as_ref()
+            .map(|token| token.header())
+            .transpose()?;
+        request
+            .headers_mut()
+            .extend(token.clone().map(|token| (headers::CALLER, token)));
         let response = self.upstream.fetch(request, limit).await?;
-        if let Some((tokens, sent)) =
-            self.token.as_ref().zip(token).filter(|_| response.status() == StatusCode::UNAUTHORIZED)
+        if let Some((tokens, sent)) = self
+            .token
+            .as_ref()
+            .zip(token)
+            .filter(|_| response.status() == StatusCode::UNAUTHORIZED)
         {
             let age = tokens.refused(&sent).unwrap_or(0);
             if let Some(skew) = ClockSkew::that_voids_a_token(age, response.headers()) {
@@ -58,10 +82,19 @@ impl Document {
             return Ok(response);
         }
         // Another server's error page could echo our credentials, so only a fence's is quoted.
-        let problem =
-            response.headers().contains_key(headers::REFUSED).then(|| json::pick(response.body(), &["detail"]));
-        match problem.as_ref().and_then(|problem| problem["detail"].as_str()) {
-            Some(detail) => bail!("it answered {}: {}", response.status(), printable(detail.trim_end_matches('.'))),
+        let problem = response
+            .headers()
+            .contains_key(headers::REFUSED)
+            .then(|| json::pick(response.body(), &["detail"]));
+        match problem
+            .as_ref()
+            .and_then(|problem| problem["detail"].as_str())
+        {
+            Some(detail) => bail!(
+                "it answered {}: {}",
+                response.status(),
+                printable(detail.trim_end_matches('.'))
+            ),
             None => bail!("it answered {}", response.status()),
         }
     }

@@ -48,21 +48,42 @@ struct History {
 
 impl KeyRing {
     /// Keeps what `previous` read from the same URL, so that a reload does not depend on that server.
-    pub(crate) fn new(keys: &Keys, origin: Origin<'_>, reads: Reads, previous: Option<&Self>) -> Arc<Self> {
+    pub(crate) fn new(
+        keys: &Keys,
+        origin: Origin<'_>,
+        reads: Reads,
+        previous: Option<&Self>,
+    ) -> Arc<Self> {
         let (keys, reading, document) = match keys {
-            Keys::File(set) => (Arc::new(ArcSwap::from_pointee(set.clone())), Arc::default(), None),
+            Keys::File(set) => (
+                Arc::new(ArcSwap::from_pointee(set.clone())),
+                Arc::default(),
+                None,
+            ),
             Keys::Unreadable => (Arc::default(), Arc::default(), None),
             Keys::Url(remote) => {
-                let previous = previous
-                    .filter(|previous| previous.document.as_ref().is_some_and(|document| document.url == remote.url));
+                let previous = previous.filter(|previous| {
+                    previous
+                        .document
+                        .as_ref()
+                        .is_some_and(|document| document.url == remote.url)
+                });
                 let (keys, reading) = previous
                     .map(|previous| (Arc::clone(&previous.keys), Arc::clone(&previous.reading)))
                     .unwrap_or_default();
                 (keys, reading, Some(Document::new(remote, origin)))
             }
         };
-        let asleep_at_read = previous.map_or_else(clock::asleep, |previous| *previous.asleep_at_read.lock()).into();
-        Arc::new(Self { keys, document, reads, asleep_at_read, reading })
+        let asleep_at_read = previous
+            .map_or_else(clock::asleep, |previous| *previous.asleep_at_read.lock())
+            .into();
+        Arc::new(Self {
+            keys,
+            document,
+            reads,
+            asleep_at_read,
+            reading,
+        })
     }
 
     /// Reads a URL now, and again every five minutes for as long as the ring is in use.
@@ -91,7 +112,8 @@ impl KeyRing {
             return Ok(key);
         }
         let mut history = Arc::clone(&self.reading).lock_owned().await;
-        let is_missing = self.document.is_some() && find().is_none() && clock::now() >= history.next_on_demand;
+        let is_missing =
+            self.document.is_some() && find().is_none() && clock::now() >= history.next_on_demand;
         if is_missing || self.slept_through_a_refresh() {
             if history.tried {
                 history.next_on_demand = clock::now() + ON_DEMAND_PACE;
@@ -105,8 +127,12 @@ impl KeyRing {
             history = tokio::spawn(read).await?;
         }
         find().with_context(|| match &history.failure {
-            Some(failure) => format!("its key {id:?} is unknown, and the JWKS cannot be read: {failure}"),
-            None => format!("it is signed with the key {id:?}, which is not in the configured `keys`"),
+            Some(failure) => {
+                format!("its key {id:?} is unknown, and the JWKS cannot be read: {failure}")
+            }
+            None => {
+                format!("it is signed with the key {id:?}, which is not in the configured `keys`")
+            }
         })
     }
 
@@ -115,16 +141,29 @@ impl KeyRing {
     }
 
     async fn read(&self, history: &mut History) {
-        let Some(document) = &self.document else { return };
+        let Some(document) = &self.document else {
+            return;
+        };
         let asleep = clock::asleep();
-        let response = document.fetch(Request::builder(), Vec::new(), MAX_JWKS_BYTES).await;
+        let response = document
+            .fetch(Request::builder(), Vec::new(), MAX_JWKS_BYTES)
+            .await;
         let set = response.and_then(|response| KeySet::parse(response.body()));
         self.reads.count(set.is_ok());
         history.tried = true;
-        if let Some(set) = set.as_ref().ok().filter(|set| set.skipped != self.keys.load().skipped) {
-            set.skipped.iter().for_each(|cause| warn!(url = %document.url, "in the JWKS at `keys`, {cause}"));
+        if let Some(set) = set
+            .as_ref()
+            .ok()
+            .filter(|set| set.skipped != self.keys.load().skipped)
+        {
+            set.skipped
+                .iter()
+                .for_each(|cause| warn!(url = %document.url, "in the JWKS at `keys`, {cause}"));
         }
-        history.failure = set.map(|set| self.keys.store(Arc::new(set))).err().map(printable);
+        history.failure = set
+            .map(|set| self.keys.store(Arc::new(set)))
+            .err()
+            .map(printable);
         *self.asleep_at_read.lock() = asleep;
         match &history.failure {
             None => history.last_good = clock::now(),
@@ -144,8 +183,16 @@ async fn refresh(ring: Weak<KeyRing>) {
     while let Some(ring) = ring.upgrade() {
         let mut history = ring.reading.lock().await;
         ring.read(&mut history).await;
-        let pause = if history.failure.is_some() { retry } else { REFRESH };
-        retry = if history.failure.is_some() { REFRESH.min(retry * 2) } else { FIRST_RETRY };
+        let pause = if history.failure.is_some() {
+            retry
+        } else {
+            REFRESH
+        };
+        retry = if history.failure.is_some() {
+            REFRESH.min(retry * 2)
+        } else {
+            FIRST_RETRY
+        };
         drop(history);
         drop(ring);
         clock::sleep_until(clock::now() + pause).await;

@@ -34,21 +34,31 @@ impl Upstream {
     }
 
     /// Its connections also count against `share`.
-    pub(crate) fn within(share: Option<&Arc<Quota>>, mut link: Link, previous: Option<&Self>) -> Arc<Self> {
+    pub(crate) fn within(
+        share: Option<&Arc<Quota>>,
+        mut link: Link,
+        previous: Option<&Self>,
+    ) -> Arc<Self> {
         let credential = link.credential.take().map(|credential| match credential {
             config::Credential::Header(name, value) => Credential::Header(name, value),
             config::Credential::OAuth(settings) => {
                 Credential::OAuth(Tokens::new(*settings, previous.and_then(Self::tokens)))
             }
         });
-        Arc::new(Self { client: Client::new(link, share, previous.map(|previous| &previous.client)), credential })
+        Arc::new(Self {
+            client: Client::new(link, share, previous.map(|previous| &previous.client)),
+            credential,
+        })
     }
 
     pub(super) fn apart(&self, longer: Duration) -> Arc<Self> {
         let mut link = self.link().clone();
         link.timeouts.fetch += longer;
         link.timeouts.response = link.timeouts.fetch;
-        Arc::new(Self { client: Client::new(link, None, None), credential: self.credential.clone() })
+        Arc::new(Self {
+            client: Client::new(link, None, None),
+            credential: self.credential.clone(),
+        })
     }
 
     pub(crate) fn link(&self) -> &Link {
@@ -62,21 +72,34 @@ impl Upstream {
     /// Where a request goes whose path and query, from `start` on, are below our base URL.
     pub(crate) fn target(&self, uri: &Uri, start: usize) -> Result<Uri, Refusal> {
         let whole = uri.path_and_query();
-        let (base, rest) =
-            (self.url().base_path(), whole.and_then(|whole| whole.as_str().get(start..)).unwrap_or_default());
+        let (base, rest) = (
+            self.url().base_path(),
+            whole
+                .and_then(|whole| whole.as_str().get(start..))
+                .unwrap_or_default(),
+        );
         let target = match whole {
             Some(whole) if start == 0 && base.is_empty() => Ok(whole.clone()),
             _ if oauth::is_at_the_root(rest, base) => PathAndQuery::try_from(rest),
-            _ if base.is_empty() && !rest.starts_with('/') => PathAndQuery::try_from(format!("/{rest}")),
+            _ if base.is_empty() && !rest.starts_with('/') => {
+                PathAndQuery::try_from(format!("/{rest}"))
+            }
             _ => PathAndQuery::try_from([base, rest].concat()),
         };
-        target
-            .map(Uri::from)
-            .map_err(|_| Refusal::bad_request("bad_target", "The path and query are too long to be forwarded."))
+        target.map(Uri::from).map_err(|_| {
+            Refusal::bad_request(
+                "bad_target",
+                "The path and query are too long to be forwarded.",
+            )
+        })
     }
 
     /// Sends a request of our own, with the credential, and reads the whole answer.
-    pub(crate) async fn fetch(&self, mut request: Request<Bytes>, limit: usize) -> Result<Response<Bytes>> {
+    pub(crate) async fn fetch(
+        &self,
+        mut request: Request<Bytes>,
+        limit: usize,
+    ) -> Result<Response<Bytes>> {
         let token = self.authorize(request.headers_mut()).await?;
         let response = self.client.fetch(request, limit).await?;
         self.answered(token, &response);
@@ -96,7 +119,10 @@ impl Upstream {
         match &self.credential {
             Some(Credential::Header(ours, _)) if ours == name => false,
             Some(_) if name == header::AUTHORIZATION => false,
-            _ => self.link().forward_authorization || (name != header::AUTHORIZATION && name != header::COOKIE),
+            _ => {
+                self.link().forward_authorization
+                    || (name != header::AUTHORIZATION && name != header::COOKIE)
+            }
         }
     }
 
@@ -116,18 +142,25 @@ impl Upstream {
     }
 
     /// Adds our credential. Returns the OAuth token that it used.
-    pub(in crate::proxy) async fn authorize(&self, headers: &mut HeaderMap) -> Result<Option<HeaderValue>, Failure> {
+    pub(in crate::proxy) async fn authorize(
+        &self,
+        headers: &mut HeaderMap,
+    ) -> Result<Option<HeaderValue>, Failure> {
         if self.link().is_closed {
             let cause = "one of its secrets or files cannot be read; `epochgate check` says which";
-            return Err(Failure::new(Fate::NoCredential, "credentials_unavailable", cause));
+            return Err(Failure::new(
+                Fate::NoCredential,
+                "credentials_unavailable",
+                cause,
+            ));
         }
         match &self.credential {
             None => {}
             Some(Credential::Header(name, value)) => drop(headers.insert(name, value.clone())),
             Some(Credential::OAuth(tokens)) => {
-                let token = Box::pin(tokens.header())
-                    .await
-                    .map_err(|error| Failure::new(Fate::NoCredential, "credentials_unavailable", error))?;
+                let token = Box::pin(tokens.header()).await.map_err(|error| {
+                    Failure::new(Fate::NoCredential, "credentials_unavailable", error)
+                })?;
                 headers.insert(header::AUTHORIZATION, token.clone());
                 return Ok(Some(token));
             }
@@ -136,8 +169,10 @@ impl Upstream {
     }
 
     pub(in crate::proxy) fn answered<B>(&self, token: Option<HeaderValue>, response: &Response<B>) {
-        if let Some((tokens, token)) =
-            self.tokens().zip(token).filter(|_| response.status() == http::StatusCode::UNAUTHORIZED)
+        if let Some((tokens, token)) = self
+            .tokens()
+            .zip(token)
+            .filter(|_| response.status() == http::StatusCode::UNAUTHORIZED)
         {
             tokens.doubt(&token);
         }

@@ -17,7 +17,10 @@ const POLL: Duration = Duration::from_millis(500);
 /// A listener's settings, which change with each reload.
 pub(super) type CurrentTls = watch::Receiver<Option<Arc<ListenerTls>>>;
 
-pub(super) async fn publish(settings: impl Fn() -> Listener, current: watch::Sender<Option<Arc<ListenerTls>>>) {
+pub(super) async fn publish(
+    settings: impl Fn() -> Listener,
+    current: watch::Sender<Option<Arc<ListenerTls>>>,
+) {
     loop {
         tokio::time::sleep(POLL).await;
         let tls = settings().tls;
@@ -38,7 +41,11 @@ pub(super) async fn close_when_refused(
             () = next_expiry(&chain) => {}
             Ok(()) = current.changed() => {}
         }
-        if !current.borrow_and_update().as_ref().is_some_and(|tls| tls.accepts(&chain)) {
+        if !current
+            .borrow_and_update()
+            .as_ref()
+            .is_some_and(|tls| tls.accepts(&chain))
+        {
             return connection.distrust();
         }
     }
@@ -47,7 +54,10 @@ pub(super) async fn close_when_refused(
 async fn next_expiry(chain: &[CertificateDer<'_>]) {
     let (now, unix) = (clock::now(), clock::unix());
     // A certificate is good through its last second.
-    let ends = chain.iter().filter_map(Validity::of).map(|validity| validity.not_after + Duration::from_secs(1));
+    let ends = chain
+        .iter()
+        .filter_map(Validity::of)
+        .map(|validity| validity.not_after + Duration::from_secs(1));
     match ends.filter_map(|end| end.checked_sub(unix)).min() {
         Some(left) => clock::sleep_until(now + left).await,
         None => std::future::pending().await,

@@ -13,7 +13,9 @@ use http::HeaderValue;
 use tokio::time;
 use tokio_util::sync::CancellationToken;
 
-use crate::{config::Listener, proxy::body::stream_window, telemetry::clock, wire::headers::visible};
+use crate::{
+    config::Listener, proxy::body::stream_window, telemetry::clock, wire::headers::visible,
+};
 
 pub(crate) struct Connection {
     pub(crate) local: SocketAddr,
@@ -64,11 +66,16 @@ impl Connection {
 
     /// Without its port. It is written once for all of the connection's requests.
     pub(crate) fn remote_as_header(&self) -> HeaderValue {
-        self.remote_as_header.get_or_init(|| visible(&self.remote.ip().to_canonical().to_string())).clone()
+        self.remote_as_header
+            .get_or_init(|| visible(&self.remote.ip().to_canonical().to_string()))
+            .clone()
     }
 
     pub(crate) fn certificate_names(&self) -> &[String] {
-        self.certificate_names.get().filter(|_| !self.is_distrusted.load(Relaxed)).map_or(&[], Vec::as_slice)
+        self.certificate_names
+            .get()
+            .filter(|_| !self.is_distrusted.load(Relaxed))
+            .map_or(&[], Vec::as_slice)
     }
 
     /// Its certificate would no longer pass a handshake.
@@ -85,7 +92,8 @@ impl Connection {
     /// Its owner and the time since when it has been idle, if closing it would cut nobody's work.
     pub(super) fn expendable(&self) -> Option<(usize, u64)> {
         let owner = self.owner.load(Relaxed);
-        (owner == 0 || self.in_flight.load(Relaxed) == 0).then(|| (owner, self.idle_since_ms.load(Relaxed)))
+        (owner == 0 || self.in_flight.load(Relaxed) == 0)
+            .then(|| (owner, self.idle_since_ms.load(Relaxed)))
     }
 
     pub(super) fn evict(&self) {
@@ -110,13 +118,16 @@ impl Connection {
     /// One timer for each connection, in place of one for each request. It also covers what hyper's
     /// header timeout does not: HTTP/2.
     pub(super) async fn idle_for(&self, limit: Duration) {
-        while let Some(deadline) = Some(self.idle_deadline(limit)).filter(|deadline| *deadline > clock::now()) {
+        while let Some(deadline) =
+            Some(self.idle_deadline(limit)).filter(|deadline| *deadline > clock::now())
+        {
             time::sleep_until(clock::instant(deadline)).await;
         }
     }
 
     pub(super) fn mark_activity(&self) {
-        self.idle_since_ms.store(clock::now().as_millis() as u64, Relaxed);
+        self.idle_since_ms
+            .store(clock::now().as_millis() as u64, Relaxed);
     }
 }
 

@@ -26,7 +26,11 @@ pub(super) struct Crowd {
 
 impl Crowd {
     /// None if there are `limit` connections, and each is at work.
-    pub(super) async fn admit(&mut self, connection: &Arc<Connection>, limit: usize) -> Option<Share> {
+    pub(super) async fn admit(
+        &mut self,
+        connection: &Arc<Connection>,
+        limit: usize,
+    ) -> Option<Share> {
         self.places.set_limit(limit);
         let place = match self.places.take(1) {
             Some(place) => place,
@@ -62,18 +66,27 @@ impl Crowd {
     /// Closes connections that have shown no token, or else idle ones of whoever has most. The oldest go first.
     fn evict(&self, count: usize) -> usize {
         let mut by_owner = HashMap::<_, Vec<_>>::default();
-        for member in self.members.iter().filter_map(Weak::upgrade).filter(|member| !member.is_evicted()) {
+        for member in self
+            .members
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|member| !member.is_evicted())
+        {
             if let Some((owner, idle_since)) = member.expendable() {
-                by_owner.entry(owner).or_default().push((idle_since, member));
+                by_owner
+                    .entry(owner)
+                    .or_default()
+                    .push((idle_since, member));
             }
         }
         // A client that has only just connected has had no time to show a token.
         let settled = (clock::now().saturating_sub(PATIENCE)).as_millis() as u64;
-        let strangers_first =
-            by_owner.get(&0).is_some_and(|strangers| strangers.iter().any(|(since, _)| *since < settled));
-        let chosen = by_owner
-            .into_iter()
-            .min_by_key(|(owner, members)| (!(*owner == 0 && strangers_first), Reverse(members.len())));
+        let strangers_first = by_owner
+            .get(&0)
+            .is_some_and(|strangers| strangers.iter().any(|(since, _)| *since < settled));
+        let chosen = by_owner.into_iter().min_by_key(|(owner, members)| {
+            (!(*owner == 0 && strangers_first), Reverse(members.len()))
+        });
         let mut members = chosen.map(|(_, members)| members).unwrap_or_default();
         members.sort_by_key(|(idle_since, _)| *idle_since);
         members.truncate(count.min(members.len().div_ceil(2)));

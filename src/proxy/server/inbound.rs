@@ -40,7 +40,12 @@ impl Inbound {
     pub(crate) fn wrap(request: Request<Source>, connection: Arc<Connection>) -> Incoming {
         let (head, body) = request.into_parts();
         let inbound = Box::new(Self {
-            upload: Upload::new(&head, body, connection.client_timeout, connection.stream_window),
+            upload: Upload::new(
+                &head,
+                body,
+                connection.client_timeout,
+                connection.stream_window,
+            ),
             class: Class::default(),
             received: Received::default(),
             grpc: is_grpc(head.headers.get(header::CONTENT_TYPE)),
@@ -69,15 +74,29 @@ impl Inbound {
         memory: &Arc<Quota>,
     ) -> Result<(), Refusal> {
         // An MCP request is named by its body alone.
-        let claimed = if route.protocol == Protocol::Mcp { Ok(None) } else { self.received.capability.text() };
+        let claimed = if route.protocol == Protocol::Mcp {
+            Ok(None)
+        } else {
+            self.received.capability.text()
+        };
         let claimed = claimed.map_err(|error| {
-            Refusal::bad_request("bad_capability", format!("Federation-Capability is not valid: {error}."))
+            Refusal::bad_request(
+                "bad_capability",
+                format!("Federation-Capability is not valid: {error}."),
+            )
         })?;
-        let subject = Subject { route, head, path: path_from(&head.uri, start), claimed };
+        let subject = Subject {
+            route,
+            head,
+            path: path_from(&head.uri, start),
+            claimed,
+        };
         self.class = if subject.needs_body() {
             subject.check_encoding()?;
             let body = self.upload.read_whole(max_body, memory).await?;
-            subject.classify(&body).inspect_err(|refusal| self.class.dialect = subject.dialect_of(refusal, &body))?
+            subject
+                .classify(&body)
+                .inspect_err(|refusal| self.class.dialect = subject.dialect_of(refusal, &body))?
         } else {
             subject.classify(&[])?
         };
@@ -98,9 +117,20 @@ impl Inbound {
     pub(crate) fn own_url(&self, host: Option<&[u8]>) -> Option<Url> {
         let named = host.and_then(|host| Authority::try_from(host).ok());
         let url = |authority: String| {
-            format!("{}://{authority}", if self.connection.secure { "https" } else { "http" }).parse().ok()
+            format!(
+                "{}://{authority}",
+                if self.connection.secure {
+                    "https"
+                } else {
+                    "http"
+                }
+            )
+            .parse()
+            .ok()
         };
-        named.and_then(|authority| url(authority.to_string())).or_else(|| url(self.connection.local.to_string()))
+        named
+            .and_then(|authority| url(authority.to_string()))
+            .or_else(|| url(self.connection.local.to_string()))
     }
 
     /// Makes the upstream's cleaned answer ours. `outward` is asked only if the answer has URLs or cookies.
@@ -118,7 +148,12 @@ impl Inbound {
         if expects == Expects::NewsOrOldTransport {
             Box::pin(streams::refuse_old_transport(&mut answer)).await?;
         }
-        streams::tend(&mut answer, expects, route.and_then(|route| route.stream_keepalive), draining);
+        streams::tend(
+            &mut answer,
+            expects,
+            route.and_then(|route| route.stream_keepalive),
+            draining,
+        );
         let is_card = expects == Expects::Card && answer.status().is_success();
         if !is_card && !Outward::concerns(answer.headers()) {
             return Ok(answer.map(Body::Right));
@@ -127,10 +162,16 @@ impl Inbound {
     }
 
     /// Reads off up to `limit` bytes of the body, and renders the refusal.
-    pub(crate) async fn refuse(&mut self, rendered: Response<bytes::Bytes>, limit: usize) -> Response<Body> {
+    pub(crate) async fn refuse(
+        &mut self,
+        rendered: Response<bytes::Bytes>,
+        limit: usize,
+    ) -> Response<Body> {
         let mut response = rendered.map(body::whole);
         if self.upload.discard(limit).await {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }
@@ -145,10 +186,15 @@ impl Inbound {
 
 /// The host that the client asked for.
 pub(crate) fn host_of<'a>(uri: &'a Uri, header: Option<&'a HeaderValue>) -> Option<&'a [u8]> {
-    uri.authority().map(|authority| authority.as_str().as_bytes()).or(header.map(HeaderValue::as_bytes))
+    uri.authority()
+        .map(|authority| authority.as_str().as_bytes())
+        .or(header.map(HeaderValue::as_bytes))
 }
 
 /// The path from `start` on, as the routes see it.
 pub(crate) fn path_from(uri: &Uri, start: usize) -> &str {
-    uri.path().get(start..).filter(|path| !path.is_empty()).unwrap_or("/")
+    uri.path()
+        .get(start..)
+        .filter(|path| !path.is_empty())
+        .unwrap_or("/")
 }

@@ -16,7 +16,8 @@ use tokio_util::{
 use tracing::warn;
 
 use super::{
-    client_certificate, connection::Connection, crowd::Crowd, inbound::Incoming, serve::serve, workers::Workers,
+    client_certificate, connection::Connection, crowd::Crowd, inbound::Incoming, serve::serve,
+    workers::Workers,
 };
 use crate::{
     config,
@@ -39,24 +40,38 @@ pub(crate) struct Listener {
 impl Listener {
     pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<Self> {
         let bind = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            let socket = if address.is_ipv4() {
+                TcpSocket::new_v4()
+            } else {
+                TcpSocket::new_v6()
+            }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             socket.listen(4096)
         };
-        let socket =
-            bind().with_context(|| format!("cannot listen on {address} (free that port, or change {setting})"))?;
-        Ok(Self { address: socket.local_addr()?, socket })
+        let socket = bind().with_context(|| {
+            format!("cannot listen on {address} (free that port, or change {setting})")
+        })?;
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket,
+        })
     }
 
     /// In a drain it still takes what the kernel has accepted, since closing would reset those with their requests sent.
-    async fn accept(&self, draining: &CancellationToken) -> Option<io::Result<(TcpStream, SocketAddr)>> {
+    async fn accept(
+        &self,
+        draining: &CancellationToken,
+    ) -> Option<io::Result<(TcpStream, SocketAddr)>> {
         if let Some(accepted) = draining.run_until_cancelled(self.socket.accept()).await {
             return Some(accepted);
         }
         let (socket, remote) = SockRef::from(&self.socket).accept().ok()?;
         socket.set_nonblocking(true).ok()?;
-        Some(Ok((TcpStream::from_std(socket.into()).ok()?, remote.as_socket()?)))
+        Some(Ok((
+            TcpStream::from_std(socket.into()).ok()?,
+            remote.as_socket()?,
+        )))
     }
 
     /// Serves on `workers`, or else on this runtime. `settings` is asked for each new connection.

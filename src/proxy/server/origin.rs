@@ -12,10 +12,16 @@ use crate::{
 
 /// `names` are ours beside addresses and `localhost`, and `key` is the setting that lists them. With
 /// `any_host`, only what a browser says of the page is looked at.
-pub(crate) fn check_origin(head: &Parts, names: &[HostName], key: &str, any_host: bool) -> Result<(), Refusal> {
+pub(crate) fn check_origin(
+    head: &Parts,
+    names: &[HostName],
+    key: &str,
+    any_host: bool,
+) -> Result<(), Refusal> {
     let is_named = |host: &str| {
         let host = host.trim_end_matches('.');
-        host.eq_ignore_ascii_case("localhost") || names.iter().any(|name| name.0.eq_ignore_ascii_case(host))
+        host.eq_ignore_ascii_case("localhost")
+            || names.iter().any(|name| name.0.eq_ignore_ascii_case(host))
     };
     let refuse = |what: &str, value: &str| {
         let detail = format!(
@@ -35,7 +41,8 @@ pub(crate) fn check_origin(head: &Parts, names: &[HostName], key: &str, any_host
     }
     // No name is all digits, so the common case needs no parsing.
     let is_numeric = |asked: &[u8]| {
-        asked.first().is_some_and(u8::is_ascii_digit) && asked.iter().all(|byte| matches!(byte, b'0'..=b':' | b'.'))
+        asked.first().is_some_and(u8::is_ascii_digit)
+            && asked.iter().all(|byte| matches!(byte, b'0'..=b':' | b'.'))
     };
     // A page can point its own name at us, but not make a browser call that an address.
     if let Some(asked) = host_of(&head.uri, host).filter(|asked| !any_host && !is_numeric(asked)) {
@@ -47,11 +54,23 @@ pub(crate) fn check_origin(head: &Parts, names: &[HostName], key: &str, any_host
     }
     let Some(origin) = origin else {
         // A browser sends no Origin for an image or a link.
-        return if cross_site { refuse("Sec-Fetch-Site", "cross-site") } else { Ok(()) };
+        return if cross_site {
+            refuse("Sec-Fetch-Site", "cross-site")
+        } else {
+            Ok(())
+        };
     };
     let origin = String::from_utf8_lossy(origin.as_bytes());
-    let host = without_port(origin.split_once("://").map_or("", |(_, authority)| authority));
-    if is_named(host) || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+    let host = without_port(
+        origin
+            .split_once("://")
+            .map_or("", |(_, authority)| authority),
+    );
+    if is_named(host)
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
+    {
         Ok(())
     } else {
         refuse("Origin", &origin)
@@ -59,6 +78,10 @@ pub(crate) fn check_origin(head: &Parts, names: &[HostName], key: &str, any_host
 }
 
 fn without_port(authority: &str) -> &str {
-    let split = authority.rsplit_once(':').filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
-    split.map_or(authority, |(host, _)| host).trim_matches(['[', ']'])
+    let split = authority
+        .rsplit_once(':')
+        .filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+    split
+        .map_or(authority, |(host, _)| host)
+        .trim_matches(['[', ']'])
 }

@@ -21,9 +21,19 @@ impl Routes {
     pub(crate) fn new(routes: &[Arc<Route>]) -> Self {
         let mut by_path = HashMap::<_, Vec<_>>::default();
         for route in routes {
-            by_path.entry(route.path.to_ascii_lowercase()).or_default().push(Arc::clone(route));
+            by_path
+                .entry(route.path.to_ascii_lowercase())
+                .or_default()
+                .push(Arc::clone(route));
         }
-        Self { by_path, longest: routes.iter().map(|route| route.path.len()).max().unwrap_or(0) }
+        Self {
+            by_path,
+            longest: routes
+                .iter()
+                .map(|route| route.path.len())
+                .max()
+                .unwrap_or(0),
+        }
     }
 
     /// The route with the longest prefix, if every server would agree that the path is under it.
@@ -37,17 +47,33 @@ impl Routes {
         if !candidates.iter().any(spelled_alike) {
             // The exact spelling leads to one route and a lenient reading to another.
             if self.by_path.values().flatten().any(spelled_alike) {
-                return Err(ambiguous("a spelling that some servers read as another route"));
+                return Err(ambiguous(
+                    "a spelling that some servers read as another route",
+                ));
             }
-            let detail = format!("No route matches {}; add one to the config, or correct the path.", printable(path));
-            return Err(Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND));
+            let detail = format!(
+                "No route matches {}; add one to the config, or correct the path.",
+                printable(path)
+            );
+            return Err(
+                Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND)
+            );
         }
-        let route = candidates.iter().find(|route| route.allows(method)).ok_or_else(|| {
-            let allowed: Vec<_> =
-                candidates.iter().flat_map(|route| route.methods.iter().flatten()).map(Method::as_str).collect();
-            let detail = format!("This route allows only {}; use that, or change its methods.", allowed.join(", "));
-            Refusal::wrong_method(&allowed.join(", "), detail)
-        })?;
+        let route = candidates
+            .iter()
+            .find(|route| route.allows(method))
+            .ok_or_else(|| {
+                let allowed: Vec<_> = candidates
+                    .iter()
+                    .flat_map(|route| route.methods.iter().flatten())
+                    .map(Method::as_str)
+                    .collect();
+                let detail = format!(
+                    "This route allows only {}; use that, or change its methods.",
+                    allowed.join(", ")
+                );
+                Refusal::wrong_method(&allowed.join(", "), detail)
+            })?;
         if slashes && !route.encoded_slashes {
             let detail = "The path has an encoded slash, so it could reach another route than it names; if it is part of an id, set `encoded_slashes` on the route.";
             return Err(Refusal::bad_request("ambiguous_path", detail));
@@ -60,7 +86,8 @@ impl Routes {
 
     /// The lenient reading of a path that has the same routes whether or not its `%2F` are decoded.
     fn despite_encoded_slashes(&self, path: &str, refusal: Refusal) -> Result<String, Refusal> {
-        let [decoded, joined] = ["/", "_"].map(|instead| path::with_encoded_slashes_as(path, instead));
+        let [decoded, joined] =
+            ["/", "_"].map(|instead| path::with_encoded_slashes_as(path, instead));
         let (decoded, joined) = (check_path(&decoded)?, check_path(&joined)?);
         let routes = self.longest_prefix(&joined);
         let is_same = !routes.is_empty() && std::ptr::eq(routes, self.longest_prefix(&decoded));
@@ -69,7 +96,8 @@ impl Routes {
 
     /// The route that a gRPC client of `service` would reach.
     pub(crate) fn of_service(&self, service: &str) -> Option<&Arc<Route>> {
-        self.find(&Method::POST, &format!("/{service}/SendMessage")).ok()
+        self.find(&Method::POST, &format!("/{service}/SendMessage"))
+            .ok()
     }
 
     fn longest_prefix(&self, mut path: &str) -> &[Arc<Route>] {
@@ -97,6 +125,8 @@ pub(crate) fn check_path(path: &str) -> Result<std::borrow::Cow<'_, str>, Refusa
 fn ambiguous(cause: &str) -> Refusal {
     Refusal::bad_request(
         "ambiguous_path",
-        format!("The path has {cause}, so it could reach another route than it names; send it in plain form."),
+        format!(
+            "The path has {cause}, so it could reach another route than it names; send it in plain form."
+        ),
     )
 }

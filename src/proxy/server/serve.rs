@@ -66,28 +66,53 @@ pub(super) async fn serve<S: Next<Incoming, Response<Body>>>(
     let _rechecking = match &stream {
         Either::Left(_) => None,
         Either::Right(tls) => {
-            let chain = tls.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-            Some(AbortOnDropHandle::new(tokio::spawn(close_when_refused(Arc::clone(&connection), chain, current_tls))))
+            let chain = tls
+                .get_ref()
+                .1
+                .peer_certificates()
+                .unwrap_or_default()
+                .to_vec();
+            Some(AbortOnDropHandle::new(tokio::spawn(close_when_refused(
+                Arc::clone(&connection),
+                chain,
+                current_tls,
+            ))))
         }
     };
     let is_http2 = AtomicBool::new(false);
     connection.mark_activity();
     let service = hyper::service::service_fn(|request: http::Request<_>| {
-        let (guard, is_http1) = (InFlight::on(&connection), request.version() != Version::HTTP_2);
+        let (guard, is_http1) = (
+            InFlight::on(&connection),
+            request.version() != Version::HTTP_2,
+        );
         is_http2.store(!is_http1, Relaxed);
-        let response = service.clone().oneshot(Inbound::wrap(request.map(Source::Wire), Arc::clone(&connection)));
+        let response = service.clone().oneshot(Inbound::wrap(
+            request.map(Source::Wire),
+            Arc::clone(&connection),
+        ));
         response.map_ok(move |mut response| {
             if is_http1 && guard.is_closing() {
-                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
-            response.map(|body| Guarded { body, _guard: guard })
+            response.map(|body| Guarded {
+                body,
+                _guard: guard,
+            })
         })
     });
     let builder = builder(connection.stream_window);
     let mut serving = pin!(builder.serve_connection(TokioIo::new(Lingering::new(stream)), service));
     // In a task of its own, so that it is not polled again each time that the connection is.
     let watched = Arc::clone(&connection);
-    let watch = async move { watched.closing.run_until_cancelled(watched.idle_for(watched.client_timeout)).await };
+    let watch = async move {
+        watched
+            .closing
+            .run_until_cancelled(watched.idle_for(watched.client_timeout))
+            .await
+    };
     tokio::select! {
         biased;
         _ = &mut serving => return,
@@ -125,28 +150,58 @@ async fn must_close(connection: &Connection) {
 fn builder(window: u32) -> auto::Builder<StreamExecutor> {
     let mut builder = auto::Builder::new(StreamExecutor);
     // Copying a small response into one buffer is cheaper than a vectored write.
-    builder.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES).writev(false);
-    builder.http2().timer(TokioTimer::new()).max_header_list_size(MAX_HEAD_BYTES as u32);
-    builder.http2().max_concurrent_streams(MAX_STREAMS).initial_stream_window_size(window);
+    builder
+        .http1()
+        .header_read_timeout(None)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .writev(false);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .max_header_list_size(MAX_HEAD_BYTES as u32);
+    builder
+        .http2()
+        .max_concurrent_streams(MAX_STREAMS)
+        .initial_stream_window_size(window);
     // Room for every stream's window, so that stalled uploads hold up no other.
-    builder.http2().initial_connection_window_size(MAX_STREAMS * window);
+    builder
+        .http2()
+        .initial_connection_window_size(MAX_STREAMS * window);
     builder
 }
 
 type Stream = Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>;
 
-async fn open(stream: std::net::TcpStream, connection: &Connection, settings: Box<Listener>) -> Result<Stream> {
+async fn open(
+    stream: std::net::TcpStream,
+    connection: &Connection,
+    settings: Box<Listener>,
+) -> Result<Stream> {
     let stream = TcpStream::from_std(stream)?;
     tune(&stream, settings.client_timeout)?;
-    let Some(tls) = settings.tls else { return Ok(Either::Left(stream)) };
-    let stream = time::timeout(settings.client_timeout, TlsAcceptor::from(Arc::clone(&tls.config)).accept(stream))
-        .await
-        .context("TLS handshake")??;
-    if let Some(certificate) = stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
+    let Some(tls) = settings.tls else {
+        return Ok(Either::Left(stream));
+    };
+    let stream = time::timeout(
+        settings.client_timeout,
+        TlsAcceptor::from(Arc::clone(&tls.config)).accept(stream),
+    )
+    .await
+    .context("TLS handshake")??;
+    if let Some(certificate) = stream
+        .get_ref()
+        .1
+        .peer_certificates()
+        .and_then(<[_]>::first)
+    {
         let certificate = webpki::EndEntityCert::try_from(certificate)
             .map_err(|error| anyhow::anyhow!("client certificate: {error}"))?;
         connection.certificate_names.get_or_init(|| {
-            certificate.valid_dns_names().chain(certificate.valid_uri_names()).map(str::to_owned).collect()
+            certificate
+                .valid_dns_names()
+                .chain(certificate.valid_uri_names())
+                .map(str::to_owned)
+                .collect()
         });
     }
     Ok(Either::Right(Box::new(stream)))

@@ -26,13 +26,19 @@ impl Workers {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             runtimes.push(runtime.handle().clone());
             let stop = stop.clone();
-            thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
-                WORKER.set(number);
-                runtime.block_on(stop.cancelled());
-                runtime.shutdown_background();
-            })?;
+            thread::Builder::new()
+                .name(format!("worker-{number}"))
+                .spawn(move || {
+                    WORKER.set(number);
+                    runtime.block_on(stop.cancelled());
+                    runtime.shutdown_background();
+                })?;
         }
-        Ok(Self { runtimes, turn: AtomicUsize::new(0), _stop: stop.drop_guard() })
+        Ok(Self {
+            runtimes,
+            turn: AtomicUsize::new(0),
+            _stop: stop.drop_guard(),
+        })
     }
 
     pub(super) fn next(&self) -> &Handle {

@@ -45,7 +45,12 @@ impl DispatchIds {
     pub(super) async fn ask(&self, action: IdAction, id: DispatchId) -> Result<IdAnswer> {
         let (reply, answer) = oneshot::channel();
         self.jobs
-            .try_send(Job { action, id: id.hash.cast_signed(), attempt: id.attempt.into(), reply })
+            .try_send(Job {
+                action,
+                id: id.hash.cast_signed(),
+                attempt: id.attempt.into(),
+                reply,
+            })
             .map_err(|_| anyhow!("the store has too much work waiting"))?;
         tokio::time::timeout(PATIENCE, answer)
             .await
@@ -61,16 +66,22 @@ async fn run(connections: Arc<Connections>, mut queue: mpsc::Receiver<Job>) {
         let work = async {
             if !has_table {
                 let migrate = async {
-                    schema::DISPATCH_IDS.migrate(&connection::connect(&connections.settings(), None).await?).await
+                    schema::DISPATCH_IDS
+                        .migrate(&connection::connect(&connections.settings(), None).await?)
+                        .await
                 };
-                tokio::time::timeout(PATIENCE, migrate).await.context("it does not answer")??;
+                tokio::time::timeout(PATIENCE, migrate)
+                    .await
+                    .context("it does not answer")??;
                 has_table = true;
             }
             ask_all(&connections, &batch).await
         };
         let answers = work.await.map_err(printable);
         for job in batch {
-            let answer = answers.as_ref().map(|answers| answers.get(&job.id).copied().unwrap_or(IdAnswer::Clear));
+            let answer = answers
+                .as_ref()
+                .map(|answers| answers.get(&job.id).copied().unwrap_or(IdAnswer::Clear));
             job.reply.send(answer.map_err(String::clone)).ok();
         }
         if answers.is_ok() && clock::now() >= next_sweep {
@@ -78,7 +89,10 @@ async fn run(connections: Arc<Connections>, mut queue: mpsc::Receiver<Job>) {
                 "DELETE FROM epochgate_dispatch_ids WHERE id = ANY (ARRAY(SELECT id FROM epochgate_dispatch_ids
                  WHERE expires < now() ORDER BY expires LIMIT {SWEPT} FOR UPDATE SKIP LOCKED)) RETURNING id"
             );
-            let more = connections.query(&sweep, &[]).await.is_ok_and(|swept| swept.len() == SWEPT);
+            let more = connections
+                .query(&sweep, &[])
+                .await
+                .is_ok_and(|swept| swept.len() == SWEPT);
             next_sweep = clock::now() + if more { Duration::ZERO } else { SWEEP_EVERY };
         }
     }
@@ -101,21 +115,34 @@ async fn next_batch(queue: &mut mpsc::Receiver<Job>, waiting: &mut Vec<Job>) -> 
 
 /// Returns the answers that are not `Clear`.
 async fn ask_all(connections: &Connections, batch: &[Job]) -> Result<HashMap<i64, IdAnswer>> {
-    let of = |actions: &'static [IdAction]| batch.iter().filter(move |job| actions.contains(&job.action));
+    let of = |actions: &'static [IdAction]| {
+        batch
+            .iter()
+            .filter(move |job| actions.contains(&job.action))
+    };
     let released: Vec<_> = of(&[IdAction::Release]).map(|job| job.id).collect();
     if !released.is_empty() {
         let release = "UPDATE epochgate_dispatch_ids SET admitted = false WHERE id IN (
                            SELECT id FROM epochgate_dispatch_ids WHERE id = ANY ($1) ORDER BY id FOR UPDATE)";
-        connections.query(release, &[(&released, Type::INT8_ARRAY)]).await?;
+        connections
+            .query(release, &[(&released, Type::INT8_ARRAY)])
+            .await?;
     }
     let written = write(connections, of(&[IdAction::Claim, IdAction::Bar])).await?;
-    let others = || of(&[IdAction::Claim, IdAction::Bar, IdAction::Check]).filter(|job| !written.contains(&job.id));
+    let others = || {
+        of(&[IdAction::Claim, IdAction::Bar, IdAction::Check])
+            .filter(|job| !written.contains(&job.id))
+    };
     let ids: Vec<_> = others().map(|job| job.id).collect();
     if ids.is_empty() {
         return Ok(HashMap::default());
     }
     let select = "SELECT id FROM epochgate_dispatch_ids WHERE id = ANY ($1) AND admitted";
-    let admitted = ids_in(connections.query(select, &[(&ids, Type::INT8_ARRAY)]).await?)?;
+    let admitted = ids_in(
+        connections
+            .query(select, &[(&ids, Type::INT8_ARRAY)])
+            .await?,
+    )?;
     let answer = |job: &Job| match job.action {
         IdAction::Claim if !admitted.contains(&job.id) => IdAnswer::Barred,
         IdAction::Check if !admitted.contains(&job.id) => IdAnswer::Clear,
@@ -126,9 +153,13 @@ async fn ask_all(connections: &Connections, batch: &[Job]) -> Result<HashMap<i64
 }
 
 /// Returns the ids whose claim or bar has taken effect.
-async fn write(connections: &Connections, jobs: impl Iterator<Item = &Job>) -> Result<HashSet<i64>> {
-    let (ids, attempts, admitted): (Vec<_>, Vec<_>, Vec<_>) =
-        jobs.map(|job| (job.id, job.attempt, job.action == IdAction::Claim)).collect();
+async fn write(
+    connections: &Connections,
+    jobs: impl Iterator<Item = &Job>,
+) -> Result<HashSet<i64>> {
+    let (ids, attempts, admitted): (Vec<_>, Vec<_>, Vec<_>) = jobs
+        .map(|job| (job.id, job.attempt, job.action == IdAction::Claim))
+        .collect();
     if ids.is_empty() {
         return Ok(HashSet::default());
     }
@@ -149,5 +180,8 @@ async fn write(connections: &Connections, jobs: impl Iterator<Item = &Job>) -> R
 }
 
 fn ids_in(rows: Vec<Row>) -> Result<HashSet<i64>> {
-    Ok(rows.iter().map(|row| row.try_get::<_, i64>(0)).collect::<Result<_, _>>()?)
+    Ok(rows
+        .iter()
+        .map(|row| row.try_get::<_, i64>(0))
+        .collect::<Result<_, _>>()?)
 }

@@ -55,7 +55,9 @@ pub(crate) struct Postgres {
 impl Postgres {
     pub(crate) async fn open(settings: &config::Postgres, org: &str) -> Result<Self> {
         let open = async {
-            schema::CORE.migrate(&connection::connect(settings, None).await?).await?;
+            schema::CORE
+                .migrate(&connection::connect(settings, None).await?)
+                .await?;
             let connections = Connections::start(settings, org);
             anyhow::Ok(Self {
                 org: org.to_owned(),
@@ -68,8 +70,12 @@ impl Postgres {
                 left: Mutex::new(false),
             })
         };
-        let opened = tokio::time::timeout(OPEN_TIMEOUT, open).await.context("it does not answer");
-        opened.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))
+        let opened = tokio::time::timeout(OPEN_TIMEOUT, open)
+            .await
+            .context("it does not answer");
+        opened
+            .flatten()
+            .with_context(|| format!("cannot use the store {}", settings.describe()))
     }
 
     /// Connects and checks the schema's version, changing nothing. Returns whether it has been used.
@@ -81,8 +87,12 @@ impl Postgres {
             }
             anyhow::Ok(schema::CORE.version(&connection).await? > 0)
         };
-        let checked = tokio::time::timeout(OPEN_TIMEOUT, check).await.context("it does not answer");
-        checked.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))
+        let checked = tokio::time::timeout(OPEN_TIMEOUT, check)
+            .await
+            .context("it does not answer");
+        checked
+            .flatten()
+            .with_context(|| format!("cannot use the store {}", settings.describe()))
     }
 
     /// Changes nothing. None if there are no tables.
@@ -96,17 +106,29 @@ impl Postgres {
                 return Ok(None);
             }
             let rows = connection.query(query, &[]).await?;
-            rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect::<Result<_>>().map(Some)
+            rows.iter()
+                .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+                .collect::<Result<_>>()
+                .map(Some)
         };
-        let read = tokio::time::timeout(OPEN_TIMEOUT, read).await.context("it does not answer");
-        read.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))
+        let read = tokio::time::timeout(OPEN_TIMEOUT, read)
+            .await
+            .context("it does not answer");
+        read.flatten()
+            .with_context(|| format!("cannot use the store {}", settings.describe()))
     }
 
     async fn edition_row(&self, known: Option<Epoch>) -> Result<Option<Row>> {
         let query = "SELECT CASE WHEN epoch = $2 THEN NULL ELSE edition END FROM epochgate_editions WHERE org = $1";
         Ok(self
             .connections
-            .query(query, &[(&self.org, Type::TEXT), (&known.map(row::number), Type::INT8)])
+            .query(
+                query,
+                &[
+                    (&self.org, Type::TEXT),
+                    (&known.map(row::number), Type::INT8),
+                ],
+            )
             .await?
             .pop())
     }
@@ -116,12 +138,20 @@ impl Postgres {
 impl Store for Postgres {
     async fn records(&self, peer: Option<&str>) -> Result<Vec<(String, PeerRecord)>> {
         let query = "SELECT peer, floor, quarantine, releases, revision FROM epochgate_peers WHERE org = $1 AND ($2 IS NULL OR peer = $2)";
-        let rows = self.connections.query(query, &[(&self.org, Type::TEXT), (&peer, Type::TEXT)]).await?;
+        let rows = self
+            .connections
+            .query(query, &[(&self.org, Type::TEXT), (&peer, Type::TEXT)])
+            .await?;
         rows.iter()
             .map(|row| {
                 Ok((
                     row.try_get(0)?,
-                    row::record_from((row.try_get(1)?, row.try_get(2)?, row.try_get(3)?, row.try_get(4)?))?,
+                    row::record_from((
+                        row.try_get(1)?,
+                        row.try_get(2)?,
+                        row.try_get(3)?,
+                        row.try_get(4)?,
+                    ))?,
                 ))
             })
             .collect()
@@ -137,12 +167,32 @@ impl Store for Postgres {
         for _ in 0..TRIES {
             let stored = self.records(Some(peer)).await?.pop().unwrap_or_default().1;
             let record = change(stored);
-            let (new, old, changed) = (row::record_to(record)?, row::record_to(stored)?, record != stored);
-            let numbers = [new.0, new.1, Some(new.2), Some(new.3), old.0, old.1, Some(old.2), Some(old.3)];
-            let mut values: Vec<connection::Parameter<'_>> = vec![(&self.org, Type::TEXT), (&peer, Type::TEXT)];
+            let (new, old, changed) = (
+                row::record_to(record)?,
+                row::record_to(stored)?,
+                record != stored,
+            );
+            let numbers = [
+                new.0,
+                new.1,
+                Some(new.2),
+                Some(new.3),
+                old.0,
+                old.1,
+                Some(old.2),
+                Some(old.3),
+            ];
+            let mut values: Vec<connection::Parameter<'_>> =
+                vec![(&self.org, Type::TEXT), (&peer, Type::TEXT)];
             values.extend(numbers.iter().map(|number| (number as _, Type::INT8)));
             values.push((&changed, Type::BOOL));
-            if !self.connections.query(&swap, &values).await.map_err(Unconfirmed::mark)?.is_empty() {
+            if !self
+                .connections
+                .query(&swap, &values)
+                .await
+                .map_err(Unconfirmed::mark)?
+                .is_empty()
+            {
                 return Ok(record);
             }
         }
@@ -150,20 +200,39 @@ impl Store for Postgres {
     }
 
     async fn edition(&self, known: Option<Epoch>) -> Result<Stored> {
-        Stored::from_column(self.edition_row(known).await?.map(|row| row.try_get(0)).transpose()?)
+        Stored::from_column(
+            self.edition_row(known)
+                .await?
+                .map(|row| row.try_get(0))
+                .transpose()?,
+        )
     }
 
     async fn change_edition(&self, change: EditionChange) -> Result<Edition> {
         for _ in 0..TRIES {
             let stored = self.edition(None).await?.into_edition();
-            let old = stored.as_ref().map(|stored| row::number(stored.stamp.epoch));
-            let was_paused = stored.as_ref().is_some_and(|stored| !stored.pauses.is_empty());
+            let old = stored
+                .as_ref()
+                .map(|stored| row::number(stored.stamp.epoch));
+            let was_paused = stored
+                .as_ref()
+                .is_some_and(|stored| !stored.pauses.is_empty());
             let edition = change(stored)?;
             let swap = swap_edition(was_paused, !edition.pauses.is_empty());
             let (epoch, json) = (row::number(edition.stamp.epoch), row::edition_to(&edition)?);
-            let values: [connection::Parameter<'_>; 4] =
-                [(&self.org, Type::TEXT), (&epoch, Type::INT8), (&json, Type::TEXT), (&old, Type::INT8)];
-            if !self.connections.query(&swap, &values).await.map_err(Unconfirmed::mark)?.is_empty() {
+            let values: [connection::Parameter<'_>; 4] = [
+                (&self.org, Type::TEXT),
+                (&epoch, Type::INT8),
+                (&json, Type::TEXT),
+                (&old, Type::INT8),
+            ];
+            if !self
+                .connections
+                .query(&swap, &values)
+                .await
+                .map_err(Unconfirmed::mark)?
+                .is_empty()
+            {
                 return Ok(edition);
             }
         }
@@ -178,21 +247,50 @@ impl Store for Postgres {
                 return Ok(None);
             }
             schema::TASKS.migrate(&connection).await?;
-            let connections =
-                Arc::clone(self.task_connections.get_or_init(|| Connections::start(&settings, &self.org)));
-            Ok(Some(Arc::new(Tasks::new(Database::Postgres { connections, lease: self.lease }, &self.org)?)))
+            let connections = Arc::clone(
+                self.task_connections
+                    .get_or_init(|| Connections::start(&settings, &self.org)),
+            );
+            Ok(Some(Arc::new(Tasks::new(
+                Database::Postgres {
+                    connections,
+                    lease: self.lease,
+                },
+                &self.org,
+            )?)))
         };
-        let opened = tokio::time::timeout(OPEN_TIMEOUT, open).await.context("it does not answer");
-        opened.flatten().with_context(|| format!("cannot keep tasks in the store {}", settings.describe()))
+        let opened = tokio::time::timeout(OPEN_TIMEOUT, open)
+            .await
+            .context("it does not answer");
+        opened
+            .flatten()
+            .with_context(|| format!("cannot keep tasks in the store {}", settings.describe()))
     }
 
     async fn history(&self) -> Result<History> {
         let settings = self.connections.settings();
-        let open = async { schema::HISTORY.migrate(&connection::connect(&settings, None).await?).await };
-        let opened = tokio::time::timeout(OPEN_TIMEOUT, open).await.context("it does not answer");
-        opened.flatten().with_context(|| format!("cannot use the store {}", settings.describe()))?;
-        let connections = Arc::clone(self.history_connections.get_or_init(|| Connections::start(&settings, &self.org)));
-        Ok(History { database: Database::Postgres { connections, lease: self.lease }, org: self.org.clone() })
+        let open = async {
+            schema::HISTORY
+                .migrate(&connection::connect(&settings, None).await?)
+                .await
+        };
+        let opened = tokio::time::timeout(OPEN_TIMEOUT, open)
+            .await
+            .context("it does not answer");
+        opened
+            .flatten()
+            .with_context(|| format!("cannot use the store {}", settings.describe()))?;
+        let connections = Arc::clone(
+            self.history_connections
+                .get_or_init(|| Connections::start(&settings, &self.org)),
+        );
+        Ok(History {
+            database: Database::Postgres {
+                connections,
+                lease: self.lease,
+            },
+            org: self.org.clone(),
+        })
     }
 
     fn fleet(&self) -> Option<&dyn Fleet> {
@@ -228,7 +326,10 @@ impl Fleet for Postgres {
             .into_iter()
             .filter_map(OnceLock::get)
             .for_each(|connections| connections.reconfigure(settings));
-        self.dispatch_ids.get().into_iter().for_each(|ids| ids.connections.reconfigure(settings));
+        self.dispatch_ids
+            .get()
+            .into_iter()
+            .for_each(|ids| ids.connections.reconfigure(settings));
     }
 
     fn lease(&self) -> Duration {
@@ -246,7 +347,12 @@ impl Fleet for Postgres {
         self.connections
             .query(
                 renew,
-                &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT), (&epoch, Type::INT8), (&seconds, Type::FLOAT8)],
+                &[
+                    (&self.org, Type::TEXT),
+                    (&self.replica, Type::TEXT),
+                    (&epoch, Type::INT8),
+                    (&seconds, Type::FLOAT8),
+                ],
             )
             .await
             .map(drop)
@@ -255,27 +361,50 @@ impl Fleet for Postgres {
     async fn leave(&self) -> Result<()> {
         *self.left.lock().await = true;
         let leave = "DELETE FROM epochgate_leases WHERE org = $1 AND replica = $2";
-        self.connections.query(leave, &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT)]).await.map(drop)
+        self.connections
+            .query(
+                leave,
+                &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT)],
+            )
+            .await
+            .map(drop)
     }
 
     async fn dispatch_id(&self, action: IdAction, id: DispatchId) -> Result<IdAnswer> {
-        let start = || DispatchIds::start(Connections::start(&self.connections.settings(), &self.org));
+        let start =
+            || DispatchIds::start(Connections::start(&self.connections.settings(), &self.org));
         self.dispatch_ids.get_or_init(start).ask(action, id).await
     }
 
     async fn without_pauses(&self) -> Result<usize> {
-        let older =
-            "SELECT replica FROM epochgate_leases WHERE org = $1 AND expires > now() AND NOT starts_with(replica, $2)";
-        Ok(self.connections.query(older, &[(&self.org, Type::TEXT), (&KNOWS_PAUSES, Type::TEXT)]).await?.len())
+        let older = "SELECT replica FROM epochgate_leases WHERE org = $1 AND expires > now() AND NOT starts_with(replica, $2)";
+        Ok(self
+            .connections
+            .query(
+                older,
+                &[(&self.org, Type::TEXT), (&KNOWS_PAUSES, Type::TEXT)],
+            )
+            .await?
+            .len())
     }
 
     async fn behind(&self, epoch: Epoch) -> Result<u64> {
-        let count =
-            "SELECT count(*) FROM epochgate_leases WHERE org = $1 AND replica <> $2 AND epoch < $3 AND expires > now()";
+        let count = "SELECT count(*) FROM epochgate_leases WHERE org = $1 AND replica <> $2 AND epoch < $3 AND expires > now()";
         let rows = self
             .connections
-            .query(count, &[(&self.org, Type::TEXT), (&self.replica, Type::TEXT), (&row::number(epoch), Type::INT8)])
+            .query(
+                count,
+                &[
+                    (&self.org, Type::TEXT),
+                    (&self.replica, Type::TEXT),
+                    (&row::number(epoch), Type::INT8),
+                ],
+            )
             .await?;
-        Ok(rows.first().context("the count has no row")?.try_get::<_, i64>(0)?.try_into()?)
+        Ok(rows
+            .first()
+            .context("the count has no row")?
+            .try_get::<_, i64>(0)?
+            .try_into()?)
     }
 }

@@ -43,8 +43,11 @@ pub(super) const TASKS: Schema = Schema {
     ]],
 };
 
-pub(super) const HISTORY: Schema =
-    Schema { name: "epochgate_history_schema", highest: 1, steps: &[&[history::SCHEMA]] };
+pub(super) const HISTORY: Schema = Schema {
+    name: "epochgate_history_schema",
+    highest: 1,
+    steps: &[&[history::SCHEMA]],
+};
 
 pub(super) const DISPATCH_IDS: Schema = Schema {
     name: "epochgate_dispatch_id_schema",
@@ -69,7 +72,13 @@ impl Schema {
         if self.version(connection).await? >= steps.len() {
             return Ok(());
         }
-        let run = async |statements: String| connection.client.batch_execute(&statements).await.map_err(describe);
+        let run = async |statements: String| {
+            connection
+                .client
+                .batch_execute(&statements)
+                .await
+                .map_err(describe)
+        };
         // A replica that is cut off here must not keep the lock.
         run(format!(
             "{BEGIN}; SET LOCAL statement_timeout = '25s'; SET LOCAL idle_in_transaction_session_timeout = '10s';
@@ -81,10 +90,17 @@ impl Schema {
             return run("COMMIT".to_owned()).await;
         }
         if version == 0 {
-            run(format!("CREATE TABLE {name} (version bigint NOT NULL); INSERT INTO {name} VALUES (0)")).await?;
+            run(format!(
+                "CREATE TABLE {name} (version bigint NOT NULL); INSERT INTO {name} VALUES (0)"
+            ))
+            .await?;
         }
-        run(format!("{}; UPDATE {name} SET version = {}; COMMIT", steps[version..].concat().join(";"), steps.len()))
-            .await
+        run(format!(
+            "{}; UPDATE {name} SET version = {}; COMMIT",
+            steps[version..].concat().join(";"),
+            steps.len()
+        ))
+        .await
     }
 
     /// 0 if its tables are not there. A newer one is an error.
@@ -94,10 +110,18 @@ impl Schema {
         let exists = format!(
             "SELECT 1 FROM pg_catalog.pg_tables WHERE tablename = '{name}' AND schemaname = ANY (current_schemas(false))"
         );
-        if client.query_typed(&exists, &[]).await.map_err(describe)?.is_empty() {
+        if client
+            .query_typed(&exists, &[])
+            .await
+            .map_err(describe)?
+            .is_empty()
+        {
             return Ok(0);
         }
-        let row = client.query_typed_one(&format!("SELECT max(version) FROM {name}"), &[]).await.map_err(describe)?;
+        let row = client
+            .query_typed_one(&format!("SELECT max(version) FROM {name}"), &[])
+            .await
+            .map_err(describe)?;
         let found = row.try_get(0)?;
         row::check_version(found, self.highest)?;
         Ok(found.try_into()?)

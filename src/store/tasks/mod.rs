@@ -55,10 +55,20 @@ pub(crate) struct Tally {
 
 impl Tasks {
     pub(super) fn new(database: Database, org: &str) -> Result<Self> {
-        Ok(Self { turns: Turns::new()?, retention: Mutex::default(), database, org: org.to_owned() })
+        Ok(Self {
+            turns: Turns::new()?,
+            retention: Mutex::default(),
+            database,
+            org: org.to_owned(),
+        })
     }
 
-    async fn query<T: serde::de::DeserializeOwned>(&self, lane: Lane, sql: &str, values: Value) -> Result<Vec<T>> {
+    async fn query<T: serde::de::DeserializeOwned>(
+        &self,
+        lane: Lane,
+        sql: &str,
+        values: Value,
+    ) -> Result<Vec<T>> {
         self.database.rows(lane, sql, &self.org, values).await
     }
 
@@ -67,7 +77,11 @@ impl Tasks {
         let id = format!(
             "COALESCE((SELECT record FROM epochgate_tasks WHERE id = $2 AND org = $1 AND state = '{MESSAGE}'), $2)"
         );
-        Ok(self.rows(Lane::Side, &format!("id = {id}"), json!([dispatch_id])).await?.pop().map(|row| row.task))
+        Ok(self
+            .rows(Lane::Side, &format!("id = {id}"), json!([dispatch_id]))
+            .await?
+            .pop()
+            .map(|row| row.task))
     }
 
     /// The tasks that a peer calls `id`.
@@ -77,11 +91,21 @@ impl Tasks {
             Database::Sqlite(_) => (schema::TASK_ID_IN_SQLITE, id.to_owned()),
             Database::Postgres { .. } => (
                 schema::TASK_ID_IN_POSTGRES,
-                json!(id).to_string().chars().skip(1).take_while(|letter| *letter != '"').take(200).collect(),
+                json!(id)
+                    .to_string()
+                    .chars()
+                    .skip(1)
+                    .take_while(|letter| *letter != '"')
+                    .take(200)
+                    .collect(),
             ),
         };
         let rows = self
-            .rows(Lane::Side, &format!("state <> '{MESSAGE}' AND {column} = $2 LIMIT $3"), json!([key, limit]))
+            .rows(
+                Lane::Side,
+                &format!("state <> '{MESSAGE}' AND {column} = $2 LIMIT $3"),
+                json!([key, limit]),
+            )
             .await?;
         Ok(rows
             .into_iter()
@@ -107,20 +131,39 @@ impl Tasks {
     ) -> Result<(Vec<Task>, Option<String>)> {
         let after = filter.after.as_deref().map(parse_cursor).transpose()?;
         let mut tasks = Vec::new();
-        for state in State::ALL.into_iter().filter(|state| filter.state.is_none_or(|wanted| wanted == *state)) {
+        for state in State::ALL
+            .into_iter()
+            .filter(|state| filter.state.is_none_or(|wanted| wanted == *state))
+        {
             let (since, id) = match after {
                 Some((first, ..)) if state < first => continue,
                 Some((first, since, id)) if state == first => (since, id),
                 _ => (0, ""),
             };
-            let condition = "state = $2 AND (since, id) > ($3, $4) AND $5 IN ('*', peer) AND $6 IN ('*', agent)
+            let condition =
+                "state = $2 AND (since, id) > ($3, $4) AND $5 IN ('*', peer) AND $6 IN ('*', agent)
                              ORDER BY since, id LIMIT $7";
-            let (peer, room) = (filter.peer.as_deref().unwrap_or("*"), limit + 1 - tasks.len());
+            let (peer, room) = (
+                filter.peer.as_deref().unwrap_or("*"),
+                limit + 1 - tasks.len(),
+            );
             let values = json!([state, since, id, peer, agent.unwrap_or("*"), room]);
-            tasks.extend(self.rows(Lane::Side, condition, values).await?.into_iter().map(|row| row.task));
+            tasks.extend(
+                self.rows(Lane::Side, condition, values)
+                    .await?
+                    .into_iter()
+                    .map(|row| row.task),
+            );
         }
         let more = tasks.drain(limit.min(tasks.len())..).count() > 0;
-        let cursor = |last: &Task| format!("{}.{}.{}", last.course.state.word(), last.course.since, last.dispatch_id);
+        let cursor = |last: &Task| {
+            format!(
+                "{}.{}.{}",
+                last.course.state.word(),
+                last.course.since,
+                last.dispatch_id
+            )
+        };
         let next = tasks.last().filter(|_| more).map(cursor);
         Ok((tasks, next))
     }
@@ -128,8 +171,18 @@ impl Tasks {
     pub(crate) async fn tally(&self) -> Result<Vec<Tally>> {
         let sql = "SELECT peer, count(*) FILTER (WHERE state = 'open'), count(*), min(due)
                    FROM epochgate_tasks WHERE org || '' = $1 AND due IS NOT NULL GROUP BY peer";
-        let rows = self.query::<(String, u64, u64, Millis)>(Lane::Main, sql, json!([])).await?;
-        Ok(rows.into_iter().map(|(peer, open, live, due)| Tally { peer, open, stalled: live - open, due }).collect())
+        let rows = self
+            .query::<(String, u64, u64, Millis)>(Lane::Main, sql, json!([]))
+            .await?;
+        Ok(rows
+            .into_iter()
+            .map(|(peer, open, live, due)| Tally {
+                peer,
+                open,
+                stalled: live - open,
+                due,
+            })
+            .collect())
     }
 
     /// Makes due the open tasks of a peer, or of one pair, that have not been looked at since `changed`.
@@ -150,7 +203,11 @@ impl Tasks {
             self.database.is_in("id", &ids)
         );
         let values = json!([peer, now, changed.min(now), capability.unwrap_or_default()]);
-        Ok(self.query::<(String,)>(Lane::Main, &sql, values).await?.len() == CHUNK)
+        Ok(self
+            .query::<(String,)>(Lane::Main, &sql, values)
+            .await?
+            .len()
+            == CHUNK)
     }
 
     /// Removes records that have not been open for `retention`, and the oldest of too many. Returns whether there may be more.
@@ -158,25 +215,41 @@ impl Tasks {
         let mut oldest = now;
         for state in SWEPT_STATES {
             let sql = "SELECT since FROM epochgate_tasks WHERE state = $2 AND org = $1 ORDER BY since LIMIT 1";
-            let first = self.query::<(Millis,)>(Lane::Side, sql, json!([state])).await?.pop();
+            let first = self
+                .query::<(Millis,)>(Lane::Side, sql, json!([state]))
+                .await?
+                .pop();
             oldest = first.map_or(oldest, |(since,)| since.min(oldest));
         }
-        let before = self.retention.lock().cutoff(oldest, now, retention, clock::awake());
+        let before = self
+            .retention
+            .lock()
+            .cutoff(oldest, now, retention, clock::awake());
         self.sweep_to(before.unwrap_or(0), MAX_RECORDS).await
     }
 
     async fn sweep_to(&self, before: Millis, most: u64) -> Result<bool> {
         let mut more = false;
         for state in SWEPT_STATES {
-            let sql =
-                "SELECT since FROM epochgate_tasks WHERE state = $2 AND org = $1 ORDER BY since DESC LIMIT 1 OFFSET $3";
-            let excess =
-                self.query::<(Millis,)>(Lane::Side, sql, json!([state, most])).await?.pop().unwrap_or_default().0;
-            let ids =
-                format!("SELECT id FROM epochgate_tasks WHERE state = $2 AND org = $1 AND since <= $3 LIMIT {CHUNK}");
+            let sql = "SELECT since FROM epochgate_tasks WHERE state = $2 AND org = $1 ORDER BY since DESC LIMIT 1 OFFSET $3";
+            let excess = self
+                .query::<(Millis,)>(Lane::Side, sql, json!([state, most]))
+                .await?
+                .pop()
+                .unwrap_or_default()
+                .0;
+            let ids = format!(
+                "SELECT id FROM epochgate_tasks WHERE state = $2 AND org = $1 AND since <= $3 LIMIT {CHUNK}"
+            );
             let ids = self.database.is_in("id", &ids);
-            let sql = format!("DELETE FROM epochgate_tasks WHERE {ids} AND org = $1 AND state || '' = $2 RETURNING id");
-            more |= self.query::<(String,)>(Lane::Main, &sql, json!([state, before.max(excess)])).await?.len() == CHUNK;
+            let sql = format!(
+                "DELETE FROM epochgate_tasks WHERE {ids} AND org = $1 AND state || '' = $2 RETURNING id"
+            );
+            more |= self
+                .query::<(String,)>(Lane::Main, &sql, json!([state, before.max(excess)]))
+                .await?
+                .len()
+                == CHUNK;
         }
         Ok(more)
     }
@@ -185,8 +258,14 @@ impl Tasks {
 fn parse_cursor(cursor: &str) -> Result<(State, Millis, &str)> {
     let parse = || {
         let (state, rest) = cursor.split_once('.')?;
-        let (since, id) = rest.split_once('.').filter(|(_, id)| id.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
-        Some((state.parse().ok()?, since.parse::<i64>().ok()?.try_into().ok()?, id))
+        let (since, id) = rest
+            .split_once('.')
+            .filter(|(_, id)| id.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+        Some((
+            state.parse().ok()?,
+            since.parse::<i64>().ok()?.try_into().ok()?,
+            id,
+        ))
     };
     parse().ok_or_else(|| anyhow::anyhow!("`after` is not the `next` of an earlier page"))
 }
@@ -197,6 +276,8 @@ impl Filter {
             .iter()
             .try_for_each(|peer| peer.parse::<crate::wire::names::Org>().map(drop))
             .map_err(anyhow::Error::msg)?;
-        self.after.iter().try_for_each(|cursor| parse_cursor(cursor).map(drop))
+        self.after
+            .iter()
+            .try_for_each(|cursor| parse_cursor(cursor).map(drop))
     }
 }

@@ -46,10 +46,15 @@ mod tests {
     #[test]
     fn long_overdue_records_go_once_the_clock_has_stood_for_an_hour_a_day() {
         let mut retention = Retention::default();
-        let mut cutoff = |now, hours: u64| retention.cutoff(DAY, now, 7 * DAY, Duration::from_secs(hours * 3600));
+        let mut cutoff = |now, hours: u64| {
+            retention.cutoff(DAY, now, 7 * DAY, Duration::from_secs(hours * 3600))
+        };
         assert_eq!(cutoff(8 * DAY + 1, 0), Some(DAY + 1));
         assert_eq!([1, 33].map(|hours| cutoff(41 * DAY, hours)), [None; 2]);
         assert_eq!(cutoff(2 * DAY, 34), Some(0), "the clock was set right");
-        assert_eq!([35, 67, 68].map(|hours| cutoff(41 * DAY, hours)), [None, None, Some(34 * DAY)]);
+        assert_eq!(
+            [35, 67, 68].map(|hours| cutoff(41 * DAY, hours)),
+            [None, None, Some(34 * DAY)]
+        );
     }
 }

@@ -40,10 +40,7 @@ pub(crate) struct Row {
 pub(crate) enum Write<'a> {
     /// It is stored only if the stored revision is still the row's. `ours` says whether this replica
     /// makes its looks from now on, unless that stays as it is.
-    Task {
-        row: &'a Row,
-        ours: Option<bool>,
-    },
+    Task { row: &'a Row, ours: Option<bool> },
     Message {
         dispatch_id: &'a str,
         continues: &'a str,
@@ -54,10 +51,31 @@ pub(crate) enum Write<'a> {
 impl Write<'_> {
     fn columns(&self, replica: &str) -> Result<Value> {
         Ok(match *self {
-            Self::Message { dispatch_id, continues, now } => {
-                json!([dispatch_id, "", "", "", null, MESSAGE, now, 0, null, null, null, 1, continues])
+            Self::Message {
+                dispatch_id,
+                continues,
+                now,
+            } => {
+                json!([
+                    dispatch_id,
+                    "",
+                    "",
+                    "",
+                    null,
+                    MESSAGE,
+                    now,
+                    0,
+                    null,
+                    null,
+                    null,
+                    1,
+                    continues
+                ])
             }
-            Self::Task { row: Row { task, revision, .. }, ours } => json!([
+            Self::Task {
+                row: Row { task, revision, .. },
+                ours,
+            } => json!([
                 task.dispatch_id,
                 task.peer,
                 task.capability,
@@ -66,7 +84,9 @@ impl Write<'_> {
                 task.course.state,
                 task.course.since,
                 task.course.looked,
-                task.course.is_live().then(|| task.course.due().unwrap_or(NEVER)),
+                task.course
+                    .is_live()
+                    .then(|| task.course.due().unwrap_or(NEVER)),
                 task.course.urgent(),
                 ours.map(|ours| if ours { replica } else { "" }),
                 revision + 1,
@@ -80,19 +100,34 @@ impl Tasks {
     /// The tasks with these dispatch ids, and those with these handles' keys.
     pub(crate) async fn find(&self, ids: &[&str], keys: &[&str]) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
-        for (column, names) in [("id", ids), ("handle", keys)].into_iter().filter(|(_, names)| !names.is_empty()) {
+        for (column, names) in [("id", ids), ("handle", keys)]
+            .into_iter()
+            .filter(|(_, names)| !names.is_empty())
+        {
             let wanted = self.database.is_listed(column, "$2");
             // A peer could give every task the same handle.
-            let condition = format!("{wanted} AND state <> '{MESSAGE}' LIMIT {}", names.len() + CHUNK);
-            rows.extend(self.rows(Lane::Main, &condition, json!([list(names)])).await?);
+            let condition = format!(
+                "{wanted} AND state <> '{MESSAGE}' LIMIT {}",
+                names.len() + CHUNK
+            );
+            rows.extend(
+                self.rows(Lane::Main, &condition, json!([list(names)]))
+                    .await?,
+            );
         }
         Ok(rows)
     }
 
     /// Durable when it returns, with the ids that were written.
     pub(crate) async fn put(&self, writes: &[Write<'_>]) -> Result<Vec<String>> {
-        self.put_columns(writes.iter().map(|write| write.columns(self.turns.replica())).collect::<Result<_>>()?, true)
-            .await
+        self.put_columns(
+            writes
+                .iter()
+                .map(|write| write.columns(self.turns.replica()))
+                .collect::<Result<_>>()?,
+            true,
+        )
+        .await
     }
 
     async fn put_columns(&self, mut rows: Vec<Value>, replaces: bool) -> Result<Vec<String>> {
@@ -102,7 +137,10 @@ impl Tasks {
         // Replicas that lock rows in one order cannot deadlock.
         rows.sort_by(|one, other| one[0].as_str().cmp(&other[0].as_str()));
         let value = |(index, (_, is_number)): (usize, &(&str, bool))| {
-            format!("CAST(value ->> {index} AS {})", if *is_number { "bigint" } else { "text" })
+            format!(
+                "CAST(value ->> {index} AS {})",
+                if *is_number { "bigint" } else { "text" }
+            )
         };
         let sql = format!(
             "INSERT INTO epochgate_tasks AS stored (org, {}) SELECT $1, {} FROM {} WHERE true
@@ -114,36 +152,61 @@ impl Tasks {
             COLUMNS.iter().enumerate().map(value).collect::<Vec<_>>().join(", "),
             self.database.each("$2"),
         );
-        let written = self.query::<(String,)>(Lane::Main, &sql, json!([serde_json::to_string(&rows)?])).await?;
+        let written = self
+            .query::<(String,)>(Lane::Main, &sql, json!([serde_json::to_string(&rows)?]))
+            .await?;
         Ok(written.into_iter().map(|(id,)| id).collect())
     }
 
     /// Copies the rows that `target` lacks. Returns how many tasks there are here.
     pub(in crate::store) async fn copy_into(&self, target: &Self) -> Result<usize> {
         let columns = COLUMNS.map(|(name, _)| name).join(", ");
-        let sql = format!("SELECT {columns} FROM epochgate_tasks WHERE id > $2 AND org = $1 ORDER BY id LIMIT {CHUNK}");
+        let sql = format!(
+            "SELECT {columns} FROM epochgate_tasks WHERE id > $2 AND org = $1 ORDER BY id LIMIT {CHUNK}"
+        );
         let (mut after, mut count) = (json!(""), 0);
         loop {
             let rows: Vec<Value> = self.query(Lane::Side, &sql, json!([after])).await?;
-            let Some(last) = rows.last() else { return Ok(count) };
+            let Some(last) = rows.last() else {
+                return Ok(count);
+            };
             after = last[0].clone();
             count += rows.iter().filter(|row| row[5] != MESSAGE).count();
             target.put_columns(rows, false).await?;
         }
     }
 
-    pub(super) async fn rows(&self, lane: Lane, condition: &str, values: Value) -> Result<Vec<Row>> {
-        let sql = format!("SELECT id, record, revision, due FROM epochgate_tasks WHERE org = $1 AND {condition}");
+    pub(super) async fn rows(
+        &self,
+        lane: Lane,
+        condition: &str,
+        values: Value,
+    ) -> Result<Vec<Row>> {
+        let sql = format!(
+            "SELECT id, record, revision, due FROM epochgate_tasks WHERE org = $1 AND {condition}"
+        );
         let read = |(id, record, revision, due): (String, String, u64, Option<Millis>)| {
-            let task: Task =
-                serde_json::from_str(&record).with_context(|| format!("the stored task {id} is not valid"))?;
-            Ok(Row { hastened: due < task.course.due(), task, revision })
+            let task: Task = serde_json::from_str(&record)
+                .with_context(|| format!("the stored task {id} is not valid"))?;
+            Ok(Row {
+                hastened: due < task.course.due(),
+                task,
+                revision,
+            })
         };
-        self.query(lane, &sql, values).await?.into_iter().map(read).collect()
+        self.query(lane, &sql, values)
+            .await?
+            .into_iter()
+            .map(read)
+            .collect()
     }
 }
 
 /// Names as the value that `Database::is_listed` reads.
 pub(super) fn list(names: &[impl AsRef<str>]) -> String {
-    names.iter().map(|name| json!([name.as_ref()])).collect::<Value>().to_string()
+    names
+        .iter()
+        .map(|name| json!([name.as_ref()]))
+        .collect::<Value>()
+        .to_string()
 }

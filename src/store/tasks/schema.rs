@@ -18,7 +18,8 @@ pub(in crate::store) const SCHEMA: &str = "
 
 /// The peer's name for a task, out of its record. Each has an index, so that the console can find one among many.
 pub(super) const TASK_ID_IN_SQLITE: &str = "record -> 'handle' ->> 'id'";
-pub(super) const TASK_ID_IN_POSTGRES: &str = r#"substring(record from '"binding":"[a-z0-9_]+","id":"([^"]{0,200})')"#;
+pub(super) const TASK_ID_IN_POSTGRES: &str =
+    r#"substring(record from '"binding":"[a-z0-9_]+","id":"([^"]{0,200})')"#;
 pub(in crate::store) const POSTGRES_INDEX: &str = r#"CREATE INDEX epochgate_tasks_by_task_id ON epochgate_tasks ((substring(record from '"binding":"[a-z0-9_]+","id":"([^"]{0,200})')))"#;
 
 pub(in crate::store) const FILE: Layout = Layout {

@@ -7,7 +7,12 @@ const PEER: &str = "org-b";
 
 /// Its first look is due after a second, and its deadline is after a minute.
 fn row(id: &str, acknowledged: Millis) -> Row {
-    let limits = Limits { start_within: 60_000, finish_within: 60_000, poll: 10_000, wait_within: 1 };
+    let limits = Limits {
+        start_within: 60_000,
+        finish_within: 60_000,
+        poll: 10_000,
+        wait_within: 1,
+    };
     let (key, path) = (format!("key-{id}"), "/'; --\u{e9}".to_owned());
     let task = Task {
         dispatch_id: id.to_owned(),
@@ -29,15 +34,36 @@ fn row(id: &str, acknowledged: Millis) -> Row {
         meanwhile: Default::default(),
         course: Course::begin(limits, Phase::Queued.into(), None, None, acknowledged),
     };
-    Row { task, revision: 0, hastened: false }
+    Row {
+        task,
+        revision: 0,
+        hastened: false,
+    }
 }
 
 async fn put(tasks: &Tasks, rows: &[Row]) -> Vec<String> {
-    tasks.put(&rows.iter().map(|row| Write::Task { row, ours: Some(true) }).collect::<Vec<_>>()).await.unwrap()
+    tasks
+        .put(
+            &rows
+                .iter()
+                .map(|row| Write::Task {
+                    row,
+                    ours: Some(true),
+                })
+                .collect::<Vec<_>>(),
+        )
+        .await
+        .unwrap()
 }
 
 async fn due(tasks: &Tasks, now: Millis, busy: &[String]) -> Vec<String> {
-    tasks.due(PEER, now, busy, 2).await.unwrap().into_iter().map(|row| row.task.dispatch_id).collect()
+    tasks
+        .due(PEER, now, busy, 2)
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|row| row.task.dispatch_id)
+        .collect()
 }
 
 pub(in crate::store) async fn contract(tasks: &Tasks, other_org: &Tasks) {
@@ -45,14 +71,27 @@ pub(in crate::store) async fn contract(tasks: &Tasks, other_org: &Tasks) {
     assert_eq!(put(tasks, &rows).await.len(), 3);
     assert_eq!(tasks.get("a").await.unwrap().as_ref(), Some(&rows[0].task));
     assert_eq!(other_org.get("a").await.unwrap(), None);
-    assert!(put(tasks, &rows).await.is_empty(), "a write from an old revision is refused");
-    tasks.put(&[Write::Message { dispatch_id: "d", continues: "b", now: 1 }]).await.unwrap();
+    assert!(
+        put(tasks, &rows).await.is_empty(),
+        "a write from an old revision is refused"
+    );
+    tasks
+        .put(&[Write::Message {
+            dispatch_id: "d",
+            continues: "b",
+            now: 1,
+        }])
+        .await
+        .unwrap();
     assert_eq!(tasks.get("d").await.unwrap().unwrap().dispatch_id, "b");
 
     assert_eq!(due(tasks, 1_999, &[]).await, [""; 0]);
     assert_eq!(due(tasks, 9_000, &["a".to_owned()]).await, ["b", "c"]);
     assert_eq!(tasks.next_due(PEER, 2_000).await.unwrap(), Some(3_000));
-    tasks.hasten(PEER, Some("translate"), 2_500, 2_500).await.unwrap();
+    tasks
+        .hasten(PEER, Some("translate"), 2_500, 2_500)
+        .await
+        .unwrap();
     assert_eq!(due(tasks, 2_500, &[]).await, ["a"]);
     tasks.hasten(PEER, None, 2_500, 2_500).await.unwrap();
     assert!(tasks.find(&[], &["key-b"]).await.unwrap()[0].hastened);
@@ -60,32 +99,95 @@ pub(in crate::store) async fn contract(tasks: &Tasks, other_org: &Tasks) {
     let mut first = tasks.find(&["a"], &[]).await.unwrap();
     first[0].task.course.postpone(55_000);
     put(tasks, &first).await;
-    assert_eq!(due(tasks, 61_000, &[]).await, ["a", "b"], "a deadline goes before looks that were due earlier");
+    assert_eq!(
+        due(tasks, 61_000, &[]).await,
+        ["a", "b"],
+        "a deadline goes before looks that were due earlier"
+    );
 
     let mut ended = tasks.find(&["a", "b"], &[]).await.unwrap();
-    ended
-        .iter_mut()
-        .for_each(|row| row.task.course.close(State::Done, None, String::new(), row.task.course.acknowledged));
+    ended.iter_mut().for_each(|row| {
+        row.task.course.close(
+            State::Done,
+            None,
+            String::new(),
+            row.task.course.acknowledged,
+        )
+    });
     put(tasks, &ended).await;
-    assert_eq!(tasks.tally().await.unwrap().iter().map(|tally| tally.open).collect::<Vec<_>>(), [1]);
+    assert_eq!(
+        tasks
+            .tally()
+            .await
+            .unwrap()
+            .iter()
+            .map(|tally| tally.open)
+            .collect::<Vec<_>>(),
+        [1]
+    );
     let (page, after) = tasks.list(&Filter::default(), None, 2).await.unwrap();
-    let (rest, last) = tasks.list(&Filter { after, ..Filter::default() }, None, 2).await.unwrap();
-    assert_eq!(page.iter().chain(&rest).map(|task| &task.dispatch_id).collect::<Vec<_>>(), ["c", "a", "b"]);
+    let (rest, last) = tasks
+        .list(
+            &Filter {
+                after,
+                ..Filter::default()
+            },
+            None,
+            2,
+        )
+        .await
+        .unwrap();
+    assert_eq!(
+        page.iter()
+            .chain(&rest)
+            .map(|task| &task.dispatch_id)
+            .collect::<Vec<_>>(),
+        ["c", "a", "b"]
+    );
     assert_eq!(last, None);
-    assert_eq!(tasks.list(&Filter::default(), Some("agent-b"), 9).await.unwrap().0.len(), 1);
+    assert_eq!(
+        tasks
+            .list(&Filter::default(), Some("agent-b"), 9)
+            .await
+            .unwrap()
+            .0
+            .len(),
+        1
+    );
 
-    let kept = async || tasks.list(&Filter::default(), None, 9).await.unwrap().0.len();
+    let kept = async || {
+        tasks
+            .list(&Filter::default(), None, 9)
+            .await
+            .unwrap()
+            .0
+            .len()
+    };
     tasks.sweep_to(0, 1).await.unwrap();
-    assert_eq!((kept().await, tasks.get("a").await.unwrap()), (2, None), "the oldest of too many goes");
+    assert_eq!(
+        (kept().await, tasks.get("a").await.unwrap()),
+        (2, None),
+        "the oldest of too many goes"
+    );
     tasks.sweep(60_000, 1).await.unwrap();
     assert_eq!(kept().await, 1, "an open task outlasts any retention");
 }
 
 pub(in crate::store) async fn finds_by_name(tasks: &Tasks) {
-    let names = ["job-1", "job-10", "a \"quoted\" %", "a \"quoted\" _", "天気", &"x".repeat(900)];
+    let names = [
+        "job-1",
+        "job-10",
+        "a \"quoted\" %",
+        "a \"quoted\" _",
+        "天気",
+        &"x".repeat(900),
+    ];
     let named = |(index, name): (usize, &&str)| {
         let mut row = row(&index.to_string(), 1);
-        row.task.handle.iter_mut().for_each(|handle| handle.id = (*name).to_owned());
+        row.task
+            .handle
+            .iter_mut()
+            .for_each(|handle| handle.id = (*name).to_owned());
         row
     };
     let rows: Vec<_> = names.iter().enumerate().map(named).collect();

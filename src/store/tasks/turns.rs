@@ -13,7 +13,8 @@ use super::{Row, Tasks, rows::list};
 use crate::store::database::Lane;
 use crate::{follow::Millis, telemetry::clock, wire::random_text};
 
-const PRESENT: &str = "ARRAY(SELECT replica FROM epochgate_task_holders WHERE org = $1 AND expires > now())";
+const PRESENT: &str =
+    "ARRAY(SELECT replica FROM epochgate_task_holders WHERE org = $1 AND expires > now())";
 
 pub(super) struct Turns {
     replica: String,
@@ -23,7 +24,10 @@ pub(super) struct Turns {
 
 impl Turns {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self { replica: random_text()?, patient_until: AtomicU64::new(0) })
+        Ok(Self {
+            replica: random_text()?,
+            patient_until: AtomicU64::new(0),
+        })
     }
 
     pub(super) fn replica(&self) -> &str {
@@ -38,18 +42,33 @@ impl Tasks {
     }
 
     /// Up to `limit` of a peer's tasks that this replica is to look at now, urgent ones first, leaving out `busy`.
-    pub(crate) async fn due(&self, peer: &str, now: Millis, busy: &[String], limit: usize) -> Result<Vec<Row>> {
+    pub(crate) async fn due(
+        &self,
+        peer: &str,
+        now: Millis,
+        busy: &[String],
+        limit: usize,
+    ) -> Result<Vec<Row>> {
         let takes_over = clock::unix_ms() >= self.turns.patient_until.load(Relaxed);
         let ours = match self.lease() {
-            Some(_) => format!("(holder = $6 OR ({takes_over} AND COALESCE(holder, '') <> ALL ({PRESENT})))"),
+            Some(_) => format!(
+                "(holder = $6 OR ({takes_over} AND COALESCE(holder, '') <> ALL ({PRESENT})))"
+            ),
             None => "$6 <> ''".to_owned(),
         };
         let (mut rows, mut skipped) = (Vec::<Row>::new(), busy.to_vec());
         for column in ["urgent", "due"] {
             let idle = self.database.is_listed("id", "$4");
-            let condition =
-                format!("peer = $2 AND {column} <= $3 AND NOT ({idle}) AND {ours} ORDER BY {column} LIMIT $5");
-            let values = json!([peer, now, list(&skipped), limit - rows.len(), self.turns.replica]);
+            let condition = format!(
+                "peer = $2 AND {column} <= $3 AND NOT ({idle}) AND {ours} ORDER BY {column} LIMIT $5"
+            );
+            let values = json!([
+                peer,
+                now,
+                list(&skipped),
+                limit - rows.len(),
+                self.turns.replica
+            ]);
             rows.extend(self.rows(Lane::Main, &condition, values).await?);
             skipped.extend(rows.iter().map(|row| row.task.dispatch_id.clone()));
         }
@@ -64,7 +83,11 @@ impl Tasks {
              SELECT id FROM taken UNION SELECT id FROM epochgate_tasks WHERE {wanted} AND holder = $3"
         );
         let held = self
-            .query::<(String,)>(Lane::Main, &sql, json!([list(&skipped[busy.len()..]), self.turns.replica]))
+            .query::<(String,)>(
+                Lane::Main,
+                &sql,
+                json!([list(&skipped[busy.len()..]), self.turns.replica]),
+            )
             .await?;
         rows.retain(|row| held.iter().any(|(id,)| *id == row.task.dispatch_id));
         Ok(rows)
@@ -73,7 +96,11 @@ impl Tasks {
     /// When the first of a peer's tasks that are not yet due will be.
     pub(crate) async fn next_due(&self, peer: &str, now: Millis) -> Result<Option<Millis>> {
         let sql = "SELECT due FROM epochgate_tasks WHERE peer = $2 AND org = $1 AND due > $3 ORDER BY due LIMIT 1";
-        Ok(self.query::<(Millis,)>(Lane::Main, sql, json!([peer, now])).await?.pop().map(|(due,)| due))
+        Ok(self
+            .query::<(Millis,)>(Lane::Main, sql, json!([peer, now]))
+            .await?
+            .pop()
+            .map(|(due,)| due))
     }
 
     /// Books a span in which no other replica looks at the peer, and returns how long it is until then.
@@ -84,8 +111,12 @@ impl Tasks {
         let sql = "INSERT INTO epochgate_task_turns AS booked VALUES ($1, $2, now() + $3 * interval '1 microsecond')
                    ON CONFLICT (org, peer) DO UPDATE SET until = GREATEST(booked.until, now()) + $3 * interval '1 microsecond'
                    RETURNING GREATEST(0, CAST(extract(epoch FROM until - now()) * 1e6 AS bigint) - $3)";
-        let wait = self.query::<(u64,)>(Lane::Main, sql, json!([peer, span.as_micros() as u64])).await?;
-        Ok(Duration::from_micros(wait.first().map_or(0, |(micros,)| *micros)))
+        let wait = self
+            .query::<(u64,)>(Lane::Main, sql, json!([peer, span.as_micros() as u64]))
+            .await?;
+        Ok(Duration::from_micros(
+            wait.first().map_or(0, |(micros,)| *micros),
+        ))
     }
 
     /// Says that this replica is there for `lease` more. With none, its tasks are the others' at once.
@@ -94,7 +125,13 @@ impl Tasks {
                    INSERT INTO epochgate_task_holders VALUES ($1, $2, now() + $3 * interval '1 millisecond')
                    ON CONFLICT (org, replica) DO UPDATE SET expires = excluded.expires";
         let lease = lease.as_millis() as u64;
-        let stayed = self.query::<()>(Lane::Main, sql, json!([self.turns.replica, lease])).await;
-        stayed.map(drop).inspect_err(|_| self.turns.patient_until.store(clock::unix_ms() + 2 * lease, Relaxed))
+        let stayed = self
+            .query::<()>(Lane::Main, sql, json!([self.turns.replica, lease]))
+            .await;
+        stayed.map(drop).inspect_err(|_| {
+            self.turns
+                .patient_until
+                .store(clock::unix_ms() + 2 * lease, Relaxed)
+        })
     }
 }

@@ -17,7 +17,10 @@ async fn only_an_unbroken_run_of_401s_and_403s_holds_the_pair() {
         let forbidden = |count| [401, 403].into_iter().cycle().take(count);
         for code in forbidden(limit - 1).chain([404]).chain(forbidden(limit)) {
             on_dispatch(&peer, move |_, _| answer(code, &[], ""));
-            assert_eq!(outcome(&egress, "summarize").await, format!("{code} DELEGATED"));
+            assert_eq!(
+                outcome(&egress, "summarize").await,
+                format!("{code} DELEGATED")
+            );
         }
         assert_eq!(outcome(&egress, "summarize").await, ON_HOLD);
     }
@@ -32,7 +35,11 @@ async fn a_hold_lasts_until_the_peer_accepts_a_trial() {
     until(&egress, "428 NEGOTIATION_PENDING peer_rejected").await;
     on_dispatch(&peer, |_, _| answer(403, &[], ""));
     until(&egress, "403 DELEGATED").await;
-    assert_eq!(peer.requests_to(NEGOTIATE).len(), 2, "the rejection discarded the decision");
+    assert_eq!(
+        peer.requests_to(NEGOTIATE).len(),
+        2,
+        "the rejection discarded the decision"
+    );
     eventually("the pair is still on hold", async || held().await == 1.0).await;
 
     on_dispatch(&peer, |_, usual| usual);
@@ -49,7 +56,10 @@ async fn a_slow_success_from_before_a_rejection_does_not_lift_the_hold() {
         on_dispatch(&peer, |request, _| fence(request, 428, "pending", "41"));
         until(&egress, ON_HOLD).await;
     });
-    assert_eq!(tokio::join!(outcome(&egress, "summarize"), meanwhile).0, DELEGATED);
+    assert_eq!(
+        tokio::join!(outcome(&egress, "summarize"), meanwhile).0,
+        DELEGATED
+    );
     assert_eq!(outcome(&egress, "summarize").await, ON_HOLD);
 }
 

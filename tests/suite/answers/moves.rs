@@ -29,17 +29,26 @@ pub async fn outcome(egress: &Gate, capability: &str) -> String {
 
 /// Dispatches `summarize` until it ends this way.
 pub async fn until(egress: &Gate, expected: &str) {
-    eventually(expected, async || outcome(egress, "summarize").await == expected).await;
+    eventually(expected, async || {
+        outcome(egress, "summarize").await == expected
+    })
+    .await;
 }
 
 pub fn hinted(egress: &Gate, epoch: u64, digest: &str) -> Call {
-    dispatch(egress, "summarize").header("federation-epoch", epoch).header("federation-policy-digest", digest)
+    dispatch(egress, "summarize")
+        .header("federation-epoch", epoch)
+        .header("federation-policy-digest", digest)
 }
 
 /// Replaces the answers to dispatches.
 pub fn on_dispatch(peer: &Peer, reply: impl Fn(&Seen, Answer) -> Answer + Send + Sync + 'static) {
     peer.intercept(move |request, usual| {
-        std::future::ready(if is_dispatch(&request) { reply(&request, usual) } else { usual })
+        std::future::ready(if is_dispatch(&request) {
+            reply(&request, usual)
+        } else {
+            usual
+        })
     });
 }
 
@@ -47,7 +56,10 @@ pub fn on_dispatch(peer: &Peer, reply: impl Fn(&Seen, Answer) -> Answer + Send +
 pub fn fence(request: &Seen, code: u16, word: &str, epoch: &str) -> Answer {
     let headers = [
         ("federation-refused", word),
-        ("federation-dispatch-id", header(request, "federation-dispatch-id")),
+        (
+            "federation-dispatch-id",
+            header(request, "federation-dispatch-id"),
+        ),
         ("federation-epoch", epoch),
         ("federation-policy-digest", "d1"),
         ("retry-after", "1"),
@@ -58,9 +70,11 @@ pub fn fence(request: &Seen, code: u16, word: &str, epoch: &str) -> Answer {
 /// Moves the peer to 42, behind a fence.
 pub fn fence_at_42(peer: &Peer) {
     peer.script().epoch = 42;
-    on_dispatch(peer, |request, usual| match header(request, "federation-epoch") {
-        "42" => usual,
-        _ => fence(request, 412, "stale", "42"),
+    on_dispatch(peer, |request, usual| {
+        match header(request, "federation-epoch") {
+            "42" => usual,
+            _ => fence(request, 412, "stale", "42"),
+        }
     });
 }
 
@@ -72,7 +86,10 @@ pub struct Stall {
 
 impl Stall {
     pub fn next(peer: &Peer, path: &'static str) -> Arc<Self> {
-        let stall = Arc::new(Self { arrived: AtomicBool::new(false), released: Semaphore::new(0) });
+        let stall = Arc::new(Self {
+            arrived: AtomicBool::new(false),
+            released: Semaphore::new(0),
+        });
         let shared = Arc::clone(&stall);
         peer.intercept(move |request, usual| {
             let stall = Arc::clone(&shared);

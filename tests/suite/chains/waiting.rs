@@ -20,18 +20,36 @@ use crate::{
 async fn a_pending_refusal_names_a_ready_url_that_holds_until_the_peer_agrees() {
     let peer = Peer::start().await;
     let name = "resources/read?x";
-    peer.script().directory = json!({ "capabilities": [{ "name": name, "status": "granted", "policy_epoch": "7" }] });
+    peer.script().directory =
+        json!({ "capabilities": [{ "name": name, "status": "granted", "policy_epoch": "7" }] });
     peer.script().claims["state"] = "PENDING".into();
-    let egress = peer.egress("backoff_max = '200ms'\n[[egress.peers.org-b.routes]]\npath = '/any'").await;
-    let refusal = dispatch(&egress, "any").header("federation-capability", name).send().await;
-    assert_eq!((refusal.outcome().as_str(), refusal.header("retry-after")), (NOT_CONVERGED, ""));
-    let (body, base) = (refusal.json(), format!("http://{}/-/ready/", egress.address("egress")));
+    let egress = peer
+        .egress("backoff_max = '200ms'\n[[egress.peers.org-b.routes]]\npath = '/any'")
+        .await;
+    let refusal = dispatch(&egress, "any")
+        .header("federation-capability", name)
+        .send()
+        .await;
+    assert_eq!(
+        (refusal.outcome().as_str(), refusal.header("retry-after")),
+        (NOT_CONVERGED, "")
+    );
+    let (body, base) = (
+        refusal.json(),
+        format!("http://{}/-/ready/", egress.address("egress")),
+    );
     let pair = body["ready"].as_str().unwrap().strip_prefix(&base).unwrap();
     assert_eq!(ready(&egress, pair).await.outcome(), NOT_CONVERGED);
 
-    let (waiting, offers) = (format!("{pair}?wait=25s"), peer.requests_to(NEGOTIATE).len());
+    let (waiting, offers) = (
+        format!("{pair}?wait=25s"),
+        peer.requests_to(NEGOTIATE).len(),
+    );
     let (waited, ()) = tokio::join!(ready(&egress, &waiting), async {
-        eventually("backoffs pass", async || peer.requests_to(NEGOTIATE).len() > offers + 2).await;
+        eventually("backoffs pass", async || {
+            peer.requests_to(NEGOTIATE).len() > offers + 2
+        })
+        .await;
         peer.script().claims["state"] = "CONVERGED".into();
     });
     assert!(waited.code == 200 && peer.dispatches().is_empty());
@@ -39,10 +57,19 @@ async fn a_pending_refusal_names_a_ready_url_that_holds_until_the_peer_agrees() 
 
 #[tokio::test]
 async fn many_waiters_cost_the_peer_what_one_does_and_count_against_max_held() {
-    let orgs =
-        Orgs::start(Server::ok().await, Extra { peer: &format!("{DEAF}max_held = 200"), ..Extra::default() }).await;
+    let orgs = Orgs::start(
+        Server::ok().await,
+        Extra {
+            peer: &format!("{DEAF}max_held = 200"),
+            ..Extra::default()
+        },
+    )
+    .await;
     admin(&orgs.ingress, "/pause", r#"{"reason": "audit"}"#).await;
-    let (address, (sender, mut ended)) = (orgs.egress.address("egress"), tokio::sync::mpsc::unbounded_channel());
+    let (address, (sender, mut ended)) = (
+        orgs.egress.address("egress"),
+        tokio::sync::mpsc::unbounded_channel(),
+    );
     for number in 0..101 {
         let call = match number % 2 {
             0 => client::get(address, "/-/ready/org-b/summarize?wait=25s"),
@@ -51,7 +78,10 @@ async fn many_waiters_cost_the_peer_what_one_does_and_count_against_max_held() {
         let sender = sender.clone();
         tokio::spawn(async move { sender.send(call.send().await) });
     }
-    assert_eq!(ended.recv().await.unwrap().outcome(), "503 OVERLOADED too_many_held");
+    assert_eq!(
+        ended.recv().await.unwrap().outcome(),
+        "503 OVERLOADED too_many_held"
+    );
     admin(&orgs.ingress, "/resume", "").await;
     for _ in 0..100 {
         assert_eq!(ended.recv().await.unwrap().code, 200);
@@ -61,17 +91,41 @@ async fn many_waiters_cost_the_peer_what_one_does_and_count_against_max_held() {
 
 #[tokio::test]
 async fn a_wait_is_capped_may_be_shorter_and_ends_with_a_drain_or_a_denial() {
-    let mut orgs =
-        Orgs::start(Server::ok().await, Extra { peer: "wait = '5m'\nmax_wait = '300ms'", ..Extra::default() }).await;
+    let mut orgs = Orgs::start(
+        Server::ok().await,
+        Extra {
+            peer: "wait = '5m'\nmax_wait = '300ms'",
+            ..Extra::default()
+        },
+    )
+    .await;
     admin(&orgs.ingress, "/pause", r#"{"reason": "audit"}"#).await;
-    let waits = ["0s", "1h"].map(|wait| dispatch(&orgs.egress, "summarize").header("federation-wait", wait).send());
+    let waits = ["0s", "1h"].map(|wait| {
+        dispatch(&orgs.egress, "summarize")
+            .header("federation-wait", wait)
+            .send()
+    });
     assert!(join_all(waits).await.iter().all(|reply| reply.code == 428));
-    assert_eq!(ready(&orgs.egress, "org-b/summarize?wait=1h").await.code, 428);
+    assert_eq!(
+        ready(&orgs.egress, "org-b/summarize?wait=1h").await.code,
+        428
+    );
 
     orgs.egress.edit_config("'300ms'", "'1h'").await;
-    let wait = |capability| tokio::spawn(dispatch(&orgs.egress, capability).header("federation-wait", "1h").send());
+    let wait = |capability| {
+        tokio::spawn(
+            dispatch(&orgs.egress, capability)
+                .header("federation-wait", "1h")
+                .send(),
+        )
+    };
     let [drained, denied] = ["summarize", "translate"].map(wait);
-    admin(&orgs.ingress, "/pause", r#"{"capability": "translate", "deny": true, "reason": "audit"}"#).await;
+    admin(
+        &orgs.ingress,
+        "/pause",
+        r#"{"capability": "translate", "deny": true, "reason": "audit"}"#,
+    )
+    .await;
     assert_eq!(denied.await.unwrap().code, 403);
     orgs.egress.signal("TERM");
     assert_eq!(drained.await.unwrap().code, 428);
@@ -82,8 +136,14 @@ async fn a_wait_is_capped_may_be_shorter_and_ends_with_a_drain_or_a_denial() {
 async fn a_patient_dispatch_that_may_have_run_is_not_sent_again() {
     let service = Server::start(async |_| answer(403, &[], "policy_mismatch")).await;
     let orgs = Orgs::start(service, Extra::default()).await;
-    let reply = dispatch(&orgs.egress, "summarize").header("federation-wait", "25s").send().await;
-    assert_eq!((reply.outcome().as_str(), orgs.service.seen().len()), ("428 NEGOTIATION_PENDING peer_rejected", 1));
+    let reply = dispatch(&orgs.egress, "summarize")
+        .header("federation-wait", "25s")
+        .send()
+        .await;
+    assert_eq!(
+        (reply.outcome().as_str(), orgs.service.seen().len()),
+        ("428 NEGOTIATION_PENDING peer_rejected", 1)
+    );
 }
 
 #[tokio::test]
@@ -91,16 +151,35 @@ async fn a_bad_wait_or_name_is_refused_by_name_and_an_agent_asks_only_about_its_
     let peer = Peer::start().await;
     let egress = peer.egress("").await;
     for (pair, wanted, named) in [
-        ("org-b/summarize?wait=30", "400 BAD_REQUEST bad_wait", r#"\"30\" is not a duration"#),
+        (
+            "org-b/summarize?wait=30",
+            "400 BAD_REQUEST bad_wait",
+            r#"\"30\" is not a duration"#,
+        ),
         ("org-x/summarize", "404 BAD_REQUEST unknown_peer", "org-x"),
-        ("org-b/", "400 BAD_REQUEST bad_capability", "capability's name"),
+        (
+            "org-b/",
+            "400 BAD_REQUEST bad_capability",
+            "capability's name",
+        ),
         ("org-b/ocr", "403 CAPABILITY_DENIED not_granted", "ocr"),
     ] {
         let reply = ready(&egress, pair).await;
-        assert!(reply.outcome() == wanted && reply.text().contains(named), "{pair}: {}", reply.text());
+        assert!(
+            reply.outcome() == wanted && reply.text().contains(named),
+            "{pair}: {}",
+            reply.text()
+        );
     }
-    let reply = dispatch(&egress, "summarize").header("federation-wait", "-1s").send().await;
-    assert!(reply.code == 400 && reply.text().contains("Federation-Wait") && peer.dispatches().is_empty());
+    let reply = dispatch(&egress, "summarize")
+        .header("federation-wait", "-1s")
+        .send()
+        .await;
+    assert!(
+        reply.code == 400
+            && reply.text().contains("Federation-Wait")
+            && peer.dispatches().is_empty()
+    );
 
     let token = "the-token-of-the-planner-0123456789";
     egress.folder.write("token", token);
@@ -108,8 +187,17 @@ async fn a_bad_wait_or_name_is_refused_by_name_and_an_agent_asks_only_about_its_
     egress.edit_config("[egress.peers.org-b]\n", agent).await;
     assert_eq!(ready(&egress, "org-b/translate").await.code, 401);
     for (capability, code) in [("translate", 200), ("summarize", 403)] {
-        let call = client::get(egress.address("egress"), &format!("/-/ready/org-b/{capability}"));
-        assert_eq!(call.header("proxy-authorization", format!("Bearer {token}")).send().await.code, code);
+        let call = client::get(
+            egress.address("egress"),
+            &format!("/-/ready/org-b/{capability}"),
+        );
+        assert_eq!(
+            call.header("proxy-authorization", format!("Bearer {token}"))
+                .send()
+                .await
+                .code,
+            code
+        );
     }
 }
 
@@ -122,21 +210,61 @@ async fn the_examples_wait_on_the_ready_url_and_dispatch_once_more() {
             _ => answer(204, &[], ""),
         });
         let ingress = "[[ingress.routes]]\npath = '/jobs'\nmethods = ['GET']\ngated = false";
-        let orgs = Orgs::start(service.await, Extra { ingress, ..Extra::default() }).await;
-        orgs.egress.edit_config("capability = \"summarize\"", "capability = 'summarize'\nfollow = true").await;
+        let orgs = Orgs::start(
+            service.await,
+            Extra {
+                ingress,
+                ..Extra::default()
+            },
+        )
+        .await;
+        orgs.egress
+            .edit_config(
+                "capability = \"summarize\"",
+                "capability = 'summarize'\nfollow = true",
+            )
+            .await;
         admin(&orgs.ingress, "/pause", r#"{"reason": "audit"}"#).await;
         let mut agent = python("current", &format!("../../docs/examples/{example}"));
         let url = format!("http://{}/org-b/summarize", orgs.egress.address("egress"));
-        let count = async |status| orgs.egress.metric("dispatches_total", &[("status", status)]).await;
-        let (output, ()) =
-            tokio::join!(agent.args([&url, "a document"]).env("no_proxy", "*").kill_on_drop(true).output(), async {
-                eventually("it is refused", async || count("NEGOTIATION_PENDING").await > 0.0).await;
+        let count = async |status| {
+            orgs.egress
+                .metric("dispatches_total", &[("status", status)])
+                .await
+        };
+        let (output, ()) = tokio::join!(
+            agent
+                .args([&url, "a document"])
+                .env("no_proxy", "*")
+                .kill_on_drop(true)
+                .output(),
+            async {
+                eventually("it is refused", async || {
+                    count("NEGOTIATION_PENDING").await > 0.0
+                })
+                .await;
                 let offers = orgs.egress.metric("negotiations_total", &[]).await;
-                eventually("it waits", async || orgs.egress.metric("negotiations_total", &[]).await > offers).await;
+                eventually("it waits", async || {
+                    orgs.egress.metric("negotiations_total", &[]).await > offers
+                })
+                .await;
                 admin(&orgs.ingress, "/resume", "").await;
-            });
+            }
+        );
         let output = output.unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stdout), "done\n", "{}", String::from_utf8_lossy(&output.stderr));
-        assert_eq!([count("NEGOTIATION_PENDING").await, count(&DELEGATED[4..]).await], [1.0, 1.0], "{example}");
+        assert_eq!(
+            String::from_utf8_lossy(&output.stdout),
+            "done\n",
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        assert_eq!(
+            [
+                count("NEGOTIATION_PENDING").await,
+                count(&DELEGATED[4..]).await
+            ],
+            [1.0, 1.0],
+            "{example}"
+        );
     }
 }

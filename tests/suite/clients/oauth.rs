@@ -15,7 +15,10 @@ const METADATA: &str = "/.well-known/oauth-protected-resource";
 async fn challenge(front: &Front, url: &str) -> String {
     let sent = format!(r#"Bearer error="invalid_token", resource_metadata="{url}", scope="a b""#);
     front.serve(move |_| answer(401, &[("www-authenticate", &sent)], ""));
-    let reply = front.post("/mcp", rpc("initialize", json!({}))).send().await;
+    let reply = front
+        .post("/mcp", rpc("initialize", json!({})))
+        .send()
+        .await;
     reply
         .header("www-authenticate")
         .replace(r#"Bearer error="invalid_token", resource_metadata=""#, "")
@@ -27,9 +30,16 @@ async fn the_challenge_leads_through_us_to_metadata_that_still_names_the_real_se
     for front in Front::both().await {
         let (inner, outer) = (front.behind.server.url(), front.url());
         front.shut().await;
-        for path in [METADATA.to_owned(), format!("{METADATA}/mcp"), format!("/mcp{METADATA}")] {
+        for path in [
+            METADATA.to_owned(),
+            format!("{METADATA}/mcp"),
+            format!("/mcp{METADATA}"),
+        ] {
             for named in [&*inner, "http://localhost:9999"] {
-                assert_eq!(challenge(&front, &format!("{named}{path}")).await, format!("{outer}{path}"));
+                assert_eq!(
+                    challenge(&front, &format!("{named}{path}")).await,
+                    format!("{outer}{path}")
+                );
             }
             let document = json!({ "resource": format!("{inner}/mcp") });
             let served = document.to_string();
@@ -37,7 +47,10 @@ async fn the_challenge_leads_through_us_to_metadata_that_still_names_the_real_se
             assert_eq!(front.call(Method::GET, &path).send().await.json(), document);
             assert_eq!(front.forwarded().pop().unwrap().uri().path(), path);
         }
-        assert_eq!(challenge(&front, "https://login.example/about").await, "https://login.example/about");
+        assert_eq!(
+            challenge(&front, "https://login.example/about").await,
+            "https://login.example/about"
+        );
     }
 }
 
@@ -47,14 +60,26 @@ async fn metadata_is_found_from_the_clients_own_url_even_under_a_base_path() {
     let inner = front.behind.server.url();
     for base in ["", "/api"] {
         if !base.is_empty() {
-            front.gate.edit_config(&inner, &format!("{inner}{base}")).await;
+            front
+                .gate
+                .edit_config(&inner, &format!("{inner}{base}"))
+                .await;
         }
         let at_the_server = format!("{METADATA}{base}/mcp");
         let challenged = challenge(&front, &format!("{inner}{at_the_server}")).await;
-        for path in
-            [&format!("{METADATA}/org-b/mcp"), challenged.strip_prefix(&format!("http://{}", front.address)).unwrap()]
-        {
-            assert_eq!(client::get(front.address, path).send().await.header("federation-status"), "PASSED");
+        for path in [
+            &format!("{METADATA}/org-b/mcp"),
+            challenged
+                .strip_prefix(&format!("http://{}", front.address))
+                .unwrap(),
+        ] {
+            assert_eq!(
+                client::get(front.address, path)
+                    .send()
+                    .await
+                    .header("federation-status"),
+                "PASSED"
+            );
             assert!(
                 front
                     .forwarded()
@@ -70,15 +95,40 @@ async fn metadata_is_found_from_the_clients_own_url_even_under_a_base_path() {
 async fn the_metadata_paths_carry_no_work_and_lead_nowhere_else() {
     for front in Front::both().await {
         let call = rpc("tools/call", json!({ "name": "summarize" }));
-        for path in [METADATA.to_owned(), format!("{METADATA}/mcp"), format!("/mcp{METADATA}")] {
-            front.claiming("summarize", front.post(&path, &call)).send().await;
-            front.claiming("summarize", front.call(Method::GET, &path).body(call.to_string())).send().await;
-            front.call(Method::GET, &format!("{path}/../../../summarize")).send().await;
+        for path in [
+            METADATA.to_owned(),
+            format!("{METADATA}/mcp"),
+            format!("/mcp{METADATA}"),
+        ] {
+            front
+                .claiming("summarize", front.post(&path, &call))
+                .send()
+                .await;
+            front
+                .claiming(
+                    "summarize",
+                    front.call(Method::GET, &path).body(call.to_string()),
+                )
+                .send()
+                .await;
+            front
+                .call(Method::GET, &format!("{path}/../../../summarize"))
+                .send()
+                .await;
         }
-        client::get(front.address, &format!("{METADATA}/org-b/../../summarize")).send().await;
+        client::get(front.address, &format!("{METADATA}/org-b/../../summarize"))
+            .send()
+            .await;
         assert!(front.forwarded().is_empty(), "{:?}", front.forwarded());
         if front.is_egress() {
-            assert_eq!(challenge(&front, &format!("http://gate.example:{}/-/tasks", front.address.port())).await, "");
+            assert_eq!(
+                challenge(
+                    &front,
+                    &format!("http://gate.example:{}/-/tasks", front.address.port())
+                )
+                .await,
+                ""
+            );
         }
     }
 }
@@ -97,17 +147,30 @@ async fn our_own_client_can_name_the_resource_and_post_its_secret_and_shows_the_
     .await;
     let egress = peer.egress("trust = 'pinned'").await;
     egress.folder.write("secret", "s&3");
-    let oauth =
-        format!("oauth = {{ token_url = '{}', client_id = 'me', client_secret_file = 'secret' }}", endpoint.url());
-    egress.edit_config("trust =", &format!("{oauth}\ntrust =")).await;
+    let oauth = format!(
+        "oauth = {{ token_url = '{}', client_id = 'me', client_secret_file = 'secret' }}",
+        endpoint.url()
+    );
+    egress
+        .edit_config("trust =", &format!("{oauth}\ntrust ="))
+        .await;
     let refusal = dispatch(&egress, "summarize").send().await.text();
-    assert!(refusal.contains("invalid_target; check `oauth.resource`") && !refusal.contains("s&3"), "{refusal}");
+    assert!(
+        refusal.contains("invalid_target; check `oauth.resource`") && !refusal.contains("s&3"),
+        "{refusal}"
+    );
 
     egress
-        .edit_config("client_id", "resource = 'https://b.example/mcp', auth_method = 'client_secret_post', client_id")
+        .edit_config(
+            "client_id",
+            "resource = 'https://b.example/mcp', auth_method = 'client_secret_post', client_id",
+        )
         .await;
     assert_eq!(dispatch(&egress, "summarize").send().await.code, 200);
-    assert_eq!(header(&peer.dispatches()[0], "authorization"), "Bearer issued");
+    assert_eq!(
+        header(&peer.dispatches()[0], "authorization"),
+        "Bearer issued"
+    );
 }
 
 #[tokio::test]
@@ -116,8 +179,13 @@ async fn every_challenge_in_a_header_is_mapped_and_quoted_text_is_left_alone() {
         let sent = r#"DPoP resource_metadata="URL", Bearer error_description="see \", resource_metadata=x" scope=a resource_metadata = URL"#;
         let text = sent.replace("URL", &format!("{}{METADATA}", front.behind.server.url()));
         front.serve(move |_| answer(401, &[("www-authenticate", &text)], ""));
-        let reply = front.post("/mcp", rpc("initialize", json!({}))).send().await;
-        let expected = sent.replace(" = URL", "=\"URL\"").replace("URL", &format!("{}{METADATA}", front.url()));
+        let reply = front
+            .post("/mcp", rpc("initialize", json!({})))
+            .send()
+            .await;
+        let expected = sent
+            .replace(" = URL", "=\"URL\"")
+            .replace("URL", &format!("{}{METADATA}", front.url()));
         assert_eq!(reply.header("www-authenticate"), expected);
     }
 }

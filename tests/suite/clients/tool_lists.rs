@@ -25,9 +25,23 @@ async fn filtering() -> [Front; 2] {
     fronts
 }
 
-async fn list(front: &Front, media_type: &'static str, encoding: &'static str, body: Vec<u8>) -> Reply {
-    front.serve(move |_| answer(200, &[("content-type", media_type), ("content-encoding", encoding)], body.clone()));
-    front.post("/mcp", rpc("tools/list", json!({}))).send().await
+async fn list(
+    front: &Front,
+    media_type: &'static str,
+    encoding: &'static str,
+    body: Vec<u8>,
+) -> Reply {
+    front.serve(move |_| {
+        answer(
+            200,
+            &[("content-type", media_type), ("content-encoding", encoding)],
+            body.clone(),
+        )
+    });
+    front
+        .post("/mcp", rpc("tools/list", json!({})))
+        .send()
+        .await
 }
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -39,8 +53,17 @@ fn gzip(text: &str) -> Vec<u8> {
 #[tokio::test]
 async fn a_list_that_is_compressed_unasked_is_filtered() {
     for front in filtering().await {
-        let reply = list(&front, JSON, "gzip", gzip(&tools(&["summarize", "secret"]).to_string())).await;
-        assert_eq!((reply.header("content-encoding"), reply.json()), ("", tools(&["summarize"])));
+        let reply = list(
+            &front,
+            JSON,
+            "gzip",
+            gzip(&tools(&["summarize", "secret"]).to_string()),
+        )
+        .await;
+        assert_eq!(
+            (reply.header("content-encoding"), reply.json()),
+            ("", tools(&["summarize"]))
+        );
     }
 }
 
@@ -62,30 +85,54 @@ async fn a_list_that_cannot_be_filtered_becomes_an_error() {
             (EVENTS, "gzip", gzip(&format!("data: {all}\n\n"))),
         ] {
             let text = list(&front, media_type, encoding, body).await.text();
-            assert!(!text.contains("secret"), "{media_type} {encoding}: {text:.200}");
-            let message = if media_type == EVENTS { text.strip_prefix("data: ").unwrap() } else { &text };
+            assert!(
+                !text.contains("secret"),
+                "{media_type} {encoding}: {text:.200}"
+            );
+            let message = if media_type == EVENTS {
+                text.strip_prefix("data: ").unwrap()
+            } else {
+                &text
+            };
             let error: Value = serde_json::from_str(message).unwrap();
-            assert_eq!((&error["id"], &error["error"]["code"]), (&json!(1), &json!(-32603)));
+            assert_eq!(
+                (&error["id"], &error["error"]["code"]),
+                (&json!(1), &json!(-32603))
+            );
         }
-        eventually("the log says why", async || !front.gate.events("`filter_tools`: it is over").is_empty()).await;
+        eventually("the log says why", async || {
+            !front.gate.events("`filter_tools`: it is over").is_empty()
+        })
+        .await;
     }
 }
 
 #[tokio::test]
 async fn a_list_that_is_replayed_on_a_resumed_stream_is_filtered_and_other_events_pass() {
-    let others = "event: ping\r\ndata: ping\r\n\r\nid: 3\ndata: {\"id\":2,\"result\":{\"content\":[]}}\n\n";
+    let others =
+        "event: ping\r\ndata: ping\r\n\r\nid: 3\ndata: {\"id\":2,\"result\":{\"content\":[]}}\n\n";
     let all = tools(&["summarize", "secret"]);
     for front in filtering().await {
         let events = format!("data: [{all}]\n\nid: 2\ndata: {all}\n\n{others}");
         front.serve(move |_| answer(200, &[("content-type", EVENTS)], events.clone()));
-        let reply = front.call(Method::GET, "/mcp").header("last-event-id", 1).send().await;
-        assert_eq!(reply.text(), format!("id: 2\ndata: {}\n\n{others}", tools(&["summarize"])));
+        let reply = front
+            .call(Method::GET, "/mcp")
+            .header("last-event-id", 1)
+            .send()
+            .await;
+        assert_eq!(
+            reply.text(),
+            format!("id: 2\ndata: {}\n\n{others}", tools(&["summarize"]))
+        );
     }
 }
 
 #[tokio::test]
 async fn full_buffers_cost_a_stream_none_of_its_small_events() {
-    let event = format!("data: {{\"method\":\"notifications/message\",\"params\":\"{}\"}}\n\n", "a".repeat(4096));
+    let event = format!(
+        "data: {{\"method\":\"notifications/message\",\"params\":\"{}\"}}\n\n",
+        "a".repeat(4096)
+    );
     let front = Front::ingress("max_buffered = '1KiB'").await;
     front.extend_route("/mcp", "filter_tools = true").await;
     let sent = event.clone();

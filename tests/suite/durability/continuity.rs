@@ -15,10 +15,16 @@ use crate::support::{
 async fn assert_refused(gate: &Gate, step: &str) {
     for _ in 0..2 {
         let output = gate.command(&["run"]).await;
-        assert!(!output.success && output.stderr.contains(step) && output.stderr.contains("afresh"), "{output:?}");
+        assert!(
+            !output.success && output.stderr.contains(step) && output.stderr.contains("afresh"),
+            "{output:?}"
+        );
     }
     let output = gate.command(&["check", "--connect"]).await;
-    assert!(!output.success && output.stdout.contains(step), "{output:?}");
+    assert!(
+        !output.success && output.stdout.contains(step),
+        "{output:?}"
+    );
 }
 
 fn edit(gate: &Gate, from: &str, to: &str) {
@@ -62,19 +68,33 @@ async fn a_new_store_is_logged_once_and_starts_the_history_even_if_it_never_stor
     egress.restart_gracefully("egress").await;
     assert!(egress.events("the store is new").is_empty());
     let history = egress.command(&["history"]).await.stdout;
-    assert!(history.lines().count() == 2 && history.trim_end().ends_with("store  new"), "{history}");
+    assert!(
+        history.lines().count() == 2 && history.trim_end().ends_with("store  new"),
+        "{history}"
+    );
 }
 
 #[tokio::test]
 async fn a_first_start_that_failed_half_way_binds_the_next_to_nothing() {
     let (peer, folder) = (Peer::start().await, Folder::with_keys().await);
     let config = egress_config(&peer.server.url(), &Extra::default());
-    let failing =
-        format!("state_dir = 'egress.state'\nadmin.listen = '127.0.0.1:0'\naudit.path = 'no/audit'\n{config}");
+    let failing = format!(
+        "state_dir = 'egress.state'\nadmin.listen = '127.0.0.1:0'\naudit.path = 'no/audit'\n{config}"
+    );
     folder.write("egress.toml", failing);
-    assert!(!folder.run(&["run", "--config", "egress.toml"]).await.success);
+    assert!(
+        !folder
+            .run(&["run", "--config", "egress.toml"])
+            .await
+            .success
+    );
     assert!(folder.path("egress.state/epochgate.db").exists());
-    let egress = Gate::start(&folder, "egress", &config.replace("org = \"org-a\"", "org = \"org-z\"")).await;
+    let egress = Gate::start(
+        &folder,
+        "egress",
+        &config.replace("org = \"org-a\"", "org = \"org-z\""),
+    )
+    .await;
     assert_eq!(egress.status().await["org"], "org-z");
 }
 
@@ -86,8 +106,16 @@ async fn adding_a_store_needs_an_import_and_it_cannot_then_be_removed_or_emptied
     edit(&gate, "state_dir", &shared(&database));
     assert_refused(&gate, "run `epochgate store import`").await;
     // Another replica's start brings none of this one's state.
-    Gate::start(&gate.folder, "other", &format!("store.url = '{}'\n{}", database.url(), super::config(&peer, "")))
-        .await;
+    Gate::start(
+        &gate.folder,
+        "other",
+        &format!(
+            "store.url = '{}'\n{}",
+            database.url(),
+            super::config(&peer, "")
+        ),
+    )
+    .await;
     assert_refused(&gate, "run `epochgate store import`").await;
     assert!(gate.command(&["store", "import"]).await.success);
     gate.restart().await;
@@ -97,7 +125,11 @@ async fn adding_a_store_needs_an_import_and_it_cannot_then_be_removed_or_emptied
     edit(&gate, &shared(&database), "state_dir");
     assert_refused(&gate, "put [store] back").await;
     database.sql("CREATE DATABASE empty");
-    edit(&gate, "state_dir", &shared(&database).replace("/postgres'", "/empty'"));
+    edit(
+        &gate,
+        "state_dir",
+        &shared(&database).replace("/postgres'", "/empty'"),
+    );
     assert_refused(&gate, "change store.url back").await;
     edit(&gate, "/empty'", "/postgres'");
     database.sql("DELETE FROM epochgate_peers; DELETE FROM epochgate_editions");
@@ -110,7 +142,13 @@ async fn a_directory_that_the_released_binary_left_counts_as_earlier_state() {
     let (database, peer, released) = (Database::start(), Peer::start().await, released_binary());
     let folder = Folder::with_keys().await;
     folder.write("org-b.jwks.json", Key::jwks(&peer.script().published));
-    let config = egress_config(&peer.server.url(), &Extra { peer: "wait = '20s'", ..Extra::default() });
+    let config = egress_config(
+        &peer.server.url(),
+        &Extra {
+            peer: "wait = '20s'",
+            ..Extra::default()
+        },
+    );
     let on_postgres = format!("store.url = '{}'\n{config}", database.url());
     // One that had stored nothing has lost nothing.
     for (name, config) in [("idle", &config), ("idle-replica", &on_postgres)] {
@@ -130,11 +168,15 @@ async fn a_directory_that_the_released_binary_left_counts_as_earlier_state() {
     outcome(&alone, "summarize").await;
     peer.script().epoch = 40;
     assert_eq!(outcome(&alone, "translate").await, QUARANTINED);
-    eventually("it is stored", async || alone.metric("negotiations_total", &[]).await == 2.0).await;
+    eventually("it is stored", async || {
+        alone.metric("negotiations_total", &[]).await == 2.0
+    })
+    .await;
     alone.kill();
-    for (from, to, step) in
-        [("state_dir", &*shared(&database), "store import"), ("\"org-a\"", "\"org-z\"", "change `org` back")]
-    {
+    for (from, to, step) in [
+        ("state_dir", &*shared(&database), "store import"),
+        ("\"org-a\"", "\"org-z\"", "change `org` back"),
+    ] {
         edit(&alone, from, to);
         assert_refused(&alone, step).await;
         edit(&alone, to, from);

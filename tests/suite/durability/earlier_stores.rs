@@ -30,10 +30,18 @@ struct Partners {
 
 impl Partners {
     async fn start() -> Self {
-        let partners = Self { folder: Folder::with_keys().await, b: Peer::start().await, c: Peer::start().await };
+        let partners = Self {
+            folder: Folder::with_keys().await,
+            b: Peer::start().await,
+            c: Peer::start().await,
+        };
         partners.c.script().claims["iss"] = "org-c".into();
-        partners.folder.write("org-b.jwks.json", Key::jwks(&partners.b.script().published));
-        partners.folder.write("org-c.jwks.json", Key::jwks(&partners.c.script().published));
+        partners
+            .folder
+            .write("org-b.jwks.json", Key::jwks(&partners.b.script().published));
+        partners
+            .folder
+            .write("org-c.jwks.json", Key::jwks(&partners.c.script().published));
         partners
     }
 
@@ -54,20 +62,33 @@ impl Partners {
              [ingress.capabilities.summarize]\ncallers = ['org-b', 'org-c']\n\
              [[ingress.routes]]\npath = '/summarize'\ncapability = 'summarize'\n{}",
             self.b.server.url(),
-            [("org-b", &self.b), ("org-c", &self.c)].map(partner).concat()
+            [("org-b", &self.b), ("org-c", &self.c)]
+                .map(partner)
+                .concat()
         )
     }
 
     async fn call(&self, gate: &Gate, caller: &str, id: &str) -> Reply {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
-        let key = if caller == "org-b" { &self.b } else { &self.c }.script().key.clone();
-        let token =
-            key.sign("federation-caller+jwt", &json!({ "iss": caller, "aud": "org-a", "iat": now, "exp": now + 300 }));
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap()
+            .as_secs();
+        let key = if caller == "org-b" { &self.b } else { &self.c }
+            .script()
+            .key
+            .clone();
+        let token = key.sign(
+            "federation-caller+jwt",
+            &json!({ "iss": caller, "aud": "org-a", "iat": now, "exp": now + 300 }),
+        );
         let stamp = gate.status().await["ingress"]["stamp"].take();
         client::post(gate.address("ingress"), "/summarize")
             .header("federation-caller", token)
             .header("federation-epoch", &stamp["epoch"])
-            .header("federation-policy-digest", stamp["digest"].as_str().unwrap())
+            .header(
+                "federation-policy-digest",
+                stamp["digest"].as_str().unwrap(),
+            )
             .header("federation-capability", "summarize")
             .header("federation-dispatch-id", format!("{}.1", id.repeat(32)))
             .send()
@@ -78,24 +99,51 @@ impl Partners {
         let gate = Gate::start(&self.folder, "both", &self.config(top)).await;
         assert!(gate.events("the store is new").is_empty());
         for (peer, quarantined) in [("org-b", 1.0), ("org-c", 0.0)] {
-            assert_eq!(gate.metric("peer_epoch", &[("peer", peer)]).await, 41.0, "{commit}");
-            assert_eq!(gate.metric("peer_quarantined", &[("peer", peer)]).await, quarantined, "{commit}");
+            assert_eq!(
+                gate.metric("peer_epoch", &[("peer", peer)]).await,
+                41.0,
+                "{commit}"
+            );
+            assert_eq!(
+                gate.metric("peer_quarantined", &[("peer", peer)]).await,
+                quarantined,
+                "{commit}"
+            );
         }
         assert_eq!(outcome(&gate, "summarize").await, QUARANTINED);
         // The signing key is new, which raises the epoch.
-        assert_eq!(gate.metric("ingress_epoch", &[]).await, (EPOCH + 1) as f64, "{commit}");
+        assert_eq!(
+            gate.metric("ingress_epoch", &[]).await,
+            (EPOCH + 1) as f64,
+            "{commit}"
+        );
         assert_eq!(self.call(&gate, "org-b", "b").await.code, 200);
         if commit == FIRST {
             return gate;
         }
-        assert_eq!(self.call(&gate, "org-c", "c").await.header("federation-refused"), "denied");
+        assert_eq!(
+            self.call(&gate, "org-c", "c")
+                .await
+                .header("federation-refused"),
+            "denied"
+        );
         let history = gate.command(&["history"]).await.stdout;
-        assert!(history.contains("(unpaid) by ada") && history.contains("quarantine"), "{history}");
-        let listed: Value = serde_json::from_str(&gate.command(&["tasks", "--json"]).await.stdout).unwrap();
+        assert!(
+            history.contains("(unpaid) by ada") && history.contains("quarantine"),
+            "{history}"
+        );
+        let listed: Value =
+            serde_json::from_str(&gate.command(&["tasks", "--json"]).await.stdout).unwrap();
         let tasks = listed["tasks"].as_array().unwrap();
         // The open one is past its deadlines by now, so its state depends on the first look.
-        assert!(tasks.iter().map(|task| &task["task_id"]).eq(["/jobs/7"; 2]), "{listed}");
-        assert!(tasks.iter().any(|task| task["peer_state"] == "done"), "{listed}");
+        assert!(
+            tasks.iter().map(|task| &task["task_id"]).eq(["/jobs/7"; 2]),
+            "{listed}"
+        );
+        assert!(
+            tasks.iter().any(|task| task["peer_state"] == "done"),
+            "{listed}"
+        );
         gate
     }
 }
@@ -106,7 +154,10 @@ async fn sqlite_files_open_whole() {
         let partners = Partners::start().await;
         let directory = partners.folder.path("both.state");
         fs::create_dir(&directory).unwrap();
-        for file in fs::read_dir(format!("{STORES}/{commit}/sqlite")).unwrap().map(Result::unwrap) {
+        for file in fs::read_dir(format!("{STORES}/{commit}/sqlite"))
+            .unwrap()
+            .map(Result::unwrap)
+        {
             fs::copy(file.path(), directory.join(file.file_name())).unwrap();
         }
         partners.assert_opens_whole(commit, "").await;
@@ -120,11 +171,17 @@ async fn postgres_tables_open_whole() {
         let (partners, database) = (Partners::start().await, Database::start());
         database.sql(&fs::read_to_string(format!("{STORES}/{commit}/postgres.sql")).unwrap());
         if commit == SECOND {
-            database.sql("UPDATE epochgate_dispatch_ids SET expires = now() + interval '10 minutes'");
+            database
+                .sql("UPDATE epochgate_dispatch_ids SET expires = now() + interval '10 minutes'");
         }
-        let gate = partners.assert_opens_whole(commit, &format!("store.url = '{}'", database.url())).await;
+        let gate = partners
+            .assert_opens_whole(commit, &format!("store.url = '{}'", database.url()))
+            .await;
         if commit == SECOND {
-            assert_eq!(partners.call(&gate, "org-b", "a").await.json()["reason"], "duplicate");
+            assert_eq!(
+                partners.call(&gate, "org-b", "a").await.json()["reason"],
+                "duplicate"
+            );
         }
     }
 }

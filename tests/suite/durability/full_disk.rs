@@ -12,9 +12,19 @@ use crate::support::{
 /// Files can be made, and take no byte, as on a full disk.
 async fn assert_fails_without_space(folder: &Folder, args: &[&str]) {
     let mut command = Command::new("sh");
-    command.args(["-c", "trap '' XFSZ; ulimit -f 0; exec \"$@\"", "sh", BINARY]).args(args);
-    let output = command.current_dir(folder.path("")).kill_on_drop(true).output().await.unwrap();
-    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write"), "{output:?}");
+    command
+        .args(["-c", "trap '' XFSZ; ulimit -f 0; exec \"$@\"", "sh", BINARY])
+        .args(args);
+    let output = command
+        .current_dir(folder.path(""))
+        .kill_on_drop(true)
+        .output()
+        .await
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("cannot write"),
+        "{output:?}"
+    );
 }
 
 #[tokio::test]

@@ -6,7 +6,9 @@ use epochgate::Node;
 use rusqlite::Connection;
 use tower::{Layer, ServiceExt, service_fn};
 
-use super::{QUARANTINED, assert_holds_it_all, both, outcome, revoke, store, until, with_state, write_lock};
+use super::{
+    QUARANTINED, assert_holds_it_all, both, outcome, revoke, store, until, with_state, write_lock,
+};
 use crate::support::{
     client, eventually,
     peer::{NEGOTIATE, Peer},
@@ -14,29 +16,55 @@ use crate::support::{
     process::Gate,
 };
 
-const HAS_IT_ALL: &str =
-    "SELECT (SELECT count(quarantine) FROM peers) = 1 AND instr(edition, 'unpaid') > 0 FROM editions";
+const HAS_IT_ALL: &str = "SELECT (SELECT count(quarantine) FROM peers) = 1 AND instr(edition, 'unpaid') > 0 FROM editions";
 
 async fn until_it_is_written_again(gate: &Gate) {
-    let read = || Connection::open_with_flags(store(gate), rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY);
+    let read =
+        || Connection::open_with_flags(store(gate), rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY);
     let has_it_all = || read()?.query_row(HAS_IT_ALL, [], |row| row.get(0));
-    eventually("the state is written again", async || has_it_all() == Ok(true)).await;
+    eventually("the state is written again", async || {
+        has_it_all() == Ok(true)
+    })
+    .await;
 }
 
 async fn until_readiness(gate: &Gate, code: u16) {
-    eventually("/readyz says so", async || client::get(gate.address("admin"), "/readyz").send().await.code == code)
-        .await;
+    eventually("/readyz says so", async || {
+        client::get(gate.address("admin"), "/readyz")
+            .send()
+            .await
+            .code
+            == code
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_deleted_state_directory_is_written_again_with_its_lock_history_and_a_new_token() {
     let (peer, mut gate) = with_state("").await;
-    let (token, epoch) = (gate.folder.read("both.state/admin.token"), gate.metric("ingress_epoch", &[]).await);
-    eventually("the history has it", async || gate.command(&["history"]).await.stdout.contains("unpaid")).await;
-    eventually("it is deleted", async || fs::remove_dir_all(gate.folder.path("both.state")).is_ok()).await;
+    let (token, epoch) = (
+        gate.folder.read("both.state/admin.token"),
+        gate.metric("ingress_epoch", &[]).await,
+    );
+    eventually("the history has it", async || {
+        gate.command(&["history"]).await.stdout.contains("unpaid")
+    })
+    .await;
+    eventually("it is deleted", async || {
+        fs::remove_dir_all(gate.folder.path("both.state")).is_ok()
+    })
+    .await;
     until_it_is_written_again(&gate).await;
-    eventually("the history is back", async || gate.folder.path("both.state/history.db").exists()).await;
-    assert!(gate.command(&["run"]).await.stderr.contains("in use by another epochgate"));
+    eventually("the history is back", async || {
+        gate.folder.path("both.state/history.db").exists()
+    })
+    .await;
+    assert!(
+        gate.command(&["run"])
+            .await
+            .stderr
+            .contains("in use by another epochgate")
+    );
     assert_ne!(gate.folder.read("both.state/admin.token"), token);
     assert_holds_it_all(&peer, &gate).await;
 
@@ -54,7 +82,12 @@ async fn an_older_copy_that_is_moved_or_written_over_the_database_undoes_nothing
         fs::copy(store(&gate), &copy).unwrap();
         revoke(&peer, &gate).await;
         let epoch = gate.metric("ingress_epoch", &[]).await;
-        if is_moved { fs::rename(copy, store(&gate)) } else { fs::copy(copy, store(&gate)).map(drop) }.unwrap();
+        if is_moved {
+            fs::rename(copy, store(&gate))
+        } else {
+            fs::copy(copy, store(&gate)).map(drop)
+        }
+        .unwrap();
         until_it_is_written_again(&gate).await;
         gate.restart().await;
         assert_holds_it_all(&peer, &gate).await;
@@ -78,11 +111,17 @@ async fn it_is_not_ready_while_it_cannot_write_its_directory_again() {
     let lock = fs::File::create(other.join("lock")).unwrap();
     lock.lock().unwrap();
     eventually("another process has the directory", async || {
-        fs::remove_dir_all(&directory).and_then(|()| fs::rename(&other, &directory)).is_ok()
+        fs::remove_dir_all(&directory)
+            .and_then(|()| fs::rename(&other, &directory))
+            .is_ok()
     })
     .await;
     until_readiness(&gate, 503).await;
-    assert_eq!(fs::read_dir(&directory).unwrap().count(), 1, "it wrote into another's directory");
+    assert_eq!(
+        fs::read_dir(&directory).unwrap().count(),
+        1,
+        "it wrote into another's directory"
+    );
     drop(lock);
     until_readiness(&gate, 200).await;
     gate.restart().await;
@@ -94,9 +133,10 @@ async fn it_is_not_ready_while_it_cannot_write_its_directory_again() {
 async fn a_restored_database_gets_the_floors_and_quarantines_of_a_running_egress_back() {
     let database = Database::start();
     let (peer, mut gate) = with_state(&format!("store.url = '{}'", database.url())).await;
-    for restore in
-        ["UPDATE epochgate_peers SET floor = 7, quarantine = NULL, revision = 0", "DELETE FROM epochgate_peers"]
-    {
+    for restore in [
+        "UPDATE epochgate_peers SET floor = 7, quarantine = NULL, revision = 0",
+        "DELETE FROM epochgate_peers",
+    ] {
         database.sql(&format!("{restore} WHERE peer = 'org-b'"));
         let stored = "SELECT floor, quarantine FROM epochgate_peers WHERE peer = 'org-b'";
         eventually(restore, async || database.sql(stored) == "41|40").await;
@@ -113,7 +153,10 @@ async fn with_an_unwritten_quarantine() -> (Peer, Gate, Connection) {
     let lock = write_lock(&egress);
     peer.script().epoch = 40;
     until(&egress, "translate", QUARANTINED).await;
-    eventually("the write fails", async || !egress.events("cannot store the quarantine").is_empty()).await;
+    eventually("the write fails", async || {
+        !egress.events("cannot store the quarantine").is_empty()
+    })
+    .await;
     (peer, egress, lock)
 }
 
@@ -143,13 +186,19 @@ async fn a_node_that_cannot_write_a_quarantine_says_so_when_it_stops() {
     let mut egress = peer.egress("").await;
     until(&egress, "summarize", "200 DELEGATED").await;
     egress.kill();
-    let node = Node::start(egress.folder.path("egress.toml")).await.unwrap();
+    let node = Node::start(egress.folder.path("egress.toml"))
+        .await
+        .unwrap();
     let (_lock, offers) = (write_lock(&egress), peer.requests_to(NEGOTIATE).len());
     peer.script().epoch = 40;
-    let unused = service_fn(async |_| Err::<http::Response<String>, _>(std::io::Error::other("nothing may be sent")));
+    let unused = service_fn(async |_| {
+        Err::<http::Response<String>, _>(std::io::Error::other("nothing may be sent"))
+    });
     let client = node.gate_layer().unwrap().layer(unused);
     eventually("it is quarantined", async || {
-        let request = http::Request::post("/org-b/summarize").body(String::new()).unwrap();
+        let request = http::Request::post("/org-b/summarize")
+            .body(String::new())
+            .unwrap();
         client.clone().oneshot(request).await.unwrap().status() == 423
     })
     .await;

@@ -58,14 +58,35 @@ impl Cluster {
     pub async fn start(service: &str) -> Self {
         let database = Arc::new(spawn_blocking(Database::start).await.unwrap());
         let folder = Folder::with_keys().await;
-        let ingress = |top: &str| ingress_config(service, &Extra { top, ..Extra::default() }) + STATUS_ROUTE;
+        let ingress = |top: &str| {
+            ingress_config(
+                service,
+                &Extra {
+                    top,
+                    ..Extra::default()
+                },
+            ) + STATUS_ROUTE
+        };
         let ingresses = Tier::start("ingress", &folder, &database, ingress).await;
-        let balancer = Balancer::Nginx.start(&folder, [ingresses.wire.address; 2], &[Balancer::Nginx.retrying()]).await;
+        let balancer = Balancer::Nginx
+            .start(
+                &folder,
+                [ingresses.wire.address; 2],
+                &[Balancer::Nginx.retrying()],
+            )
+            .await;
         let outside = Wire::to(&[balancer.address]).await;
         let url = format!("https://{}", outside.address);
         let egress = |top: &str| {
-            egress_config(&url, &Extra { top, peer: PEER, ..Extra::default() })
-                .replace("capability = \"summarize\"", FOLLOW)
+            egress_config(
+                &url,
+                &Extra {
+                    top,
+                    peer: PEER,
+                    ..Extra::default()
+                },
+            )
+            .replace("capability = \"summarize\"", FOLLOW)
         };
         Self {
             egresses: Tier::start("egress", &folder, &database, egress).await,
@@ -88,15 +109,30 @@ impl Cluster {
 }
 
 impl Tier {
-    async fn start(role: &'static str, folder: &Folder, database: &Database, config: impl Fn(&str) -> String) -> Self {
-        let mut tier = Self { role, wire: Wire::to(&[]).await, replicas: Vec::new(), resends: AtomicU64::new(0) };
+    async fn start(
+        role: &'static str,
+        folder: &Folder,
+        database: &Database,
+        config: impl Fn(&str) -> String,
+    ) -> Self {
+        let mut tier = Self {
+            role,
+            wire: Wire::to(&[]).await,
+            replicas: Vec::new(),
+            resends: AtomicU64::new(0),
+        };
         for number in 1..=2 {
             let store = Wire::to(&[SocketAddr::from(([127, 0, 0, 1], database.port))]).await;
             let url = format!("postgres://epochgate:{PASSWORD}@{}/postgres", store.address);
-            let top = format!("store = {{ url = \"{url}\", lease = \"1s\" }}\naudit.path = \"{role}.jsonl\"");
+            let top = format!(
+                "store = {{ url = \"{url}\", lease = \"1s\" }}\naudit.path = \"{role}.jsonl\""
+            );
             let gate = Gate::start(folder, &format!("{role}-{number}"), &config(&top)).await;
             tier.enlist(&gate);
-            tier.replicas.push(Replica { gate: RwLock::new(gate), store });
+            tier.replicas.push(Replica {
+                gate: RwLock::new(gate),
+                store,
+            });
         }
         tier
     }
@@ -109,16 +145,19 @@ impl Tier {
     /// As a deployment does it: out of the balancer, and then a drain.
     pub async fn drain(&self, gate: &mut Gate) {
         let address = gate.address(self.role);
-        self.wire.change(|wire| wire.targets.retain(|target| *target != address));
+        self.wire
+            .change(|wire| wire.targets.retain(|target| *target != address));
         gate.signal("TERM");
         assert!(gate.exits_cleanly().await);
     }
 
     pub async fn kill(&self, gate: &mut Gate) {
-        self.resends.fetch_add(gate.metric("resends_total", &[]).await as u64, SeqCst);
+        self.resends
+            .fetch_add(gate.metric("resends_total", &[]).await as u64, SeqCst);
         // Another process may be given its port.
         let address = gate.address(self.role);
-        self.wire.change(|wire| wire.targets.retain(|target| *target != address));
+        self.wire
+            .change(|wire| wire.targets.retain(|target| *target != address));
         gate.kill();
     }
 }

@@ -54,7 +54,14 @@ impl Fate {
 }
 
 pub fn was_forgotten(task_id: &Value) -> bool {
-    Fate::of(task_id.as_str().unwrap().trim_start_matches("/jobs/").parse().unwrap()) == Fate::Forgotten
+    Fate::of(
+        task_id
+            .as_str()
+            .unwrap()
+            .trim_start_matches("/jobs/")
+            .parse()
+            .unwrap(),
+    ) == Fate::Forgotten
 }
 
 #[derive(Default)]
@@ -107,25 +114,53 @@ impl Told {
 impl Task {
     fn broken_rules(&self) -> impl Iterator<Item = &'static str> {
         let mut rules = vec![
-            ("ran under an epoch that a bump had ended", self.runs.iter().any(|epoch| *epoch < self.bumped)),
+            (
+                "ran under an epoch that a bump had ended",
+                self.runs.iter().any(|epoch| *epoch < self.bumped),
+            ),
             ("ran twice", self.runs.len() > 1),
         ];
         if let Some(told) = &self.told {
             let success = told.outcome.starts_with('2');
             let other_epoch = self.runs.iter().any(|epoch| Some(*epoch) != told.epoch);
-            let (acknowledged, followed) = (told.outcome.starts_with("202"), self.followed.as_deref());
+            let (acknowledged, followed) =
+                (told.outcome.starts_with("202"), self.followed.as_deref());
             let is_dropped = acknowledged && Fate::of(self.number as u64) != Fate::Finished;
             rules.extend([
-                ("ran despite `dispatched: no`", told.not_dispatched && !self.runs.is_empty()),
-                ("succeeded without running", success && (self.runs.is_empty() || told.result != Some(self.number))),
-                ("succeeded without being DELEGATED", success && !told.outcome.ends_with(SUCCESS)),
-                ("were dropped and not reported", is_dropped && !matches!(followed, Some("stalled" | "lost"))),
-                ("were finished and not seen to be", acknowledged && !is_dropped && followed != Some("done")),
-                ("ran under another epoch than authorised them", success && other_epoch),
-                ("took an honest peer for rolled back", told.outcome.contains("EPOCH_REGRESSION")),
+                (
+                    "ran despite `dispatched: no`",
+                    told.not_dispatched && !self.runs.is_empty(),
+                ),
+                (
+                    "succeeded without running",
+                    success && (self.runs.is_empty() || told.result != Some(self.number)),
+                ),
+                (
+                    "succeeded without being DELEGATED",
+                    success && !told.outcome.ends_with(SUCCESS),
+                ),
+                (
+                    "were dropped and not reported",
+                    is_dropped && !matches!(followed, Some("stalled" | "lost")),
+                ),
+                (
+                    "were finished and not seen to be",
+                    acknowledged && !is_dropped && followed != Some("done"),
+                ),
+                (
+                    "ran under another epoch than authorised them",
+                    success && other_epoch,
+                ),
+                (
+                    "took an honest peer for rolled back",
+                    told.outcome.contains("EPOCH_REGRESSION"),
+                ),
             ]);
         }
-        rules.into_iter().filter(|(_, broken)| *broken).map(|(rule, _)| rule)
+        rules
+            .into_iter()
+            .filter(|(_, broken)| *broken)
+            .map(|(rule, _)| rule)
     }
 }
 
@@ -134,19 +169,31 @@ impl Ledger {
     pub async fn service(self: &Arc<Self>) -> Server {
         let ledger = Arc::clone(self);
         Server::streaming(move |request| {
-            let job = request.uri().path().strip_prefix("/jobs/").map(|job| job.parse().unwrap());
+            let job = request
+                .uri()
+                .path()
+                .strip_prefix("/jobs/")
+                .map(|job| job.parse().unwrap());
             let task = job.or(number(request.headers(), "task")).unwrap();
             if job.is_none() {
                 let epoch = number(request.headers(), "federation-epoch").unwrap_or(0);
                 ledger.tasks.lock()[task as usize].runs.push(epoch);
             }
-            let fate = if request.uri().path() == "/translate" { Fate::Answered } else { Fate::of(task) };
+            let fate = if request.uri().path() == "/translate" {
+                Fate::Answered
+            } else {
+                Fate::of(task)
+            };
             async move {
                 sleep(WORK).await;
                 drop(request);
                 match (job, fate) {
                     (_, Fate::Answered) => answer(200, &[], task.to_string()),
-                    (None, _) => answer(202, &[("location", &format!("/jobs/{task}"))], task.to_string()),
+                    (None, _) => answer(
+                        202,
+                        &[("location", &format!("/jobs/{task}"))],
+                        task.to_string(),
+                    ),
                     (Some(_), Fate::Finished) => answer(200, &[], r#"{"status":"done"}"#),
                     (Some(_), Fate::LeftQueued) => answer(200, &[], r#"{"status":"queued"}"#),
                     (Some(_), Fate::Forgotten) => answer(404, &[], ""),
@@ -157,13 +204,23 @@ impl Ledger {
     }
 
     /// Sends each task once. It reconnects often, so that the load spreads again after a restart.
-    pub async fn agent(self: Arc<Self>, address: SocketAddr, mut rng: Rng, stop: CancellationToken) {
+    pub async fn agent(
+        self: Arc<Self>,
+        address: SocketAddr,
+        mut rng: Rng,
+        stop: CancellationToken,
+    ) {
         while !stop.is_cancelled() {
             let mut connection = Connection::open(address).await;
             for _ in 0..rng.u32(1..40) {
                 sleep(PACE).await;
                 let capability = rng.choice(CAPABILITIES).unwrap();
-                if stop.is_cancelled() || self.send(&mut connection, address, capability).await.is_none() {
+                if stop.is_cancelled()
+                    || self
+                        .send(&mut connection, address, capability)
+                        .await
+                        .is_none()
+                {
                     break;
                 }
             }
@@ -171,15 +228,31 @@ impl Ledger {
     }
 
     /// Sends a new task, and tells whether it succeeded.
-    pub async fn dispatch(&self, connection: &mut Connection, address: SocketAddr, capability: &str) -> bool {
-        self.send(connection, address, capability).await.is_some_and(|reply| reply.outcome().ends_with(SUCCESS))
+    pub async fn dispatch(
+        &self,
+        connection: &mut Connection,
+        address: SocketAddr,
+        capability: &str,
+    ) -> bool {
+        self.send(connection, address, capability)
+            .await
+            .is_some_and(|reply| reply.outcome().ends_with(SUCCESS))
     }
 
-    async fn send(&self, connection: &mut Connection, address: SocketAddr, capability: &str) -> Option<Reply> {
+    async fn send(
+        &self,
+        connection: &mut Connection,
+        address: SocketAddr,
+        capability: &str,
+    ) -> Option<Reply> {
         let number = {
             let mut tasks = self.tasks.lock();
             let number = tasks.len();
-            tasks.push(Task { number, bumped: self.bumped.load(SeqCst), ..Task::default() });
+            tasks.push(Task {
+                number,
+                bumped: self.bumped.load(SeqCst),
+                ..Task::default()
+            });
             number
         };
         let call = post(address, &format!("/org-b/{capability}")).header("task", number);
@@ -192,12 +265,19 @@ impl Ledger {
     pub fn note_records(&self, records: &Value) -> BTreeMap<String, usize> {
         let text = |record: &Value, name| record[name].as_str().unwrap().to_owned();
         let records = records["tasks"].as_array().unwrap().iter();
-        let states: BTreeMap<_, _> =
-            records.map(|record| (text(record, "dispatch_id"), text(record, "state"))).collect();
+        let states: BTreeMap<_, _> = records
+            .map(|record| (text(record, "dispatch_id"), text(record, "state")))
+            .collect();
         let mut counts = BTreeMap::new();
         for task in self.tasks.lock().iter_mut() {
-            task.followed = task.told.as_ref().and_then(|told| states.get(&told.dispatch_id)).cloned();
-            task.followed.iter().for_each(|state| *counts.entry(state.clone()).or_default() += 1);
+            task.followed = task
+                .told
+                .as_ref()
+                .and_then(|told| states.get(&told.dispatch_id))
+                .cloned();
+            task.followed
+                .iter()
+                .for_each(|state| *counts.entry(state.clone()).or_default() += 1);
         }
         counts
     }
@@ -213,7 +293,10 @@ impl Ledger {
     /// The agent was told "maybe", and nothing ran. By the outcome.
     pub fn false_unknowns(&self) -> BTreeMap<String, usize> {
         let (tasks, mut causes) = (self.tasks.lock(), BTreeMap::new());
-        let never_run = tasks.iter().filter(|task| task.runs.is_empty()).filter_map(|task| task.told.as_ref());
+        let never_run = tasks
+            .iter()
+            .filter(|task| task.runs.is_empty())
+            .filter_map(|task| task.told.as_ref());
         for told in never_run.filter(|told| told.outcome.contains("OUTCOME_UNKNOWN")) {
             *causes.entry(told.outcome.clone()).or_default() += 1;
         }
@@ -223,7 +306,10 @@ impl Ledger {
     pub fn outcomes(&self) -> BTreeMap<String, usize> {
         let mut outcomes = BTreeMap::new();
         for task in self.tasks.lock().iter() {
-            let outcome = task.told.as_ref().map_or("the agent's connection broke", |told| &told.outcome);
+            let outcome = task
+                .told
+                .as_ref()
+                .map_or("the agent's connection broke", |told| &told.outcome);
             *outcomes.entry(outcome.to_owned()).or_default() += 1;
         }
         outcomes
@@ -233,7 +319,8 @@ impl Ledger {
     pub fn violations(&self) -> BTreeMap<&'static str, Vec<Task>> {
         let mut violations = BTreeMap::<_, Vec<_>>::new();
         for task in self.tasks.lock().iter() {
-            task.broken_rules().for_each(|rule| violations.entry(rule).or_default().push(task.clone()));
+            task.broken_rules()
+                .for_each(|rule| violations.entry(rule).or_default().push(task.clone()));
         }
         violations
     }

@@ -57,13 +57,23 @@ pub enum Link {
 
 fn lanes() -> [Vec<Fault>; 3] {
     let roles = [Role::Egress, Role::Ingress];
-    let kills = roles.into_iter().flat_map(|role| [Fault::Kill(role), Fault::KillAndWipe(role)]);
-    let links = roles.into_iter().flat_map(|role| [Link::To(role), Link::StoreOf(role)]).chain([Link::ToBalancer]);
-    let network = links.flat_map(|link| [Fault::Delay(link), Fault::Freeze(link), Fault::Cut(link)]);
+    let kills = roles
+        .into_iter()
+        .flat_map(|role| [Fault::Kill(role), Fault::KillAndWipe(role)]);
+    let links = roles
+        .into_iter()
+        .flat_map(|role| [Link::To(role), Link::StoreOf(role)])
+        .chain([Link::ToBalancer]);
+    let network =
+        links.flat_map(|link| [Fault::Delay(link), Fault::Freeze(link), Fault::Cut(link)]);
     [
         vec![Fault::Bump, Fault::Bump, Fault::Bump, Fault::ReloadBalancer],
-        kills.chain([Fault::Pending, Fault::OtherTerms, Fault::RollingRestart]).collect(),
-        network.chain([Fault::CrashDatabase, Fault::Isolate, Fault::Silence]).collect(),
+        kills
+            .chain([Fault::Pending, Fault::OtherTerms, Fault::RollingRestart])
+            .collect(),
+        network
+            .chain([Fault::CrashDatabase, Fault::Isolate, Fault::Silence])
+            .collect(),
     ]
 }
 
@@ -72,8 +82,18 @@ pub fn every_kind() -> Vec<Fault> {
 }
 
 /// Causes faults until `end`, and each kind at least once. All are over when it returns.
-pub async fn run(cluster: &Cluster, ledger: &Ledger, rng: &mut Rng, end: Instant) -> BTreeMap<Fault, usize> {
-    let schedule = Schedule { cluster, ledger, end, store: Mutex::new(()) };
+pub async fn run(
+    cluster: &Cluster,
+    ledger: &Ledger,
+    rng: &mut Rng,
+    end: Instant,
+) -> BTreeMap<Fault, usize> {
+    let schedule = Schedule {
+        cluster,
+        ledger,
+        end,
+        store: Mutex::new(()),
+    };
     let [bumps, replicas, outages] = lanes().map(|faults| schedule.lane(faults, rng.fork()));
     let mut counts = BTreeMap::new();
     for fault in <[_; 3]>::from(tokio::join!(bumps, replicas, outages)).concat() {
@@ -113,7 +133,10 @@ impl Schedule<'_> {
         let replica = rng.usize(..2);
         match fault {
             Fault::Bump | Fault::FailedBump => return self.bump(replica).await,
-            Fault::Pending => self.change_policy("\"CONVERGED\" # translate", "\"PENDING\" # translate", rng).await,
+            Fault::Pending => {
+                self.change_policy("\"CONVERGED\" # translate", "\"PENDING\" # translate", rng)
+                    .await
+            }
             Fault::OtherTerms => {
                 let terms = |place| format!("\"{place}\" }}\nstate = \"CONVERGED\" # translate");
                 self.change_policy(&terms("eu"), &terms("us"), rng).await;
@@ -121,11 +144,16 @@ impl Schedule<'_> {
             Fault::Kill(role) | Fault::KillAndWipe(role) => {
                 let tier = self.tier(role);
                 let mut gate = tier.replicas[replica].gate.write().await;
-                let store = if role == Role::Egress { Some(self.until_stored(&gate).await) } else { None };
+                let store = if role == Role::Egress {
+                    Some(self.until_stored(&gate).await)
+                } else {
+                    None
+                };
                 tier.kill(&mut gate).await;
                 drop(store);
                 if fault == Fault::KillAndWipe(role) {
-                    std::fs::remove_dir_all(gate.folder.path(&format!("{}.state", gate.name))).unwrap();
+                    std::fs::remove_dir_all(gate.folder.path(&format!("{}.state", gate.name)))
+                        .unwrap();
                 }
                 pause(rng, 0..600).await;
                 let _store = self.store.lock().await;
@@ -163,7 +191,11 @@ impl Schedule<'_> {
                 pause(rng, 1200..if store.is_some() { 3600 } else { 1800 }).await;
                 wire.change(|wire| wire.frozen = false);
             }
-            Fault::Cut(link) => self.wire(link, replica).await.0.change(|wire| wire.cuts += 1),
+            Fault::Cut(link) => self
+                .wire(link, replica)
+                .await
+                .0
+                .change(|wire| wire.cuts += 1),
         }
         fault
     }
@@ -174,8 +206,13 @@ impl Schedule<'_> {
         eventually("the egress has caught up with its store", async || {
             // The list waits for what is queued, but not for long.
             let asked = Instant::now();
-            let listed = client::get(egress.address("egress"), "/-/tasks?limit=1&state=lost").send().await.code == 200;
-            let is_failing = egress.events("cannot store tasks").len() > egress.events("can be stored again").len();
+            let listed = client::get(egress.address("egress"), "/-/tasks?limit=1&state=lost")
+                .send()
+                .await
+                .code
+                == 200;
+            let is_failing = egress.events("cannot store tasks").len()
+                > egress.events("can be stored again").len();
             listed && !is_failing && asked.elapsed() < Duration::from_millis(500)
         })
         .await;
@@ -204,7 +241,10 @@ impl Schedule<'_> {
     /// No egress can hear of the new epoch, so only the lease keeps the old one from running.
     async fn isolate(&self, replica: usize, rng: &mut Rng) {
         let Tier { wire, replicas, .. } = &self.cluster.ingresses;
-        let (isolated, other) = (replicas[replica].gate.read().await, replicas[1 - replica].gate.read().await);
+        let (isolated, other) = (
+            replicas[replica].gate.read().await,
+            replicas[1 - replica].gate.read().await,
+        );
         let (store, _store) = self.wire(Link::StoreOf(Role::Ingress), replica).await;
         wire.change(|wire| {
             wire.targets = vec![isolated.address("ingress")];
@@ -237,7 +277,10 @@ impl Schedule<'_> {
         match link {
             Link::To(role) => (&self.tier(role).wire, None),
             Link::ToBalancer => (&self.cluster.outside, None),
-            Link::StoreOf(role) => (&self.tier(role).replicas[replica].store, Some(self.store.lock().await)),
+            Link::StoreOf(role) => (
+                &self.tier(role).replicas[replica].store,
+                Some(self.store.lock().await),
+            ),
         }
     }
 

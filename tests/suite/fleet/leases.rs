@@ -14,14 +14,19 @@ async fn a_bump_waits_for_a_slow_replica_and_not_for_a_drained_one() {
     let fleet = Fleet::new().await;
     let (first, mut second) = fleet.pair(LONG_LEASE).await;
     let old = fleet.stamp(&second).await;
-    second.wire.change(|wire| wire.delay = Duration::from_millis(200));
+    second
+        .wire
+        .change(|wire| wire.delay = Duration::from_millis(200));
     first.gate.bump().await;
     assert_eq!(fleet.dispatch(&second, &old).await, "412 stale");
 
     second.wire.change(|wire| wire.delay = Duration::ZERO);
     second.gate.signal("TERM");
     assert!(second.gate.exits_cleanly().await);
-    assert_eq!(fleet.database.sql("SELECT count(*) FROM epochgate_leases"), "1");
+    assert_eq!(
+        fleet.database.sql("SELECT count(*) FROM epochgate_leases"),
+        "1"
+    );
     assert_eq!(first.gate.bump().await, fleet.stamp(&first).await.epoch);
 }
 
@@ -35,7 +40,9 @@ async fn a_bump_outwaits_the_lease_of_a_killed_or_stopped_replica() {
         let old = fleet.stamp(&second).await;
         second.gate.signal(signal);
         let epoch = first.gate.bump().await;
-        let behind = format!("SELECT count(*) FROM epochgate_leases WHERE epoch < {epoch} AND expires > now()");
+        let behind = format!(
+            "SELECT count(*) FROM epochgate_leases WHERE epoch < {epoch} AND expires > now()"
+        );
         assert_eq!(fleet.database.sql(&behind), "0", "{signal}");
 
         if signal == "STOP" {
@@ -62,10 +69,15 @@ async fn a_replica_cut_off_beyond_its_lease_admits_nothing_goes_unready_and_reco
     assert!(!second.is_ready().await && first.is_ready().await);
     assert!(fleet.service.seen().is_empty());
 
-    second.wire.change(|wire| (wire.frozen, wire.cuts) = (false, 1));
+    second
+        .wire
+        .change(|wire| (wire.frozen, wire.cuts) = (false, 1));
     eventually("it is ready again", async || second.is_ready().await).await;
     assert_eq!(fleet.dispatch(&second, &old).await, "412 stale");
-    assert_eq!(fleet.dispatch(&second, &fleet.stamp(&first).await).await, "200");
+    assert_eq!(
+        fleet.dispatch(&second, &fleet.stamp(&first).await).await,
+        "200"
+    );
 }
 
 #[tokio::test]
@@ -85,7 +97,10 @@ async fn while_the_database_is_down_a_lease_admits_work_until_the_replicas_own_f
 
     fleet.database.resume();
     for replica in [&first, &second] {
-        eventually("the change is served", async || fleet.dispatch(replica, &old).await == "412 stale").await;
+        eventually("the change is served", async || {
+            fleet.dispatch(replica, &old).await == "412 stale"
+        })
+        .await;
     }
 }
 
@@ -98,6 +113,12 @@ async fn a_lease_runs_out_while_the_machine_sleeps() {
     replica.wire.change(|wire| wire.frozen = true);
     for (ahead, code) in [(0, 200), (8 * HOUR, 503)] {
         machine.set_clock(ahead);
-        assert_eq!(client::get(gate.address("admin"), "/readyz").send().await.code, code);
+        assert_eq!(
+            client::get(gate.address("admin"), "/readyz")
+                .send()
+                .await
+                .code,
+            code
+        );
     }
 }

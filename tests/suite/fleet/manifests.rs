@@ -8,7 +8,9 @@ const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/kubernetes"
 
 fn embedded_config(manifest: &str) -> String {
     let block = manifest.split_once("  epochgate.toml: |\n").unwrap().1;
-    let lines = block.lines().map_while(|line| line.strip_prefix("    ").or(line.is_empty().then_some("")));
+    let lines = block
+        .lines()
+        .map_while(|line| line.strip_prefix("    ").or(line.is_empty().then_some("")));
     lines.collect::<Vec<_>>().join("\n")
 }
 
@@ -24,23 +26,41 @@ async fn each_manifests_config_passes_check_and_drains_within_the_grace_period()
     for role in ["egress", "ingress"] {
         let manifest = fs::read_to_string(format!("{MANIFESTS}/{role}.yaml")).unwrap();
         let mut config = embedded_config(&manifest);
-        for mount in ["/run/secrets/epochgate", "/run/secrets/tls", "/var/lib/epochgate"] {
-            assert_eq!(config.contains(mount), manifest.contains(&format!("mountPath: {mount}")), "{role}: {mount}");
+        for mount in [
+            "/run/secrets/epochgate",
+            "/run/secrets/tls",
+            "/var/lib/epochgate",
+        ] {
+            assert_eq!(
+                config.contains(mount),
+                manifest.contains(&format!("mountPath: {mount}")),
+                "{role}: {mount}"
+            );
             config = config.replace(mount, &here);
         }
         folder.write("epochgate.toml", &config);
         let output = folder.run(&["check"]).await;
-        assert!(output.success && config.contains(&format!("[{role}]")), "{role}: {output:?}");
+        assert!(
+            output.success && config.contains(&format!("[{role}]")),
+            "{role}: {output:?}"
+        );
 
         // Its state directory goes with the pod.
         assert!(config.contains("[store]"), "{role}");
 
         let seconds = |key: &str| -> u64 {
             let rest = manifest.split_once(key).unwrap().1;
-            rest.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap()
+            rest.split(|c: char| !c.is_ascii_digit())
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap()
         };
         let needed = seconds("sleep: { seconds: ") + 60 * seconds("drain_timeout = \"");
-        assert!(seconds("terminationGracePeriodSeconds: ") > needed, "{role}");
+        assert!(
+            seconds("terminationGracePeriodSeconds: ") > needed,
+            "{role}"
+        );
     }
 }
 
@@ -48,6 +68,10 @@ async fn each_manifests_config_passes_check_and_drains_within_the_grace_period()
 #[ignore = "needs Prometheus"]
 fn promtool_accepts_the_scrape_config() {
     let mut promtool = std::process::Command::new("promtool");
-    let output = promtool.args(["check", "config", "prometheus.yml"]).current_dir(MANIFESTS).output().unwrap();
+    let output = promtool
+        .args(["check", "config", "prometheus.yml"])
+        .current_dir(MANIFESTS)
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
 }

@@ -40,12 +40,19 @@ async fn replicas_with_different_files_all_serve_one_policy_and_do_not_fight() {
     let before = fleet.stamp(&first).await.epoch;
     let second = fleet.replica("second", LONG_LEASE, "ch").await;
     let settles_on = async |residency: &str, above: u64| {
-        eventually("the epoch rises", async || fleet.signed_by(&first).await.0 > above).await;
+        eventually("the epoch rises", async || {
+            fleet.signed_by(&first).await.0 > above
+        })
+        .await;
         let signed = fleet.signed_by(&first).await;
         assert_eq!(signed.1, residency);
         // Renewals are the clock: three take longer than several looks at the files.
         for _ in 0..3 {
-            let renewed = || fleet.database.sql("SELECT min(expires) FROM epochgate_leases");
+            let renewed = || {
+                fleet
+                    .database
+                    .sql("SELECT min(expires) FROM epochgate_leases")
+            };
             let last = renewed();
             eventually("a lease is renewed", async || renewed() != last).await;
             for replica in [&first, &second] {
@@ -56,8 +63,15 @@ async fn replicas_with_different_files_all_serve_one_policy_and_do_not_fight() {
     };
     let epoch = settles_on("ch", before).await;
 
-    first.gate.edit_config("[ingress]", "[ingress] # edited").await;
-    assert_eq!(fleet.signed_by(&first).await, (epoch, "ch".into()), "a reload that changes no policy");
+    first
+        .gate
+        .edit_config("[ingress]", "[ingress] # edited")
+        .await;
+    assert_eq!(
+        fleet.signed_by(&first).await,
+        (epoch, "ch".into()),
+        "a reload that changes no policy"
+    );
     first.gate.bump().await;
     let epoch = settles_on("ch", epoch).await;
     first.gate.edit_config("\"eu\"", "\"uk\"").await;
@@ -71,10 +85,15 @@ async fn replicas_with_different_files_all_serve_one_policy_and_do_not_fight() {
 async fn a_lagging_replica_reads_the_store_before_it_judges_a_newer_stamp_or_signs() {
     let fleet = Fleet::new().await;
     let (first, second) = fleet.pair(LONG_LEASE).await;
-    second.wire.change(|wire| wire.delay = Duration::from_millis(200));
+    second
+        .wire
+        .change(|wire| wire.delay = Duration::from_millis(200));
 
     first.gate.edit_config("\"eu\"", "\"ch\"").await;
-    assert_eq!(fleet.dispatch(&second, &fleet.stamp(&first).await).await, "200");
+    assert_eq!(
+        fleet.dispatch(&second, &fleet.stamp(&first).await).await,
+        "200"
+    );
     first.gate.edit_config("\"ch\"", "\"uk\"").await;
     let stamp = fleet.stamp(&first).await;
     assert_eq!(fleet.signed_by(&second).await, (stamp.epoch, "uk".into()));
@@ -82,7 +101,10 @@ async fn a_lagging_replica_reads_the_store_before_it_judges_a_newer_stamp_or_sig
     // One that cannot read does not call the stamp stale, which would look like a regression.
     second.wire.change(|wire| wire.frozen = true);
     first.gate.edit_config("\"uk\"", "\"eu\"").await;
-    assert_eq!(fleet.dispatch(&second, &fleet.stamp(&first).await).await, "503 unavailable");
+    assert_eq!(
+        fleet.dispatch(&second, &fleet.stamp(&first).await).await,
+        "503 unavailable"
+    );
     assert_eq!(fleet.offer(&second).send().await.code, 503);
 }
 
@@ -91,7 +113,9 @@ async fn a_lagging_replica_reads_the_store_before_it_judges_a_newer_stamp_or_sig
 async fn a_restored_or_emptied_database_gets_the_running_policy_back_under_a_new_epoch() {
     let fleet = Fleet::new().await;
     let (first, second) = fleet.pair(LONG_LEASE).await;
-    fleet.database.sql("CREATE TABLE backup AS SELECT * FROM epochgate_editions");
+    fleet
+        .database
+        .sql("CREATE TABLE backup AS SELECT * FROM epochgate_editions");
     first.gate.edit_config("\"eu\"", "\"ch\"").await;
 
     for restore in [
@@ -103,7 +127,10 @@ async fn a_restored_or_emptied_database_gets_the_running_policy_back_under_a_new
         for replica in [&second, &first] {
             assert!(fleet.stamp(replica).await.epoch >= shown, "{restore}");
             let (epoch, residency) = fleet.signed_by(replica).await;
-            assert!(epoch > shown && residency == "ch", "{restore}: {epoch} after {shown}, {residency}");
+            assert!(
+                epoch > shown && residency == "ch",
+                "{restore}: {epoch} after {shown}, {residency}"
+            );
         }
     }
 }
@@ -113,11 +140,21 @@ async fn a_restored_or_emptied_database_gets_the_running_policy_back_under_a_new
 async fn a_hundred_bumps_across_replicas_cause_no_stale_lost_or_doubled_run_and_no_error() {
     let fleet = Fleet::new().await;
     let ingresses = <[_; 2]>::from(fleet.pair(LONG_LEASE).await);
-    let balancer = Wire::to(&ingresses.each_ref().map(|replica| replica.gate.address("ingress"))).await;
+    let balancer = Wire::to(
+        &ingresses
+            .each_ref()
+            .map(|replica| replica.gate.address("ingress")),
+    )
+    .await;
     let store = format!("[store]\nurl = \"{}\"", fleet.database.url());
-    let extra = Extra { peer: "wait = \"20s\"", top: &store, ..Extra::default() };
+    let extra = Extra {
+        peer: "wait = \"20s\"",
+        top: &store,
+        ..Extra::default()
+    };
     let config = egress_config(&format!("http://{}", balancer.address), &extra);
-    let egresses = join_all(["out-1", "out-2"].map(|name| Gate::start(&fleet.folder, name, &config))).await;
+    let egresses =
+        join_all(["out-1", "out-2"].map(|name| Gate::start(&fleet.folder, name, &config))).await;
 
     let (bumped, done) = (AtomicU64::new(0), AtomicBool::new(false));
     let agents = join_all((0..8).map(async |agent| {
@@ -125,8 +162,14 @@ async fn a_hundred_bumps_across_replicas_cause_no_stale_lost_or_doubled_run_and_
         let (mut connection, mut sent) = (Connection::open(address).await, Vec::new());
         while !done.load(SeqCst) && sent.len() < 50_000 {
             let (task, oldest_allowed) = (format!("{agent}-{}", sent.len()), bumped.load(SeqCst));
-            let path = if agent < 4 { "/org-b/summarize" } else { "/org-b/translate" };
-            let reply = connection.send(client::post(address, path).body(task.clone())).await;
+            let path = if agent < 4 {
+                "/org-b/summarize"
+            } else {
+                "/org-b/translate"
+            };
+            let reply = connection
+                .send(client::post(address, path).body(task.clone()))
+                .await;
             assert_eq!(reply.outcome(), "200 DELEGATED", "{}", reply.text());
             sent.push((task, oldest_allowed));
         }
@@ -142,17 +185,41 @@ async fn a_hundred_bumps_across_replicas_cause_no_stale_lost_or_doubled_run_and_
     let sent = tokio::join!(agents, bumps).0.concat();
 
     let runs = fleet.service.seen();
-    let epochs: HashMap<_, u64> =
-        runs.iter().map(|run| (&run.body()[..], header(run, "federation-epoch").parse().unwrap())).collect();
-    assert_eq!((runs.len(), epochs.len()), (sent.len(), sent.len()), "every task ran once");
+    let epochs: HashMap<_, u64> = runs
+        .iter()
+        .map(|run| {
+            (
+                &run.body()[..],
+                header(run, "federation-epoch").parse().unwrap(),
+            )
+        })
+        .collect();
+    assert_eq!(
+        (runs.len(), epochs.len()),
+        (sent.len(), sent.len()),
+        "every task ran once"
+    );
     for (task, oldest_allowed) in &sent {
-        assert!(epochs[task.as_bytes()] >= *oldest_allowed, "{task} ran under an epoch that had been bumped");
+        assert!(
+            epochs[task.as_bytes()] >= *oldest_allowed,
+            "{task} ran under an epoch that had been bumped"
+        );
     }
     for egress in &egresses {
-        assert!(egress.metric("resends_total", &[]).await > 0.0, "the bumps met work in flight");
+        assert!(
+            egress.metric("resends_total", &[]).await > 0.0,
+            "the bumps met work in flight"
+        );
         assert_eq!(egress.metric("epoch_regressions_total", &[]).await, 0.0);
     }
     for replica in &ingresses {
-        assert!(replica.gate.metric("fence_total", &[("result", "admitted")]).await > 0.0, "both took work");
+        assert!(
+            replica
+                .gate
+                .metric("fence_total", &[("result", "admitted")])
+                .await
+                > 0.0,
+            "both took work"
+        );
     }
 }

@@ -32,15 +32,37 @@ fn burst(count: u32) -> String {
 
 async fn expect(egress: &Gate, steps: &[(&str, &str)]) {
     for (step, (path, expected)) in steps.iter().enumerate() {
-        assert_eq!(dispatch(egress, path).send().await.outcome(), *expected, "step {step}: {path}");
+        assert_eq!(
+            dispatch(egress, path).send().await.outcome(),
+            *expected,
+            "step {step}: {path}"
+        );
     }
 }
 
 /// Under a burst of 3 for all and 1 for `summarize`. The narrow limit's refusals cost the wide one nothing.
 async fn expect_bursts(egress: &Gate, refused: &str) {
     let passed = ("health", "200 PASSED");
-    expect(egress, &[passed, ("summarize", OK), ("summarize", refused), ("summarize", refused)]).await;
-    expect(egress, &[("translate", OK), ("translate", OK), ("translate", refused), passed]).await;
+    expect(
+        egress,
+        &[
+            passed,
+            ("summarize", OK),
+            ("summarize", refused),
+            ("summarize", refused),
+        ],
+    )
+    .await;
+    expect(
+        egress,
+        &[
+            ("translate", OK),
+            ("translate", OK),
+            ("translate", refused),
+            passed,
+        ],
+    )
+    .await;
 }
 
 /// Under a concurrency of 2 for all and 1 for `summarize`.
@@ -52,11 +74,17 @@ async fn expect_places(egress: &Gate, endings: &Semaphore, refused: &str) {
 
     let is_free = async |capability| dispatch(egress, capability).send().await.outcome() == OK;
     drop(second);
-    eventually("hanging up frees a place", async || is_free("translate").await).await;
+    eventually("hanging up frees a place", async || {
+        is_free("translate").await
+    })
+    .await;
     expect(egress, &[("summarize", refused)]).await;
     endings.add_permits(2);
     assert_eq!(first.collect().await.unwrap().to_bytes(), "end");
-    eventually("the end of a stream frees a place", async || is_free("summarize").await).await;
+    eventually("the end of a stream frees a place", async || {
+        is_free("summarize").await
+    })
+    .await;
 }
 
 /// A request with a query gets a body that ends only with a permit.
@@ -69,7 +97,10 @@ fn streamed(request: &Seen, answer: Answer, endings: &Arc<Semaphore>) -> Answer 
         endings.acquire().await?.forget();
         Ok(Frame::data(Bytes::from("end")))
     });
-    Ok(Response::from_parts(answer?.into_parts().0, StreamBody::new(body).boxed_unsync()))
+    Ok(Response::from_parts(
+        answer?.into_parts().0,
+        StreamBody::new(body).boxed_unsync(),
+    ))
 }
 
 /// Returns once the headers have come. It retries, since a place is freed just after its answer ends.
@@ -79,8 +110,12 @@ async fn open_stream(egress: &Gate, capability: &str) -> Incoming {
         let stream = TcpStream::connect(egress.address("egress")).await.unwrap();
         let (mut sender, connection) = handshake(TokioIo::new(stream)).await.unwrap();
         tokio::spawn(connection);
-        let request = Request::post(format!("/org-b/{capability}?stream")).header("host", "localhost");
-        let response = sender.send_request(request.body(Empty::<Bytes>::new()).unwrap()).await.unwrap();
+        let request =
+            Request::post(format!("/org-b/{capability}?stream")).header("host", "localhost");
+        let response = sender
+            .send_request(request.body(Empty::<Bytes>::new()).unwrap())
+            .await
+            .unwrap();
         body = (response.status() == 200).then(|| response.into_body());
         body.is_some()
     })
@@ -90,14 +125,21 @@ async fn open_stream(egress: &Gate, capability: &str) -> Incoming {
 
 fn with_limits(config: String, caller: &str, summarize: &str) -> String {
     config
-        .replace("[ingress.callers.org-a]", &format!("[ingress.callers.org-a]\nlimits = {caller}"))
+        .replace(
+            "[ingress.callers.org-a]",
+            &format!("[ingress.callers.org-a]\nlimits = {caller}"),
+        )
         .replace("# summarize", &format!("\nlimits = {summarize}"))
 }
 
 #[tokio::test]
 async fn an_egress_limits_the_rate_per_peer_and_per_capability_across_a_reload() {
     let peer = Peer::start().await;
-    let settings = format!("limits = {}\ncapability_limits.summarize = {}\n{HEALTH}", burst(3), burst(1));
+    let settings = format!(
+        "limits = {}\ncapability_limits.summarize = {}\n{HEALTH}",
+        burst(3),
+        burst(1)
+    );
     let egress = egress(&peer, &settings).await;
     expect_bursts(&egress, RATE).await;
     egress.edit_config("wait = \"20s\"", "wait = \"21s\"").await;
@@ -108,8 +150,10 @@ async fn an_egress_limits_the_rate_per_peer_and_per_capability_across_a_reload()
 #[tokio::test]
 async fn an_ingress_limits_the_rate_per_caller_and_per_capability() {
     let service = Server::ok().await;
-    let (_ingress, egress) =
-        ingress_and_egress(&service, INGRESS_HEALTH, |config| with_limits(config, &burst(3), &burst(1))).await;
+    let (_ingress, egress) = ingress_and_egress(&service, INGRESS_HEALTH, |config| {
+        with_limits(config, &burst(3), &burst(1))
+    })
+    .await;
     expect_bursts(&egress, AT_INGRESS).await;
     assert_eq!(service.seen().len(), 5);
 }
@@ -119,7 +163,10 @@ async fn a_spent_rate_comes_back_with_time() {
     let peer = Peer::start().await;
     let egress = egress(&peer, "limits = { rate = 2, burst = 1 }").await;
     for expected in [RATE, OK] {
-        eventually(expected, async || dispatch(&egress, "summarize").send().await.outcome() == expected).await;
+        eventually(expected, async || {
+            dispatch(&egress, "summarize").send().await.outcome() == expected
+        })
+        .await;
     }
 }
 
@@ -127,8 +174,11 @@ async fn a_spent_rate_comes_back_with_time() {
 async fn a_stream_holds_its_place_at_an_egress_until_it_ends() {
     let (peer, endings) = (Peer::start().await, Arc::new(Semaphore::new(0)));
     let shared = Arc::clone(&endings);
-    peer.intercept(move |request, scripted| std::future::ready(streamed(&request, scripted, &shared)));
-    let settings = format!("limits.concurrency = 2\ncapability_limits.summarize.concurrency = 1\n{HEALTH}");
+    peer.intercept(move |request, scripted| {
+        std::future::ready(streamed(&request, scripted, &shared))
+    });
+    let settings =
+        format!("limits.concurrency = 2\ncapability_limits.summarize.concurrency = 1\n{HEALTH}");
     expect_places(&egress(&peer, &settings).await, &endings, CONCURRENCY).await;
 }
 
@@ -136,8 +186,10 @@ async fn a_stream_holds_its_place_at_an_egress_until_it_ends() {
 async fn a_stream_holds_its_place_at_an_ingress_until_it_ends() {
     let endings = Arc::new(Semaphore::new(0));
     let shared = Arc::clone(&endings);
-    let service =
-        Server::start(move |request| std::future::ready(streamed(&request, answer(200, &[], "done"), &shared))).await;
+    let service = Server::start(move |request| {
+        std::future::ready(streamed(&request, answer(200, &[], "done"), &shared))
+    })
+    .await;
     let edit = |config| with_limits(config, "{ concurrency = 2 }", "{ concurrency = 1 }");
     let (_ingress, egress) = ingress_and_egress(&service, INGRESS_HEALTH, edit).await;
     expect_places(&egress, &endings, AT_INGRESS).await;
@@ -146,7 +198,10 @@ async fn a_stream_holds_its_place_at_an_ingress_until_it_ends() {
 #[tokio::test]
 async fn a_dispatch_that_the_gates_refuse_spends_nothing() {
     let peer = Peer::start().await;
-    peer.script().directory["capabilities"].as_array_mut().unwrap().pop();
+    peer.script().directory["capabilities"]
+        .as_array_mut()
+        .unwrap()
+        .pop();
     let egress = egress(&peer, &format!("limits = {}", burst(1))).await;
     for _ in 0..3 {
         assert_eq!(dispatch(&egress, "translate").send().await.code, 403);
@@ -157,13 +212,29 @@ async fn a_dispatch_that_the_gates_refuse_spends_nothing() {
 #[tokio::test]
 async fn a_stale_attempt_is_charged_neither_at_the_fence_nor_again_at_the_egress() {
     let service = Server::ok().await;
-    let (ingress, egress) = ingress_and_egress(&service, "", |config| with_limits(config, &burst(2), "{}")).await;
+    let (ingress, egress) =
+        ingress_and_egress(&service, "", |config| with_limits(config, &burst(2), "{}")).await;
     // No scheduled read may tell the egress of the new epoch.
-    let settings = "directory_refresh = \"4m\"\nlimits = { rate = 0.0001, burst = 2, concurrency = 1 }";
-    egress.edit_config("wait = \"20s\"", &format!("wait = \"20s\"\n{settings}")).await;
-    assert_eq!(client::post(ingress.address("ingress"), "/summarize").send().await.code, 401);
+    let settings =
+        "directory_refresh = \"4m\"\nlimits = { rate = 0.0001, burst = 2, concurrency = 1 }";
+    egress
+        .edit_config("wait = \"20s\"", &format!("wait = \"20s\"\n{settings}"))
+        .await;
+    assert_eq!(
+        client::post(ingress.address("ingress"), "/summarize")
+            .send()
+            .await
+            .code,
+        401
+    );
     expect(&egress, &[("summarize", OK)]).await;
     ingress.bump().await;
     expect(&egress, &[("summarize", OK), ("summarize", RATE)]).await;
-    assert_eq!((egress.metric("resends_total", &[]).await, service.seen().len()), (1.0, 2));
+    assert_eq!(
+        (
+            egress.metric("resends_total", &[]).await,
+            service.seen().len()
+        ),
+        (1.0, 2)
+    );
 }

@@ -16,21 +16,35 @@ const AGENT: &str = "[egress.agents.planner]\ntoken_file = \"planner.secret\"\np
 
 /// An error page that quotes the request's credentials first, since quoted text is cut short.
 fn echo(request: &Seen) -> Answer {
-    let quoted = ["x-api-key", "authorization", "federation-caller"].map(|name| header(request, name)).join(" ");
-    answer(500, &[], serde_json::json!({ "detail": quoted }).to_string())
+    let quoted = ["x-api-key", "authorization", "federation-caller"]
+        .map(|name| header(request, name))
+        .join(" ");
+    answer(
+        500,
+        &[],
+        serde_json::json!({ "detail": quoted }).to_string(),
+    )
 }
 
 /// The log, audit log, metrics and status, once the audit log has `records` lines.
 async fn output(gate: &Gate, records: usize) -> String {
     let audit = || gate.folder.read(&format!("{}.out", gate.name));
-    eventually("the audit log is written", async || audit().lines().count() >= records).await;
-    let (json, text) = (gate.status().await.to_string(), gate.command(&["status"]).await.stdout);
+    eventually("the audit log is written", async || {
+        audit().lines().count() >= records
+    })
+    .await;
+    let (json, text) = (
+        gate.status().await.to_string(),
+        gate.command(&["status"]).await.stdout,
+    );
     [gate.log(), audit(), gate.metrics().await, json, text].join("\n")
 }
 
 fn assert_clean(text: &str, peer: &Peer) {
     let seen = peer.server.seen();
-    let tokens = seen.iter().filter_map(|request| Some(header(request, "federation-caller").rsplit_once('.')?.1));
+    let tokens = seen
+        .iter()
+        .filter_map(|request| Some(header(request, "federation-caller").rsplit_once('.')?.1));
     let basic = BASE64_STANDARD.encode("org%20a:hush-client");
     for secret in tokens.chain(["hush", &basic]) {
         assert!(!text.contains(secret), "{secret} is in {text}");
@@ -39,7 +53,8 @@ fn assert_clean(text: &str, peer: &Peer) {
 
 #[tokio::test]
 async fn an_egress_shows_no_secret_even_when_servers_echo_them() {
-    let issuing = Server::start(async |_| answer(200, &[], r#"{"access_token": "hush-token"}"#)).await;
+    let issuing =
+        Server::start(async |_| answer(200, &[], r#"{"access_token": "hush-token"}"#)).await;
     let echoing = Server::start(async |request| echo(&request)).await;
     for (credential, failing, code) in [
         (API_KEY.to_owned(), "", 200),
@@ -51,14 +66,28 @@ async fn an_egress_shows_no_secret_even_when_servers_echo_them() {
     ] {
         let peer = Peer::start().await;
         peer.intercept(move |request, scripted| async move {
-            if request.uri().path() == failing { echo(&request) } else { scripted }
+            if request.uri().path() == failing {
+                echo(&request)
+            } else {
+                scripted
+            }
         });
         let wait = if code == 428 { "500ms" } else { "20s" };
-        let egress = egress_with(&peer, VERBOSE, &format!("wait = \"{wait}\"\n{credential}\n{AGENT}")).await;
+        let egress = egress_with(
+            &peer,
+            VERBOSE,
+            &format!("wait = \"{wait}\"\n{credential}\n{AGENT}"),
+        )
+        .await;
         let mut replies = String::new();
         for (token, code) in [("hush-planner", code), ("hush-wrong", 401)] {
-            let call = dispatch(&egress, "summarize").header("proxy-authorization", format!("Bearer {token}"));
-            let reply = call.header("authorization", "Bearer hush-own").header("cookie", "hush=1").send().await;
+            let call = dispatch(&egress, "summarize")
+                .header("proxy-authorization", format!("Bearer {token}"));
+            let reply = call
+                .header("authorization", "Bearer hush-own")
+                .header("cookie", "hush=1")
+                .send()
+                .await;
             assert_eq!(reply.code, code, "{credential} {failing}");
             replies += &format!("{reply:?}");
         }
@@ -74,7 +103,14 @@ async fn an_ingress_shows_no_secret_and_no_caller_token() {
     let token = header(&peer.dispatches()[0], "federation-caller").to_owned();
 
     let settings = format!("{API_KEY}\n[[ingress.routes]]\npath = \"/health\"\ngated = false");
-    let config = ingress_config(&service.url(), &Extra { ingress: &settings, top: VERBOSE, peer: "" });
+    let config = ingress_config(
+        &service.url(),
+        &Extra {
+            ingress: &settings,
+            top: VERBOSE,
+            peer: "",
+        },
+    );
     let ingress = Gate::start(&egress.folder, "ingress", &config).await;
     let mut replies = String::new();
     for (token, path, refused) in [
@@ -83,8 +119,13 @@ async fn an_ingress_shows_no_secret_and_no_caller_token() {
         (&format!("{token}AA"), "/summarize", "unauthenticated"),
         ("hush-wrong", "/summarize", "unauthenticated"),
     ] {
-        let call = client::post(ingress.address("ingress"), path).header("federation-capability", "summarize");
-        let reply = call.header("federation-caller", token).header("authorization", "hush-own").send().await;
+        let call = client::post(ingress.address("ingress"), path)
+            .header("federation-capability", "summarize");
+        let reply = call
+            .header("federation-caller", token)
+            .header("authorization", "hush-own")
+            .send()
+            .await;
         assert_eq!(reply.header("federation-refused"), refused);
         replies += &format!("{reply:?}");
     }
@@ -93,9 +134,19 @@ async fn an_ingress_shows_no_secret_and_no_caller_token() {
 
 #[tokio::test]
 async fn of_a_peers_url_only_the_origin_is_shown() {
-    let (server, folder) = (Server::start(async |_| answer(404, &[], "")).await, Folder::with_keys().await);
+    let (server, folder) = (
+        Server::start(async |_| answer(404, &[], "")).await,
+        Folder::with_keys().await,
+    );
     let url = format!("{}/s/hush-key/v1", server.url());
-    let config = egress_config(&url, &Extra { top: VERBOSE, peer: "wait = '300ms'", ..Extra::default() });
+    let config = egress_config(
+        &url,
+        &Extra {
+            top: VERBOSE,
+            peer: "wait = '300ms'",
+            ..Extra::default()
+        },
+    );
     let config = config.replace("\"org-b.jwks.json\"", &format!("'{url}/jwks.json'"));
     let egress = Gate::start(&folder, "egress", &config).await;
     let mut shown = String::new();
@@ -106,24 +157,45 @@ async fn of_a_peers_url_only_the_origin_is_shown() {
     .await;
     assert!(shown.contains(&server.url()), "{shown}");
     shown += &output(&egress, 1).await;
-    for command in
-        [&["history"][..], &["check", "--connect"], &["explain", "org-b", "summarize"], &["conform", "org-b"]]
-    {
+    for command in [
+        &["history"][..],
+        &["check", "--connect"],
+        &["explain", "org-b", "summarize"],
+        &["conform", "org-b"],
+    ] {
         let output = egress.command(command).await;
         shown += &(output.stdout + &output.stderr);
     }
     assert!(!shown.contains("hush"), "{shown}");
-    assert!(server.seen().iter().all(|request| request.uri().path().starts_with("/s/hush-key/v1/")));
+    assert!(
+        server
+            .seen()
+            .iter()
+            .all(|request| request.uri().path().starts_with("/s/hush-key/v1/"))
+    );
 }
 
 #[tokio::test]
 async fn a_relative_link_is_not_filled_in_with_a_part_of_the_peers_url() {
-    let links = [("location", "../other"), ("link", "<../other>; rel=next"), ("content-location", "summary")];
-    let (server, folder) =
-        (Server::start(move |_| async move { answer(200, &links, "") }).await, Folder::with_keys().await);
+    let links = [
+        ("location", "../other"),
+        ("link", "<../other>; rel=next"),
+        ("content-location", "summary"),
+    ];
+    let (server, folder) = (
+        Server::start(move |_| async move { answer(200, &links, "") }).await,
+        Folder::with_keys().await,
+    );
     let config = egress_config(&format!("{}/hush-key/v1", server.url()), &Extra::default());
-    let egress =
-        Gate::start(&folder, "egress", &config.replace("keys = \"org-b.jwks.json\"", "trust = 'pinned'")).await;
+    let egress = Gate::start(
+        &folder,
+        "egress",
+        &config.replace("keys = \"org-b.jwks.json\"", "trust = 'pinned'"),
+    )
+    .await;
     let reply = dispatch(&egress, "summarize").send().await;
-    assert_eq!(links.map(|(name, _)| reply.header(name)), ["", "", "/org-b/summary"]);
+    assert_eq!(
+        links.map(|(name, _)| reply.header(name)),
+        ["", "", "/org-b/summary"]
+    );
 }

@@ -36,7 +36,11 @@ async fn behind_each_balancer_graceful_restarts_under_load_leave_no_outcome_unkn
             }
             done.set(true);
         });
-        assert_eq!(outcomes, [(DELEGATED.to_owned(), service.seen().len())].into(), "{balancer:?}");
+        assert_eq!(
+            outcomes,
+            [(DELEGATED.to_owned(), service.seen().len())].into(),
+            "{balancer:?}"
+        );
     }
 }
 
@@ -44,10 +48,18 @@ async fn behind_each_balancer_graceful_restarts_under_load_leave_no_outcome_unkn
 #[ignore = "needs the balancers and PostgreSQL"]
 async fn an_nginx_that_takes_one_request_on_each_connection_gets_each_dispatch_once() {
     let service = Server::ok().await;
-    let stage =
-        Balanced::start(Balancer::Nginx, &service, &[("client_max", "keepalive_requests 1; client_max")], false).await;
+    let stage = Balanced::start(
+        Balancer::Nginx,
+        &service,
+        &[("client_max", "keepalive_requests 1; client_max")],
+        false,
+    )
+    .await;
     let outcomes = load(stage.egress.address("egress"), 20, |sent| sent < 200).await;
-    assert_eq!(outcomes, [(DELEGATED.to_owned(), service.seen().len())].into());
+    assert_eq!(
+        outcomes,
+        [(DELEGATED.to_owned(), service.seen().len())].into()
+    );
 }
 
 #[tokio::test]
@@ -63,16 +75,23 @@ async fn a_balancer_that_retries_runs_nothing_twice_unless_deduplicate_is_turned
         let fresh = matches!(balancer, Balancer::Nginx).then_some(("keepalive 64;", ""));
         let edits: Vec<_> = fresh.into_iter().chain([balancer.retrying()]).collect();
         let stage = Balanced::start(balancer, &service, &edits, true).await;
-        for (deduplicates, wanted, runs) in [(true, "502 OUTCOME_UNKNOWN", 1), (false, DELEGATED, 2)] {
+        for (deduplicates, wanted, runs) in
+            [(true, "502 OUTCOME_UNKNOWN", 1), (false, DELEGATED, 2)]
+        {
             let before = service.seen().len();
             let (outcome, ()) = tokio::join!(outcome(&stage.egress, "summarize"), async {
                 eventually("it runs", async || service.seen().len() > before).await;
-                stage.wires.iter().for_each(|wire| wire.change(|wire| wire.cuts += 1));
+                stage
+                    .wires
+                    .iter()
+                    .for_each(|wire| wire.change(|wire| wire.cuts += 1));
             });
             assert!(outcome.starts_with(wanted), "{balancer:?}: {outcome}");
             assert_eq!(service.seen().len() - before, runs, "{balancer:?}");
             for ingress in stage.ingresses.iter().filter(|_| deduplicates) {
-                ingress.edit_config("[ingress]", "[ingress]\ndeduplicate = false").await;
+                ingress
+                    .edit_config("[ingress]", "[ingress]\ndeduplicate = false")
+                    .await;
             }
         }
     }
@@ -85,18 +104,28 @@ async fn no_connection_is_reused_at_the_edge_of_gunicorn_s_keep_alive() {
     let application = "def app(request, start):\n    request['wsgi.input'].read()\n    start('200 OK', [])\n    return [str(request['REMOTE_PORT']).encode()]\n";
     folder.write("app.py", application);
     let mut gunicorn = Command::new("gunicorn");
-    let _gunicorn =
-        Program::start(&folder, gunicorn.args(["--threads", "4", "--bind", &address.to_string(), "app:app"]), address)
-            .await;
-    let ingress =
-        Gate::start(&folder, "ingress", &ingress_config(&format!("http://{address}"), &Extra::default())).await;
+    let _gunicorn = Program::start(
+        &folder,
+        gunicorn.args(["--threads", "4", "--bind", &address.to_string(), "app:app"]),
+        address,
+    )
+    .await;
+    let ingress = Gate::start(
+        &folder,
+        "ingress",
+        &ingress_config(&format!("http://{address}"), &Extra::default()),
+    )
+    .await;
     let config = egress_config(&format!("http://{address}"), &Extra::default())
         .replace("keys = \"org-b.jwks.json\"", "trust = 'pinned'");
     let pinned = Gate::start(&folder, "pinned", &config).await;
     let fenced = Gate::start(
         &folder,
         "fenced",
-        &egress_config(&format!("http://{}", ingress.address("ingress")), &Extra::default()),
+        &egress_config(
+            &format!("http://{}", ingress.address("ingress")),
+            &Extra::default(),
+        ),
     )
     .await;
     let ports = [&pinned, &fenced].map(async |egress| {
@@ -107,7 +136,10 @@ async fn no_connection_is_reused_at_the_edge_of_gunicorn_s_keep_alive() {
             ports.push(agent.send(dispatch(egress, "summarize")).await);
         }
         assert!(ports.iter().all(|reply| reply.code == 200), "{ports:?}");
-        assert!(ports.windows(2).all(|pair| pair[0].body != pair[1].body), "{ports:?}");
+        assert!(
+            ports.windows(2).all(|pair| pair[0].body != pair[1].body),
+            "{ports:?}"
+        );
     });
     futures_util::future::join_all(ports).await;
 }

@@ -22,14 +22,22 @@ use crate::support::{
 
 const ROLES: [&str; 2] = ["egress", "ingress"];
 
-pub(super) fn identity(folder: &Folder, file: &str) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+pub(super) fn identity(
+    folder: &Folder,
+    file: &str,
+) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
     let certificate = CertificateDer::from_pem_file(folder.path(&format!("{file}.pem"))).unwrap();
-    (vec![certificate], PrivateKeyDer::from_pem_file(folder.path(&format!("{file}.key"))).unwrap())
+    (
+        vec![certificate],
+        PrivateKeyDer::from_pem_file(folder.path(&format!("{file}.key"))).unwrap(),
+    )
 }
 
 pub(super) fn roots(folder: &Folder) -> RootCertStore {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(folder.path("ca.pem")).unwrap()).unwrap();
+    roots
+        .add(CertificateDer::from_pem_file(folder.path("ca.pem")).unwrap())
+        .unwrap();
     roots
 }
 
@@ -52,10 +60,18 @@ async fn folder() -> Folder {
 
 /// A listener that needs a client certificate. Nothing is sent to what is behind it.
 async fn listener(role: &str, machine: &Machine, folder: &Folder, behind: &Server) -> Gate {
-    let tls = format!("[{role}.tls]\ncert_file = 'server.pem'\nkey_file = 'server.key'\nclient_ca_file = 'ca.pem'");
+    let tls = format!(
+        "[{role}.tls]\ncert_file = 'server.pem'\nkey_file = 'server.key'\nclient_ca_file = 'ca.pem'"
+    );
     let config = match role {
         "egress" => egress_before(behind.address, &tls),
-        _ => ingress_config(&behind.url(), &Extra { ingress: &tls, ..Extra::default() }),
+        _ => ingress_config(
+            &behind.url(),
+            &Extra {
+                ingress: &tls,
+                ..Extra::default()
+            },
+        ),
     };
     machine.start(folder, role, &config).await
 }
@@ -75,12 +91,20 @@ fn connector(folder: &Folder) -> TlsConnector {
 }
 
 async fn connect(connector: &TlsConnector, address: SocketAddr) -> TlsStream<TcpStream> {
-    connector.connect(address.ip().into(), TcpStream::connect(address).await.unwrap()).await.unwrap()
+    connector
+        .connect(
+            address.ip().into(),
+            TcpStream::connect(address).await.unwrap(),
+        )
+        .await
+        .unwrap()
 }
 
 async fn is_answered(stream: &mut TlsStream<TcpStream>) -> bool {
     let exchange = async {
-        stream.write_all(b"HEAD /nothing HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n").await?;
+        stream
+            .write_all(b"HEAD /nothing HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n")
+            .await?;
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
             head.push(stream.read_u8().await?);
@@ -94,10 +118,16 @@ async fn is_answered(stream: &mut TlsStream<TcpStream>) -> bool {
 async fn a_client_cannot_resume_a_session_once_its_certificate_has_expired() {
     for role in ROLES {
         let (folder, machine, behind) = (folder().await, Machine::new(), Server::ok().await);
-        let (gate, connector) = (listener(role, &machine, &folder, &behind).await, connector(&folder));
+        let (gate, connector) = (
+            listener(role, &machine, &folder, &behind).await,
+            connector(&folder),
+        );
         assert!(is_answered(&mut connect(&connector, gate.address(role)).await).await);
         machine.set_clock(31 * DAY);
-        assert!(!is_answered(&mut connect(&connector, gate.address(role)).await).await, "{role}");
+        assert!(
+            !is_answered(&mut connect(&connector, gate.address(role)).await).await,
+            "{role}"
+        );
     }
 }
 
@@ -108,11 +138,18 @@ async fn a_busy_connection_is_closed_when_its_certificate_expires_or_its_root_is
         let gate = listener(role, &machine, &folder, &behind).await;
         let until_the_end = 30 * DAY - jiff::Timestamp::now().as_second() % DAY;
         machine.set_clock(until_the_end - 600);
-        gate.edit_config(&format!("[{role}]"), &format!("[{role}]\nclient_timeout = '1h'")).await;
+        gate.edit_config(
+            &format!("[{role}]"),
+            &format!("[{role}]\nclient_timeout = '1h'"),
+        )
+        .await;
         let mut stream = connect(&connector(&folder), gate.address(role)).await;
         gate.edit_config("cert_file =", "cert_file  =").await;
         for _ in 0..8 {
-            assert!(is_answered(&mut stream).await, "a reload that changes nothing closed it");
+            assert!(
+                is_answered(&mut stream).await,
+                "a reload that changes nothing closed it"
+            );
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
         if expires {
@@ -120,14 +157,19 @@ async fn a_busy_connection_is_closed_when_its_certificate_expires_or_its_root_is
         } else {
             Authority::new(&folder, "ca");
         }
-        eventually("the connection is closed", async || !is_answered(&mut stream).await).await;
+        eventually("the connection is closed", async || {
+            !is_answered(&mut stream).await
+        })
+        .await;
     }
 }
 
 #[tokio::test]
 async fn no_session_is_resumed_with_a_server_whose_certificate_has_expired() {
     let (folder, machine, service) = (Folder::new(), Machine::new(), Server::ok().await);
-    Authority::new(&folder, "ca").valid_between(-1, 2).server("server", &["127.0.0.1"]);
+    Authority::new(&folder, "ca")
+        .valid_between(-1, 2)
+        .server("server", &["127.0.0.1"]);
     let (chain, key) = identity(&folder, "server");
     let acceptor = TlsAcceptor::from(Arc::new(
         ServerConfig::builder_with_provider(default_provider().into())
@@ -137,13 +179,17 @@ async fn no_session_is_resumed_with_a_server_whose_certificate_has_expired() {
             .with_single_cert(chain, key)
             .unwrap(),
     ));
-    let (socket, behind) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), service.address);
+    let (socket, behind) = (
+        TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        service.address,
+    );
     let config = egress_before(socket.local_addr().unwrap(), "pool_idle_timeout = '0s'");
     let _terminator = AbortOnDropHandle::new(tokio::spawn(async move {
         while let Ok((stream, _)) = socket.accept().await {
             let accepted = acceptor.accept(stream);
             tokio::spawn(async move {
-                copy_bidirectional(&mut accepted.await?, &mut TcpStream::connect(behind).await?).await
+                copy_bidirectional(&mut accepted.await?, &mut TcpStream::connect(behind).await?)
+                    .await
             });
         }
     }));
@@ -151,7 +197,11 @@ async fn no_session_is_resumed_with_a_server_whose_certificate_has_expired() {
     let until_the_end = 2 * DAY - jiff::Timestamp::now().as_second() % DAY;
     machine.set_clock(until_the_end - 600);
     let egress = machine.start(&folder, "egress", &config).await;
-    let send = async || client::post(egress.address("egress"), "/org-b/").send().await;
+    let send = async || {
+        client::post(egress.address("egress"), "/org-b/")
+            .send()
+            .await
+    };
     assert_eq!(send().await.outcome(), "200 FORWARDED");
     machine.set_clock(until_the_end + 600);
     let reply = send().await;
@@ -163,8 +213,14 @@ async fn no_session_is_resumed_with_a_server_whose_certificate_has_expired() {
 async fn check_warns_of_our_own_certificate_near_its_end_and_fails_outside_its_dates() {
     let (folder, behind) = (Folder::new(), Server::ok().await);
     for (keys, key) in [
-        ("[egress.tls]\ncert_file = 'own.pem'\nkey_file = 'own.key'", "egress.tls.cert_file"),
-        ("client_cert_file = 'own.pem'\nclient_key_file = 'own.key'", "egress.peers.org-b.client_cert_file"),
+        (
+            "[egress.tls]\ncert_file = 'own.pem'\nkey_file = 'own.key'",
+            "egress.tls.cert_file",
+        ),
+        (
+            "client_cert_file = 'own.pem'\nclient_key_file = 'own.key'",
+            "egress.peers.org-b.client_cert_file",
+        ),
     ] {
         folder.write("epochgate.toml", egress_before(behind.address, keys));
         for (first, last, passes, text) in [
@@ -174,10 +230,17 @@ async fn check_warns_of_our_own_certificate_near_its_end_and_fails_outside_its_d
             (-90, -1, false, Some("expired at")),
             (2, 90, false, Some("is not valid until")),
         ] {
-            Authority::new(&folder, "ca").valid_between(first, last).server("own", &["127.0.0.1"]);
+            Authority::new(&folder, "ca")
+                .valid_between(first, last)
+                .server("own", &["127.0.0.1"]);
             let check = folder.run(&["check"]).await;
-            let says = text.map_or(!check.stderr.contains(key), |text| check.stderr.contains(&format!("{key} {text}")));
-            assert!(check.success == passes && says, "{first} to {last}: {check:?}");
+            let says = text.map_or(!check.stderr.contains(key), |text| {
+                check.stderr.contains(&format!("{key} {text}"))
+            });
+            assert!(
+                check.success == passes && says,
+                "{first} to {last}: {check:?}"
+            );
         }
     }
 }
@@ -186,19 +249,41 @@ async fn check_warns_of_our_own_certificate_near_its_end_and_fails_outside_its_d
 async fn the_log_the_metrics_and_readiness_follow_a_listeners_certificate() {
     for role in ROLES {
         let (folder, machine, behind) = (folder().await, Machine::new(), Server::ok().await);
-        let (gate, key) = (listener(role, &machine, &folder, &behind).await, format!("{role}.tls.cert_file"));
-        let readiness = async || client::get(gate.address("admin"), "/readyz").send().await.code;
-        let expiry = async || gate.metric("certificate_expiry_timestamp_seconds", &[("key", &key)]).await as i64;
+        let (gate, key) = (
+            listener(role, &machine, &folder, &behind).await,
+            format!("{role}.tls.cert_file"),
+        );
+        let readiness = async || {
+            client::get(gate.address("admin"), "/readyz")
+                .send()
+                .await
+                .code
+        };
+        let expiry = async || {
+            gate.metric("certificate_expiry_timestamp_seconds", &[("key", &key)])
+                .await as i64
+        };
         let end = expiry().await;
-        assert!((29 * DAY - 600..=30 * DAY).contains(&(end - jiff::Timestamp::now().as_second())), "{end}");
+        assert!(
+            (29 * DAY - 600..=30 * DAY).contains(&(end - jiff::Timestamp::now().as_second())),
+            "{end}"
+        );
         assert!(gate.events("the certificate").is_empty());
         for (days, text, code) in [(27, "expires at", 200), (31, "expired at", 503)] {
             machine.set_clock(days * DAY);
-            eventually("it is logged", async || gate.events(&format!("{key} {text}")).len() == 1).await;
+            eventually("it is logged", async || {
+                gate.events(&format!("{key} {text}")).len() == 1
+            })
+            .await;
             assert_eq!(readiness().await, code);
         }
-        Authority::new(&folder, "ca").valid_between(30, 120).server("server", &["127.0.0.1"]);
-        eventually("the new certificate counts", async || expiry().await >= end + 90 * DAY).await;
+        Authority::new(&folder, "ca")
+            .valid_between(30, 120)
+            .server("server", &["127.0.0.1"]);
+        eventually("the new certificate counts", async || {
+            expiry().await >= end + 90 * DAY
+        })
+        .await;
         assert_eq!(readiness().await, 200);
     }
 }
@@ -207,10 +292,23 @@ async fn the_log_the_metrics_and_readiness_follow_a_listeners_certificate() {
 async fn while_the_clients_root_cannot_be_read_no_client_certificate_is_accepted() {
     for role in ROLES {
         let (folder, machine, behind) = (folder().await, Machine::new(), Server::ok().await);
-        let (gate, connector) = (listener(role, &machine, &folder, &behind).await, connector(&folder));
-        gate.edit_config("client_ca_file = 'ca.pem'", "client_ca_file = 'missing.pem'").await;
-        assert!(!is_answered(&mut connect(&connector, gate.address(role)).await).await, "{role}");
+        let (gate, connector) = (
+            listener(role, &machine, &folder, &behind).await,
+            connector(&folder),
+        );
+        gate.edit_config(
+            "client_ca_file = 'ca.pem'",
+            "client_ca_file = 'missing.pem'",
+        )
+        .await;
+        assert!(
+            !is_answered(&mut connect(&connector, gate.address(role)).await).await,
+            "{role}"
+        );
         gate.edit_config("missing.pem", "ca.pem").await;
-        assert!(is_answered(&mut connect(&connector, gate.address(role)).await).await, "{role}");
+        assert!(
+            is_answered(&mut connect(&connector, gate.address(role)).await).await,
+            "{role}"
+        );
     }
 }

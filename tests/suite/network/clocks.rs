@@ -36,8 +36,14 @@ async fn a_decision_ends_while_the_machine_sleeps() {
 #[tokio::test]
 async fn a_copy_of_the_directory_ages_while_the_machine_sleeps() {
     let (peer, machine) = (Peer::start().await, Machine::new());
-    let egress =
-        machine.take_over(peer.egress(&format!("{SLOW}\ntrust = 'directory'\nauthoritative = true")).await).await;
+    let egress = machine
+        .take_over(
+            peer.egress(&format!(
+                "{SLOW}\ntrust = 'directory'\nauthoritative = true"
+            ))
+            .await,
+        )
+        .await;
     assert_eq!(outcome(&egress).await, "200 FORWARDED");
     peer.script().directory = json!({ "capabilities": [] });
     machine.set_clock(8 * HOUR);
@@ -52,17 +58,25 @@ async fn an_oauth_token_expires_while_the_machine_sleeps() {
         async move { answer(200, &[], token.to_string()) }
     });
     let login = login.await;
-    let oauth = format!("oauth = {{ token_url = '{}', client_id = 'a', client_secret_file = 'secret' }}", login.url());
+    let oauth = format!(
+        "oauth = {{ token_url = '{}', client_id = 'a', client_secret_file = 'secret' }}",
+        login.url()
+    );
     let egress = peer.egress("trust = 'pinned'").await;
     egress.folder.write("secret", "a-client-secret");
-    egress.edit_config("trust = 'pinned'", &format!("trust = 'pinned'\n{oauth}")).await;
+    egress
+        .edit_config("trust = 'pinned'", &format!("trust = 'pinned'\n{oauth}"))
+        .await;
     let egress = machine.take_over(egress).await;
     for ahead in [0, 0, 8 * HOUR] {
         machine.set_clock(ahead);
         assert_eq!(outcome(&egress).await, "200 FORWARDED");
     }
     let sent = peer.dispatches();
-    assert_eq!([0, 1, 2].map(|index| header(&sent[index], "authorization")), ["Bearer t0", "Bearer t0", "Bearer t1"]);
+    assert_eq!(
+        [0, 1, 2].map(|index| header(&sent[index], "authorization")),
+        ["Bearer t0", "Bearer t0", "Bearer t1"]
+    );
 }
 
 #[tokio::test]
@@ -70,10 +84,19 @@ async fn a_key_that_was_withdrawn_while_the_machine_slept_is_not_trusted() {
     let (peer, machine) = (Peer::start().await, Machine::new());
     let keys = format!("wait = '2s'\nkeys = '{}{KEYS}'", peer.server.url());
     let egress = machine.take_over(peer.egress(&keys).await).await;
-    eventually("a dispatch is delegated", async || outcome(&egress).await == DELEGATED).await;
+    eventually("a dispatch is delegated", async || {
+        outcome(&egress).await == DELEGATED
+    })
+    .await;
     peer.script().published = vec![Key::new("key-2")];
     machine.set_clock(8 * HOUR);
-    assert!(dispatch(&egress, "translate").send().await.outcome().starts_with("428 NEGOTIATION_PENDING"));
+    assert!(
+        dispatch(&egress, "translate")
+            .send()
+            .await
+            .outcome()
+            .starts_with("428 NEGOTIATION_PENDING")
+    );
 }
 
 #[tokio::test]
@@ -81,21 +104,45 @@ async fn keys_whose_url_cannot_be_read_are_trusted_for_an_hour_and_no_longer() {
     let (peer, machine) = (Peer::start().await, Machine::new());
     let keys = format!("wait = '2s'\nkeys = '{}{KEYS}'", peer.server.url());
     let egress = machine.take_over(peer.egress(&keys).await).await;
-    eventually("a dispatch is delegated", async || outcome(&egress).await == DELEGATED).await;
-    peer.intercept(async |request, usual| if request.uri().path() == KEYS { Err("down".into()) } else { usual });
+    eventually("a dispatch is delegated", async || {
+        outcome(&egress).await == DELEGATED
+    })
+    .await;
+    peer.intercept(async |request, usual| {
+        if request.uri().path() == KEYS {
+            Err("down".into())
+        } else {
+            usual
+        }
+    });
     machine.set_clock(HOUR / 2);
-    eventually("a dispatch is still delegated", async || outcome(&egress).await == DELEGATED).await;
+    eventually("a dispatch is still delegated", async || {
+        outcome(&egress).await == DELEGATED
+    })
+    .await;
     machine.set_clock(2 * HOUR);
-    assert!(outcome(&egress).await.starts_with("428 NEGOTIATION_PENDING"));
+    assert!(
+        outcome(&egress)
+            .await
+            .starts_with("428 NEGOTIATION_PENDING")
+    );
 }
 
 #[tokio::test]
 async fn timeouts_keep_their_length_after_a_sleep() {
     let (peer, machine) = (Peer::start().await, Machine::new());
-    let egress = machine.take_over(peer.egress("trust = 'pinned'\nresponse_timeout = '300ms'").await).await;
+    let egress = machine
+        .take_over(
+            peer.egress("trust = 'pinned'\nresponse_timeout = '300ms'")
+                .await,
+        )
+        .await;
     peer.intercept(|_, _| std::future::pending());
     machine.set_clock(8 * HOUR);
-    assert_eq!(outcome(&egress).await, "504 OUTCOME_UNKNOWN response_timeout");
+    assert_eq!(
+        outcome(&egress).await,
+        "504 OUTCOME_UNKNOWN response_timeout"
+    );
 }
 
 #[tokio::test]
@@ -111,15 +158,37 @@ async fn a_clock_that_is_set_back_neither_ends_a_decision_nor_hides_a_later_slee
 
 #[tokio::test]
 async fn check_names_the_clock_when_that_is_why_a_peer_refuses_our_token() {
-    let (orgs, machine) = (Orgs::start(Server::ok().await, Extra::default()).await, Machine::new());
-    let check = async || machine.run(&orgs.egress.folder, &["check", "--connect", "--config", "egress.toml"]).await;
+    let (orgs, machine) = (
+        Orgs::start(Server::ok().await, Extra::default()).await,
+        Machine::new(),
+    );
+    let check = async || {
+        machine
+            .run(
+                &orgs.egress.folder,
+                &["check", "--connect", "--config", "egress.toml"],
+            )
+            .await
+    };
     for (ahead, side) in [(130, "ahead of"), (-HOUR, "behind")] {
         machine.set_clock(ahead);
         let said = check().await;
-        assert!(said.contains("our clock is") && said.contains(side) && !said.contains("jwks"), "{said}");
+        assert!(
+            said.contains("our clock is") && said.contains(side) && !said.contains("jwks"),
+            "{said}"
+        );
     }
     machine.set_clock(30);
-    orgs.egress.folder.write("egress.toml", orgs.egress.folder.read("egress.toml").replace("org-a.key", "org-b.key"));
+    orgs.egress.folder.write(
+        "egress.toml",
+        orgs.egress
+            .folder
+            .read("egress.toml")
+            .replace("org-a.key", "org-b.key"),
+    );
     let said = check().await;
-    assert!(said.contains("epochgate jwks") && !said.contains("our clock"), "{said}");
+    assert!(
+        said.contains("epochgate jwks") && !said.contains("our clock"),
+        "{said}"
+    );
 }

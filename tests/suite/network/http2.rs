@@ -31,19 +31,31 @@ struct Counts {
 
 /// Allows 10 streams. A request's `resets` header says how many of its tries are reset, and `reason` with what code.
 async fn strict_server() -> (SocketAddr, (Arc<Counts>, AbortOnDropHandle<()>)) {
-    let (listener, counts) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Counts>::default());
+    let (listener, counts) = (
+        TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        Arc::<Counts>::default(),
+    );
     let (address, shared) = (listener.local_addr().unwrap(), Arc::clone(&counts));
     let serve = async |stream, counts: Arc<Counts>| {
-        let mut connection =
-            h2::server::Builder::new().max_concurrent_streams(10).handshake::<_, Bytes>(stream).await?;
+        let mut connection = h2::server::Builder::new()
+            .max_concurrent_streams(10)
+            .handshake::<_, Bytes>(stream)
+            .await?;
         while let Some((request, mut respond)) = connection.accept().await.transpose()? {
-            let number = |name| request.headers().get(name).map_or(0, |value| value.to_str().unwrap().parse().unwrap());
+            let number = |name| {
+                request
+                    .headers()
+                    .get(name)
+                    .map_or(0, |value| value.to_str().unwrap().parse().unwrap())
+            };
             if counts.tries.fetch_add(1, SeqCst) < number("resets") {
                 respond.send_reset(Reason::from(number("reason") as u32));
                 continue;
             }
             if let Some(reason) = request.headers().get("go-away") {
-                connection.abrupt_shutdown(Reason::from(reason.to_str().unwrap().parse::<u32>().unwrap()));
+                connection.abrupt_shutdown(Reason::from(
+                    reason.to_str().unwrap().parse::<u32>().unwrap(),
+                ));
                 continue;
             }
             let (together, counts) = (number("together"), Arc::clone(&counts));
@@ -72,9 +84,16 @@ async fn before_a_strict_server() -> Vec<(Front, (Arc<Counts>, AbortOnDropHandle
     let mut fronts = Vec::new();
     for front in Front::both().await {
         let (address, server) = strict_server().await;
-        let pinned = if front.is_egress() { "trust = 'pinned'\n#" } else { "" };
+        let pinned = if front.is_egress() {
+            "trust = 'pinned'\n#"
+        } else {
+            ""
+        };
         let from = format!("\"{}\"\n", front.behind.server.url());
-        front.gate.edit_config(&from, &format!("'http://{address}'\n{HTTP2}\n{pinned}")).await;
+        front
+            .gate
+            .edit_config(&from, &format!("'http://{address}'\n{HTTP2}\n{pinned}"))
+            .await;
         fronts.push((front, server));
     }
     fronts
@@ -90,8 +109,16 @@ async fn a_refused_stream_is_sent_again_a_few_times_and_any_other_reset_never() 
             (Reason::INTERNAL_ERROR, 1, "maybe", 1),
         ] {
             counts.tries.store(0, SeqCst);
-            let reply = work(&front).header("resets", resets).header("reason", u32::from(reason)).send().await;
-            assert_eq!((ran(&reply).as_str(), counts.tries.load(SeqCst)), (wanted, tries), "{reason:?}: {reply:?}");
+            let reply = work(&front)
+                .header("resets", resets)
+                .header("reason", u32::from(reason))
+                .send()
+                .await;
+            assert_eq!(
+                (ran(&reply).as_str(), counts.tries.load(SeqCst)),
+                (wanted, tries),
+                "{reason:?}: {reply:?}"
+            );
         }
         assert_eq!(counts.runs.load(SeqCst), 1);
     }
@@ -100,10 +127,21 @@ async fn a_refused_stream_is_sent_again_a_few_times_and_any_other_reset_never() 
 #[tokio::test]
 async fn a_stream_that_a_goaway_includes_may_have_run_and_is_not_sent_again() {
     for (front, (counts, _server)) in before_a_strict_server().await {
-        for reason in [Reason::NO_ERROR, Reason::REFUSED_STREAM, Reason::INTERNAL_ERROR] {
+        for reason in [
+            Reason::NO_ERROR,
+            Reason::REFUSED_STREAM,
+            Reason::INTERNAL_ERROR,
+        ] {
             counts.tries.store(0, SeqCst);
-            let reply = work(&front).header("go-away", u32::from(reason)).send().await;
-            assert_eq!((ran(&reply).as_str(), counts.tries.load(SeqCst)), ("maybe", 1), "{reason:?}: {reply:?}");
+            let reply = work(&front)
+                .header("go-away", u32::from(reason))
+                .send()
+                .await;
+            assert_eq!(
+                (ran(&reply).as_str(), counts.tries.load(SeqCst)),
+                ("maybe", 1),
+                "{reason:?}: {reply:?}"
+            );
         }
     }
 }
@@ -115,7 +153,10 @@ async fn a_burst_opens_about_as_many_connections_as_the_server_s_streams_need() 
         assert!(replies.iter().all(|reply| reply.code == 200));
         let workers = std::thread::available_parallelism().unwrap().get();
         let connections = counts.connections.load(SeqCst);
-        assert!((18..=22 + 2 * workers).contains(&connections), "{connections}");
+        assert!(
+            (18..=22 + 2 * workers).contains(&connections),
+            "{connections}"
+        );
     }
 }
 
@@ -128,7 +169,11 @@ async fn a_connection_that_has_gone_silent_is_found_by_a_ping_and_takes_no_new_r
         wire.change(|wire| wire.silences += 1);
         // On a slow machine it is too long silent already.
         let lost = agent.send(work(&front)).await;
-        assert!(ran(&lost) == "maybe" && lost.json()["reason"] == "connection_lost" || ran(&lost) == "yes", "{lost:?}");
+        assert!(
+            ran(&lost) == "maybe" && lost.json()["reason"] == "connection_lost"
+                || ran(&lost) == "yes",
+            "{lost:?}"
+        );
         assert_eq!(agent.send(work(&front)).await.code, 200);
 
         wire.change(|wire| wire.silences += 1);
@@ -139,18 +184,29 @@ async fn a_connection_that_has_gone_silent_is_found_by_a_ping_and_takes_no_new_r
 
 async fn client_of(front: &Front) -> h2::client::SendRequest<Bytes> {
     let stream = TcpStream::connect(front.address).await.unwrap();
-    let (sender, connection) =
-        h2::client::Builder::new().initial_connection_window_size(16 << 20).handshake(stream).await.unwrap();
+    let (sender, connection) = h2::client::Builder::new()
+        .initial_connection_window_size(16 << 20)
+        .handshake(stream)
+        .await
+        .unwrap();
     tokio::spawn(connection);
     sender
 }
 
 fn request(front: &Front) -> Request<()> {
     let head = front.raw_head("/summarize");
-    let headers =
-        head.lines().filter_map(|line| line.split_once(": ")).filter(|(name, _)| name.starts_with("federation"));
-    let request = Request::post(format!("{}/summarize", front.url())).header("federation-capability", "summarize");
-    headers.fold(request, |request, (name, value)| request.header(name, value)).body(()).unwrap()
+    let headers = head
+        .lines()
+        .filter_map(|line| line.split_once(": "))
+        .filter(|(name, _)| name.starts_with("federation"));
+    let request = Request::post(format!("{}/summarize", front.url()))
+        .header("federation-capability", "summarize");
+    headers
+        .fold(request, |request, (name, value)| {
+            request.header(name, value)
+        })
+        .body(())
+        .unwrap()
 }
 
 #[tokio::test]
@@ -160,16 +216,33 @@ async fn an_upload_that_stalls_holds_up_no_other_stream_of_its_connection() {
     let (mut client, mut stalled) = (client_of(&front).await, Vec::new());
     for chunk in [64 << 10, 64 << 10, 64 << 10, 32] {
         let mut waiting = request(&front);
-        waiting.headers_mut().insert("federation-wait", "1m".parse().unwrap());
+        waiting
+            .headers_mut()
+            .insert("federation-wait", "1m".parse().unwrap());
         let (response, mut upload) = client.send_request(waiting, false).unwrap();
-        (0..(1 << 20) / chunk).for_each(|_| upload.send_data(vec![0; chunk].into(), false).unwrap());
+        (0..(1 << 20) / chunk)
+            .for_each(|_| upload.send_data(vec![0; chunk].into(), false).unwrap());
         stalled.push((response, upload));
     }
     for _ in 0..20 {
-        let (response, mut upload) =
-            client.send_request(Request::post(format!("{}/mcp", front.url())).body(()).unwrap(), false).unwrap();
-        upload.send_data(format!(r#"{{"id":1,"method":"ping","x":"{}"}}"#, "x".repeat(15_000)).into(), true).unwrap();
-        let response = tokio::time::timeout(PATIENCE, response).await.unwrap().unwrap();
+        let (response, mut upload) = client
+            .send_request(
+                Request::post(format!("{}/mcp", front.url()))
+                    .body(())
+                    .unwrap(),
+                false,
+            )
+            .unwrap();
+        upload
+            .send_data(
+                format!(r#"{{"id":1,"method":"ping","x":"{}"}}"#, "x".repeat(15_000)).into(),
+                true,
+            )
+            .unwrap();
+        let response = tokio::time::timeout(PATIENCE, response)
+            .await
+            .unwrap()
+            .unwrap();
         assert_eq!(response.headers()["federation-status"], "PASSED");
     }
 }
@@ -182,10 +255,36 @@ async fn a_stream_that_its_client_never_reads_is_cut_and_the_connection_goes_on(
             Ok(answer(200, &[], "")?.map(|_| StreamBody::new(endless).boxed_unsync()))
         });
         let mut client = client_of(&front).await;
-        let mut unread = client.send_request(request(&front), true).unwrap().0.await.unwrap().into_body();
-        eventually("it is cut", async || front.gate.metric("streams_cut_total", &[("cause", "idle")]).await == 1.0)
-            .await;
-        while unread.data().await.expect("a cut stream does not look finished").is_ok() {}
-        assert_eq!(client.send_request(request(&front), true).unwrap().0.await.unwrap().status(), 200);
+        let mut unread = client
+            .send_request(request(&front), true)
+            .unwrap()
+            .0
+            .await
+            .unwrap()
+            .into_body();
+        eventually("it is cut", async || {
+            front
+                .gate
+                .metric("streams_cut_total", &[("cause", "idle")])
+                .await
+                == 1.0
+        })
+        .await;
+        while unread
+            .data()
+            .await
+            .expect("a cut stream does not look finished")
+            .is_ok()
+        {}
+        assert_eq!(
+            client
+                .send_request(request(&front), true)
+                .unwrap()
+                .0
+                .await
+                .unwrap()
+                .status(),
+            200
+        );
     }
 }

@@ -37,13 +37,23 @@ fn two_callers() -> String {
 async fn flooded(server: &Server, call: impl Fn() -> Call, meanwhile: impl Future<Output = ()>) {
     let refused = AtomicUsize::new(0);
     let flood = join_all((0..FLOOD).map(async |number| {
-        eventually("it is its turn", async || server.seen().len() + refused.load(SeqCst) + 8 > number).await;
+        eventually("it is its turn", async || {
+            server.seen().len() + refused.load(SeqCst) + 8 > number
+        })
+        .await;
         assert_eq!(call().send().await.code, 503);
         refused.fetch_add(1, SeqCst);
     }));
     let checked = async {
-        eventually("each hangs or is refused", async || server.seen().len() + refused.load(SeqCst) == FLOOD).await;
-        assert!(server.seen().len() > 20, "its share is only {}", server.seen().len());
+        eventually("each hangs or is refused", async || {
+            server.seen().len() + refused.load(SeqCst) == FLOOD
+        })
+        .await;
+        assert!(
+            server.seen().len() > 20,
+            "its share is only {}",
+            server.seen().len()
+        );
         meanwhile.await;
     };
     tokio::select! {
@@ -55,11 +65,24 @@ async fn flooded(server: &Server, call: impl Fn() -> Call, meanwhile: impl Futur
 #[tokio::test]
 async fn a_peer_that_hangs_leaves_connections_for_the_others() {
     let (hung, healthy) = (hanging().await, Server::ok().await);
-    let egress = pinned(LIMITED, "", &[("org-b", &hung.url(), ""), ("org-c", &healthy.url(), "")]).await;
+    let egress = pinned(
+        LIMITED,
+        "",
+        &[("org-b", &hung.url(), ""), ("org-c", &healthy.url(), "")],
+    )
+    .await;
     let address = egress.address("egress");
     flooded(&hung, || client::post(address, "/org-b/hang"), async {
-        assert_eq!(client::post(address, "/org-c/work").send().await.outcome(), "200 FORWARDED");
-        assert!(egress.metric("dispatches_total", &[("reason", "too_many_connections")]).await > 0.0);
+        assert_eq!(
+            client::post(address, "/org-c/work").send().await.outcome(),
+            "200 FORWARDED"
+        );
+        assert!(
+            egress
+                .metric("dispatches_total", &[("reason", "too_many_connections")])
+                .await
+                > 0.0
+        );
     })
     .await;
 }
@@ -67,9 +90,13 @@ async fn a_peer_that_hangs_leaves_connections_for_the_others() {
 #[tokio::test]
 async fn a_caller_whose_requests_hang_leaves_connections_for_the_others() {
     let fence = Fence::before(hanging().await, LIMITED, FEW_WORKERS, &two_callers()).await;
-    flooded(&fence.service, || fence.call("org-c", Method::GET, "/health/hang"), async {
-        assert_eq!(fence.dispatch("org-a").await.send().await.code, 200);
-    })
+    flooded(
+        &fence.service,
+        || fence.call("org-c", Method::GET, "/health/hang"),
+        async {
+            assert_eq!(fence.dispatch("org-a").await.send().await.code, 200);
+        },
+    )
     .await;
 }
 
@@ -82,7 +109,11 @@ async fn strangers_connections_are_closed_first_and_the_admin_listener_keeps_its
     for address in ["ingress", "admin"].map(|role| fence.gate.address(role)) {
         for number in 0..FLOOD {
             let mut stream = TcpStream::connect(address).await.unwrap();
-            let heads = ["", "GET / HT", "POST /work HTTP/1.1\r\ncontent-length: 9\r\n\r\n"];
+            let heads = [
+                "",
+                "GET / HT",
+                "POST /work HTTP/1.1\r\ncontent-length: 9\r\n\r\n",
+            ];
             stream.write_all(heads[number % 3].as_bytes()).await.ok();
             strangers.push(stream);
         }
@@ -98,9 +129,20 @@ async fn the_caller_with_most_idle_connections_loses_them() {
     let (address, mut open) = (fence.gate.address("ingress"), Vec::new());
     for caller in std::iter::once("org-a").chain(std::iter::repeat_n("org-c", FLOOD)) {
         let mut connection = Connection::open(address).await;
-        assert_eq!(connection.send(fence.call(caller, Method::GET, "/health")).await.code, 200);
+        assert_eq!(
+            connection
+                .send(fence.call(caller, Method::GET, "/health"))
+                .await
+                .code,
+            200
+        );
         open.push(connection);
     }
     assert_eq!(open[0].send(fence.dispatch("org-a").await).await.code, 200);
-    assert!(open[1].try_send(fence.call("org-c", Method::GET, "/health")).await.is_err());
+    assert!(
+        open[1]
+            .try_send(fence.call("org-c", Method::GET, "/health"))
+            .await
+            .is_err()
+    );
 }

@@ -39,7 +39,10 @@ struct Tokens {
 
 impl Tokens {
     async fn start() -> Self {
-        let (stalling, release) = (Arc::new(AtomicBool::new(false)), Arc::new(Semaphore::new(0)));
+        let (stalling, release) = (
+            Arc::new(AtomicBool::new(false)),
+            Arc::new(Semaphore::new(0)),
+        );
         let shared = (Arc::clone(&stalling), Arc::clone(&release));
         let server = Server::start(move |_| {
             let (stalls, release) = (shared.0.swap(false, SeqCst), Arc::clone(&shared.1));
@@ -47,10 +50,18 @@ impl Tokens {
                 if stalls {
                     release.acquire().await?.forget();
                 }
-                answer(200, &[], json!({ "access_token": "t", "expires_in": 1 }).to_string())
+                answer(
+                    200,
+                    &[],
+                    json!({ "access_token": "t", "expires_in": 1 }).to_string(),
+                )
             }
         });
-        Self { server: server.await, stalling, release }
+        Self {
+            server: server.await,
+            stalling,
+            release,
+        }
     }
 
     fn settings(&self) -> String {
@@ -61,7 +72,11 @@ impl Tokens {
     }
 
     /// Runs `meanwhile` while `request`, already admitted, waits for its token.
-    async fn delay<T>(&self, request: impl Future<Output = T>, meanwhile: impl Future<Output = ()>) -> T {
+    async fn delay<T>(
+        &self,
+        request: impl Future<Output = T>,
+        meanwhile: impl Future<Output = ()>,
+    ) -> T {
         sleep(Duration::from_secs(1)).await;
         self.stalling.store(true, SeqCst);
         let between = async {
@@ -75,8 +90,16 @@ impl Tokens {
 
 async fn negotiated(tokens: &Tokens, settings: &str) -> (Peer, Gate) {
     let peer = Peer::start().await;
-    let egress = peer.egress(&format!("directory_refresh = '1h'\n{}{settings}", tokens.settings())).await;
-    eventually("a dispatch goes", async || outcome(&egress, "summarize").await == DELEGATED).await;
+    let egress = peer
+        .egress(&format!(
+            "directory_refresh = '1h'\n{}{settings}",
+            tokens.settings()
+        ))
+        .await;
+    eventually("a dispatch goes", async || {
+        outcome(&egress, "summarize").await == DELEGATED
+    })
+    .await;
     (peer, egress)
 }
 
@@ -90,17 +113,25 @@ async fn a_decision_that_expires_on_the_way_is_negotiated_again_and_the_delay_is
         sleep(Duration::from_millis(3100)).await;
         peer.script().epoch = 42;
     };
-    let reply = tokens.delay(dispatch(&egress, "summarize").send(), meanwhile).await;
+    let reply = tokens
+        .delay(dispatch(&egress, "summarize").send(), meanwhile)
+        .await;
     assert_eq!(reply.outcome(), DELEGATED);
     let [_, sent] = peer.dispatches().try_into().unwrap();
-    assert_eq!((header(&sent, "federation-epoch"), &sent.body()[..]), ("42", &b"a task"[..]));
+    assert_eq!(
+        (header(&sent, "federation-epoch"), &sent.body()[..]),
+        ("42", &b"a task"[..])
+    );
     assert!(header(&sent, "federation-dispatch-id").ends_with(".1"));
     assert_eq!(egress.metric("resends_total", &[]).await, 0.0);
 }
 
 #[tokio::test]
 async fn a_newer_stamp_or_a_quarantine_overtakes_a_dispatch_that_has_not_left() {
-    for (epoch, expected, sent) in [(42, DELEGATED, &["41", "42"][..]), (40, QUARANTINED, &["41"])] {
+    for (epoch, expected, sent) in [
+        (42, DELEGATED, &["41", "42"][..]),
+        (40, QUARANTINED, &["41"]),
+    ] {
         let tokens = Tokens::start().await;
         let (peer, egress) = negotiated(&tokens, PATIENT).await;
         // Another pair's bundle, signed under `epoch`, is on its way when the dispatch is admitted.
@@ -116,13 +147,19 @@ async fn a_newer_stamp_or_a_quarantine_overtakes_a_dispatch_that_has_not_left() 
             drop(arrived.acquire().await);
             let meanwhile = async {
                 go_on.add_permits(1);
-                eventually("the bundle is in", async || egress.metric("negotiations_total", &[]).await == 2.0).await;
+                eventually("the bundle is in", async || {
+                    egress.metric("negotiations_total", &[]).await == 2.0
+                })
+                .await;
             };
             tokens.delay(outcome(&egress, "summarize"), meanwhile).await
         };
         assert_eq!(tokio::join!(delayed, other, signing).0, expected);
-        let epochs: Vec<_> =
-            peer.requests_to("/summarize").iter().map(|seen| header(seen, "federation-epoch").to_owned()).collect();
+        let epochs: Vec<_> = peer
+            .requests_to("/summarize")
+            .iter()
+            .map(|seen| header(seen, "federation-epoch").to_owned())
+            .collect();
         assert_eq!(epochs, sent);
     }
 }
@@ -130,9 +167,21 @@ async fn a_newer_stamp_or_a_quarantine_overtakes_a_dispatch_that_has_not_left() 
 #[tokio::test]
 async fn a_reload_overtakes_a_dispatch_that_has_not_left() {
     let tokens = Tokens::start().await;
-    let (peer, egress) = negotiated(&tokens, &format!("{PATIENT}\nrequire.data_residency = 'eu'")).await;
-    let got = tokens.delay(outcome(&egress, "summarize"), egress.edit_config("'eu'", "'ch'")).await;
-    assert_eq!((got.as_str(), peer.dispatches().len()), ("403 CAPABILITY_DENIED terms_unmet", 1));
+    let (peer, egress) = negotiated(
+        &tokens,
+        &format!("{PATIENT}\nrequire.data_residency = 'eu'"),
+    )
+    .await;
+    let got = tokens
+        .delay(
+            outcome(&egress, "summarize"),
+            egress.edit_config("'eu'", "'ch'"),
+        )
+        .await;
+    assert_eq!(
+        (got.as_str(), peer.dispatches().len()),
+        ("403 CAPABILITY_DENIED terms_unmet", 1)
+    );
 }
 
 #[tokio::test]
@@ -140,30 +189,72 @@ async fn a_bump_or_a_denial_overtakes_a_request_that_the_fence_has_not_yet_forwa
     let tokens = Tokens::start().await;
     let fence = Fence::start("", &(tokens.settings() + PLAIN)).await;
     let bump = async || assert!(fence.gate.bump().await > 0);
-    let reply = tokens.delay(fence.dispatch("org-a").await.send(), bump()).await;
-    assert_eq!((reply.code, reply.header("federation-refused"), fence.service.seen().len()), (412, "stale", 0));
-    assert_eq!(reply.header("federation-epoch"), fence.gate.status().await["ingress"]["stamp"]["epoch"].to_string());
+    let reply = tokens
+        .delay(fence.dispatch("org-a").await.send(), bump())
+        .await;
+    assert_eq!(
+        (
+            reply.code,
+            reply.header("federation-refused"),
+            fence.service.seen().len()
+        ),
+        (412, "stale", 0)
+    );
+    assert_eq!(
+        reply.header("federation-epoch"),
+        fence.gate.status().await["ingress"]["stamp"]["epoch"].to_string()
+    );
 
     let pass = || fence.call("org-a", Method::GET, "/health").send();
     assert_eq!(tokens.delay(pass(), bump()).await.code, 200);
-    let reply = tokens.delay(pass(), fence.gate.edit_config("'CONVERGED'", "'DENIED'")).await;
-    assert_eq!((reply.header("federation-refused"), fence.service.seen().len()), ("denied", 1));
-    assert_eq!(fence.gate.metric("fence_total", &[("result", "admitted")]).await, 0.0);
+    let reply = tokens
+        .delay(pass(), fence.gate.edit_config("'CONVERGED'", "'DENIED'"))
+        .await;
+    assert_eq!(
+        (
+            reply.header("federation-refused"),
+            fence.service.seen().len()
+        ),
+        ("denied", 1)
+    );
+    assert_eq!(
+        fence
+            .gate
+            .metric("fence_total", &[("result", "admitted")])
+            .await,
+        0.0
+    );
 }
 
 #[tokio::test]
 async fn nothing_overtakes_a_request_at_a_fence_that_only_observes() {
     let tokens = Tokens::start().await;
-    let fence = Fence::start("", &format!("enforce = false\n{}{PLAIN}", tokens.settings())).await;
+    let fence = Fence::start(
+        "",
+        &format!("enforce = false\n{}{PLAIN}", tokens.settings()),
+    )
+    .await;
     let pass = fence.call("org-a", Method::GET, "/health").send();
-    let reply = tokens.delay(pass, fence.gate.edit_config("'CONVERGED'", "'DENIED'")).await;
-    assert_eq!((reply.code, reply.header("federation-would-status"), fence.service.seen().len()), (200, "PASSED", 1));
+    let reply = tokens
+        .delay(pass, fence.gate.edit_config("'CONVERGED'", "'DENIED'"))
+        .await;
+    assert_eq!(
+        (
+            reply.code,
+            reply.header("federation-would-status"),
+            fence.service.seen().len()
+        ),
+        (200, "PASSED", 1)
+    );
 }
 
 #[tokio::test]
 async fn no_dispatch_queues_behind_the_stream_limit_of_an_http2_server() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, arrived) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(AtomicUsize::new(0)));
+    let (url, arrived) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        Arc::new(AtomicUsize::new(0)),
+    );
     let counter = Arc::clone(&arrived);
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
@@ -178,7 +269,11 @@ async fn no_dispatch_queues_behind_the_stream_limit_of_an_http2_server() {
                 }
             });
             let mut server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
-            tokio::spawn(server.max_concurrent_streams(1).serve_connection(TokioIo::new(stream), service));
+            tokio::spawn(
+                server
+                    .max_concurrent_streams(1)
+                    .serve_connection(TokioIo::new(stream), service),
+            );
         }
     });
     let egress = pinned(&[BINARY], "", &[("org-b", &url, "http_version = '2'")]).await;
@@ -187,9 +282,21 @@ async fn no_dispatch_queues_behind_the_stream_limit_of_an_http2_server() {
     let mut waiting = Vec::new();
     for number in 1..=count {
         let mut agent = TcpStream::connect(egress.address("egress")).await.unwrap();
-        agent.write_all(b"GET /org-b/hang HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+        agent
+            .write_all(b"GET /org-b/hang HTTP/1.1\r\nhost: localhost\r\n\r\n")
+            .await
+            .unwrap();
         waiting.push(agent);
-        eventually("it arrives beside the others", async || arrived.load(SeqCst) == number).await;
+        eventually("it arrives beside the others", async || {
+            arrived.load(SeqCst) == number
+        })
+        .await;
     }
-    assert_eq!(client::post(egress.address("egress"), "/org-b/work").send().await.outcome(), "200 FORWARDED");
+    assert_eq!(
+        client::post(egress.address("egress"), "/org-b/work")
+            .send()
+            .await
+            .outcome(),
+        "200 FORWARDED"
+    );
 }

@@ -6,8 +6,18 @@ use crate::support::{client, process::BINARY, server::Server};
 #[tokio::test]
 async fn a_web_page_can_call_neither_the_egress_nor_the_admin_listener() {
     let peer = Server::ok().await;
-    let egress = pinned(&[BINARY], "hosts = ['ours.internal']", &[("org-b", &peer.url(), "")]).await;
-    egress.edit_config("admin.listen", "admin.hosts = ['ours.internal']\nadmin.listen").await;
+    let egress = pinned(
+        &[BINARY],
+        "hosts = ['ours.internal']",
+        &[("org-b", &peer.url(), "")],
+    )
+    .await;
+    egress
+        .edit_config(
+            "admin.listen",
+            "admin.hosts = ['ours.internal']\nadmin.listen",
+        )
+        .await;
     for (host, name, value, ours) in [
         ("attacker.example:8080", "accept", "*/*", false),
         ("localhost.attacker.example", "accept", "*/*", false),
@@ -21,7 +31,11 @@ async fn a_web_page_can_call_neither_the_egress_nor_the_admin_listener() {
     ] {
         let (before, expected) = (peer.seen().len(), if ours { 200 } else { 403 });
         for (role, path) in [("egress", "/org-b/work"), ("admin", "/readyz")] {
-            let reply = client::get(egress.address(role), path).host(host).header(name, value).send().await;
+            let reply = client::get(egress.address(role), path)
+                .host(host)
+                .header(name, value)
+                .send()
+                .await;
             assert_eq!(
                 (reply.code, reply.text().contains("foreign_origin")),
                 (expected, !ours),
@@ -42,6 +56,13 @@ async fn an_egress_that_does_not_rely_on_loopback_or_has_that_public_url_takes_t
     ] {
         let egress = pinned(&[BINARY], settings, &[("org-b", &peer.url(), "")]).await;
         let call = client::post(egress.address("egress"), "/org-b/work").host("egress.example");
-        assert_eq!(call.header("proxy-authorization", "Bearer let-me-in").send().await.code, 200, "{settings}");
+        assert_eq!(
+            call.header("proxy-authorization", "Bearer let-me-in")
+                .send()
+                .await
+                .code,
+            200,
+            "{settings}"
+        );
     }
 }

@@ -17,7 +17,11 @@ use crate::support::{
 async fn relayed(database: &Database) -> (Wire, String) {
     let address = SocketAddr::from(([127, 0, 0, 1], database.port));
     let wire = Wire::to(&[address]).await;
-    let store = store(&database.url().replace(&address.to_string(), &wire.address.to_string()));
+    let store = store(
+        &database
+            .url()
+            .replace(&address.to_string(), &wire.address.to_string()),
+    );
     (wire, store)
 }
 
@@ -29,7 +33,9 @@ async fn replicas_that_start_together_create_the_schema_once() {
     // Slow round trips make the replicas' steps overlap.
     wire.change(|wire| wire.delay = std::time::Duration::from_millis(30));
     let config = config(&peer, &store);
-    for replica in join_all(["a", "b", "c", "d"].map(|name| Gate::start(&folder, name, &config))).await {
+    for replica in
+        join_all(["a", "b", "c", "d"].map(|name| Gate::start(&folder, name, &config))).await
+    {
         until(&replica, "summarize", DELEGATED).await;
     }
     assert_eq!(database.sql("SELECT version FROM epochgate_schema"), "1");
@@ -41,7 +47,10 @@ async fn a_quarantine_and_its_release_reach_every_replica_and_outlive_them_all()
     let (database, peer) = (Database::start(), Peer::start().await);
     let (folder, (wire, store)) = (folder_for(&peer).await, relayed(&database).await);
     let config = config(&peer, &store);
-    let (witness, other) = (Gate::start(&folder, "a", &config).await, Gate::start(&folder, "b", &config).await);
+    let (witness, other) = (
+        Gate::start(&folder, "a", &config).await,
+        Gate::start(&folder, "b", &config).await,
+    );
     for (floor, cut) in [(50, false), (60, true)] {
         peer.script().epoch = floor;
         until(&other, "summarize", DELEGATED).await;
@@ -52,14 +61,28 @@ async fn a_quarantine_and_its_release_reach_every_replica_and_outlive_them_all()
         peer.script().epoch = floor - 1;
         until(&witness, "translate", QUARANTINED).await;
         let (seen, negotiations) = (Instant::now(), peer.requests_to(NEGOTIATE).len());
-        eventually("the other replica knows", async || other.metric("peer_quarantined", &[]).await == 1.0).await;
-        println!("the quarantine reached the other replica within {:?} (cut: {cut})", seen.elapsed());
+        eventually("the other replica knows", async || {
+            other.metric("peer_quarantined", &[]).await == 1.0
+        })
+        .await;
+        println!(
+            "the quarantine reached the other replica within {:?} (cut: {cut})",
+            seen.elapsed()
+        );
         assert_eq!(outcome(&other, "summarize").await, QUARANTINED);
         assert_eq!(peer.requests_to(NEGOTIATE).len(), negotiations);
 
         peer.script().epoch = floor;
-        assert!(other.command(&["release", "org-b", "--reason", "restored"]).await.success);
-        eventually("the witness is released", async || witness.metric("peer_quarantined", &[]).await == 0.0).await;
+        assert!(
+            other
+                .command(&["release", "org-b", "--reason", "restored"])
+                .await
+                .success
+        );
+        eventually("the witness is released", async || {
+            witness.metric("peer_quarantined", &[]).await == 0.0
+        })
+        .await;
     }
     until(&witness, "translate", DELEGATED).await;
     drop((witness, other));

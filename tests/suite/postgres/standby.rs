@@ -9,8 +9,15 @@ const WAITING: &str = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'Sync
 #[ignore = "needs PostgreSQL and PgBouncer"]
 async fn a_commit_that_waits_is_ended_before_the_next_is_tried() {
     let (database, peer) = (Database::start(), Peer::start().await);
-    let (folder, standby, pooler) = (folder_for(&peer).await, database.standby(), database.pooler("transaction", 20));
-    let ingress = format!("[ingress]\nlisten = '127.0.0.1:0'\nupstream = '{}'", peer.server.url());
+    let (folder, standby, pooler) = (
+        folder_for(&peer).await,
+        database.standby(),
+        database.pooler("transaction", 20),
+    );
+    let ingress = format!(
+        "[ingress]\nlisten = '127.0.0.1:0'\nupstream = '{}'",
+        peer.server.url()
+    );
     let mut replicas = Vec::new();
     for (name, url) in [("direct", database.url()), ("pooled", pooler.url.clone())] {
         replicas.push(Gate::start(&folder, name, &(config(&peer, &store(&url)) + &ingress)).await);
@@ -43,8 +50,10 @@ async fn a_change_that_is_not_confirmed_is_said_to_be_possibly_made_and_counts_o
         peer.server.url()
     );
     let shared = config(&peer, &store(&database.url()));
-    let (egress, ingress) =
-        (Gate::start(&folder, "egress", &shared).await, Gate::start(&folder, "ingress", &(shared + &ingress)).await);
+    let (egress, ingress) = (
+        Gate::start(&folder, "egress", &shared).await,
+        Gate::start(&folder, "ingress", &(shared + &ingress)).await,
+    );
     until(&egress, "summarize", DELEGATED).await;
     peer.script().epoch = 40;
     until(&egress, "translate", QUARANTINED).await;
@@ -61,23 +70,50 @@ async fn a_change_that_is_not_confirmed_is_said_to_be_possibly_made_and_counts_o
     );
 
     standby.crash();
-    let output = egress.command(&["release", "org-b", "--reason", "restored"]).await;
-    assert!(!output.success && output.stderr.contains("may have been made"), "{output:?}");
-    eventually("the release shows", async || egress.metric("peer_quarantined", &[]).await == 0.0).await;
-    assert!(outcome(&egress, "translate").await.starts_with("428"), "a floor that is not confirmed makes no decision");
+    let output = egress
+        .command(&["release", "org-b", "--reason", "restored"])
+        .await;
+    assert!(
+        !output.success && output.stderr.contains("may have been made"),
+        "{output:?}"
+    );
+    eventually("the release shows", async || {
+        egress.metric("peer_quarantined", &[]).await == 0.0
+    })
+    .await;
+    assert!(
+        outcome(&egress, "translate").await.starts_with("428"),
+        "a floor that is not confirmed makes no decision"
+    );
 
     let output = ingress.command(&["bump"]).await;
-    assert!(!output.success && output.stderr.contains("may have been made"), "{output:?}");
-    eventually("the ingress has the epoch", async || ingress.metric("ingress_epoch", &[]).await > epoch).await;
-    let output = ingress.command(&["pause", "--caller", "org-b", "--deny", "--reason", "unpaid"]).await;
-    assert!(!output.success && output.stderr.contains("may have been made"), "{output:?}");
-    eventually("the ingress has the pause", async || ingress.status().await["ingress"]["pauses"][0].is_object()).await;
+    assert!(
+        !output.success && output.stderr.contains("may have been made"),
+        "{output:?}"
+    );
+    eventually("the ingress has the epoch", async || {
+        ingress.metric("ingress_epoch", &[]).await > epoch
+    })
+    .await;
+    let output = ingress
+        .command(&["pause", "--caller", "org-b", "--deny", "--reason", "unpaid"])
+        .await;
+    assert!(
+        !output.success && output.stderr.contains("may have been made"),
+        "{output:?}"
+    );
+    eventually("the ingress has the pause", async || {
+        ingress.status().await["ingress"]["pauses"][0].is_object()
+    })
+    .await;
 
     standby.resume();
     until(&egress, "translate", DELEGATED).await;
     eventually("the history has them", async || {
         let history = egress.command(&["history"]).await.stdout;
-        ["release", "bump", "pause"].iter().all(|call| history.contains(&format!("unconfirmed ({call})")))
+        ["release", "bump", "pause"]
+            .iter()
+            .all(|call| history.contains(&format!("unconfirmed ({call})")))
     })
     .await;
 }

@@ -9,20 +9,34 @@ use crate::support::{
     server::Server,
 };
 
-const AGENT: &str = "[egress.agents.planner]\ntoken_file = 'planner.token'\npeers = ['org-b', 'org-c']\n";
+const AGENT: &str =
+    "[egress.agents.planner]\ntoken_file = 'planner.token'\npeers = ['org-b', 'org-c']\n";
 
 async fn until_whole(gate: &Gate, is_whole: bool) {
-    let line = format!("epochgate_config_last_reload_successful {}\n", u8::from(is_whole));
+    let line = format!(
+        "epochgate_config_last_reload_successful {}\n",
+        u8::from(is_whole)
+    );
     eventually(&line, async || gate.metrics().await.contains(&line)).await;
 }
 
 #[tokio::test]
 async fn a_peers_empty_secret_stops_that_peer_and_no_revocation_or_start() {
-    let (peer, other, folder) = (Peer::start().await, Server::ok().await, Folder::with_keys().await);
+    let (peer, other, folder) = (
+        Peer::start().await,
+        Server::ok().await,
+        Folder::with_keys().await,
+    );
     folder.write("org-b.jwks.json", Key::jwks(&peer.script().published));
     folder.write("planner.token", "leaked");
     folder.write("org-c.secret", "first");
-    let config = egress_config(&peer.server.url(), &Extra { peer: "wait = '20s'", ..Extra::default() });
+    let config = egress_config(
+        &peer.server.url(),
+        &Extra {
+            peer: "wait = '20s'",
+            ..Extra::default()
+        },
+    );
     let org_c = format!(
         "[egress.peers.org-c]\nurl = '{}'\ntrust = 'pinned'\ncredentials.file = 'org-c.secret'\n\
          routes = [{{ path = '/', capability = 'all' }}]\n",
@@ -31,23 +45,38 @@ async fn a_peers_empty_secret_stops_that_peer_and_no_revocation_or_start() {
     let mut egress = Gate::start(&folder, "egress", &format!("{config}{org_c}{AGENT}")).await;
     let outcome = async |egress: &Gate, peer: &str, token: &str| {
         let call = client::post(egress.address("egress"), &format!("/{peer}/summarize"));
-        call.header("federation-agent-token", token).send().await.outcome()
+        call.header("federation-agent-token", token)
+            .send()
+            .await
+            .outcome()
     };
 
     folder.write("org-c.secret", "");
     until_whole(&egress, false).await;
     folder.write("planner.token", "fresh");
-    eventually("the leaked token is refused", async || outcome(&egress, "org-b", "leaked").await.starts_with("401"))
-        .await;
+    eventually("the leaked token is refused", async || {
+        outcome(&egress, "org-b", "leaked").await.starts_with("401")
+    })
+    .await;
     for restarts in [false, true] {
         if restarts {
             egress.restart().await;
         }
         assert_eq!(outcome(&egress, "org-b", "fresh").await, DELEGATED);
-        assert_eq!(outcome(&egress, "org-c", "fresh").await, "503 PEER_UNREACHABLE credentials_unavailable");
+        assert_eq!(
+            outcome(&egress, "org-c", "fresh").await,
+            "503 PEER_UNREACHABLE credentials_unavailable"
+        );
         until_whole(&egress, false).await;
-        let (check, status) = (egress.command(&["check"]).await, egress.command(&["status"]).await);
-        assert!(!check.success && check.stderr.contains("org-c.secret") && status.stdout.contains("org-c.secret"));
+        let (check, status) = (
+            egress.command(&["check"]).await,
+            egress.command(&["status"]).await,
+        );
+        assert!(
+            !check.success
+                && check.stderr.contains("org-c.secret")
+                && status.stdout.contains("org-c.secret")
+        );
     }
     assert!(other.seen().is_empty());
 
@@ -62,43 +91,98 @@ async fn the_only_agents_missing_token_lets_nobody_in() {
     let egress = peer.egress("wait = '20s'").await;
     egress.folder.write("planner.token", "planner");
     egress
-        .edit_config("[egress.peers.org-b]", &format!("{}[egress.peers.org-b]", AGENT.replace(", 'org-c'", "")))
+        .edit_config(
+            "[egress.peers.org-b]",
+            &format!("{}[egress.peers.org-b]", AGENT.replace(", 'org-c'", "")),
+        )
         .await;
     std::fs::remove_file(egress.folder.path("planner.token")).unwrap();
     until_whole(&egress, false).await;
-    assert_eq!(dispatch(&egress, "summarize").header("federation-agent-token", "planner").send().await.code, 401);
+    assert_eq!(
+        dispatch(&egress, "summarize")
+            .header("federation-agent-token", "planner")
+            .send()
+            .await
+            .code,
+        401
+    );
     assert_eq!(dispatch(&egress, "summarize").send().await.code, 401);
 }
 
 #[tokio::test]
 async fn a_callers_broken_keys_shut_it_out_and_leave_bump_working() {
-    let Orgs { egress, ingress, service: _service } =
-        Orgs::start(Server::ok().await, Extra { peer: "wait = '20s'", ..Extra::default() }).await;
-    assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), DELEGATED);
+    let Orgs {
+        egress,
+        ingress,
+        service: _service,
+    } = Orgs::start(
+        Server::ok().await,
+        Extra {
+            peer: "wait = '20s'",
+            ..Extra::default()
+        },
+    )
+    .await;
+    assert_eq!(
+        dispatch(&egress, "summarize").send().await.outcome(),
+        DELEGATED
+    );
     ingress.folder.write("org-a.jwks.json", "");
     until_whole(&ingress, false).await;
-    assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), "403 CAPABILITY_DENIED unauthenticated");
+    assert_eq!(
+        dispatch(&egress, "summarize").send().await.outcome(),
+        "403 CAPABILITY_DENIED unauthenticated"
+    );
     ingress.bump().await;
 }
 
 #[tokio::test]
 async fn a_broken_signing_key_holds_up_no_other_change() {
-    let Orgs { egress, ingress, service: _service } =
-        Orgs::start(Server::ok().await, Extra { peer: "wait = '20s'", ..Extra::default() }).await;
+    let Orgs {
+        egress,
+        ingress,
+        service: _service,
+    } = Orgs::start(
+        Server::ok().await,
+        Extra {
+            peer: "wait = '20s'",
+            ..Extra::default()
+        },
+    )
+    .await;
     ingress.folder.write("org-b.key", "");
     until_whole(&ingress, false).await;
-    ingress.edit_config("\"CONVERGED\" # translate", "'DENIED'").await;
+    ingress
+        .edit_config("\"CONVERGED\" # translate", "'DENIED'")
+        .await;
     assert_eq!(dispatch(&egress, "translate").send().await.code, 403);
-    assert_eq!(dispatch(&egress, "summarize").send().await.outcome(), DELEGATED);
+    assert_eq!(
+        dispatch(&egress, "summarize").send().await.outcome(),
+        DELEGATED
+    );
 }
 
 #[tokio::test]
 async fn a_missing_file_of_keys_to_publish_holds_up_no_rotation_and_bump_tells_of_it() {
     let Orgs { ingress, .. } = Orgs::start(Server::ok().await, Extra::default()).await;
     assert!(ingress.folder.run(&["keygen", "new"]).await.success);
-    ingress.edit_config("\"org-b.key\"", "'new.key'\npublish_keys = ['missing.json']").await;
-    let served = client::get(ingress.address("ingress"), KEYS).send().await.json();
-    assert_eq!(served, serde_json::from_str::<serde_json::Value>(&ingress.folder.read("new.jwks.json")).unwrap());
+    ingress
+        .edit_config(
+            "\"org-b.key\"",
+            "'new.key'\npublish_keys = ['missing.json']",
+        )
+        .await;
+    let served = client::get(ingress.address("ingress"), KEYS)
+        .send()
+        .await
+        .json();
+    assert_eq!(
+        served,
+        serde_json::from_str::<serde_json::Value>(&ingress.folder.read("new.jwks.json")).unwrap()
+    );
     let bump = ingress.command(&["bump"]).await;
-    assert!(bump.success && bump.stderr.contains("missing.json"), "{bump:?}");
+    assert!(
+        bump.success && bump.stderr.contains("missing.json"),
+        "{bump:?}"
+    );
 }

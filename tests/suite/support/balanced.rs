@@ -24,30 +24,74 @@ pub struct Balanced {
 }
 
 impl Balanced {
-    pub async fn start(balancer: Balancer, service: &Server, edits: &[(&str, &str)], through_wires: bool) -> Self {
+    pub async fn start(
+        balancer: Balancer,
+        service: &Server,
+        edits: &[(&str, &str)],
+        through_wires: bool,
+    ) -> Self {
         let (folder, database) = (Folder::with_keys().await, Database::start());
         let top = format!("store.url = '{}'", database.url());
-        let config = ingress_config(&service.url(), &Extra { top: &top, ..Extra::default() });
-        let ingresses = [Gate::start(&folder, "one", &config).await, Gate::start(&folder, "two", &config).await];
-        let direct = ingresses.each_ref().map(|ingress| ingress.address("ingress"));
+        let config = ingress_config(
+            &service.url(),
+            &Extra {
+                top: &top,
+                ..Extra::default()
+            },
+        );
+        let ingresses = [
+            Gate::start(&folder, "one", &config).await,
+            Gate::start(&folder, "two", &config).await,
+        ];
+        let direct = ingresses
+            .each_ref()
+            .map(|ingress| ingress.address("ingress"));
         let wires = [Wire::to(&direct[..1]).await, Wire::to(&direct[1..]).await];
         let balancer = balancer
-            .start(&folder, if through_wires { wires.each_ref().map(|wire| wire.address) } else { direct }, edits)
+            .start(
+                &folder,
+                if through_wires {
+                    wires.each_ref().map(|wire| wire.address)
+                } else {
+                    direct
+                },
+                edits,
+            )
             .await;
-        let extra = Extra { peer: "ca_file = 'ca.pem'\nwait = '20s'", ..Extra::default() };
-        let egress =
-            Gate::start(&folder, "egress", &egress_config(&format!("https://{}", balancer.address), &extra)).await;
-        Self { egress, balancer, ingresses, wires, _database: database }
+        let extra = Extra {
+            peer: "ca_file = 'ca.pem'\nwait = '20s'",
+            ..Extra::default()
+        };
+        let egress = Gate::start(
+            &folder,
+            "egress",
+            &egress_config(&format!("https://{}", balancer.address), &extra),
+        )
+        .await;
+        Self {
+            egress,
+            balancer,
+            ingresses,
+            wires,
+            _database: database,
+        }
     }
 }
 
 /// Dispatches from `agents` agents while `goes_on` says so of the number sent. Returns how often each outcome came.
-pub async fn load(egress: SocketAddr, agents: usize, goes_on: impl Fn(usize) -> bool) -> BTreeMap<String, usize> {
+pub async fn load(
+    egress: SocketAddr,
+    agents: usize,
+    goes_on: impl Fn(usize) -> bool,
+) -> BTreeMap<String, usize> {
     let outcomes = parking_lot::Mutex::new(BTreeMap::new());
     let agent = async |_| {
         let mut connection = Connection::open(egress).await;
         while goes_on(outcomes.lock().values().sum()) {
-            let outcome = connection.send(client::post(egress, "/org-b/summarize")).await.outcome();
+            let outcome = connection
+                .send(client::post(egress, "/org-b/summarize"))
+                .await
+                .outcome();
             *outcomes.lock().entry(outcome).or_default() += 1;
         }
     };

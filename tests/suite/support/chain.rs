@@ -35,18 +35,43 @@ impl Chain {
     pub async fn start_as([first, last]: [&str; 2], service: Server, settings: &str) -> Self {
         let folder = Folder::with_keys().await;
         assert!(folder.run(&["keygen", "org-c"]).await.success);
-        let supplier =
-            ingress_config(&service.url(), &Extra::default()).replace("org-b", "org-c").replace("org-a", "org-b");
+        let supplier = ingress_config(&service.url(), &Extra::default())
+            .replace("org-b", "org-c")
+            .replace("org-a", "org-b");
         let c = Gate::start_as(&[last], &folder, "c", &supplier.replace("summarize", "ocr")).await;
         let wire = Wire::to(&[c.address("ingress")]).await;
-        let middle = ingress_config(&service.url(), &Extra { top: "audit.path = 'b.jsonl'", ..Extra::default() });
+        let middle = ingress_config(
+            &service.url(),
+            &Extra {
+                top: "audit.path = 'b.jsonl'",
+                ..Extra::default()
+            },
+        );
         let middle = middle.replace("# summarize", "# summarize\ndepends_on = ['org-c/ocr']");
-        let b =
-            Gate::start(&folder, "b", &format!("{middle}{}", egress_to("org-c", wire.address, "ocr", settings))).await;
-        let caller =
-            egress_config(&format!("http://{}", b.address("ingress")), &Extra { peer: settings, ..Extra::default() });
+        let b = Gate::start(
+            &folder,
+            "b",
+            &format!(
+                "{middle}{}",
+                egress_to("org-c", wire.address, "ocr", settings)
+            ),
+        )
+        .await;
+        let caller = egress_config(
+            &format!("http://{}", b.address("ingress")),
+            &Extra {
+                peer: settings,
+                ..Extra::default()
+            },
+        );
         until_dependency(&b, "up").await;
-        Self { a: Gate::start_as(&[first], &folder, "a", &caller).await, b, c, wire, service }
+        Self {
+            a: Gate::start_as(&[first], &folder, "a", &caller).await,
+            b,
+            c,
+            wire,
+            service,
+        }
     }
 }
 
@@ -60,15 +85,23 @@ pub fn egress_to(peer: &str, address: SocketAddr, capability: &str, settings: &s
 
 /// `pair` is `PEER/CAPABILITY`, and a query may follow.
 pub async fn ready(egress: &Gate, pair: &str) -> Reply {
-    client::get(egress.address("egress"), &format!("/-/ready/{pair}")).send().await
+    client::get(egress.address("egress"), &format!("/-/ready/{pair}"))
+        .send()
+        .await
 }
 
 /// A call to the admin listener, which is quicker than the command.
 pub async fn admin(gate: &Gate, path: &str, body: &'static str) -> Value {
-    let token = gate.folder.read(&format!("{}.state/admin.token", gate.name));
-    let method = if path == "/status" { http::Method::GET } else { http::Method::POST };
-    let call =
-        client::call(method, gate.address("admin"), path).header("authorization", format!("Bearer {}", token.trim()));
+    let token = gate
+        .folder
+        .read(&format!("{}.state/admin.token", gate.name));
+    let method = if path == "/status" {
+        http::Method::GET
+    } else {
+        http::Method::POST
+    };
+    let call = client::call(method, gate.address("admin"), path)
+        .header("authorization", format!("Bearer {}", token.trim()));
     let reply = call.body(body).send().await;
     assert_eq!(reply.code, 200, "{}", reply.text());
     reply.json()
@@ -76,10 +109,13 @@ pub async fn admin(gate: &Gate, path: &str, body: &'static str) -> Value {
 
 pub async fn until_dependency(gate: &Gate, state: &str) -> Value {
     let mut dependency = Value::Null;
-    eventually(&format!("the dependency of {} is {state}", gate.name), async || {
-        dependency = admin(gate, "/status", "").await["dependencies"][0].take();
-        dependency["state"] == state
-    })
+    eventually(
+        &format!("the dependency of {} is {state}", gate.name),
+        async || {
+            dependency = admin(gate, "/status", "").await["dependencies"][0].take();
+            dependency["state"] == state
+        },
+    )
     .await;
     dependency
 }

@@ -21,8 +21,15 @@ pub fn post(address: SocketAddr, path: &str) -> Call {
 }
 
 pub fn call(method: Method, address: SocketAddr, path: &str) -> Call {
-    let head = Request::builder().method(method).uri(path).header("host", address.to_string());
-    Call { address, head, body: Bytes::new() }
+    let head = Request::builder()
+        .method(method)
+        .uri(path)
+        .header("host", address.to_string());
+    Call {
+        address,
+        head,
+        body: Bytes::new(),
+    }
 }
 
 pub struct Call {
@@ -33,16 +40,25 @@ pub struct Call {
 
 impl Call {
     pub fn header(self, name: &str, value: impl ToString) -> Self {
-        Self { head: self.head.header(name, value.to_string()), ..self }
+        Self {
+            head: self.head.header(name, value.to_string()),
+            ..self
+        }
     }
 
     pub fn host(mut self, name: &str) -> Self {
-        self.head.headers_mut().unwrap().insert("host", name.parse().unwrap());
+        self.head
+            .headers_mut()
+            .unwrap()
+            .insert("host", name.parse().unwrap());
         self
     }
 
     pub fn body(self, body: impl Into<Bytes>) -> Self {
-        Self { body: body.into(), ..self }
+        Self {
+            body: body.into(),
+            ..self
+        }
     }
 
     /// On a connection of its own.
@@ -69,10 +85,20 @@ impl Connection {
     pub async fn try_send(&mut self, call: Call) -> hyper::Result<Reply> {
         let exchange = async {
             self.0.ready().await?;
-            let (head, body) = self.0.send_request(call.head.body(Full::new(call.body)).unwrap()).await?.into_parts();
-            Ok(Reply { code: head.status.as_u16(), headers: head.headers, body: body.collect().await?.to_bytes() })
+            let (head, body) = self
+                .0
+                .send_request(call.head.body(Full::new(call.body)).unwrap())
+                .await?
+                .into_parts();
+            Ok(Reply {
+                code: head.status.as_u16(),
+                headers: head.headers,
+                body: body.collect().await?.to_bytes(),
+            })
         };
-        tokio::time::timeout(PATIENCE, exchange).await.expect("an answer in time")
+        tokio::time::timeout(PATIENCE, exchange)
+            .await
+            .expect("an answer in time")
     }
 }
 
@@ -86,14 +112,21 @@ pub struct Reply {
 impl Reply {
     /// Empty if it is absent.
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     /// The HTTP status, `Federation-Status` and `Federation-Reason`: "428 NEGOTIATION_PENDING on_hold".
     pub fn outcome(&self) -> String {
-        format!("{} {} {}", self.code, self.header("federation-status"), self.header("federation-reason"))
-            .trim()
-            .to_owned()
+        format!(
+            "{} {} {}",
+            self.code,
+            self.header("federation-status"),
+            self.header("federation-reason")
+        )
+        .trim()
+        .to_owned()
     }
 
     pub fn text(&self) -> String {

@@ -49,39 +49,90 @@ impl Front {
     /// `settings` are keys of `[egress]`.
     pub async fn egress(settings: &str) -> Self {
         let (behind, folder) = (Peer::start().await, Folder::with_keys().await);
-        let grants = METHODS.map(|name| json!({ "name": name, "status": "granted", "policy_epoch": "7" }));
-        behind.script().directory["capabilities"].as_array_mut().unwrap().extend(grants);
+        let grants =
+            METHODS.map(|name| json!({ "name": name, "status": "granted", "policy_epoch": "7" }));
+        behind.script().directory["capabilities"]
+            .as_array_mut()
+            .unwrap()
+            .extend(grants);
         folder.write("org-b.jwks.json", Key::jwks(&behind.script().published));
         let peer = format!(
             "wait = '20s'\nbackoff_min = '10m'\nbackoff_max = '10m'\n{}",
-            sections("egress.peers.org-b.routes", &[&ROUTES[..], &EGRESS_ROUTES].concat())
+            sections(
+                "egress.peers.org-b.routes",
+                &[&ROUTES[..], &EGRESS_ROUTES].concat()
+            )
         );
-        let extra = Extra { peer: &peer, top: &format!("max_body = {MAX_BODY}"), ..Extra::default() };
+        let extra = Extra {
+            peer: &peer,
+            top: &format!("max_body = {MAX_BODY}"),
+            ..Extra::default()
+        };
         let config = super::orgs::egress_config(&behind.server.url(), &extra);
-        let gate = Gate::start(&folder, "egress", &config.replace("[egress]", &format!("[egress]\n{settings}"))).await;
-        Self { address: gate.address("egress"), gate, behind, prefix: "/org-b", credentials: Vec::new() }
+        let gate = Gate::start(
+            &folder,
+            "egress",
+            &config.replace("[egress]", &format!("[egress]\n{settings}")),
+        )
+        .await;
+        Self {
+            address: gate.address("egress"),
+            gate,
+            behind,
+            prefix: "/org-b",
+            credentials: Vec::new(),
+        }
     }
 
     /// `settings` are keys of `[ingress]`.
     pub async fn ingress(settings: &str) -> Self {
-        let (behind, folder, key) = (Peer::start().await, Folder::with_keys().await, Key::new("caller-1"));
+        let (behind, folder, key) = (
+            Peer::start().await,
+            Folder::with_keys().await,
+            Key::new("caller-1"),
+        );
         folder.write("org-a.jwks.json", Key::jwks(std::slice::from_ref(&key)));
-        let grants = METHODS.map(|name| format!("[ingress.capabilities.'{name}']\ncallers = ['org-a']\n")).concat();
-        let ingress = format!("{settings}\n{grants}{}", sections("ingress.routes", &ROUTES));
-        let extra = Extra { ingress: &ingress, top: &format!("max_body = {MAX_BODY}"), ..Extra::default() };
-        let gate = Gate::start(&folder, "ingress", &ingress_config(&behind.server.url(), &extra)).await;
+        let grants = METHODS
+            .map(|name| format!("[ingress.capabilities.'{name}']\ncallers = ['org-a']\n"))
+            .concat();
+        let ingress = format!(
+            "{settings}\n{grants}{}",
+            sections("ingress.routes", &ROUTES)
+        );
+        let extra = Extra {
+            ingress: &ingress,
+            top: &format!("max_body = {MAX_BODY}"),
+            ..Extra::default()
+        };
+        let gate = Gate::start(
+            &folder,
+            "ingress",
+            &ingress_config(&behind.server.url(), &extra),
+        )
+        .await;
         let credentials = vec![("federation-caller", key.token("org-a"))];
-        let mut front = Self { address: gate.address("ingress"), gate, behind, prefix: "", credentials };
+        let mut front = Self {
+            address: gate.address("ingress"),
+            gate,
+            behind,
+            prefix: "",
+            credentials,
+        };
         let refusal = front.call(Method::POST, "/summarize").send().await;
-        let stamp =
-            ["federation-epoch", "federation-policy-digest"].map(|name| (name, refusal.header(name).to_owned()));
+        let stamp = ["federation-epoch", "federation-policy-digest"]
+            .map(|name| (name, refusal.header(name).to_owned()));
         front.credentials.extend(stamp);
         front
     }
 
     /// Adds `keys` to the route at `path`, and waits for the reload.
     pub async fn extend_route(&self, path: &str, keys: &str) {
-        self.gate.edit_config(&format!("path = '{path}'\n"), &format!("path = '{path}'\n{keys}\n")).await;
+        self.gate
+            .edit_config(
+                &format!("path = '{path}'\n"),
+                &format!("path = '{path}'\n{keys}\n"),
+            )
+            .await;
     }
 
     /// Adds keys to the peer's section, or to `[ingress]`.
@@ -101,7 +152,9 @@ impl Front {
 
     pub fn call(&self, method: Method, path: &str) -> Call {
         let call = client::call(method, self.address, &format!("{}{path}", self.prefix));
-        self.credentials.iter().fold(call, |call, (name, value)| call.header(name, value))
+        self.credentials
+            .iter()
+            .fold(call, |call, (name, value)| call.header(name, value))
     }
 
     pub fn post(&self, path: &str, body: impl ToString) -> Call {
@@ -110,13 +163,24 @@ impl Front {
 
     /// Names the capability to an ingress, as an egress would. An egress must find it by itself.
     pub fn claiming(&self, capability: &str, call: Call) -> Call {
-        if self.is_egress() { call } else { call.header("federation-capability", capability) }
+        if self.is_egress() {
+            call
+        } else {
+            call.header("federation-capability", capability)
+        }
     }
 
     /// The head of a POST, up to the headers that the caller adds.
     pub fn raw_head(&self, path: &str) -> String {
-        let fields: String = self.credentials.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        format!("POST {}{path} HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n{fields}", self.prefix, self.address)
+        let fields: String = self
+            .credentials
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
+        format!(
+            "POST {}{path} HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n{fields}",
+            self.prefix, self.address
+        )
     }
 
     /// Stops all dispatches: a quarantine at an egress, a new epoch at an ingress.
@@ -126,20 +190,38 @@ impl Front {
             return;
         }
         self.behind.script().epoch = 42;
-        assert_eq!(dispatch(&self.gate, "summarize").send().await.outcome(), "200 DELEGATED");
+        assert_eq!(
+            dispatch(&self.gate, "summarize").send().await.outcome(),
+            "200 DELEGATED"
+        );
         self.behind.script().epoch = 41;
-        assert_eq!(dispatch(&self.gate, "translate").send().await.header("federation-reason"), "quarantined");
+        assert_eq!(
+            dispatch(&self.gate, "translate")
+                .send()
+                .await
+                .header("federation-reason"),
+            "quarantined"
+        );
     }
 
     /// Replaces the mock's answers to all but the federation endpoints.
     pub fn serve(&self, reply: impl Fn(&Seen) -> Answer + Send + Sync + 'static) {
         self.behind.intercept(move |request, usual| {
-            std::future::ready(if is_forwarded(&request) { reply(&request) } else { usual })
+            std::future::ready(if is_forwarded(&request) {
+                reply(&request)
+            } else {
+                usual
+            })
         });
     }
 
     pub fn forwarded(&self) -> Vec<Seen> {
-        self.behind.server.seen().into_iter().filter(is_forwarded).collect()
+        self.behind
+            .server
+            .seen()
+            .into_iter()
+            .filter(is_forwarded)
+            .collect()
     }
 
     /// "passed", "dispatched CAPABILITY", "shut", or else the refusal's word, if the mock saw nothing.
@@ -164,9 +246,18 @@ pub fn rpc(method: &str, params: Value) -> Value {
 
 /// Why either side refused.
 pub fn cause(reply: &Reply) -> String {
-    let mut words = ["federation-reason", "federation-refused"].into_iter().map(|name| reply.header(name));
-    let in_body = || reply.json()["reason"].as_str().unwrap_or_else(|| panic!("{reply:?}")).to_owned();
-    words.find(|word| !word.is_empty()).map_or_else(in_body, str::to_owned)
+    let mut words = ["federation-reason", "federation-refused"]
+        .into_iter()
+        .map(|name| reply.header(name));
+    let in_body = || {
+        reply.json()["reason"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{reply:?}"))
+            .to_owned()
+    };
+    words
+        .find(|word| !word.is_empty())
+        .map_or_else(in_body, str::to_owned)
 }
 
 fn is_forwarded(request: &Seen) -> bool {
@@ -174,5 +265,8 @@ fn is_forwarded(request: &Seen) -> bool {
 }
 
 fn sections(name: &str, bodies: &[&str]) -> String {
-    bodies.iter().map(|body| format!("[[{name}]]\n{body}\n")).collect()
+    bodies
+        .iter()
+        .map(|body| format!("[[{name}]]\n{body}\n"))
+        .collect()
 }

@@ -27,9 +27,14 @@ pub struct Extra<'a> {
 impl Orgs {
     pub async fn start(service: Server, extra: Extra<'_>) -> Self {
         let folder = Folder::with_keys().await;
-        let ingress = Gate::start(&folder, "ingress", &ingress_config(&service.url(), &extra)).await;
+        let ingress =
+            Gate::start(&folder, "ingress", &ingress_config(&service.url(), &extra)).await;
         let url = format!("http://{}", ingress.address("ingress"));
-        Self { egress: Gate::start(&folder, "egress", &egress_config(&url, &extra)).await, ingress, service }
+        Self {
+            egress: Gate::start(&folder, "egress", &egress_config(&url, &extra)).await,
+            ingress,
+            service,
+        }
     }
 }
 
@@ -49,8 +54,9 @@ pub fn ingress_config(upstream: &str, Extra { ingress, top, .. }: &Extra<'_>) ->
 }
 
 pub fn egress_config(url: &str, Extra { peer, top, .. }: &Extra<'_>) -> String {
-    let routes = CAPABILITIES
-        .map(|name| format!("[[egress.peers.org-b.routes]]\npath = \"/{name}\"\ncapability = \"{name}\"\n"));
+    let routes = CAPABILITIES.map(|name| {
+        format!("[[egress.peers.org-b.routes]]\npath = \"/{name}\"\ncapability = \"{name}\"\n")
+    });
     format!(
         "org = \"org-a\"\nsigning_key = \"org-a.key\"\n{top}\n[egress]\nlisten = \"127.0.0.1:0\"\n\
          [egress.peers.org-b]\nurl = \"{url}\"\nkeys = \"org-b.jwks.json\"\n{peer}\n{}",

@@ -27,7 +27,10 @@ pub struct Key {
 
 impl Key {
     pub fn new(id: &str) -> Self {
-        Self { id: id.to_owned(), pair: Arc::new(Ed25519KeyPair::generate().unwrap()) }
+        Self {
+            id: id.to_owned(),
+            pair: Arc::new(Ed25519KeyPair::generate().unwrap()),
+        }
     }
 
     pub fn jwks(keys: &[Self]) -> String {
@@ -37,17 +40,31 @@ impl Key {
 
     /// A caller token from `org` for `org-b`.
     pub fn token(&self, org: &str) -> String {
-        let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
-        self.sign("federation-caller+jwt", &json!({ "iss": org, "aud": "org-b", "iat": now, "exp": now + 300 }))
+        let now = std::time::SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap()
+            .as_secs();
+        self.sign(
+            "federation-caller+jwt",
+            &json!({ "iss": org, "aud": "org-b", "iat": now, "exp": now + 300 }),
+        )
     }
 
     pub fn sign(&self, typ: &str, claims: &Value) -> String {
-        self.sign_under(&json!({ "alg": "EdDSA", "typ": typ, "kid": self.id }), claims)
+        self.sign_under(
+            &json!({ "alg": "EdDSA", "typ": typ, "kid": self.id }),
+            claims,
+        )
     }
 
     pub fn sign_under(&self, header: &Value, claims: &Value) -> String {
-        let message = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-        format!("{message}.{}", BASE64_URL_SAFE_NO_PAD.encode(self.pair.sign(message.as_bytes())))
+        let message = [header, claims]
+            .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
+            .join(".");
+        format!(
+            "{message}.{}",
+            BASE64_URL_SAFE_NO_PAD.encode(self.pair.sign(message.as_bytes()))
+        )
     }
 }
 
@@ -95,7 +112,10 @@ impl Peer {
                 None => async { answer }.boxed(),
             }
         });
-        Self { server: server.await, script }
+        Self {
+            server: server.await,
+            script,
+        }
     }
 
     pub fn script(&self) -> MutexGuard<'_, Script> {
@@ -106,11 +126,17 @@ impl Peer {
         &self,
         hook: impl Fn(Seen, Answer) -> F + Send + Sync + 'static,
     ) {
-        self.script().hook = Some(Arc::new(move |request, answer| hook(request, answer).boxed()));
+        self.script().hook = Some(Arc::new(move |request, answer| {
+            hook(request, answer).boxed()
+        }));
     }
 
     pub fn requests_to(&self, path: &str) -> Vec<Seen> {
-        self.server.seen().into_iter().filter(|request| request.uri().path() == path).collect()
+        self.server
+            .seen()
+            .into_iter()
+            .filter(|request| request.uri().path() == path)
+            .collect()
     }
 
     pub fn dispatches(&self) -> Vec<Seen> {
@@ -122,10 +148,22 @@ impl Peer {
     pub async fn egress(&self, settings: &str) -> Gate {
         let folder = Folder::with_keys().await;
         folder.write("org-b.jwks.json", Key::jwks(&self.script().published));
-        let own_keys = settings.lines().any(|line| ["trust", "keys"].iter().any(|key| line.trim().starts_with(key)));
-        let keys = if own_keys { "" } else { "keys = \"org-b.jwks.json\"" };
+        let own_keys = settings.lines().any(|line| {
+            ["trust", "keys"]
+                .iter()
+                .any(|key| line.trim().starts_with(key))
+        });
+        let keys = if own_keys {
+            ""
+        } else {
+            "keys = \"org-b.jwks.json\""
+        };
         let routes = ["summarize", "translate"]
-            .map(|name| format!("[[egress.peers.org-b.routes]]\npath = \"/{name}\"\ncapability = \"{name}\"\n"))
+            .map(|name| {
+                format!(
+                    "[[egress.peers.org-b.routes]]\npath = \"/{name}\"\ncapability = \"{name}\"\n"
+                )
+            })
             .concat();
         let url = self.server.url();
         let config = format!(
@@ -155,12 +193,22 @@ impl Script {
                     "iss": "org-b", "aud": "org-a", "nonce": offer["nonce"], "capability": offer["capability"],
                     "epoch": self.epoch, "digest": self.digest,
                 });
-                claims.as_object_mut().unwrap().extend(self.claims.as_object().unwrap().clone());
-                answer(200, &[("content-type", "application/jose")], self.key.sign("federation-bundle+jwt", &claims))
+                claims
+                    .as_object_mut()
+                    .unwrap()
+                    .extend(self.claims.as_object().unwrap().clone());
+                answer(
+                    200,
+                    &[("content-type", "application/jose")],
+                    self.key.sign("federation-bundle+jwt", &claims),
+                )
             }
             _ => answer(
                 200,
-                &[("federation-epoch", &self.epoch.to_string()), ("federation-policy-digest", &self.digest)],
+                &[
+                    ("federation-epoch", &self.epoch.to_string()),
+                    ("federation-policy-digest", &self.digest),
+                ],
                 "done",
             ),
         }

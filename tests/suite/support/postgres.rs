@@ -38,14 +38,22 @@ impl Drop for Pooler {
 }
 
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 impl Database {
     fn empty() -> Self {
         let folder = TempDir::new().unwrap();
         let is_root = folder.path().metadata().unwrap().uid() == 0;
-        let database = Self { port: free_port(), folder, is_root };
+        let database = Self {
+            port: free_port(),
+            folder,
+            is_root,
+        };
         database.own(database.folder.path());
         database
     }
@@ -73,7 +81,10 @@ impl Database {
     /// A standby, which every commit waits for from now on.
     pub fn standby(&self) -> Self {
         let (standby, url) = (Self::empty(), self.url());
-        standby.run("pg_basebackup", &["-D", "data", "-d", &url, "--checkpoint=fast", "--no-sync"]);
+        standby.run(
+            "pg_basebackup",
+            &["-D", "data", "-d", &url, "--checkpoint=fast", "--no-sync"],
+        );
         standby.write("data/standby.signal", "");
         standby.listen(&format!("primary_conninfo = '{url}'\n"));
         self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'");
@@ -92,8 +103,18 @@ impl Database {
             users.display()
         );
         let settings = self.write("pgbouncer.ini", &settings);
-        let process = self.command("/usr/sbin/pgbouncer").arg(settings).stderr(Stdio::null()).spawn().unwrap();
-        let pooler = Pooler { url: self.url().replace(&self.port.to_string(), &port.to_string()), process };
+        let process = self
+            .command("/usr/sbin/pgbouncer")
+            .arg(settings)
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let pooler = Pooler {
+            url: self
+                .url()
+                .replace(&self.port.to_string(), &port.to_string()),
+            process,
+        };
         wait_until(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
         pooler
     }
@@ -108,17 +129,34 @@ impl Database {
     }
 
     pub fn url(&self) -> String {
-        format!("postgres://epochgate:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+        format!(
+            "postgres://epochgate:{PASSWORD}@127.0.0.1:{}/postgres",
+            self.port
+        )
     }
 
     /// Runs statements, and returns their rows as text.
     pub fn sql(&self, statements: &str) -> String {
         let (host, port) = (self.folder.path().display(), self.port);
-        self.sql_at(&format!("host={host} port={port} user=epochgate dbname=postgres"), statements)
+        self.sql_at(
+            &format!("host={host} port={port} user=epochgate dbname=postgres"),
+            statements,
+        )
     }
 
     pub fn sql_at(&self, server: &str, statements: &str) -> String {
-        self.run("psql", &["-XqAt", "-v", "ON_ERROR_STOP=1", "-d", server, "-c", statements])
+        self.run(
+            "psql",
+            &[
+                "-XqAt",
+                "-v",
+                "ON_ERROR_STOP=1",
+                "-d",
+                server,
+                "-c",
+                statements,
+            ],
+        )
     }
 
     /// Writes a file that only the server can read, below the folder that holds `data`.
@@ -146,8 +184,13 @@ impl Database {
     }
 
     fn command(&self, program: &str) -> Command {
-        let programs = Command::new("pg_config").arg("--bindir").output().expect("PostgreSQL is installed").stdout;
-        let mut command = Command::new(Path::new(String::from_utf8(programs).unwrap().trim()).join(program));
+        let programs = Command::new("pg_config")
+            .arg("--bindir")
+            .output()
+            .expect("PostgreSQL is installed")
+            .stdout;
+        let mut command =
+            Command::new(Path::new(String::from_utf8(programs).unwrap().trim()).join(program));
         command.current_dir(self.folder.path());
         if self.is_root {
             command.uid(NOBODY).gid(NOBODY);
@@ -158,14 +201,21 @@ impl Database {
     fn run(&self, program: &str, args: &[&str]) -> String {
         let output = self.command(program).args(args).output().unwrap();
         let log = fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
-        assert!(output.status.success(), "{program}: {}\n{log}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{program}: {}\n{log}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 }
 
 impl Drop for Database {
     fn drop(&mut self) {
-        self.command("pg_ctl").args(["-D", "data", "-m", "immediate", "stop"]).output().ok();
+        self.command("pg_ctl")
+            .args(["-D", "data", "-m", "immediate", "stop"])
+            .output()
+            .ok();
     }
 }
 

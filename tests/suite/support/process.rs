@@ -64,11 +64,21 @@ impl Folder {
 
     /// Runs a command that exits, in this folder.
     pub async fn run(&self, args: &[&str]) -> Output {
-        let output =
-            tokio::process::Command::new(BINARY).args(args).current_dir(self.0.path()).kill_on_drop(true).output();
-        let output = tokio::time::timeout(PATIENCE * 4, output).await.expect("the command exits").unwrap();
+        let output = tokio::process::Command::new(BINARY)
+            .args(args)
+            .current_dir(self.0.path())
+            .kill_on_drop(true)
+            .output();
+        let output = tokio::time::timeout(PATIENCE * 4, output)
+            .await
+            .expect("the command exits")
+            .unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Output { success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Output {
+            success: output.status.success(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }
 
@@ -88,8 +98,9 @@ impl Gate {
 
     /// With another command line in place of the binary.
     pub async fn start_as(program: &[&str], folder: &Folder, name: &str, settings: &str) -> Self {
-        let config =
-            format!("state_dir = \"{name}.state\"\nlog.format = \"json\"\nadmin.listen = \"127.0.0.1:0\"\n{settings}");
+        let config = format!(
+            "state_dir = \"{name}.state\"\nlog.format = \"json\"\nadmin.listen = \"127.0.0.1:0\"\n{settings}"
+        );
         folder.write(&format!("{name}.toml"), config);
         Self::run_as(program, folder, name).await
     }
@@ -100,13 +111,31 @@ impl Gate {
     }
 
     pub async fn run_as(program: &[&str], folder: &Folder, name: &str) -> Self {
-        let file = |ending| Stdio::from(fs::File::create(folder.path(&format!("{name}.{ending}"))).unwrap());
+        let file = |ending| {
+            Stdio::from(fs::File::create(folder.path(&format!("{name}.{ending}"))).unwrap())
+        };
         let mut command = Command::new(program[0]);
-        command.args(&program[1..]).args(["run", "--config"]).arg(folder.path(&format!("{name}.toml")));
-        let child = command.stdin(Stdio::null()).stdout(file("out")).stderr(file("log")).spawn().unwrap();
-        let mut gate = Self { folder: folder.clone(), name: name.to_owned(), child };
+        command
+            .args(&program[1..])
+            .args(["run", "--config"])
+            .arg(folder.path(&format!("{name}.toml")));
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(file("out"))
+            .stderr(file("log"))
+            .spawn()
+            .unwrap();
+        let mut gate = Self {
+            folder: folder.clone(),
+            name: name.to_owned(),
+            child,
+        };
         eventually("the process listens", async || {
-            assert!(gate.child.try_wait().unwrap().is_none(), "{name} did not start: {}", gate.log());
+            assert!(
+                gate.child.try_wait().unwrap().is_none(),
+                "{name} did not start: {}",
+                gate.log()
+            );
             gate.listening("admin").is_some()
         })
         .await;
@@ -125,7 +154,10 @@ impl Gate {
         self.signal("TERM");
         assert!(self.exits_cleanly().await);
         let listen = format!("[{role}]\nlisten = \"");
-        let config = self.folder.read(&file).replace(&format!("{listen}127.0.0.1:0"), &format!("{listen}{address}"));
+        let config = self.folder.read(&file).replace(
+            &format!("{listen}127.0.0.1:0"),
+            &format!("{listen}{address}"),
+        );
         self.folder.write(&file, config);
         *self = Self::run(&self.folder, &self.name).await;
     }
@@ -136,13 +168,18 @@ impl Gate {
 
     /// Sends a signal, such as `TERM` or `HUP`.
     pub fn signal(&self, name: &str) {
-        let kill = Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.pid())]).status();
+        let kill = Command::new("sh")
+            .args(["-c", &format!("kill -s {name} {}", self.pid())])
+            .status();
         assert!(kill.unwrap().success());
     }
 
     /// Waits for the process to exit, and tells whether it did so with 0.
     pub async fn exits_cleanly(&mut self) -> bool {
-        eventually("the process exits", async || self.child.try_wait().unwrap().is_some()).await;
+        eventually("the process exits", async || {
+            self.child.try_wait().unwrap().is_some()
+        })
+        .await;
         self.child.wait().unwrap().success()
     }
 
@@ -158,7 +195,10 @@ impl Gate {
 
     fn listening(&self, role: &str) -> Option<SocketAddr> {
         let events = self.events("listening");
-        events.iter().find(|event| event["role"] == role)?["address"].as_str()?.parse().ok()
+        events.iter().find(|event| event["role"] == role)?["address"]
+            .as_str()?
+            .parse()
+            .ok()
     }
 
     pub fn log(&self) -> String {
@@ -168,13 +208,23 @@ impl Gate {
     /// The log's events whose message contains `text`.
     pub fn events(&self, text: &str) -> Vec<Value> {
         let log = self.log();
-        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        events.filter(|event| event["message"].as_str().is_some_and(|message| message.contains(text))).collect()
+        let events = log
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        events
+            .filter(|event| {
+                event["message"]
+                    .as_str()
+                    .is_some_and(|message| message.contains(text))
+            })
+            .collect()
     }
 
     /// Runs a command against this process.
     pub async fn command(&self, args: &[&str]) -> Output {
-        self.folder.run(&[args, &["--config", &format!("{}.toml", self.name)]].concat()).await
+        self.folder
+            .run(&[args, &["--config", &format!("{}.toml", self.name)]].concat())
+            .await
     }
 
     pub async fn status(&self) -> Value {
@@ -184,22 +234,36 @@ impl Gate {
 
     pub async fn bump(&self) -> u64 {
         let output = self.command(&["bump"]).await;
-        output.stdout.trim().parse().unwrap_or_else(|_| panic!("{output:?}"))
+        output
+            .stdout
+            .trim()
+            .parse()
+            .unwrap_or_else(|_| panic!("{output:?}"))
     }
 
     pub async fn metrics(&self) -> String {
-        client::get(self.address("admin"), "/metrics").send().await.text()
+        client::get(self.address("admin"), "/metrics")
+            .send()
+            .await
+            .text()
     }
 
     /// The sum of the series of `epochgate_NAME` that have all these labels.
     pub async fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
         let metrics = self.metrics().await;
-        let series = metrics.lines().filter_map(|line| line.strip_prefix("epochgate_")?.strip_prefix(name));
+        let series = metrics
+            .lines()
+            .filter_map(|line| line.strip_prefix("epochgate_")?.strip_prefix(name));
         let wanted = |rest: &&str| {
             rest.starts_with(['{', ' '])
-                && labels.iter().all(|(label, value)| rest.contains(&format!("{label}=\"{value}\"")))
+                && labels
+                    .iter()
+                    .all(|(label, value)| rest.contains(&format!("{label}=\"{value}\"")))
         };
-        series.filter(wanted).map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        series
+            .filter(wanted)
+            .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
     }
 
     /// Replaces text in the config, and waits until the process has taken it in.
@@ -208,7 +272,10 @@ impl Gate {
         let config = self.folder.read(&file);
         assert!(config.contains(from), "{from:?} is not in {config}");
         self.folder.write(&file, config.replace(from, to));
-        eventually("the config is reloaded", async || self.events("reloaded").len() > reloads).await;
+        eventually("the config is reloaded", async || {
+            self.events("reloaded").len() > reloads
+        })
+        .await;
     }
 }
 

@@ -34,18 +34,23 @@ pub fn python(era: &str, script: &str) -> Command {
 /// A script that loads the JavaScript SDKs from `SDK_FOLDER`.
 pub fn node(script: &str) -> Command {
     let mut command = Command::new("node");
-    command.arg(source(script)).env("SDK_FOLDER", sdks().join("node"));
+    command
+        .arg(source(script))
+        .env("SDK_FOLDER", sdks().join("node"));
     command
 }
 
 pub fn source(script: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/interop").join(script)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/interop")
+        .join(script)
 }
 
 pub const AGENT_TOKEN: &str = "the-planner-has-this-long-token-0123456789";
 
 /// A section for the end of a `Boundary`'s `peer`, which makes its egress ask for `AGENT_TOKEN`.
-pub const AGENT: &str = "\n[egress.agents.planner]\ntoken_file = \"planner.token\"\npeers = [\"org-b\"]\n";
+pub const AGENT: &str =
+    "\n[egress.agents.planner]\ntoken_file = \"planner.token\"\npeers = [\"org-b\"]\n";
 
 /// A script that serves on loopback, and prints its port as its first line once it listens.
 pub struct SdkServer {
@@ -55,11 +60,25 @@ pub struct SdkServer {
 
 impl SdkServer {
     pub async fn start(command: &mut Command) -> Self {
-        let mut child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let mut child = command
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let line = tokio::time::timeout(PATIENCE * 4, lines.next_line()).await.unwrap().unwrap();
+        let line = tokio::time::timeout(PATIENCE * 4, lines.next_line())
+            .await
+            .unwrap()
+            .unwrap();
         tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-        Self { port: line.expect("the server prints its port").trim().parse().unwrap(), _child: child }
+        Self {
+            port: line
+                .expect("the server prints its port")
+                .trim()
+                .parse()
+                .unwrap(),
+            _child: child,
+        }
     }
 }
 
@@ -88,16 +107,25 @@ impl Boundary {
              [egress.peers.org-b]\nurl = \"https://{}\"\nkeys = \"org-b.jwks.json\"\nca_file = \"ca.pem\"\n{peer}",
             ingress.address("ingress")
         );
-        Self { egress: Gate::start(&folder, "egress", &config).await, ingress }
+        Self {
+            egress: Gate::start(&folder, "egress", &config).await,
+            ingress,
+        }
     }
 
     /// Runs a client script, which must succeed, and returns what it printed. It finds the egress in
     /// `EGRESS_ADDRESS`, and can bump with `$EPOCHGATE bump --config $INGRESS_CONFIG`.
     pub async fn run(&self, client: &mut Command) -> String {
         client.env("EGRESS_ADDRESS", self.egress.address("egress").to_string());
-        client.env("EPOCHGATE", BINARY).env("INGRESS_CONFIG", self.ingress.folder.path("ingress.toml"));
-        let output = tokio::time::timeout(PATIENCE * 4, client.kill_on_drop(true).output()).await.unwrap().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        client
+            .env("EPOCHGATE", BINARY)
+            .env("INGRESS_CONFIG", self.ingress.folder.path("ingress.toml"));
+        let output = tokio::time::timeout(PATIENCE * 4, client.kill_on_drop(true).output())
+            .await
+            .unwrap()
+            .unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         assert!(output.status.success(), "{stdout}\n{stderr}");
         stdout
     }

@@ -20,13 +20,20 @@ pub type Seen = Arc<Request<Bytes>>;
 pub type Answer = Result<Response<UnsyncBoxBody<Bytes, BoxError>>, BoxError>;
 
 pub fn answer(code: u16, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Answer {
-    let head = headers.iter().fold(Response::builder().status(code), |head, (name, value)| head.header(*name, *value));
+    let head = headers
+        .iter()
+        .fold(Response::builder().status(code), |head, (name, value)| {
+            head.header(*name, *value)
+        });
     Ok(head.body(Full::new(body.into()).map_err(Into::into).boxed_unsync())?)
 }
 
 /// A request's header, or "" if it is absent.
 pub fn header<'a>(request: &'a Seen, name: &str) -> &'a str {
-    request.headers().get(name).map_or("", |value| value.to_str().unwrap())
+    request
+        .headers()
+        .get(name)
+        .map_or("", |value| value.to_str().unwrap())
 }
 
 /// It stops, and closes its connections, when this is dropped.
@@ -56,7 +63,10 @@ impl Server {
                 handler(request).await
             }
         });
-        Self { seen, ..server.await }
+        Self {
+            seen,
+            ..server.await
+        }
     }
 
     /// Leaves the request's body to the handler, and keeps nothing.
@@ -75,7 +85,11 @@ impl Server {
                 connections.spawn(connection);
             }
         });
-        Self { address, seen: Arc::default(), _task: AbortOnDropHandle::new(task) }
+        Self {
+            address,
+            seen: Arc::default(),
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     pub fn url(&self) -> String {

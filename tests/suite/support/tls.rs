@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, SanType,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, SanType,
 };
 
 use super::process::Folder;
@@ -23,12 +24,19 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         folder.write(&format!("{file}.pem"), issuer.pem());
-        Self { folder: folder.clone(), issuer, days: None }
+        Self {
+            folder: folder.clone(),
+            issuer,
+            days: None,
+        }
     }
 
     /// What it issues from here on is valid between these days, counted from today.
     pub fn valid_between(self, first: i64, last: i64) -> Self {
-        Self { days: Some([first, last]), ..self }
+        Self {
+            days: Some([first, last]),
+            ..self
+        }
     }
 
     /// Writes `FILE.pem` and `FILE.key`. Each name is an IP address, a URI or a DNS name.
@@ -53,11 +61,16 @@ impl Authority {
         if let Some(days) = self.days {
             [params.not_before, params.not_after] = days.map(|days| {
                 let today = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() / 86_400;
-                rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(today.strict_add_signed(days) * 86_400)
+                rcgen::date_time_ymd(1970, 1, 1)
+                    + Duration::from_secs(today.strict_add_signed(days) * 86_400)
             });
         }
         params.extended_key_usages = vec![purpose];
-        self.folder.write(&format!("{file}.pem"), params.signed_by(&key, &self.issuer).unwrap().pem());
-        self.folder.write(&format!("{file}.key"), key.serialize_pem());
+        self.folder.write(
+            &format!("{file}.pem"),
+            params.signed_by(&key, &self.issuer).unwrap().pem(),
+        );
+        self.folder
+            .write(&format!("{file}.key"), key.serialize_pem());
     }
 }

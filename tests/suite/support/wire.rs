@@ -39,7 +39,10 @@ impl Wire {
     pub async fn to(targets: &[SocketAddr]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let (conditions, current) = watch::channel(Conditions { targets: targets.to_vec(), ..Conditions::default() });
+        let (conditions, current) = watch::channel(Conditions {
+            targets: targets.to_vec(),
+            ..Conditions::default()
+        });
         let counted = conditions.clone();
         let task = tokio::spawn(async move {
             let (mut connections, mut turn) = (JoinSet::new(), 0);
@@ -50,7 +53,11 @@ impl Wire {
                 counted.send_modify(|now| now.accepted = turn);
             }
         });
-        Self { address, conditions, _task: AbortOnDropHandle::new(task) }
+        Self {
+            address,
+            conditions,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     pub fn accepted(&self) -> usize {
@@ -62,21 +69,36 @@ impl Wire {
     }
 }
 
-async fn relay(mut client: TcpStream, turn: usize, mut conditions: watch::Receiver<Conditions>) -> std::io::Result<()> {
-    let Conditions { mut targets, cuts, silences, .. } = conditions.borrow().clone();
+async fn relay(
+    mut client: TcpStream,
+    turn: usize,
+    mut conditions: watch::Receiver<Conditions>,
+) -> std::io::Result<()> {
+    let Conditions {
+        mut targets,
+        cuts,
+        silences,
+        ..
+    } = conditions.borrow().clone();
     let first = turn % targets.len().max(1);
     targets.rotate_left(first);
     let mut server = TcpStream::connect(targets.as_slice()).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let (up, down) =
-        (pump(from_client, to_server, conditions.clone()), pump(from_server, to_client, conditions.clone()));
+    let (up, down) = (
+        pump(from_client, to_server, conditions.clone()),
+        pump(from_server, to_client, conditions.clone()),
+    );
     tokio::select! {
         result = async { tokio::try_join!(up, down) } => return result.map(drop),
         _ = conditions.wait_for(|now| (now.cuts, now.silences) != (cuts, silences)) => {}
     }
-    conditions.wait_for(|now| now.cuts != cuts).await.map(drop).map_err(std::io::Error::other)
+    conditions
+        .wait_for(|now| now.cuts != cuts)
+        .await
+        .map(drop)
+        .map_err(std::io::Error::other)
 }
 
 async fn pump(
@@ -87,7 +109,11 @@ async fn pump(
     let mut buffer = vec![0; 16 << 10];
     loop {
         let length = from.read(&mut buffer).await?;
-        let delay = conditions.wait_for(|now| !now.frozen).await.map(|now| now.delay).map_err(std::io::Error::other)?;
+        let delay = conditions
+            .wait_for(|now| !now.frozen)
+            .await
+            .map(|now| now.delay)
+            .map_err(std::io::Error::other)?;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }

@@ -16,7 +16,9 @@ use crate::support::{
 
 fn ack(id: &str, artifact: usize) -> Vec<u8> {
     let artifacts = [json!({ "text": "x".repeat(artifact) })];
-    json!({ "result": { "artifacts": artifacts, "id": id, "status": { "state": "submitted" } } }).to_string().into()
+    json!({ "result": { "artifacts": artifacts, "id": id, "status": { "state": "submitted" } } })
+        .to_string()
+        .into()
 }
 
 #[tokio::test]
@@ -29,24 +31,45 @@ async fn an_acknowledgement_is_relayed_unchanged_and_its_record_says_what_could_
         ("identity", b"<html>".to_vec(), Some("it is not JSON")),
         ("gzip", ack("t", 0), Some("it cannot be decompressed")),
         ("compress", ack("t", 0), Some("its Content-Encoding")),
-        ("identity", ack(&"t".repeat(1 << 20), 0), Some("1 to 1024 bytes")),
-        ("identity", ack("t\r\nx: \x1b[2J", 0), Some("control characters")),
+        (
+            "identity",
+            ack(&"t".repeat(1 << 20), 0),
+            Some("1 to 1024 bytes"),
+        ),
+        (
+            "identity",
+            ack("t\r\nx: \x1b[2J", 0),
+            Some("control characters"),
+        ),
     ];
     let peer = Peer::start().await;
     let egress = egress(&peer, &A2A.replace(" }", ", start_within = '500ms' }")).await;
     for (encoding, body, flaw) in cases {
         let sent = body.clone();
-        serve(&peer, move |request| match request.body().windows(9).any(|part| part == b"tasks/get") {
-            true => {
-                answer(200, &[JSON], String::from_utf8(ack("t", 2 << 20)).unwrap().replace("submitted", "completed"))
+        serve(&peer, move |request| {
+            match request.body().windows(9).any(|part| part == b"tasks/get") {
+                true => answer(
+                    200,
+                    &[JSON],
+                    String::from_utf8(ack("t", 2 << 20))
+                        .unwrap()
+                        .replace("submitted", "completed"),
+                ),
+                false => answer(200, &[JSON, ("content-encoding", encoding)], sent.clone()),
             }
-            false => answer(200, &[JSON, ("content-encoding", encoding)], sent.clone()),
         });
         let before = peer.dispatches().len();
         let reply = work(&egress, rpc("message/send", json!({}))).send().await;
-        assert!(reply.body == body && reply.header("content-encoding") == encoding, "{flaw:?}");
-        let record =
-            until(&egress, reply.header("federation-dispatch-id"), flaw.map_or("done", |_| "stalled no_answer")).await;
+        assert!(
+            reply.body == body && reply.header("content-encoding") == encoding,
+            "{flaw:?}"
+        );
+        let record = until(
+            &egress,
+            reply.header("federation-dispatch-id"),
+            flaw.map_or("done", |_| "stalled no_answer"),
+        )
+        .await;
         if let Some(flaw) = flaw {
             assert_says(&record, flaw);
             assert_eq!(peer.dispatches().len(), before + 1);
@@ -58,9 +81,11 @@ async fn an_acknowledgement_is_relayed_unchanged_and_its_record_says_what_could_
 async fn nothing_is_fetched_from_outside_the_peer() {
     let (peer, stranger) = (Peer::start().await, Server::ok().await);
     let elsewhere = stranger.url();
-    serve(&peer, move |request| match std::str::from_utf8(request.body()).unwrap() {
-        "" => answer(307, &[("location", &elsewhere)], ""),
-        location => answer(202, &[("location", location)], ""),
+    serve(&peer, move |request| {
+        match std::str::from_utf8(request.body()).unwrap() {
+            "" => answer(307, &[("location", &elsewhere)], ""),
+            location => answer(202, &[("location", location)], ""),
+        }
     });
     let egress = egress(&peer, QUICK).await;
     let cases = [
@@ -79,7 +104,11 @@ async fn nothing_is_fetched_from_outside_the_peer() {
 async fn a_pause_of_a_year_puts_off_no_deadline() {
     let peer = Peer::start().await;
     serve(&peer, |_| {
-        answer(202, &[("location", "/jobs/0"), ("retry-after", "31536000"), JSON], r#"{"status":"queued"}"#)
+        answer(
+            202,
+            &[("location", "/jobs/0"), ("retry-after", "31536000"), JSON],
+            r#"{"status":"queued"}"#,
+        )
     });
     let egress = egress(&peer, QUICK).await;
     until(&egress, &super::open(&egress).await, "stalled not_started").await;
@@ -96,11 +125,20 @@ async fn a_mistake_in_follow_is_named() {
         ("follow = { poll = '0s' }", "1ms"),
         ("follow = { state = 'status' }", "JSON pointer"),
         ("follow = { id = '/id' }", "`id` and `url`"),
-        ("follow = { id = '/id', url = 'https://c.example/{id}' }", "below the peer's URL"),
-        ("protocol = 'mcp'\nfollow = { done = ['ok'] }", "only an `http` route"),
+        (
+            "follow = { id = '/id', url = 'https://c.example/{id}' }",
+            "below the peer's URL",
+        ),
+        (
+            "protocol = 'mcp'\nfollow = { done = ['ok'] }",
+            "only an `http` route",
+        ),
     ] {
         folder.write("epochgate.toml", super::config(&peer, "", "", route));
         let output = folder.run(&["check"]).await;
-        assert!(!output.success && output.stderr.contains(named), "{route}: {output:?}");
+        assert!(
+            !output.success && output.stderr.contains(named),
+            "{route}: {output:?}"
+        );
     }
 }

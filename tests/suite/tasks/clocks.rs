@@ -9,24 +9,49 @@ use crate::support::{
 
 /// Its wall clock is ahead by what the file `clock` says.
 async fn with_own_clock(folder: &Folder, config: &str) -> Gate {
-    let library = format!("LD_PRELOAD=/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    let library = format!(
+        "LD_PRELOAD=/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
+        std::env::consts::ARCH
+    );
     let clock = format!("FAKETIME_TIMESTAMP_FILE={}", folder.path("clock").display());
-    let program = ["env", &library, &clock, "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1", BINARY];
+    let program = [
+        "env",
+        &library,
+        &clock,
+        "FAKETIME_NO_CACHE=1",
+        "FAKETIME_DONT_FAKE_MONOTONIC=1",
+        BINARY,
+    ];
     Gate::start_as(&program, folder, "egress", config).await
 }
 
 /// For each event of a kind, how many days it is dated ahead.
 async fn days_ahead(gate: &Gate, kind: &str) -> Vec<i64> {
     let history = admin(gate, "/history", "{}").await;
-    let events = history["events"].as_array().unwrap().iter().filter(|event| event["event"] == kind);
-    let times = events.map(|event| event["time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
-    times.map(|time| (time.duration_since(jiff::Timestamp::now()).as_hours() + 12) / 24).collect()
+    let events = history["events"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|event| event["event"] == kind);
+    let times = events.map(|event| {
+        event["time"]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+    });
+    times
+        .map(|time| (time.duration_since(jiff::Timestamp::now()).as_hours() + 12) / 24)
+        .collect()
 }
 
 async fn reload(gate: &Gate) {
     let reloads = gate.events("reloaded").len();
     gate.signal("HUP");
-    eventually("it reloads", async || gate.events("reloaded").len() > reloads).await;
+    eventually("it reloads", async || {
+        gate.events("reloaded").len() > reloads
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -46,7 +71,10 @@ async fn starts_under_a_clock_that_is_ahead_remove_no_history_and_no_task() {
     for start in 1..=2 {
         let egress = with_own_clock(&folder, &config).await;
         reload(&egress).await;
-        eventually("the reload is stored", async || days_ahead(&egress, "reload").await == vec![40; start]).await;
+        eventually("the reload is stored", async || {
+            days_ahead(&egress, "reload").await == vec![40; start]
+        })
+        .await;
         if start == 2 {
             // Past the first sweep, at a quarter of the retention.
             tokio::time::sleep(std::time::Duration::from_secs(17)).await;
@@ -66,6 +94,9 @@ async fn an_event_from_the_future_dates_no_later_one() {
     reload(&egress).await;
     folder.write("clock", "+0");
     reload(&egress).await;
-    eventually("both are stored", async || days_ahead(&egress, "reload").await.len() == 2).await;
+    eventually("both are stored", async || {
+        days_ahead(&egress, "reload").await.len() == 2
+    })
+    .await;
     assert_eq!(days_ahead(&egress, "reload").await, [0, 40]);
 }

@@ -6,7 +6,8 @@ use http::Method;
 use serde_json::json;
 
 use super::{
-    JSON, Jobs, QUICK, UNHURRIED, assert_says, egress, egress_with, open, opened, record, serve, state, until, work,
+    JSON, Jobs, QUICK, UNHURRIED, assert_says, egress, egress_with, open, opened, record, serve,
+    state, until, work,
 };
 use crate::{
     audit::line_with,
@@ -40,18 +41,36 @@ async fn each_way_for_a_job_to_go_is_recorded_counted_and_audited_and_none_is_se
         until(&egress, id, wanted).await;
     }
     for (outcome, count) in [("done", 1.0), ("failed", 1.0), ("lost", 1.0)] {
-        assert_eq!(egress.metric("tasks_total", &[("peer", "org-b"), ("outcome", outcome)]).await, count);
+        assert_eq!(
+            egress
+                .metric("tasks_total", &[("peer", "org-b"), ("outcome", outcome)])
+                .await,
+            count
+        );
     }
     assert_eq!(egress.metric("tasks", &[("state", "stalled")]).await, 4.0);
     assert_eq!(egress.metric("tasks", &[("state", "open")]).await, 0.0);
-    line_with(&egress, "audit.jsonl", json!({ "event": "task", "dispatch_id": ids[2], "verdict": "lost" })).await;
+    line_with(
+        &egress,
+        "audit.jsonl",
+        json!({ "event": "task", "dispatch_id": ids[2], "verdict": "lost" }),
+    )
+    .await;
 
     jobs.set(3, 200, "done");
     until(&egress, &ids[3], "done").await;
-    line_with(&egress, "audit.jsonl", json!({ "dispatch_id": ids[3], "verdict": "done", "reason": "recovered" })).await;
+    line_with(
+        &egress,
+        "audit.jsonl",
+        json!({ "dispatch_id": ids[3], "verdict": "done", "reason": "recovered" }),
+    )
+    .await;
     assert_eq!(jobs.peer.requests_to("/work").len(), fates.len());
     let look = &jobs.looks(0)[0];
-    assert!(!header(look, "federation-caller").is_empty() && header(look, "federation-capability").is_empty());
+    assert!(
+        !header(look, "federation-caller").is_empty()
+            && header(look, "federation-capability").is_empty()
+    );
 }
 
 #[tokio::test]
@@ -62,13 +81,25 @@ async fn a_stalled_task_names_the_epoch_that_rose_and_the_grant_that_went() {
     jobs.peer.script().epoch = 42;
     let stalled = until(&egress, &id, "stalled not_started").await;
     assert_eq!(
-        [&stalled["epoch"], &stalled["epoch_now"], &stalled["peer_state"]],
+        [
+            &stalled["epoch"],
+            &stalled["epoch_now"],
+            &stalled["peer_state"]
+        ],
         [&json!(41), &json!(42), &json!("queued")]
     );
-    assert_says(&stalled, "org-b acknowledged this under epoch 41 and has not started it in 1s. Its epoch rose to 42 ");
+    assert_says(
+        &stalled,
+        "org-b acknowledged this under epoch 41 and has not started it in 1s. Its epoch rose to 42 ",
+    );
     jobs.peer.script().directory = json!({ "capabilities": [] });
-    eventually("the record tells", async || record(&egress, &id).await.to_string().contains("ceased to be granted"))
-        .await;
+    eventually("the record tells", async || {
+        record(&egress, &id)
+            .await
+            .to_string()
+            .contains("ceased to be granted")
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -83,7 +114,10 @@ async fn a_change_at_the_peer_brings_a_look_forward() {
         let id = open(&egress).await;
         let read = peer.server.seen().len();
         eventually("time passes", async || peer.server.seen().len() > read + 1).await;
-        assert!(peer.requests_to("/jobs/0").is_empty(), "the peer asked for a pause");
+        assert!(
+            peer.requests_to("/jobs/0").is_empty(),
+            "the peer asked for a pause"
+        );
         if change == "stamp" {
             peer.script().epoch = 42;
             let unconfirmed = work(&egress, "").send().await;
@@ -102,18 +136,43 @@ async fn work_that_is_final_at_once_or_on_a_route_that_does_not_follow_leaves_no
     let unfollowed = egress(&jobs.peer, "").await;
     let reply = work(&unfollowed, "").send().await;
     assert_eq!((reply.code, reply.header("federation-task")), (202, ""));
-    assert_eq!(record(&unfollowed, reply.header("federation-dispatch-id")).await["reason"], "unknown_task");
+    assert_eq!(
+        record(&unfollowed, reply.header("federation-dispatch-id")).await["reason"],
+        "unknown_task"
+    );
     assert!(!unfollowed.folder.path("egress.state/tasks.db").exists());
 
-    unfollowed.edit_config("capability = 'summarize'", "capability = 'summarize'\nfollow = true").await;
+    unfollowed
+        .edit_config(
+            "capability = 'summarize'",
+            "capability = 'summarize'\nfollow = true",
+        )
+        .await;
     serve(&jobs.peer, |request| {
-        answer(if request.body().is_empty() { 200 } else { 202 }, &[JSON], request.body().clone())
+        answer(
+            if request.body().is_empty() { 200 } else { 202 },
+            &[JSON],
+            request.body().clone(),
+        )
     });
     for body in ["", r#"{"status":"done"}"#] {
-        assert_eq!(work(&unfollowed, body).send().await.header("federation-task"), "");
+        assert_eq!(
+            work(&unfollowed, body)
+                .send()
+                .await
+                .header("federation-task"),
+            ""
+        );
     }
-    let read = client::get(unfollowed.address("egress"), "/org-b/work").body("{}").send().await;
-    assert_eq!((read.code, read.header("federation-task")), (202, ""), "a GET is never an acknowledgement");
+    let read = client::get(unfollowed.address("egress"), "/org-b/work")
+        .body("{}")
+        .send()
+        .await;
+    assert_eq!(
+        (read.code, read.header("federation-task")),
+        (202, ""),
+        "a GET is never an acknowledgement"
+    );
     assert_eq!(record(&unfollowed, "").await["tasks"], json!([]));
     open(&unfollowed).await;
 }
@@ -123,23 +182,37 @@ async fn an_id_in_the_body_and_the_peer_s_own_words_can_be_configured() {
     let peer = Peer::start().await;
     serve(&peer, |request| match request.uri().path() {
         "/work" => answer(202, &[JSON], r#"{"job":{"id":"a b/c"}}"#),
-        "/jobs/a%20b%2Fc" => answer(200, &[JSON], r#"{"status":"failed","job":{"phase":"FERTIG"}}"#),
+        "/jobs/a%20b%2Fc" => answer(
+            200,
+            &[JSON],
+            r#"{"status":"failed","job":{"phase":"FERTIG"}}"#,
+        ),
         _ => answer(500, &[], ""),
     });
-    let follow =
-        "follow = { poll = '100ms', id = '/job/id', url = '/jobs/{id}', state = '/job/phase', done = ['fertig'] }";
+    let follow = "follow = { poll = '100ms', id = '/job/id', url = '/jobs/{id}', state = '/job/phase', done = ['fertig'] }";
     let egress = egress(&peer, follow).await;
-    assert_eq!(until(&egress, &open(&egress).await, "done").await["task_id"], "a b/c");
+    assert_eq!(
+        until(&egress, &open(&egress).await, "done").await["task_id"],
+        "a b/c"
+    );
 }
 
 #[tokio::test]
 async fn the_agent_s_own_poll_and_delete_count_as_looks() {
     let jobs = Jobs::start().await;
     let egress = egress_with(&jobs.peer, "", "poll_rate = 0.001", "follow = true").await;
-    let ids = [open(&egress).await, open(&egress).await, open(&egress).await];
+    let ids = [
+        open(&egress).await,
+        open(&egress).await,
+        open(&egress).await,
+    ];
     jobs.set(1, 200, "done");
-    client::get(egress.address("egress"), "/org-b/jobs/1").send().await;
-    client::call(Method::DELETE, egress.address("egress"), "/org-b/jobs/2").send().await;
+    client::get(egress.address("egress"), "/org-b/jobs/1")
+        .send()
+        .await;
+    client::call(Method::DELETE, egress.address("egress"), "/org-b/jobs/2")
+        .send()
+        .await;
     for (id, wanted) in ids.iter().zip(["open", "done", "failed canceled"]) {
         assert_eq!(state(&record(&egress, id).await), wanted);
     }
@@ -148,13 +221,20 @@ async fn the_agent_s_own_poll_and_delete_count_as_looks() {
 #[tokio::test]
 async fn a_dispatch_past_the_cap_is_not_sent_and_a_stalled_task_makes_room() {
     let jobs = Jobs::start().await;
-    let egress = egress_with(&jobs.peer, "", "max_open_tasks = 2", "follow = { start_within = '3s' }").await;
+    let egress = egress_with(
+        &jobs.peer,
+        "",
+        "max_open_tasks = 2",
+        "follow = { start_within = '3s' }",
+    )
+    .await;
     let replies = futures_util::future::join_all((0..6).map(|_| work(&egress, "").send())).await;
     let (taken, refused): (Vec<_>, Vec<_>) = replies.iter().partition(|reply| reply.code == 202);
     assert!(
         refused
             .iter()
-            .all(|reply| reply.outcome() == "503 OVERLOADED too_many_tasks" && reply.json()["dispatched"] == "no")
+            .all(|reply| reply.outcome() == "503 OVERLOADED too_many_tasks"
+                && reply.json()["dispatched"] == "no")
     );
     assert_eq!((taken.len(), jobs.peer.requests_to("/work").len()), (2, 2));
     until(&egress, &opened(taken[0]), "stalled not_started").await;
@@ -164,19 +244,37 @@ async fn a_dispatch_past_the_cap_is_not_sent_and_a_stalled_task_makes_room() {
 #[tokio::test]
 async fn looks_keep_to_the_rate_and_go_on_in_a_quarantine() {
     let jobs = Jobs::start().await;
-    let egress = egress_with(&jobs.peer, "", "poll_rate = 10", "follow = { poll = '1ms' }").await;
+    let egress = egress_with(
+        &jobs.peer,
+        "",
+        "poll_rate = 10",
+        "follow = { poll = '1ms' }",
+    )
+    .await;
     let (begun, mut ids) = (Instant::now(), Vec::new());
     for _ in 0..15 {
         ids.push(open(&egress).await);
     }
     jobs.peer.script().epoch = 40;
-    eventually("the peer is quarantined", async || work(&egress, "").send().await.code == 423).await;
+    eventually("the peer is quarantined", async || {
+        work(&egress, "").send().await.code == 423
+    })
+    .await;
     (0..15).for_each(|job| jobs.set(job, 200, "done"));
     for id in &ids {
         until(&egress, id, "done").await;
     }
-    let looks = jobs.peer.dispatches().iter().filter(|request| request.method() == "GET").count();
-    assert!(looks as f64 <= 1.0 + 10.0 * begun.elapsed().as_secs_f64(), "{looks} looks in {:?}", begun.elapsed());
+    let looks = jobs
+        .peer
+        .dispatches()
+        .iter()
+        .filter(|request| request.method() == "GET")
+        .count();
+    assert!(
+        looks as f64 <= 1.0 + 10.0 * begun.elapsed().as_secs_f64(),
+        "{looks} looks in {:?}",
+        begun.elapsed()
+    );
 }
 
 #[tokio::test]
@@ -187,7 +285,10 @@ async fn an_unconfirmed_acknowledgement_is_followed_even_when_the_agent_is_refus
     jobs.peer.script().epoch = 42;
     let reply = work(&egress, "").send().await;
     assert_eq!(reply.outcome(), "424 UNCONFIRMED stamp_changed");
-    assert_eq!(until(&egress, &opened(&reply), "stalled not_started").await["epoch_now"], 42);
+    assert_eq!(
+        until(&egress, &opened(&reply), "stalled not_started").await["epoch_now"],
+        42
+    );
 }
 
 #[tokio::test]
@@ -196,12 +297,33 @@ async fn a_fence_that_refuses_the_look_is_named_with_the_fix_which_works() {
         "/summarize" => answer(202, &[("location", "/jobs/0")], ""),
         _ => answer(204, &[], ""),
     });
-    let orgs = Orgs::start(service.await, Extra { peer: "wait = '20s'", ..Extra::default() }).await;
-    orgs.egress.edit_config("capability = \"summarize\"", &format!("capability = 'summarize'\n{QUICK}")).await;
-    let id = opened(&client::post(orgs.egress.address("egress"), "/org-b/summarize").send().await);
-    assert_says(&until(&orgs.egress, &id, "stalled no_answer").await, r#"methods = ["GET"] and gated = false"#);
+    let orgs = Orgs::start(
+        service.await,
+        Extra {
+            peer: "wait = '20s'",
+            ..Extra::default()
+        },
+    )
+    .await;
+    orgs.egress
+        .edit_config(
+            "capability = \"summarize\"",
+            &format!("capability = 'summarize'\n{QUICK}"),
+        )
+        .await;
+    let id = opened(
+        &client::post(orgs.egress.address("egress"), "/org-b/summarize")
+            .send()
+            .await,
+    );
+    assert_says(
+        &until(&orgs.egress, &id, "stalled no_answer").await,
+        r#"methods = ["GET"] and gated = false"#,
+    );
     let route = "[[ingress.routes]]\npath = '/jobs'\nmethods = ['GET']\ngated = false\n[ingress.callers.org-a]";
-    orgs.ingress.edit_config("[ingress.callers.org-a]", route).await;
+    orgs.ingress
+        .edit_config("[ingress.callers.org-a]", route)
+        .await;
     until(&orgs.egress, &id, "done").await;
 }
 
@@ -210,8 +332,18 @@ async fn a_task_whose_route_is_removed_stalls_and_goes_with_the_retention() {
     let jobs = Jobs::start().await;
     let egress = egress(&jobs.peer, "follow = { start_within = '3s' }").await;
     let id = open(&egress).await;
-    egress.edit_config("egress.peers.org-b", "egress.peers.org-c").await;
-    assert_says(&until(&egress, &id, "stalled no_answer").await, "no longer follows");
-    egress.edit_config("egress.listen", "egress.task_retention = '1s'\negress.listen").await;
+    egress
+        .edit_config("egress.peers.org-b", "egress.peers.org-c")
+        .await;
+    assert_says(
+        &until(&egress, &id, "stalled no_answer").await,
+        "no longer follows",
+    );
+    egress
+        .edit_config(
+            "egress.listen",
+            "egress.task_retention = '1s'\negress.listen",
+        )
+        .await;
     until(&egress, &id, "none unknown_task").await;
 }

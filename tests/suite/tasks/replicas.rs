@@ -19,24 +19,52 @@ async fn replicas_share_the_records_the_cap_and_the_rate_and_take_over_from_a_de
     let (database, jobs) = (Database::start(), Jobs::start().await);
     let (folder, config) = (
         folder_for(&jobs.peer).await,
-        config(&jobs.peer, &store(&database), "poll_rate = 10\nmax_open_tasks = 6", UNHURRIED),
+        config(
+            &jobs.peer,
+            &store(&database),
+            "poll_rate = 10\nmax_open_tasks = 6",
+            UNHURRIED,
+        ),
     );
-    let (mut one, other) = tokio::join!(Gate::start(&folder, "one", &config), Gate::start(&folder, "other", &config));
+    let (mut one, other) = tokio::join!(
+        Gate::start(&folder, "one", &config),
+        Gate::start(&folder, "other", &config)
+    );
     let (begun, mut ids) = (Instant::now(), Vec::new());
     for replica in [&one, &other].repeat(3) {
         ids.push(open(replica).await);
     }
     assert_eq!(state(&record(&other, &ids[0]).await), "open");
-    eventually("both count all", async || other.metric("tasks", &[]).await == 6.0).await;
-    assert_eq!(work(&other, "").send().await.outcome(), "503 OVERLOADED too_many_tasks");
+    eventually("both count all", async || {
+        other.metric("tasks", &[]).await == 6.0
+    })
+    .await;
+    assert_eq!(
+        work(&other, "").send().await.outcome(),
+        "503 OVERLOADED too_many_tasks"
+    );
     let looks = || jobs.peer.dispatches().len() - 6;
     eventually("both look", async || looks() > 25).await;
-    assert!(looks() as f64 <= 2.0 + 10.0 * begun.elapsed().as_secs_f64(), "{} in {:?}", looks(), begun.elapsed());
+    assert!(
+        looks() as f64 <= 2.0 + 10.0 * begun.elapsed().as_secs_f64(),
+        "{} in {:?}",
+        looks(),
+        begun.elapsed()
+    );
 
-    let waiting = tokio::spawn(client::get(other.address("egress"), &format!("/-/tasks/{}?wait=25s", ids[0])).send());
+    let waiting = tokio::spawn(
+        client::get(
+            other.address("egress"),
+            &format!("/-/tasks/{}?wait=25s", ids[0]),
+        )
+        .send(),
+    );
     jobs.set(0, 200, "done");
     assert_eq!(state(&waiting.await.unwrap().json()), "done");
-    assert_eq!(one.metric("tasks_total", &[]).await + other.metric("tasks_total", &[]).await, 1.0);
+    assert_eq!(
+        one.metric("tasks_total", &[]).await + other.metric("tasks_total", &[]).await,
+        1.0
+    );
 
     one.kill();
     jobs.set(2, 404, "");
@@ -63,9 +91,19 @@ async fn an_import_carries_tasks() {
     let mut alone = egress(&jobs.peer, UNHURRIED).await;
     let id = open(&alone).await;
     alone.kill();
-    let shared = Gate::start(&alone.folder, "shared", &config(&jobs.peer, &store(&database), "", UNHURRIED)).await;
-    let output = shared.command(&["store", "import", "--from", "egress.state"]).await;
-    assert!(output.success && output.stdout.contains("tasks: 1"), "{output:?}");
+    let shared = Gate::start(
+        &alone.folder,
+        "shared",
+        &config(&jobs.peer, &store(&database), "", UNHURRIED),
+    )
+    .await;
+    let output = shared
+        .command(&["store", "import", "--from", "egress.state"])
+        .await;
+    assert!(
+        output.success && output.stdout.contains("tasks: 1"),
+        "{output:?}"
+    );
     jobs.set(0, 200, "done");
     until(&shared, &id, "done").await;
 }
@@ -74,7 +112,9 @@ async fn an_import_carries_tasks() {
 #[ignore = "needs PostgreSQL, and the released binary from .ci/build-released"]
 async fn a_fleet_upgrades_one_replica_at_a_time_and_can_go_back() {
     let (database, jobs, released) = (Database::start(), Jobs::start().await, released_binary());
-    let (folder, config) = (folder_for(&jobs.peer).await, |route| config(&jobs.peer, &store(&database), "", route));
+    let (folder, config) = (folder_for(&jobs.peer).await, |route| {
+        config(&jobs.peer, &store(&database), "", route)
+    });
     let old = Gate::start_as(&[&released], &folder, "old", &config("")).await;
     assert_eq!(work(&old, "").send().await.code, 202);
     let new = Gate::start(&folder, "new", &config(UNHURRIED)).await;

@@ -38,11 +38,15 @@ pub const VERSIONS: [Version; 2] = [HTTP1, HTTP2];
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
 
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("it never happened that {what}"))
+    tokio::time::timeout(PATIENCE, future)
+        .await
+        .unwrap_or_else(|_| panic!("it never happened that {what}"))
 }
 
 pub fn whole(text: &'static str) -> Body {
-    Full::new(Bytes::from(text)).map_err(Into::into).boxed_unsync()
+    Full::new(Bytes::from(text))
+        .map_err(Into::into)
+        .boxed_unsync()
 }
 
 /// The writing end of a body, which ends when this is dropped.
@@ -50,21 +54,35 @@ pub struct Feed(mpsc::UnboundedSender<Result<Frame<Bytes>, BoxError>>);
 
 pub fn fed() -> (Feed, Body) {
     let (sender, mut frames) = mpsc::unbounded_channel();
-    (Feed(sender), StreamBody::new(futures_util::stream::poll_fn(move |cx| frames.poll_recv(cx))).boxed_unsync())
+    (
+        Feed(sender),
+        StreamBody::new(futures_util::stream::poll_fn(move |cx| {
+            frames.poll_recv(cx)
+        }))
+        .boxed_unsync(),
+    )
 }
 
 impl Feed {
     pub fn send(&self, text: &'static str) {
-        self.0.send(Ok(Frame::data(text.into()))).expect("the body is still wanted");
+        self.0
+            .send(Ok(Frame::data(text.into())))
+            .expect("the body is still wanted");
     }
 
     pub fn end_with(self, trailers: &[(&str, &str)]) {
-        let trailers = trailers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-        self.0.send(Ok(Frame::trailers(trailers.collect()))).expect("the body is still wanted");
+        let trailers = trailers
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        self.0
+            .send(Ok(Frame::trailers(trailers.collect())))
+            .expect("the body is still wanted");
     }
 
     pub fn break_off(self) {
-        self.0.send(Err("broken on purpose".into())).expect("the body is still wanted");
+        self.0
+            .send(Err("broken on purpose".into()))
+            .expect("the body is still wanted");
     }
 
     pub async fn abandoned(&self) {
@@ -77,7 +95,13 @@ pub async fn receive(body: &mut Incoming, expected: &str) {
     let mut got = Vec::new();
     while got.len() < expected.len() {
         let frame = in_time("the next chunk comes", body.frame()).await;
-        got.extend(frame.expect("more of the body").unwrap().into_data().unwrap());
+        got.extend(
+            frame
+                .expect("more of the body")
+                .unwrap()
+                .into_data()
+                .unwrap(),
+        );
     }
     assert_eq!(String::from_utf8_lossy(&got), expected);
 }
@@ -86,14 +110,28 @@ pub async fn receive(body: &mut Incoming, expected: &str) {
 pub async fn rest(body: &mut Incoming) -> hyper::Result<(String, HeaderMap)> {
     let all = in_time("the body ends", body.collect()).await?;
     let trailers = all.trailers().cloned().unwrap_or_default();
-    Ok((String::from_utf8_lossy(&all.to_bytes()).into_owned(), trailers))
+    Ok((
+        String::from_utf8_lossy(&all.to_bytes()).into_owned(),
+        trailers,
+    ))
 }
 
 /// Like `Reply::outcome`.
 pub fn outcome(response: &Response<Incoming>) -> String {
-    let word = |name| response.headers().get(name).map_or("", |value| value.to_str().unwrap());
+    let word = |name| {
+        response
+            .headers()
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
+    };
     let code = response.status().as_u16();
-    format!("{code} {} {}", word("federation-status"), word("federation-reason")).trim().to_owned()
+    format!(
+        "{code} {} {}",
+        word("federation-status"),
+        word("federation-reason")
+    )
+    .trim()
+    .to_owned()
 }
 
 /// A request on its way. Dropping it hangs up.
@@ -112,12 +150,19 @@ pub fn send(address: SocketAddr, version: Version, head: Builder, body: Body) ->
         let stream = TcpStream::connect(address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         if version == HTTP2 {
-            *request.uri_mut() = format!("http://{address}{}", request.uri()).parse().unwrap();
-            let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
+            *request.uri_mut() = format!("http://{address}{}", request.uri())
+                .parse()
+                .unwrap();
+            let (mut sender, connection) =
+                http2::handshake(TokioExecutor::new(), TokioIo::new(stream))
+                    .await
+                    .unwrap();
             tokio::spawn(connection);
             sender.send_request(request).await.unwrap()
         } else {
-            request.headers_mut().insert("host", address.to_string().parse().unwrap());
+            request
+                .headers_mut()
+                .insert("host", address.to_string().parse().unwrap());
             let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.unwrap();
             tokio::spawn(connection);
             sender.send_request(request).await.unwrap()
@@ -137,7 +182,10 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn reply(&mut self, answer: Answer) {
-        assert!(self.reply.take().unwrap().send(answer).is_ok(), "the request was cancelled");
+        assert!(
+            self.reply.take().unwrap().send(answer).is_ok(),
+            "the request was cancelled"
+        );
     }
 
     /// Answers 200, with a body that is still to be written.
@@ -148,7 +196,11 @@ impl Exchange {
     }
 
     pub async fn cancelled(&mut self) {
-        in_time("the request is cancelled", self.reply.as_mut().unwrap().closed()).await;
+        in_time(
+            "the request is cancelled",
+            self.reply.as_mut().unwrap().closed(),
+        )
+        .await;
     }
 }
 
@@ -161,18 +213,39 @@ pub struct Service {
 impl Service {
     pub async fn start(tls: Option<rustls::ServerConfig>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
-        let (tls, (arrivals, exchanges)) = (tls.map(Arc::new).map(TlsAcceptor::from), mpsc::unbounded_channel());
+        let url = format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            listener.local_addr().unwrap()
+        );
+        let (tls, (arrivals, exchanges)) = (
+            tls.map(Arc::new).map(TlsAcceptor::from),
+            mpsc::unbounded_channel(),
+        );
         let task = tokio::spawn(async move {
             for number in 1.. {
-                tokio::spawn(serve(listener.accept().await.unwrap().0, tls.clone(), number, arrivals.clone()));
+                tokio::spawn(serve(
+                    listener.accept().await.unwrap().0,
+                    tls.clone(),
+                    number,
+                    arrivals.clone(),
+                ));
             }
         });
-        Self { url, exchanges: Mutex::new(exchanges), _task: AbortOnDropHandle::new(task) }
+        Self {
+            url,
+            exchanges: Mutex::new(exchanges),
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     pub async fn next(&self) -> Exchange {
-        in_time("a request reaches the service", self.exchanges.lock().await.recv()).await.unwrap()
+        in_time(
+            "a request reaches the service",
+            self.exchanges.lock().await.recv(),
+        )
+        .await
+        .unwrap()
     }
 
     pub async fn has_no_more(&self) -> bool {
@@ -184,7 +257,13 @@ impl Service {
         let mut exchange = self.next().await;
         exchange.reply(answer(200, &[], "done"));
         let mut response = pending.response().await;
-        assert_eq!((response.status().as_u16(), &*rest(response.body_mut()).await.unwrap().0), (200, "done"));
+        assert_eq!(
+            (
+                response.status().as_u16(),
+                &*rest(response.body_mut()).await.unwrap().0
+            ),
+            (200, "done")
+        );
         exchange
     }
 }
@@ -204,17 +283,32 @@ async fn serve(
     let token = closed.clone();
     let handler = service_fn(move |request| {
         let (reply, answer) = oneshot::channel();
-        arrivals.send(Exchange { request, connection, closed: token.clone(), reply: Some(reply) }).ok();
+        arrivals
+            .send(Exchange {
+                request,
+                connection,
+                closed: token.clone(),
+                reply: Some(reply),
+            })
+            .ok();
         async { answer.await? }
     });
     let builder = auto::Builder::new(TokioExecutor::new());
-    let serving = builder.serve_connection(TokioIo::new(stream), handler).into_owned().map(drop).boxed();
+    let serving = builder
+        .serve_connection(TokioIo::new(stream), handler)
+        .into_owned()
+        .map(drop)
+        .boxed();
     closed.run_until_cancelled(serving).await;
     closed.cancel();
 }
 
 pub fn http_version(version: Version) -> &'static str {
-    if version == HTTP2 { "http_version = \"2\"" } else { "http_version = \"1.1\"" }
+    if version == HTTP2 {
+        "http_version = \"2\""
+    } else {
+        "http_version = \"1.1\""
+    }
 }
 
 /// An egress that has `org-b` pinned at `url`, with every path routed.
@@ -242,17 +336,38 @@ impl Chain {
     /// One version on every hop. `peer` and `ingress` are as in [`Extra`].
     pub async fn start(version: Version, peer: &str, ingress: &str) -> Self {
         let keys = http_version(version);
-        Self::with(version, &format!("{keys}\n{peer}"), &format!("{keys}\n{ingress}")).await
+        Self::with(
+            version,
+            &format!("{keys}\n{peer}"),
+            &format!("{keys}\n{ingress}"),
+        )
+        .await
     }
 
     pub async fn with(agent: Version, peer: &str, ingress: &str) -> Self {
         let (folder, service) = (Folder::with_keys().await, Service::start(None).await);
         let audit = |role| format!("audit = {{ path = \"{role}.audit\", dispatches = true }}");
-        let config = ingress_config(&service.url, &Extra { ingress, top: &audit("ingress"), peer: "" });
+        let config = ingress_config(
+            &service.url,
+            &Extra {
+                ingress,
+                top: &audit("ingress"),
+                peer: "",
+            },
+        );
         let ingress = Gate::start(&folder, "ingress", &config).await;
-        let extra = Extra { peer: &format!("wait = \"20s\"\n{peer}"), top: &audit("egress"), ingress: "" };
+        let extra = Extra {
+            peer: &format!("wait = \"20s\"\n{peer}"),
+            top: &audit("egress"),
+            ingress: "",
+        };
         let config = egress_config(&format!("http://{}", ingress.address("ingress")), &extra);
-        Self { egress: Gate::start(&folder, "egress", &config).await, ingress, service, agent }
+        Self {
+            egress: Gate::start(&folder, "egress", &config).await,
+            ingress,
+            service,
+            agent,
+        }
     }
 
     pub fn send(&self, head: Builder, body: Body) -> Pending {

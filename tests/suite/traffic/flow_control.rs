@@ -44,12 +44,21 @@ impl Client {
         stream.set_nodelay(true).unwrap();
         let (sender, connection) = h2::client::handshake(stream).await.unwrap();
         tokio::spawn(connection);
-        Self { sender, sent: Arc::clone(sent) }
+        Self {
+            sender,
+            sent: Arc::clone(sent),
+        }
     }
 
     /// Gives the response's status.
     async fn upload(self, head: Builder, size: usize, frame: usize) -> Option<u16> {
-        let (response, mut body) = self.sender.ready().await.ok()?.send_request(head.body(()).ok()?, false).ok()?;
+        let (response, mut body) = self
+            .sender
+            .ready()
+            .await
+            .ok()?
+            .send_request(head.body(()).ok()?, false)
+            .ok()?;
         tokio::select! {
             biased;
             response = response => Some(response.ok()?.status().as_u16()),
@@ -58,7 +67,12 @@ impl Client {
         }
     }
 
-    async fn send(sent: &AtomicUsize, body: &mut SendStream<Bytes>, mut rest: usize, frame: usize) -> Option<()> {
+    async fn send(
+        sent: &AtomicUsize,
+        body: &mut SendStream<Bytes>,
+        mut rest: usize,
+        frame: usize,
+    ) -> Option<()> {
         while rest > 0 {
             body.reserve_capacity(rest.min(frame));
             while body.capacity() == 0 {
@@ -67,7 +81,8 @@ impl Client {
             let length = body.capacity().min(rest).min(frame);
             rest -= length;
             sent.fetch_add(length, Relaxed);
-            body.send_data(Bytes::from_static(&CHUNK[..length]), rest == 0).ok()?;
+            body.send_data(Bytes::from_static(&CHUNK[..length]), rest == 0)
+                .ok()?;
         }
         Some(())
     }
@@ -97,9 +112,23 @@ async fn paused() -> Orgs {
 }
 
 async fn paused_with(max_buffered: usize) -> Orgs {
-    let peer = format!("max_buffered = {max_buffered}\nmax_replay_body = '1KiB'\nwait = '20s'\nmax_wait = '5m'");
-    let orgs = Orgs::start(application().await, Extra { peer: &peer, ..Extra::default() }).await;
-    admin(&orgs.ingress, "/pause", r#"{"capability": "summarize", "reason": "a test"}"#).await;
+    let peer = format!(
+        "max_buffered = {max_buffered}\nmax_replay_body = '1KiB'\nwait = '20s'\nmax_wait = '5m'"
+    );
+    let orgs = Orgs::start(
+        application().await,
+        Extra {
+            peer: &peer,
+            ..Extra::default()
+        },
+    )
+    .await;
+    admin(
+        &orgs.ingress,
+        "/pause",
+        r#"{"capability": "summarize", "reason": "a test"}"#,
+    )
+    .await;
     orgs
 }
 
@@ -112,31 +141,52 @@ fn grpc(head: Builder) -> Builder {
 }
 
 async fn refused(orgs: &Orgs) -> usize {
-    orgs.egress.metric("dispatches_total", &[("reason", "too_much_buffered")]).await as usize
+    orgs.egress
+        .metric("dispatches_total", &[("reason", "too_much_buffered")])
+        .await as usize
 }
 
 #[tokio::test]
 async fn uploads_that_would_wait_beyond_max_buffered_are_refused_until_there_is_room() {
-    let heads: [fn(Builder) -> Builder; 3] = [|head| head.header("content-length", SIZE), |head| head, grpc];
+    let heads: [fn(Builder) -> Builder; 3] = [
+        |head| head.header("content-length", SIZE),
+        |head| head,
+        grpc,
+    ];
     for head in heads {
         let (orgs, mut uploads) = (paused().await, Vec::new());
         let client = Client::connect(orgs.egress.address("egress"), &Arc::default()).await;
         for _ in 0..190 {
-            let own = Client { sent: Arc::default(), ..client.clone() };
-            uploads
-                .push((Arc::clone(&own.sent), tokio::spawn(own.upload(head(waiting("summarize")), SIZE, CHUNK.len()))));
+            let own = Client {
+                sent: Arc::default(),
+                ..client.clone()
+            };
+            uploads.push((
+                Arc::clone(&own.sent),
+                tokio::spawn(own.upload(head(waiting("summarize")), SIZE, CHUNK.len())),
+            ));
         }
         eventually("some are refused", async || refused(&orgs).await > 0).await;
         when_still(&uploads[0].0).await;
         uploads.retain(|(_, upload)| !upload.is_finished());
         let held: usize = uploads.iter().map(|(sent, _)| sent.load(Relaxed)).sum();
-        assert!((MAX_BUFFERED / 2..=MAX_BUFFERED).contains(&held), "{held} bytes are held");
+        assert!(
+            (MAX_BUFFERED / 2..=MAX_BUFFERED).contains(&held),
+            "{held} bytes are held"
+        );
         assert_eq!(refused(&orgs).await, 190 - uploads.len());
 
         // The rest are still stalled on the same connection.
         uploads[..10].iter().for_each(|(_, upload)| upload.abort());
-        let another = || client.clone().upload(waiting("translate"), SIZE, CHUNK.len());
-        eventually("another upload goes through", async || another().await == Some(200)).await;
+        let another = || {
+            client
+                .clone()
+                .upload(waiting("translate"), SIZE, CHUNK.len())
+        };
+        eventually("another upload goes through", async || {
+            another().await == Some(200)
+        })
+        .await;
     }
 }
 
@@ -144,17 +194,29 @@ async fn uploads_that_would_wait_beyond_max_buffered_are_refused_until_there_is_
 async fn quiet_grpc_streams_take_nothing_of_max_buffered() {
     let (orgs, sent, mut open) = (paused().await, Arc::default(), Vec::new());
     for _ in 0..10 {
-        let mut sender = Client::connect(orgs.egress.address("egress"), &sent).await.sender;
+        let mut sender = Client::connect(orgs.egress.address("egress"), &sent)
+            .await
+            .sender;
         for capability in ["summarize", "translate", "summarize"].repeat(60) {
             sender = sender.ready().await.unwrap();
-            let (response, mut body) = sender.send_request(grpc(waiting(capability)).body(()).unwrap(), false).unwrap();
-            body.send_data(Bytes::from_static(&CHUNK[..100]), false).unwrap();
+            let (response, mut body) = sender
+                .send_request(grpc(waiting(capability)).body(()).unwrap(), false)
+                .unwrap();
+            body.send_data(Bytes::from_static(&CHUNK[..100]), false)
+                .unwrap();
             open.push((response, body));
         }
     }
     when_still(&sent).await;
     let client = Client::connect(orgs.egress.address("egress"), &sent).await;
-    assert_eq!(in_time("an upload", client.upload(grpc(waiting("translate")), SIZE, CHUNK.len())).await, Some(200));
+    assert_eq!(
+        in_time(
+            "an upload",
+            client.upload(grpc(waiting("translate")), SIZE, CHUNK.len())
+        )
+        .await,
+        Some(200)
+    );
     assert_eq!(refused(&orgs).await, 0);
 }
 
@@ -163,8 +225,9 @@ async fn uploads_that_have_waited_go_on_whole_whatever_the_size_of_their_frames(
     let (orgs, sent) = (paused().await, Arc::default());
     let client = Client::connect(orgs.egress.address("egress"), &sent).await;
     let frames = [200, 5000].into_iter().chain([CHUNK.len(); 10]);
-    let uploads: Vec<_> =
-        frames.map(|frame| tokio::spawn(client.clone().upload(waiting("summarize"), SIZE, frame))).collect();
+    let uploads: Vec<_> = frames
+        .map(|frame| tokio::spawn(client.clone().upload(waiting("summarize"), SIZE, frame)))
+        .collect();
     when_still(&sent).await;
     admin(&orgs.ingress, "/resume", r#"{"capability": "summarize"}"#).await;
     for upload in uploads {
@@ -180,7 +243,11 @@ async fn a_connection_has_windows_of_512_kib_unless_it_opens_while_there_is_litt
         let sent = Arc::default();
         let client = Client::connect(orgs.egress.address("egress"), &sent).await;
         for _ in 0..uploads {
-            tokio::spawn(client.clone().upload(waiting("summarize"), SIZE, CHUNK.len()));
+            tokio::spawn(
+                client
+                    .clone()
+                    .upload(waiting("summarize"), SIZE, CHUNK.len()),
+            );
         }
         assert_eq!(when_still(&sent).await, uploads * window);
     }
@@ -193,7 +260,10 @@ async fn uploads_to_an_application_that_does_not_read_stay_within_max_buffered()
     let stalled = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let mut connection = h2::server::Builder::new().handshake::<_, Bytes>(stream).await.unwrap();
+            let mut connection = h2::server::Builder::new()
+                .handshake::<_, Bytes>(stream)
+                .await
+                .unwrap();
             let mut unread = Vec::new();
             tokio::spawn(async move {
                 while let Some(Ok(request)) = connection.accept().await {
@@ -202,15 +272,28 @@ async fn uploads_to_an_application_that_does_not_read_stay_within_max_buffered()
             });
         }
     });
-    let (service, folder, key) = (application().await, Folder::with_keys().await, Key::new("caller-1"));
+    let (service, folder, key) = (
+        application().await,
+        Folder::with_keys().await,
+        Key::new("caller-1"),
+    );
     folder.write("org-a.jwks.json", Key::jwks(std::slice::from_ref(&key)));
     let keys = format!(
         "max_buffered = {}\nhttp_version = '2'\n[[ingress.routes]]\npath = '/slow'\ngated = false\nupstream = '{stalled}'\n\
          [[ingress.routes]]\npath = '/quick'\ngated = false",
         2 * MAX_BUFFERED
     );
-    let config = ingress_config(&service.url(), &Extra { ingress: &keys, ..Extra::default() });
-    let (ingress, token) = (Gate::start(&folder, "ingress", &config).await, key.token("org-a"));
+    let config = ingress_config(
+        &service.url(),
+        &Extra {
+            ingress: &keys,
+            ..Extra::default()
+        },
+    );
+    let (ingress, token) = (
+        Gate::start(&folder, "ingress", &config).await,
+        key.token("org-a"),
+    );
     let head = |path| {
         Request::post(format!("http://localhost/{path}"))
             .header("federation-caller", &token)
@@ -219,12 +302,23 @@ async fn uploads_to_an_application_that_does_not_read_stay_within_max_buffered()
     let (sent, mut uploads) = (Arc::default(), Vec::new());
     let client = Client::connect(ingress.address("ingress"), &sent).await;
     for _ in 0..190 {
-        let own = Client { sent: Arc::default(), ..client.clone() };
-        uploads.push((Arc::clone(&own.sent), tokio::spawn(own.upload(head("slow"), SIZE, CHUNK.len()))));
+        let own = Client {
+            sent: Arc::default(),
+            ..client.clone()
+        };
+        uploads.push((
+            Arc::clone(&own.sent),
+            tokio::spawn(own.upload(head("slow"), SIZE, CHUNK.len())),
+        ));
     }
-    eventually("some are refused", async || uploads.iter().any(|(_, upload)| upload.is_finished())).await;
+    eventually("some are refused", async || {
+        uploads.iter().any(|(_, upload)| upload.is_finished())
+    })
+    .await;
     when_still(&uploads[0].0).await;
-    let (refused, stalled): (Vec<_>, Vec<_>) = uploads.into_iter().partition(|(_, upload)| upload.is_finished());
+    let (refused, stalled): (Vec<_>, Vec<_>) = uploads
+        .into_iter()
+        .partition(|(_, upload)| upload.is_finished());
     for (_, upload) in refused {
         assert_eq!(upload.await.unwrap(), Some(503));
     }
@@ -233,5 +327,8 @@ async fn uploads_to_an_application_that_does_not_read_stay_within_max_buffered()
 
     stalled[..10].iter().for_each(|(_, upload)| upload.abort());
     let another = || client.clone().upload(head("quick"), SIZE, CHUNK.len());
-    eventually("another upload goes through", async || another().await == Some(200)).await;
+    eventually("another upload goes through", async || {
+        another().await == Some(200)
+    })
+    .await;
 }

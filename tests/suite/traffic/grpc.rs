@@ -15,12 +15,17 @@ const MESSAGE: &str = "\0\0\0\0\x02hi";
 const GRPC: (&str, &str) = ("content-type", "application/grpc");
 
 fn grpc(path: &str) -> Builder {
-    Request::post(path).header(GRPC.0, "application/grpc+proto").header("te", "trailers")
+    Request::post(path)
+        .header(GRPC.0, "application/grpc+proto")
+        .header("te", "trailers")
 }
 
 /// The status of a trailers-only response.
 fn status(response: &Response<Incoming>) -> &str {
-    assert!(response.status() == 200 && response.body().is_end_stream(), "{response:?}");
+    assert!(
+        response.status() == 200 && response.body().is_end_stream(),
+        "{response:?}"
+    );
     assert_eq!(response.headers()[GRPC.0], GRPC.1);
     response.headers()["grpc-status"].to_str().unwrap()
 }
@@ -28,7 +33,9 @@ fn status(response: &Response<Incoming>) -> &str {
 /// `http_version` is left alone, and `Summarize` is the only method with a route.
 async fn chain() -> Chain {
     let route = "path = \"/docs.Reader/Summarize\"\ncapability = \"summarize\"";
-    let peer = format!("backoff_min = \"10m\"\nbackoff_max = \"10m\"\n[[egress.peers.org-b.routes]]\n{route}");
+    let peer = format!(
+        "backoff_min = \"10m\"\nbackoff_max = \"10m\"\n[[egress.peers.org-b.routes]]\n{route}"
+    );
     Chain::with(HTTP2, &peer, &format!("[[ingress.routes]]\n{route}")).await
 }
 
@@ -39,14 +46,20 @@ async fn messages_and_the_status_reach_the_client() {
     let mut exchange = chain.service.next().await;
     assert_eq!(exchange.request.version(), HTTP2);
     assert_eq!(exchange.request.headers()["te"], "trailers");
-    assert_eq!(exchange.request.headers()["federation-capability"], "summarize");
+    assert_eq!(
+        exchange.request.headers()["federation-capability"],
+        "summarize"
+    );
     assert_eq!(rest(exchange.request.body_mut()).await.unwrap().0, MESSAGE);
     let feed = exchange.stream(&[GRPC]);
     feed.send(MESSAGE);
     feed.send(MESSAGE);
     feed.end_with(&[("grpc-status", "10")]);
     let (text, trailers) = rest(pending.response().await.body_mut()).await.unwrap();
-    assert_eq!((text, trailers["grpc-status"].to_str().unwrap()), (MESSAGE.repeat(2), "10"));
+    assert_eq!(
+        (text, trailers["grpc-status"].to_str().unwrap()),
+        (MESSAGE.repeat(2), "10")
+    );
 }
 
 #[tokio::test]
@@ -62,12 +75,18 @@ async fn the_services_trailers_only_answer_stays_trailers_only() {
 async fn a_refusal_is_trailers_only_and_does_not_wait_for_the_clients_stream() {
     let pending = ("state = \"CONVERGED\" # summarize", "state = \"PENDING\"");
     let denied = (pending.0, "state = \"DENIED\"");
-    for (change, method, expected) in [(pending, "Summarize", "9"), (denied, "Summarize", "7"), (denied, "Erase", "12")]
-    {
+    for (change, method, expected) in [
+        (pending, "Summarize", "9"),
+        (denied, "Summarize", "7"),
+        (denied, "Erase", "12"),
+    ] {
         let chain = chain().await;
         chain.ingress.edit_config(change.0, change.1).await;
         let (_still_open, body) = fed();
-        let response = chain.send(grpc(&format!("/docs.Reader/{method}")), body).response().await;
+        let response = chain
+            .send(grpc(&format!("/docs.Reader/{method}")), body)
+            .response()
+            .await;
         assert_eq!(status(&response), expected, "{response:?}");
         assert_eq!(response.headers()["grpc-retry-pushback-ms"], "-1");
         assert!(
@@ -118,7 +137,9 @@ async fn the_peer_is_named_by_a_prefix_by_metadata_or_by_its_service() {
         ("/b.S/M", Some("org-b, org-c"), None),
     ];
     for (path, named, expected) in cases {
-        let head = named.iter().fold(grpc(path), |head, name| head.header("federation-peer", *name));
+        let head = named.iter().fold(grpc(path), |head, name| {
+            head.header("federation-peer", *name)
+        });
         let pending = send(egress.address("egress"), HTTP2, head, whole(""));
         if let Some((service, path)) = expected {
             let request = service.complete(pending).await.request;
@@ -128,6 +149,13 @@ async fn the_peer_is_named_by_a_prefix_by_metadata_or_by_its_service() {
             assert_eq!(status(&pending.response().await), "12", "{path} {named:?}");
         }
     }
-    let plain = send(egress.address("egress"), HTTP2, Request::post("/b.S/M"), whole("")).response().await;
+    let plain = send(
+        egress.address("egress"),
+        HTTP2,
+        Request::post("/b.S/M"),
+        whole(""),
+    )
+    .response()
+    .await;
     assert_eq!(outcome(&plain), "404 BAD_REQUEST unknown_peer");
 }

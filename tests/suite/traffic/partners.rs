@@ -20,7 +20,10 @@ use crate::{
 /// The read at start-up, the one for the new key, and one more every ten seconds.
 fn assert_paced(peer: &Peer, started: Instant) {
     let reads = peer.requests_to(KEYS).len() as u64;
-    assert!(reads <= 2 + started.elapsed().as_secs() / 10, "{reads} reads");
+    assert!(
+        reads <= 2 + started.elapsed().as_secs() / 10,
+        "{reads} reads"
+    );
 }
 
 fn publish(peer: &Peer, key: &Key) {
@@ -33,12 +36,21 @@ async fn an_ingress_reads_a_callers_keys_once_for_a_new_key_and_not_for_each_unk
     let config = ingress_config(&service.url(), &Extra::default())
         .replace("org-a.jwks.json", &format!("{}{KEYS}", caller.server.url()));
     let ingress = Gate::start(&Folder::with_keys().await, "ingress", &config).await;
-    eventually("the keys are read", async || !caller.requests_to(KEYS).is_empty()).await;
+    eventually("the keys are read", async || {
+        !caller.requests_to(KEYS).is_empty()
+    })
+    .await;
     let address = ingress.address("ingress");
     let signed_by = |key: &Key| {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap()
+            .as_secs();
         let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": now, "exp": now + 60 });
-        client::get(address, DIRECTORY).header("federation-caller", key.sign("federation-caller+jwt", &claims))
+        client::get(address, DIRECTORY).header(
+            "federation-caller",
+            key.sign("federation-caller+jwt", &claims),
+        )
     };
 
     let mut key = Key::new("key-2");
@@ -57,9 +69,15 @@ async fn an_ingress_reads_a_callers_keys_once_for_a_new_key_and_not_for_each_unk
 #[tokio::test]
 async fn an_egress_reads_a_peers_keys_once_for_a_new_key_and_not_for_each_unknown_one() {
     let (peer, started) = (Peer::start().await, Instant::now());
-    let settings = format!("wait = \"0s\"\nbackoff_max = \"100ms\"\nkeys = \"{}{KEYS}\"", peer.server.url());
+    let settings = format!(
+        "wait = \"0s\"\nbackoff_max = \"100ms\"\nkeys = \"{}{KEYS}\"",
+        peer.server.url()
+    );
     let egress = peer.egress(&settings).await;
-    eventually("the keys are read", async || !peer.requests_to(KEYS).is_empty()).await;
+    eventually("the keys are read", async || {
+        !peer.requests_to(KEYS).is_empty()
+    })
+    .await;
     let key = Key::new("key-2");
     publish(&peer, &key);
     peer.script().key = key;
@@ -77,10 +95,17 @@ async fn an_egress_reads_a_peers_keys_once_for_a_new_key_and_not_for_each_unknow
 
 #[tokio::test]
 async fn a_peer_that_hangs_from_the_start_holds_up_no_other() {
-    for (hangs_at, reason) in [(NEGOTIATE, "negotiating"), (DIRECTORY, "directory_unavailable")] {
+    for (hangs_at, reason) in [
+        (NEGOTIATE, "negotiating"),
+        (DIRECTORY, "directory_unavailable"),
+    ] {
         let (hung, folder) = (Peer::start().await, Folder::new());
         hung.intercept(move |request, usual| async move {
-            if request.uri().path() == hangs_at { std::future::pending().await } else { usual }
+            if request.uri().path() == hangs_at {
+                std::future::pending().await
+            } else {
+                usual
+            }
         });
         folder.write("keys.json", Key::jwks(&hung.script().published));
         let peer = format!(
@@ -89,14 +114,33 @@ async fn a_peer_that_hangs_from_the_start_holds_up_no_other() {
             hung.server.url(),
             folder.path("keys.json")
         );
-        let Orgs { egress, ingress: _ingress, service: _service } =
-            Orgs::start(Server::ok().await, Extra { peer: &peer, ..Extra::default() }).await;
+        let Orgs {
+            egress,
+            ingress: _ingress,
+            service: _service,
+        } = Orgs::start(
+            Server::ok().await,
+            Extra {
+                peer: &peer,
+                ..Extra::default()
+            },
+        )
+        .await;
         eventually("the hung peer is refused", async || {
-            let reply = client::post(egress.address("egress"), "/org-c/summarize").send().await;
-            reply.outcome() == format!("428 NEGOTIATION_PENDING {reason}") && !hung.requests_to(hangs_at).is_empty()
+            let reply = client::post(egress.address("egress"), "/org-c/summarize")
+                .send()
+                .await;
+            reply.outcome() == format!("428 NEGOTIATION_PENDING {reason}")
+                && !hung.requests_to(hangs_at).is_empty()
         })
         .await;
-        assert_eq!(client::get(egress.address("admin"), "/readyz").send().await.code, 200);
+        assert_eq!(
+            client::get(egress.address("admin"), "/readyz")
+                .send()
+                .await
+                .code,
+            200
+        );
         assert_eq!(outcome(&egress, "summarize").await, DELEGATED);
         assert!(hung.dispatches().is_empty());
     }

@@ -20,7 +20,17 @@ const CANCEL: u32 = 8;
 /// One frame of the connection's first stream.
 async fn write(socket: &mut TcpStream, kind: u8, payload: &[u8]) {
     let flags = if kind == HEADERS { END_HEADERS } else { 0 };
-    let head = [0, 0, payload.len().try_into().unwrap(), kind, flags, 0, 0, 0, u8::from(kind != SETTINGS)];
+    let head = [
+        0,
+        0,
+        payload.len().try_into().unwrap(),
+        kind,
+        flags,
+        0,
+        0,
+        0,
+        u8::from(kind != SETTINGS),
+    ];
     socket.write_all(&[&head, payload].concat()).await.unwrap();
 }
 
@@ -31,7 +41,10 @@ async fn accept_a_request(listener: &TcpListener) -> TcpStream {
     let mut head = [0; 9];
     while head[3] != HEADERS {
         socket.read_exact(&mut head).await.unwrap();
-        socket.read_exact(&mut vec![0; u16::from_be_bytes([head[1], head[2]]).into()]).await.unwrap();
+        socket
+            .read_exact(&mut vec![0; u16::from_be_bytes([head[1], head[2]]).into()])
+            .await
+            .unwrap();
     }
     socket
 }
@@ -63,11 +76,19 @@ async fn a_request_that_is_reset_does_not_look_finished() {
         agent.write_all(PREFACE).await.unwrap();
         write(&mut agent, SETTINGS, &[]).await;
         // HPACK for `POST http://localhost/org-b/summarize`.
-        write(&mut agent, HEADERS, b"\x83\x86\x01\x09localhost\x04\x10/org-b/summarize").await;
+        write(
+            &mut agent,
+            HEADERS,
+            b"\x83\x86\x01\x09localhost\x04\x10/org-b/summarize",
+        )
+        .await;
         write(&mut agent, DATA, b"a start").await;
         let mut exchange = service.next().await;
         receive(exchange.request.body_mut(), "a start").await;
         write(&mut agent, RST_STREAM, &code.to_be_bytes()).await;
-        assert!(rest(exchange.request.body_mut()).await.is_err(), "code {code}");
+        assert!(
+            rest(exchange.request.body_mut()).await.is_err(),
+            "code {code}"
+        );
     }
 }

@@ -14,7 +14,12 @@ async fn each_event_reaches_the_agent_before_the_next_is_written() {
     for version in VERSIONS {
         let chain = Chain::start(version, "", "").await;
         let (_exchange, feed, mut body) = chain.open_stream().await;
-        for event in ["data: one\n\n", ": ping\r\n\r\n", "data: half an ev", "ent\n\n"] {
+        for event in [
+            "data: one\n\n",
+            ": ping\r\n\r\n",
+            "data: half an ev",
+            "ent\n\n",
+        ] {
             feed.send(event);
             receive(&mut body, event).await;
         }
@@ -22,7 +27,10 @@ async fn each_event_reaches_the_agent_before_the_next_is_written() {
         assert_eq!(rest(&mut body).await.unwrap().0, "");
         for gate in [&chain.egress, &chain.ingress] {
             let audit = format!("{}.audit", gate.name);
-            eventually("the dispatch is audited", async || gate.folder.read(&audit).contains("\"dispatch\"")).await;
+            eventually("the dispatch is audited", async || {
+                gate.folder.read(&audit).contains("\"dispatch\"")
+            })
+            .await;
             assert_eq!(gate.metric("streams_cut_total", &[]).await, 0.0);
         }
     }
@@ -54,7 +62,12 @@ async fn both_bodies_flow_at_once() {
 async fn a_stream_that_ticks_outlives_every_timeout() {
     let limits = "stream_idle_timeout = \"3s\"\nresponse_timeout = \"3s\"";
     let ticks = async |version| {
-        let chain = Chain::start(version, limits, &format!("{limits}\nclient_timeout = \"3s\"")).await;
+        let chain = Chain::start(
+            version,
+            limits,
+            &format!("{limits}\nclient_timeout = \"3s\""),
+        )
+        .await;
         let (_exchange, feed, mut body) = chain.open_stream().await;
         let mut clock = tokio::time::interval(Duration::from_millis(200));
         for _ in 0..22 {
@@ -76,8 +89,15 @@ async fn a_stalled_stream_is_cut_and_counted() {
         let (_exchange, feed, mut body) = chain.open_stream().await;
         assert!(rest(&mut body).await.is_err(), "{version:?}");
         feed.abandoned().await;
-        let counted = [cuts(&chain.egress, "idle").await, cuts(&chain.ingress, "idle").await];
-        assert_eq!(counted, [peer, ingress].map(|keys| f64::from(keys == limit)), "{version:?}");
+        let counted = [
+            cuts(&chain.egress, "idle").await,
+            cuts(&chain.ingress, "idle").await,
+        ];
+        assert_eq!(
+            counted,
+            [peer, ingress].map(|keys| f64::from(keys == limit)),
+            "{version:?}"
+        );
     };
     for version in VERSIONS {
         tokio::join!(stalls(version, limit, ""), stalls(version, "", limit));
@@ -99,7 +119,13 @@ async fn a_broken_response_fails_the_agents_read() {
             }
             assert!(rest(&mut body).await.is_err(), "{version:?}");
         }
-        assert_eq!([cuts(&chain.egress, "broken").await, cuts(&chain.ingress, "broken").await], [2.0, 2.0]);
+        assert_eq!(
+            [
+                cuts(&chain.egress, "broken").await,
+                cuts(&chain.ingress, "broken").await
+            ],
+            [2.0, 2.0]
+        );
     }
 }
 
@@ -115,7 +141,10 @@ async fn a_broken_request_fails_the_services_read() {
         let _answers = exchange.stream(&[]);
         let _response = pending.response().await;
         feed.break_off();
-        assert!(rest(exchange.request.body_mut()).await.is_err(), "{version:?}");
+        assert!(
+            rest(exchange.request.body_mut()).await.is_err(),
+            "{version:?}"
+        );
     }
 }
 

@@ -56,9 +56,20 @@ async fn alpn_and_http_version_choose_the_outgoing_version() {
         };
         let egress = pinned_egress(&folder, &service.url, &format!("{root}\n{setting}")).await;
         for agent in VERSIONS {
-            let request = service.complete(send(egress.address("egress"), agent, summarize(), whole(""))).await.request;
+            let request = service
+                .complete(send(
+                    egress.address("egress"),
+                    agent,
+                    summarize(),
+                    whole(""),
+                ))
+                .await
+                .request;
             assert_eq!(request.version(), expected, "{offered:?} {setting}");
-            let host = request.uri().authority().map(|authority| authority.as_str());
+            let host = request
+                .uri()
+                .authority()
+                .map(|authority| authority.as_str());
             let host = host.or_else(|| request.headers()["host"].to_str().ok());
             assert_eq!(host, service.url.rsplit('/').next());
         }
@@ -70,12 +81,26 @@ async fn a_dispatch_crosses_two_tls_hops_in_either_version() {
     for (setting, expected) in [("", HTTP2), (http_version(HTTP1), HTTP1)] {
         let folder = certified_folder().await;
         let service = tls_service(&folder, &["h2", "http/1.1"]).await;
-        let (peer, ingress) = (format!("wait = \"20s\"\n{ROOT}\n{setting}"), format!("{TLS}\n{ROOT}\n{setting}"));
-        let extra = Extra { peer: &peer, ingress: &ingress, top: "" };
+        let (peer, ingress) = (
+            format!("wait = \"20s\"\n{ROOT}\n{setting}"),
+            format!("{TLS}\n{ROOT}\n{setting}"),
+        );
+        let extra = Extra {
+            peer: &peer,
+            ingress: &ingress,
+            top: "",
+        };
         let ingress = Gate::start(&folder, "ingress", &ingress_config(&service.url, &extra)).await;
         let url = format!("https://{}", ingress.address("ingress"));
         let egress = Gate::start(&folder, "egress", &egress_config(&url, &extra)).await;
-        let exchange = service.complete(send(egress.address("egress"), HTTP1, summarize(), whole(""))).await;
+        let exchange = service
+            .complete(send(
+                egress.address("egress"),
+                HTTP1,
+                summarize(),
+                whole(""),
+            ))
+            .await;
         assert_eq!(exchange.request.version(), expected);
     }
 }
@@ -83,7 +108,13 @@ async fn a_dispatch_crosses_two_tls_hops_in_either_version() {
 #[tokio::test]
 async fn both_tls_listeners_offer_both_versions() {
     let (folder, service) = (certified_folder().await, Service::start(None).await);
-    let config = ingress_config(&service.url, &Extra { ingress: TLS, ..Extra::default() });
+    let config = ingress_config(
+        &service.url,
+        &Extra {
+            ingress: TLS,
+            ..Extra::default()
+        },
+    );
     let gate = Gate::start(
         &folder,
         "both",
@@ -95,7 +126,9 @@ async fn both_tls_listeners_offer_both_versions() {
     )
     .await;
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(folder.path("root.pem")).unwrap()).unwrap();
+    roots
+        .add(CertificateDer::from_pem_file(folder.path("root.pem")).unwrap())
+        .unwrap();
     let connector = TlsConnector::from(Arc::new(
         ClientConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()
@@ -106,8 +139,15 @@ async fn both_tls_listeners_offer_both_versions() {
     for address in [gate.address("egress"), gate.address("ingress")] {
         for protocol in ["h2", "http/1.1"] {
             let stream = TcpStream::connect(address).await.unwrap();
-            let stream = connector.with_alpn(vec![protocol.into()]).connect(address.ip().into(), stream).await.unwrap();
-            assert_eq!(stream.get_ref().1.alpn_protocol(), Some(protocol.as_bytes()));
+            let stream = connector
+                .with_alpn(vec![protocol.into()])
+                .connect(address.ip().into(), stream)
+                .await
+                .unwrap();
+            assert_eq!(
+                stream.get_ref().1.alpn_protocol(),
+                Some(protocol.as_bytes())
+            );
         }
     }
 }
@@ -121,17 +161,30 @@ async fn bodies_and_trailers_cross_every_mix_of_versions() {
         let (feed, body) = fed();
         feed.send("a task");
         feed.end_with(&[("checksum", "1"), ("federation-org", "org-c")]);
-        let pending = chain.send(summarize().header("te", "trailers").header("trailer", declared), body);
+        let pending = chain.send(
+            summarize()
+                .header("te", "trailers")
+                .header("trailer", declared),
+            body,
+        );
 
         let mut exchange = chain.service.next().await;
         assert_eq!(exchange.request.version(), upstream);
         let (text, trailers) = rest(exchange.request.body_mut()).await.unwrap();
-        assert_eq!(format!("{text} {trailers:?}"), r#"a task {"checksum": "1"}"#, "mix {mix}");
+        assert_eq!(
+            format!("{text} {trailers:?}"),
+            r#"a task {"checksum": "1"}"#,
+            "mix {mix}"
+        );
         let feed = exchange.stream(&[("trailer", declared)]);
         feed.send("done");
         feed.end_with(&[("checksum", "2"), ("federation-org", "org-c")]);
 
         let (text, trailers) = rest(pending.response().await.body_mut()).await.unwrap();
-        assert_eq!(format!("{text} {trailers:?}"), r#"done {"checksum": "2"}"#, "mix {mix}");
+        assert_eq!(
+            format!("{text} {trailers:?}"),
+            r#"done {"checksum": "2"}"#,
+            "mix {mix}"
+        );
     }
 }

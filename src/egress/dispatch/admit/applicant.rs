@@ -66,12 +66,17 @@ impl Applicant {
     }
 
     pub(crate) fn within(self, span: &Span) -> Self {
-        Self { span: span.clone(), ..self }
+        Self {
+            span: span.clone(),
+            ..self
+        }
     }
 
     /// Whether it has asked to wait for a peer that is not ready, and still may.
     pub(crate) fn has_patience(&self) -> bool {
-        self.arrival.as_ref().is_some_and(|(arrival, _)| arrival.has_patience(clock::now()))
+        self.arrival
+            .as_ref()
+            .is_some_and(|(arrival, _)| arrival.has_patience(clock::now()))
     }
 
     pub(crate) fn waited(&self) -> Duration {
@@ -81,7 +86,9 @@ impl Applicant {
     /// Its permit has lapsed unused, so the time since it was given does not count against `wait`.
     pub(crate) fn start_over(&mut self) {
         let time = clock::now().saturating_sub(self.last_pass);
-        self.arrival.iter_mut().for_each(|(arrival, _)| arrival.extend(time));
+        self.arrival
+            .iter_mut()
+            .for_each(|(arrival, _)| arrival.extend(time));
     }
 
     /// No wait, outage or overload ends in a clearance: only the table gives one.
@@ -96,7 +103,11 @@ impl Applicant {
     }
 
     /// Whether a dispatch would be cleared. It negotiates as one would, and takes no trial.
-    pub(crate) async fn inquire(mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<(), Refusal> {
+    pub(crate) async fn inquire(
+        mut self,
+        peer: &mut Arc<Peer>,
+        view: &mut View,
+    ) -> Result<(), Refusal> {
         self.asks_only = true;
         self.decide(peer, view, None).await.map(drop)
     }
@@ -126,7 +137,16 @@ impl Applicant {
                 hint,
             );
         }
-        Err(Refusal::gate(reason, verdict_text::of(reason, peer.name(), &self.capability, view, self.hint.as_ref())))
+        Err(Refusal::gate(
+            reason,
+            verdict_text::of(
+                reason,
+                peer.name(),
+                &self.capability,
+                view,
+                self.hint.as_ref(),
+            ),
+        ))
     }
 
     async fn wait(
@@ -142,12 +162,17 @@ impl Applicant {
         let full = || {
             Refusal::overloaded(
                 "too_many_held",
-                format!("Too many dispatches wait for {} (max_held); try again shortly.", knowledge.name),
+                format!(
+                    "Too many dispatches wait for {} (max_held); try again shortly.",
+                    knowledge.name
+                ),
             )
         };
         let _place = quota.take(1).ok_or_else(full)?;
         let _span = self.span.child("wait", SpanKind::Internal);
-        let Some(upload) = upload else { return self.pass_on_each_change(peer, view).await };
+        let Some(upload) = upload else {
+            return self.pass_on_each_change(peer, view).await;
+        };
         let on_arrival = Arc::clone(peer);
         tokio::select! {
             biased;
@@ -156,7 +181,11 @@ impl Applicant {
         }
     }
 
-    async fn pass_on_each_change(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
+    async fn pass_on_each_change(
+        &mut self,
+        peer: &mut Arc<Peer>,
+        view: &mut View,
+    ) -> Result<Step, Refusal> {
         let knowledge = Arc::clone(&peer.knowledge);
         loop {
             // Listening begins before the pass, so that no change between the two is missed.
@@ -169,8 +198,16 @@ impl Applicant {
             let rest = tokio::time::timeout_at(clock::instant(until), changed);
             if self.wait.is_none() {
                 rest.await.ok();
-            } else if knowledge.shared.draining.run_until_cancelled(rest).await.is_none() {
-                self.arrival.iter_mut().for_each(|(arrival, _)| arrival.stop_waiting());
+            } else if knowledge
+                .shared
+                .draining
+                .run_until_cancelled(rest)
+                .await
+                .is_none()
+            {
+                self.arrival
+                    .iter_mut()
+                    .for_each(|(arrival, _)| arrival.stop_waiting());
             }
             self.waited += clock::now() - since;
         }
@@ -178,29 +215,58 @@ impl Applicant {
 
     fn pass(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
         let removed = || {
-            Refusal::bad_request("unknown_peer", "The peer has just been removed from the config.")
-                .with_code(StatusCode::NOT_FOUND)
+            Refusal::bad_request(
+                "unknown_peer",
+                "The peer has just been removed from the config.",
+            )
+            .with_code(StatusCode::NOT_FOUND)
         };
-        Peer::with_current(peer, |peer, state| self.pass_locked(peer, state, view)).ok_or_else(removed)?
+        Peer::with_current(peer, |peer, state| self.pass_locked(peer, state, view))
+            .ok_or_else(removed)?
     }
 
-    fn pass_locked(&mut self, peer: &Arc<Peer>, state: &mut State, view: &mut View) -> Result<Step, Refusal> {
+    fn pass_locked(
+        &mut self,
+        peer: &Arc<Peer>,
+        state: &mut State,
+        view: &mut View,
+    ) -> Result<Step, Refusal> {
         if let Some(refusal) = peer.obstacle(state) {
-            view.handle = state.pairs.get(&self.capability).map(|slot| Arc::clone(&slot.handle));
+            view.handle = state
+                .pairs
+                .get(&self.capability)
+                .map(|slot| Arc::clone(&slot.handle));
             return Err(refusal);
         }
         let (now, knowledge, capability) = (clock::now(), &peer.knowledge, &self.capability);
         self.last_pass = now;
         let latest = state.latest();
-        let State { standing, directory, pairs, .. } = &mut *state;
+        let State {
+            standing,
+            directory,
+            pairs,
+            ..
+        } = &mut *state;
         let mut slot = match pairs.get_mut(capability) {
             Some(slot) => Some(slot),
-            None => knowledge.add_pair((&peer.named, peer.settings().trust), pairs, directory, capability)?,
+            None => knowledge.add_pair(
+                (&peer.named, peer.settings().trust),
+                pairs,
+                directory,
+                capability,
+            )?,
         };
-        let (handle, error) = slot.as_ref().map(|slot| (Arc::clone(&slot.handle), slot.error.clone())).unzip();
-        let cached =
-            peer.trusted(slot.as_mut().and_then(|slot| knowledge.shared.decisions.get(&mut slot.decision, now)));
-        let expired = slot.as_ref().is_some_and(|slot| slot.decision.has_expired(now));
+        let (handle, error) = slot
+            .as_ref()
+            .map(|slot| (Arc::clone(&slot.handle), slot.error.clone()))
+            .unzip();
+        let cached = peer.trusted(
+            slot.as_mut()
+                .and_then(|slot| knowledge.shared.decisions.get(&mut slot.decision, now)),
+        );
+        let expired = slot
+            .as_ref()
+            .is_some_and(|slot| slot.decision.has_expired(now));
         // A name that is not granted gets no further than row 4, and leaves no state behind.
         let mut no_pair = None;
         let (pair, entry) = match slot {
@@ -211,10 +277,21 @@ impl Applicant {
 
         let first = self.arrival.is_none();
         let (arrival, reads_begun) = self.arrival.get_or_insert_with(|| {
-            let (settings, manner) =
-                (peer.settings(), Manner { patient: self.wait.is_some(), asks_only: self.asks_only });
-            let wait = self.wait.map_or(settings.wait.0, |asked| asked.min(settings.max_wait.0));
-            let wait = if settings.enforce { wait } else { Duration::ZERO };
+            let (settings, manner) = (
+                peer.settings(),
+                Manner {
+                    patient: self.wait.is_some(),
+                    asks_only: self.asks_only,
+                },
+            );
+            let wait = self
+                .wait
+                .map_or(settings.wait.0, |asked| asked.min(settings.max_wait.0));
+            let wait = if settings.enforce {
+                wait
+            } else {
+                Duration::ZERO
+            };
             (
                 Arrival::new(self.hint.clone(), self.floor_on_arrival, pair, now + wait)
                     .showing(self.credential)
@@ -257,13 +334,23 @@ impl Applicant {
         *view = View {
             handle,
             latest,
-            ..View::new((plan.row, capability), standing, directory, listing, cached, error.flatten())
+            ..View::new(
+                (plan.row, capability),
+                standing,
+                directory,
+                listing,
+                cached,
+                error.flatten(),
+            )
         };
         match plan.step {
             Step::Refuse(Reason::NotGranted) => {
                 directory.count_denial(now);
                 // No negotiation follows that would note it.
-                if pairs.get(capability).is_some_and(|slot| slot.noted != Some(Err(Reason::NotGranted))) {
+                if pairs
+                    .get(capability)
+                    .is_some_and(|slot| slot.noted != Some(Err(Reason::NotGranted)))
+                {
                     peer.note_verdict(state, capability, false);
                 }
             }
@@ -278,13 +365,20 @@ impl Applicant {
 }
 
 fn lookup(row: Row, cached: Option<&Cached>, presented: Option<&Stamp>, expired: bool) -> Lookup {
-    match (row, cached.map(|cached| &cached.grant.decision).zip(presented)) {
+    match (
+        row,
+        cached.map(|cached| &cached.grant.decision).zip(presented),
+    ) {
         (Row::DigestChanged, _) => Lookup::DigestChanged,
         (Row::EpochChanged, _) => Lookup::EpochAdvanced,
         (Row::NoDecision, _) if expired => Lookup::Expired,
         // Another pair's bundle has brought a new stamp, which discarded this decision.
-        (Row::NoDecision, Some((decision, stamp))) if decision.stamp.digest != stamp.digest => Lookup::DigestChanged,
-        (Row::NoDecision, Some((decision, stamp))) if decision.stamp.epoch != stamp.epoch => Lookup::EpochAdvanced,
+        (Row::NoDecision, Some((decision, stamp))) if decision.stamp.digest != stamp.digest => {
+            Lookup::DigestChanged
+        }
+        (Row::NoDecision, Some((decision, stamp))) if decision.stamp.epoch != stamp.epoch => {
+            Lookup::EpochAdvanced
+        }
         (Row::NoDecision, _) => Lookup::Miss,
         _ => Lookup::Hit,
     }
@@ -293,14 +387,20 @@ fn lookup(row: Row, cached: Option<&Cached>, presented: Option<&Stamp>, expired:
 #[cfg(feature = "test-hooks")]
 impl crate::egress::Egress {
     /// Gets a decision, and returns a function that asks for a clearance as a new dispatch would.
-    pub(crate) async fn rehearse(&self, peer: &str, capability: &str) -> anyhow::Result<impl FnMut() -> bool + use<>> {
+    pub(crate) async fn rehearse(
+        &self,
+        peer: &str,
+        capability: &str,
+    ) -> anyhow::Result<impl FnMut() -> bool + use<>> {
         let mut peer = self.peer(peer)?;
         let capability: Capability = capability.parse().map_err(anyhow::Error::msg)?;
-        let cleared =
-            Applicant::new(capability.clone(), None, None, None).clear(&mut peer, &mut View::default(), None).await;
+        let cleared = Applicant::new(capability.clone(), None, None, None)
+            .clear(&mut peer, &mut View::default(), None)
+            .await;
         cleared.map_err(|refusal| anyhow::Error::msg(refusal.detail))?;
         Ok(move || {
-            let step = Applicant::new(capability.clone(), None, None, None).pass(&mut peer, &mut View::default());
+            let step = Applicant::new(capability.clone(), None, None, None)
+                .pass(&mut peer, &mut View::default());
             matches!(step, Ok(Step::Send(_)))
         })
     }

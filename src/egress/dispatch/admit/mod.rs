@@ -24,10 +24,14 @@ pub(super) async fn admit(
     view: &mut View,
     upload: &mut Upload,
 ) -> Result<Permit, Refusal> {
-    let Some(applicant) = applicant else { return Ok(Permit::to_pass(peer)) };
+    let Some(applicant) = applicant else {
+        return Ok(Permit::to_pass(peer));
+    };
     match applicant.clear(peer, view, Some(upload)).await {
         Ok(clearance) => Ok(Permit::cleared(peer, &applicant.capability, clearance)),
-        Err(refusal) if peer.settings().enforce || refusal.status == Status::BadRequest => Err(refusal),
+        Err(refusal) if peer.settings().enforce || refusal.status == Status::BadRequest => {
+            Err(refusal)
+        }
         Err(refusal) => Ok(Permit::despite(peer, &refusal)),
     }
 }

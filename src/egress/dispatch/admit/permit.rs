@@ -31,11 +31,19 @@ pub(crate) struct Warrant(Option<(Arc<Peer>, Grounds)>);
 
 impl Permit {
     pub(super) fn cleared(peer: &Arc<Peer>, capability: &Capability, clearance: Clearance) -> Self {
-        let grounds = Some(Grounds { capability: capability.clone(), clearance });
+        let grounds = Some(Grounds {
+            capability: capability.clone(),
+            clearance,
+        });
         if peer.settings().enforce {
             return Self::new(peer, grounds, clearance.status(), None);
         }
-        Self::new(peer, grounds, Status::Observed, Some((clearance.status(), "")))
+        Self::new(
+            peer,
+            grounds,
+            Status::Observed,
+            Some((clearance.status(), "")),
+        )
     }
 
     /// For a request that is not a dispatch.
@@ -45,11 +53,27 @@ impl Permit {
 
     /// For a dispatch that the gates would refuse if they did not only observe.
     pub(super) fn despite(peer: &Arc<Peer>, refusal: &Refusal) -> Self {
-        Self::new(peer, None, Status::Observed, Some((refusal.status, refusal.reason)))
+        Self::new(
+            peer,
+            None,
+            Status::Observed,
+            Some((refusal.status, refusal.reason)),
+        )
     }
 
-    fn new(peer: &Arc<Peer>, grounds: Option<Grounds>, status: Status, would: Option<(Status, &'static str)>) -> Self {
-        Self { grounds, peer: Arc::clone(peer), status, would, in_flight: false }
+    fn new(
+        peer: &Arc<Peer>,
+        grounds: Option<Grounds>,
+        status: Status,
+        would: Option<(Status, &'static str)>,
+    ) -> Self {
+        Self {
+            grounds,
+            peer: Arc::clone(peer),
+            status,
+            would,
+            in_flight: false,
+        }
     }
 
     /// What the request is marked as.
@@ -64,7 +88,10 @@ impl Permit {
 
     pub(crate) fn warrant(&mut self) -> Warrant {
         self.in_flight = true;
-        let enforced = self.grounds.as_ref().filter(|_| self.status != Status::Observed);
+        let enforced = self
+            .grounds
+            .as_ref()
+            .filter(|_| self.status != Status::Observed);
         Warrant(enforced.map(|grounds| (Arc::clone(&self.peer), grounds.clone())))
     }
 
@@ -74,15 +101,28 @@ impl Permit {
     }
 
     fn update_pair(&mut self, effect: Effect, discard: bool) {
-        let Some(Grounds { capability, clearance }) = self.grounds.take() else { return };
+        let Some(Grounds {
+            capability,
+            clearance,
+        }) = self.grounds.take()
+        else {
+            return;
+        };
         let (peer, knowledge) = (&self.peer, &self.peer.knowledge);
         let mut state = knowledge.state.lock();
-        let Some(slot) = state.pairs.get_mut(&capability) else { return };
+        let Some(slot) = state.pairs.get_mut(&capability) else {
+            return;
+        };
         if discard {
             slot.pair.discard();
         }
         let was_on_hold = slot.pair.hold.is_on();
-        if slot.pair.settle(&clearance, effect, peer.settings().hold_after.get(), || (clock::now(), peer.delay())) {
+        if slot
+            .pair
+            .settle(&clearance, effect, peer.settings().hold_after.get(), || {
+                (clock::now(), peer.delay())
+            })
+        {
             knowledge.directory_wanted.notify_one();
             knowledge.changed.notify_waiters();
         } else if was_on_hold {
@@ -90,7 +130,12 @@ impl Permit {
         }
         if was_on_hold != slot.pair.hold.is_on() {
             let verdict = Some(if was_on_hold { "lifted" } else { "on_hold" });
-            knowledge.note(Entry { event: "hold", capability: Some(slot.handle.label()), verdict, ..Entry::default() });
+            knowledge.note(Entry {
+                event: "hold",
+                capability: Some(slot.handle.label()),
+                verdict,
+                ..Entry::default()
+            });
         }
     }
 }
@@ -106,16 +151,36 @@ impl Drop for Permit {
 
 impl forward::Warrant for Warrant {
     fn still_stands(&self, now: Duration) -> bool {
-        let Some((peer, Grounds { capability, clearance })) = &self.0 else { return true };
+        let Some((
+            peer,
+            Grounds {
+                capability,
+                clearance,
+            },
+        )) = &self.0
+        else {
+            return true;
+        };
         let state = peer.knowledge.state.lock();
-        let Some(slot) =
-            state.pairs.get(capability).filter(|_| !peer.is_superseded() && peer.obstacle(&state).is_none())
+        let Some(slot) = state
+            .pairs
+            .get(capability)
+            .filter(|_| !peer.is_superseded() && peer.obstacle(&state).is_none())
         else {
             return false;
         };
         let cached = peer.trusted(slot.decision.peek());
         let grant = cached.as_ref().map(|cached| &cached.grant);
-        let listing = state.directory.vouch(peer.settings(), slot.entry.as_ref(), now);
-        Case::at_once(peer.client.config.rules, &state.standing, listing, grant, now).upholds(clearance, &slot.pair)
+        let listing = state
+            .directory
+            .vouch(peer.settings(), slot.entry.as_ref(), now);
+        Case::at_once(
+            peer.client.config.rules,
+            &state.standing,
+            listing,
+            grant,
+            now,
+        )
+        .upholds(clearance, &slot.pair)
     }
 }

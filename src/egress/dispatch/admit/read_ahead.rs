@@ -14,7 +14,11 @@ use crate::{
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
 
 /// Ends only if the dispatch must not wait on: its body has broken off, or cannot be held.
-pub(super) async fn read_ahead(upload: &mut Upload, peer: &Peer, has_asked_to_wait: bool) -> Refusal {
+pub(super) async fn read_ahead(
+    upload: &mut Upload,
+    peer: &Peer,
+    has_asked_to_wait: bool,
+) -> Refusal {
     if !upload.hides_hang_up() {
         return upload.overflow().await;
     }
@@ -23,10 +27,19 @@ pub(super) async fn read_ahead(upload: &mut Upload, peer: &Peer, has_asked_to_wa
     let may_read_now = has_asked_to_wait || !upload.awaits_continue();
     let mut read = async |most| {
         upload
-            .read_ahead(most, settings.max_replay_body.0, &peer.knowledge.memory, settings.stream_idle_timeout.0)
+            .read_ahead(
+                most,
+                settings.max_replay_body.0,
+                &peer.knowledge.memory,
+                settings.stream_idle_timeout.0,
+            )
             .await
     };
-    let most = if has_asked_to_wait { usize::MAX } else { settings.max_replay_body.0 };
+    let most = if has_asked_to_wait {
+        usize::MAX
+    } else {
+        settings.max_replay_body.0
+    };
     if may_read_now && let Ok(Err(refusal)) = timeout_at(brief, read(most)).await {
         return refusal;
     }

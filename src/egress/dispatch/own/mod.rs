@@ -36,7 +36,13 @@ pub(super) async fn answer(head: Parts, mut call: Box<Call>) -> Reply {
 }
 
 fn json(value: &impl Serialize) -> Response<Body> {
-    let mut response = body::respond(StatusCode::OK, "application/json", serde_json::to_vec(value).unwrap_or_default());
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    let mut response = body::respond(
+        StatusCode::OK,
+        "application/json",
+        serde_json::to_vec(value).unwrap_or_default(),
+    );
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }

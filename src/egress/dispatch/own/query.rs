@@ -10,11 +10,17 @@ use crate::{
 };
 
 /// The value of each of `names`. Any other parameter is an error, since a misspelt one would do nothing.
-pub(super) fn read<const N: usize>(uri: &Uri, names: [&str; N]) -> Result<[Option<String>; N], Refusal> {
+pub(super) fn read<const N: usize>(
+    uri: &Uri,
+    names: [&str; N],
+) -> Result<[Option<String>; N], Refusal> {
     let mut values = [const { None }; N];
     for (name, value) in url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
         let Some(index) = names.iter().position(|known| *known == name) else {
-            return Err(invalid(printable(&name), format_args!("the parameters here are: {}", names.join(", "))));
+            return Err(invalid(
+                printable(&name),
+                format_args!("the parameters here are: {}", names.join(", ")),
+            ));
         };
         values[index] = Some(value.into_owned());
     }
@@ -22,10 +28,14 @@ pub(super) fn read<const N: usize>(uri: &Uri, names: [&str; N]) -> Result<[Optio
 }
 
 pub(super) fn wait(text: Option<String>) -> Result<Option<Duration>, Refusal> {
-    let invalid = |cause| Refusal::bad_request("bad_wait", format!("`wait` is not valid: {cause}."));
+    let invalid =
+        |cause| Refusal::bad_request("bad_wait", format!("`wait` is not valid: {cause}."));
     text.as_deref().map(parse_wait).transpose().map_err(invalid)
 }
 
 pub(super) fn invalid(name: impl Display, cause: impl Display) -> Refusal {
-    Refusal::bad_request("bad_query", format!("`{name}` in the query is not valid: {}.", printable(cause)))
+    Refusal::bad_request(
+        "bad_query",
+        format!("`{name}` in the query is not valid: {}.", printable(cause)),
+    )
 }

@@ -35,13 +35,24 @@ struct Report {
 
 pub(super) async fn answer(head: &Parts, id: &str, call: &mut Call) -> Result<Value, Refusal> {
     let (snapshot, agent) = (Arc::clone(&call.snapshot), call.agent.clone());
-    let (follower, viewer) = (snapshot.follower.as_deref(), Viewer::Agent(agent.as_ref().map(|agent| &*agent.name)));
+    let (follower, viewer) = (
+        snapshot.follower.as_deref(),
+        Viewer::Agent(agent.as_ref().map(|agent| &*agent.name)),
+    );
     match (&head.method, id) {
         (&Method::GET, "") => Ok(json!(list(head, follower, viewer).await?)),
-        (&Method::GET, _) => Ok(json!(get(head, id, follower.ok_or_else(unknown)?, viewer).await?)),
+        (&Method::GET, _) => Ok(json!(
+            get(head, id, follower.ok_or_else(unknown)?, viewer).await?
+        )),
         (&Method::POST, _) if !id.is_empty() => {
-            let body = call.inbound.upload.read_whole(MAX_REPORT_BYTES, &snapshot.shared.memory).await?;
-            Ok(json!(close(&body, id, follower.ok_or_else(unknown)?, viewer).await?))
+            let body = call
+                .inbound
+                .upload
+                .read_whole(MAX_REPORT_BYTES, &snapshot.shared.memory)
+                .await?;
+            Ok(json!(
+                close(&body, id, follower.ok_or_else(unknown)?, viewer).await?
+            ))
         }
         _ => Err(Refusal::wrong_method(
             if id.is_empty() { "GET" } else { "GET, POST" },
@@ -50,43 +61,96 @@ pub(super) async fn answer(head: &Parts, id: &str, call: &mut Call) -> Result<Va
     }
 }
 
-async fn list(head: &Parts, follower: Option<&Follower>, viewer: Viewer<'_>) -> Result<Page, Refusal> {
+async fn list(
+    head: &Parts,
+    follower: Option<&Follower>,
+    viewer: Viewer<'_>,
+) -> Result<Page, Refusal> {
     let [state, peer, after, limit] = query::read(&head.uri, ["state", "peer", "after", "limit"])?;
-    let state = state.map(|state| state.parse()).transpose().map_err(|cause| query::invalid("state", cause))?;
-    let limit = limit.map_or(Some(PAGE), |limit| limit.parse().ok().filter(|limit| *limit > 0));
-    let limit = limit.ok_or_else(|| query::invalid("limit", "write a number above 0"))?.min(MAX_PAGE);
+    let state = state
+        .map(|state| state.parse())
+        .transpose()
+        .map_err(|cause| query::invalid("state", cause))?;
+    let limit = limit.map_or(Some(PAGE), |limit| {
+        limit.parse().ok().filter(|limit| *limit > 0)
+    });
+    let limit = limit
+        .ok_or_else(|| query::invalid("limit", "write a number above 0"))?
+        .min(MAX_PAGE);
     let filter = Filter { peer, state, after };
-    filter
-        .check()
-        .map_err(|cause| Refusal::bad_request("bad_query", format!("The query is not valid: {}.", printable(cause))))?;
-    let Some(follower) = follower else { return Ok(Page::default()) };
-    follower.page(&filter, viewer, limit).await.map_err(store_failed)
+    filter.check().map_err(|cause| {
+        Refusal::bad_request(
+            "bad_query",
+            format!("The query is not valid: {}.", printable(cause)),
+        )
+    })?;
+    let Some(follower) = follower else {
+        return Ok(Page::default());
+    };
+    follower
+        .page(&filter, viewer, limit)
+        .await
+        .map_err(store_failed)
 }
 
-async fn get(head: &Parts, id: &str, follower: &Follower, viewer: Viewer<'_>) -> Result<Record, Refusal> {
+async fn get(
+    head: &Parts,
+    id: &str,
+    follower: &Follower,
+    viewer: Viewer<'_>,
+) -> Result<Record, Refusal> {
     let [wait] = query::read(&head.uri, ["wait"])?;
     let wait = query::wait(wait)?.unwrap_or_default().min(MAX_WAIT);
-    let record = follower.record(id, viewer).await.map_err(store_failed)?.ok_or_else(unknown)?;
+    let record = follower
+        .record(id, viewer)
+        .await
+        .map_err(store_failed)?
+        .ok_or_else(unknown)?;
     if record.state != State::Open || wait.is_zero() {
         return Ok(record);
     }
-    let full = || Refusal::overloaded("too_many_held", "Too many requests wait for tasks; try again shortly.");
+    let full = || {
+        Refusal::overloaded(
+            "too_many_held",
+            "Too many requests wait for tasks; try again shortly.",
+        )
+    };
     let _place = follower.room_to_wait().ok_or_else(full)?;
     Ok(follower.wait(record, viewer, wait).await)
 }
 
-async fn close(body: &[u8], id: &str, follower: &Follower, viewer: Viewer<'_>) -> Result<Record, Refusal> {
-    let (state, reason) = match parse_json(body, "").ok().and_then(|report: Report| report.state.parse().ok()) {
+async fn close(
+    body: &[u8],
+    id: &str,
+    follower: &Follower,
+    viewer: Viewer<'_>,
+) -> Result<Record, Refusal> {
+    let (state, reason) = match parse_json(body, "")
+        .ok()
+        .and_then(|report: Report| report.state.parse().ok())
+    {
         Some(State::Done) => (State::Done, None),
         Some(State::Failed) => (State::Failed, Some(Reason::Failed)),
-        _ => return Err(Refusal::bad_request("bad_report", r#"Send {"state": "done"} or {"state": "failed"}."#)),
+        _ => {
+            return Err(Refusal::bad_request(
+                "bad_report",
+                r#"Send {"state": "done"} or {"state": "failed"}."#,
+            ));
+        }
     };
     let by = format!("The agent reported it as {}", state.word());
-    let record = follower.close(id, viewer, (state, reason), by).await.map_err(store_failed)?.ok_or_else(unknown)?;
+    let record = follower
+        .close(id, viewer, (state, reason), by)
+        .await
+        .map_err(store_failed)?
+        .ok_or_else(unknown)?;
     if record.state == state {
         return Ok(record);
     }
-    let detail = format!("The task has already ended as {}, and stays so.", record.state.word());
+    let detail = format!(
+        "The task has already ended as {}, and stays so.",
+        record.state.word()
+    );
     Err(Refusal::bad_request("task_ended", detail).with_code(StatusCode::CONFLICT))
 }
 
@@ -98,6 +162,9 @@ fn unknown() -> Refusal {
 fn store_failed(cause: anyhow::Error) -> Refusal {
     Refusal::overloaded(
         "store_unavailable",
-        format!("The store of tasks fails ({}); try again shortly.", printable(cause)),
+        format!(
+            "The store of tasks fails ({}); try again shortly.",
+            printable(cause)
+        ),
     )
 }

@@ -36,32 +36,64 @@ impl Chain {
 
     fn with_shown<T>(&self, work: impl FnOnce(Shown<'_>) -> T) -> Option<T> {
         let shown: Stamp = stamp(self.shown?.epoch);
-        Some(work(Shown { stamp: Some(&shown), granted: true, pending: self.shown?.pending }))
+        Some(work(Shown {
+            stamp: Some(&shown),
+            granted: true,
+            pending: self.shown?.pending,
+        }))
     }
 }
 
 impl World {
     pub(super) fn tend(&mut self, fault: Option<Fault>) {
-        let arrival = Arrival::default().in_manner(Manner { patient: false, asks_only: true });
-        if self.with_case(0, fault, |case, pair| Case { arrival: &arrival, ..case }.plan(pair)).negotiate {
+        let arrival = Arrival::default().in_manner(Manner {
+            patient: false,
+            asks_only: true,
+        });
+        if self
+            .with_case(0, fault, |case, pair| {
+                Case {
+                    arrival: &arrival,
+                    ..case
+                }
+                .plan(pair)
+            })
+            .negotiate
+        {
             self.offer(0);
         }
     }
 
     pub(super) fn hear_directory(&mut self, fault: Option<Fault>) {
         let now = Some(self.peer.bundle(fault)).filter(|_| self.budget.is_needed);
-        if std::mem::replace(&mut self.chain.shown, now) != now && fault != Some(Fault::NewsIgnored) {
+        if std::mem::replace(&mut self.chain.shown, now) != now && fault != Some(Fault::NewsIgnored)
+        {
             let slot = &mut self.slots[0];
-            self.chain.with_shown(|shown| slot.pair.hear(shown, slot.cached.as_ref().map(|grant| &grant.decision)));
+            self.chain.with_shown(|shown| {
+                slot.pair
+                    .hear(shown, slot.cached.as_ref().map(|grant| &grant.decision))
+            });
             // Good news may end a hold's backoff.
-            slot.quiet_until = if now.is_some_and(|now| now.pending) { slot.quiet_until } else { Duration::ZERO };
+            slot.quiet_until = if now.is_some_and(|now| now.pending) {
+                slot.quiet_until
+            } else {
+                Duration::ZERO
+            };
         }
     }
 
     pub(super) fn is_overtaken_by_news(&mut self, fault: Option<Fault>) -> bool {
         let slot = &mut self.slots[0];
-        let Some(grant) = slot.cached.as_ref().filter(|_| fault != Some(Fault::NewsIgnored)) else { return false };
-        self.chain.with_shown(|shown| slot.pair.is_overtaken(shown, &grant.decision)) == Some(true)
+        let Some(grant) = slot
+            .cached
+            .as_ref()
+            .filter(|_| fault != Some(Fault::NewsIgnored))
+        else {
+            return false;
+        };
+        self.chain
+            .with_shown(|shown| slot.pair.is_overtaken(shown, &grant.decision))
+            == Some(true)
     }
 
     /// Work arrives at our own fence after every step.
@@ -70,27 +102,44 @@ impl World {
             return;
         }
         let (mut dependency, before) = (self.chain.dependency.clone(), self.chain.health);
-        let wait = if fault == Some(Fault::RotationIsDown) { Duration::ZERO } else { WAIT };
-        let health = match self.with_case(0, fault, |case, pair| dependency.assess(&case, pair, wait)) {
-            Health::Unknown if fault == Some(Fault::UnknownAdmits) => Health::Up,
-            Health::Unknown if fault == Some(Fault::RotationIsDown) && before == Health::Up => {
-                Health::Down(Reason::Negotiating)
-            }
-            health => health,
+        let wait = if fault == Some(Fault::RotationIsDown) {
+            Duration::ZERO
+        } else {
+            WAIT
         };
+        let health =
+            match self.with_case(0, fault, |case, pair| dependency.assess(&case, pair, wait)) {
+                Health::Unknown if fault == Some(Fault::UnknownAdmits) => Health::Up,
+                Health::Unknown if fault == Some(Fault::RotationIsDown) && before == Health::Up => {
+                    Health::Down(Reason::Negotiating)
+                }
+                health => health,
+            };
         let (slot, chain, now) = (&self.slots[0], &mut self.chain, self.now);
         (chain.dependency, chain.health) = (dependency, health);
 
-        let is_live = slot.cached.as_ref().is_some_and(|grant| now < grant.decision.expires);
-        let is_current = |bundle: Signed| chain.shown.is_none_or(|shown| shown.epoch <= bundle.epoch);
-        let is_supplied = is_live && slot.bundle.is_some_and(|bundle| !bundle.pending && is_current(bundle));
+        let is_live = slot
+            .cached
+            .as_ref()
+            .is_some_and(|grant| now < grant.decision.expires);
+        let is_current =
+            |bundle: Signed| chain.shown.is_none_or(|shown| shown.epoch <= bundle.epoch);
+        let is_supplied = is_live
+            && slot
+                .bundle
+                .is_some_and(|bundle| !bundle.pending && is_current(bundle));
         chain.unsupplied_since = (!is_supplied).then(|| chain.unsupplied_since.unwrap_or(now));
         // A bundle that news overtook is dropped, and so refuses nothing.
-        let is_refused =
-            slot.bundle.is_some_and(|bundle| bundle.pending && is_current(bundle)) || now < slot.quiet_until;
+        let is_refused = slot
+            .bundle
+            .is_some_and(|bundle| bundle.pending && is_current(bundle))
+            || now < slot.quiet_until;
         chain.was_refused |= self.peer.paused || slot.pair.hold.is_on();
-        let has_waited = chain.unsupplied_since.is_some_and(|since| now >= since + WAIT);
-        self.record.admitted_in_vain |= health.check().is_ok() && (slot.bundle.is_none() || is_refused || has_waited);
+        let has_waited = chain
+            .unsupplied_since
+            .is_some_and(|since| now >= since + WAIT);
+        self.record.admitted_in_vain |=
+            health.check().is_ok() && (slot.bundle.is_none() || is_refused || has_waited);
         self.record.down_without_cause |= health.is_down() && !chain.was_refused;
     }
 
@@ -103,9 +152,20 @@ impl World {
         if !self.budget.is_needed || !self.peer.is_settled() {
             return true;
         }
-        let mut world = Self { budget: Budget { is_needed: true, ..Budget::default() }, ..self.clone() };
+        let mut world = Self {
+            budget: Budget {
+                is_needed: true,
+                ..Budget::default()
+            },
+            ..self.clone()
+        };
         let negotiation = [Action::Negotiation(0); 4];
-        let round = [&[Action::ReadDirectory, Action::Tend][..], &negotiation, &[Action::Wait]].concat();
+        let round = [
+            &[Action::ReadDirectory, Action::Tend][..],
+            &negotiation,
+            &[Action::Wait],
+        ]
+        .concat();
         round.repeat(4).into_iter().any(|action| {
             world.apply(action, fault);
             world.chain.health.check().is_ok()

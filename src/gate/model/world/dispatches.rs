@@ -49,8 +49,18 @@ impl World {
         self.budget.dispatches -= 1;
         self.budget.hints -= u8::from(hint.is_some());
         let floor = hint.and(self.standing.record().floor);
-        let arrival = Arrival::new(hint.map(stamp), floor, &self.slots[pair].pair, Duration::MAX);
-        self.dispatches.push(Dispatch { pair, attempts: 0, runs: 0, phase: Phase::Waiting(arrival) });
+        let arrival = Arrival::new(
+            hint.map(stamp),
+            floor,
+            &self.slots[pair].pair,
+            Duration::MAX,
+        );
+        self.dispatches.push(Dispatch {
+            pair,
+            attempts: 0,
+            runs: 0,
+            phase: Phase::Waiting(arrival),
+        });
         self.advance_dispatch(self.dispatches.len() - 1, fault);
     }
 
@@ -70,9 +80,15 @@ impl World {
 
     /// The row of each dispatch that is waiting at the gates.
     pub(crate) fn rows(&self) -> Vec<Row> {
-        let waiting = self.dispatches.iter().filter(|dispatch| matches!(dispatch.phase, Phase::Waiting(_)));
+        let waiting = self
+            .dispatches
+            .iter()
+            .filter(|dispatch| matches!(dispatch.phase, Phase::Waiting(_)));
         waiting
-            .map(|dispatch| self.clone().with_case(dispatch.pair, None, |case, pair| judge(&case.facts(pair))))
+            .map(|dispatch| {
+                self.clone()
+                    .with_case(dispatch.pair, None, |case, pair| judge(&case.facts(pair)))
+            })
             .collect()
     }
 
@@ -83,40 +99,84 @@ impl World {
         fault: Option<Fault>,
         work: impl FnOnce(Case<'_>, &mut Pair) -> T,
     ) -> T {
-        let listed = self.listed.or((fault == Some(Fault::UnlistedIsGranted)).then_some(1)).map(policy_epoch);
+        let listed = self
+            .listed
+            .or((fault == Some(Fault::UnlistedIsGranted)).then_some(1))
+            .map(policy_epoch);
         let listing = match &listed {
-            _ if !self.directory_is_fresh && fault != Some(Fault::OldDirectoryCounts) => Listing::Unknown,
+            _ if !self.directory_is_fresh && fault != Some(Fault::OldDirectoryCounts) => {
+                Listing::Unknown
+            }
             None => Listing::NotGranted,
             Some(listed) => Listing::Granted(Some(listed)),
         };
         let authoritative = fault == Some(Fault::AnyPolicyEpoch);
-        let rules = Rules { negotiates: true, probes: self.budget.probes, authoritative, ..Rules::default() };
+        let rules = Rules {
+            negotiates: true,
+            probes: self.budget.probes,
+            authoritative,
+            ..Rules::default()
+        };
         let slot = &mut self.slots[pair];
-        work(Case::at_once(rules, &self.standing, listing, slot.cached.as_ref(), self.now), &mut slot.pair)
+        work(
+            Case::at_once(
+                rules,
+                &self.standing,
+                listing,
+                slot.cached.as_ref(),
+                self.now,
+            ),
+            &mut slot.pair,
+        )
     }
 
     fn admit(&mut self, index: usize, arrival: Arrival, fault: Option<Fault>) -> Phase {
         let pair = self.dispatches[index].pair;
-        let plan = self.with_case(pair, fault, |case, pair| Case { arrival: &arrival, ..case }.plan(pair));
+        let plan = self.with_case(pair, fault, |case, pair| {
+            Case {
+                arrival: &arrival,
+                ..case
+            }
+            .plan(pair)
+        });
         if plan.negotiate {
             self.offer(pair);
         }
         match plan.step {
             Step::Send(clearance) => {
-                let epoch = self.standing.latest().expect("a clearance without a stamp").epoch.get();
-                let attempt = Attempt { arrival, clearance, epoch };
-                if self.budget.slow_connections { Phase::Connecting(attempt) } else { self.send(index, attempt, fault) }
+                let epoch = self
+                    .standing
+                    .latest()
+                    .expect("a clearance without a stamp")
+                    .epoch
+                    .get();
+                let attempt = Attempt {
+                    arrival,
+                    clearance,
+                    epoch,
+                };
+                if self.budget.slow_connections {
+                    Phase::Connecting(attempt)
+                } else {
+                    self.send(index, attempt, fault)
+                }
             }
             Step::Wait(_) => Phase::Waiting(arrival),
-            Step::Ready | Step::Refuse(_) => Phase::Ended { may_have_run: false },
+            Step::Ready | Step::Refuse(_) => Phase::Ended {
+                may_have_run: false,
+            },
         }
     }
 
     fn send(&mut self, index: usize, attempt: Attempt, fault: Option<Fault>) -> Phase {
         let (pair, now) = (self.dispatches[index].pair, self.now);
-        let stands = self.with_case(pair, fault, |case, pair| case.upholds(&attempt.clearance, pair));
+        let stands = self.with_case(pair, fault, |case, pair| {
+            case.upholds(&attempt.clearance, pair)
+        });
         if !stands && fault != Some(Fault::PermitNeverLapses) {
-            self.slots[pair].pair.settle(&attempt.clearance, Effect::None, 20, || (now, BACKOFF));
+            self.slots[pair]
+                .pair
+                .settle(&attempt.clearance, Effect::None, 20, || (now, BACKOFF));
             self.record.permit_lapsed = true;
             return Phase::Waiting(attempt.arrival);
         }
@@ -135,44 +195,83 @@ impl World {
             Err(refused) if fault != Some(Fault::NoFence) => Heard::Fence(refused, echo),
             _ => {
                 self.dispatches[index].runs += 1;
-                self.record.ran_stale |= sent != self.peer.signs.epoch || self.peer.signs.pending || self.peer.paused;
-                Heard::Response { code: 200, echo, policy_mismatch: false, outcome_unknown: false }
+                self.record.ran_stale |=
+                    sent != self.peer.signs.epoch || self.peer.signs.pending || self.peer.paused;
+                Heard::Response {
+                    code: 200,
+                    echo,
+                    policy_mismatch: false,
+                    outcome_unknown: false,
+                }
             }
         }
     }
 
-    fn settle(&mut self, pair: usize, attempt: Attempt, seen: u64, heard: Heard, fault: Option<Fault>) -> Phase {
-        let Attempt { arrival, clearance, epoch } = attempt;
+    fn settle(
+        &mut self,
+        pair: usize,
+        attempt: Attempt,
+        seen: u64,
+        heard: Heard,
+        fault: Option<Fault>,
+    ) -> Phase {
+        let Attempt {
+            arrival,
+            clearance,
+            epoch,
+        } = attempt;
         if seen != epoch {
             self.standing.stamp_changed(&stamp(epoch), &stamp(seen));
             self.record.known_old = self.record.known_old.max(Some(stamp(epoch).epoch));
         }
-        let sent_as = if fault == Some(Fault::RejectedProbeIsAnError) { Status::Delegated } else { clearance.status() };
-        let (reading, effect) = answer::read(sent_as, heard, Spare { token: false, resend: true });
+        let sent_as = if fault == Some(Fault::RejectedProbeIsAnError) {
+            Status::Delegated
+        } else {
+            clearance.status()
+        };
+        let (reading, effect) = answer::read(
+            sent_as,
+            heard,
+            Spare {
+                token: false,
+                resend: true,
+            },
+        );
         self.witness_answer(pair, heard);
         let now = self.now;
-        self.slots[pair].pair.settle(&clearance, effect, 20, || (now, BACKOFF));
+        self.slots[pair]
+            .pair
+            .settle(&clearance, effect, 20, || (now, BACKOFF));
         if reading == Reading::Stale {
             Phase::Waiting(arrival)
         } else {
-            Phase::Ended { may_have_run: heard.may_have_run() }
+            Phase::Ended {
+                may_have_run: heard.may_have_run(),
+            }
         }
     }
 
     /// The application turns a dispatch away: a probe with a plain 429, any other with `policy_mismatch`.
     pub(super) fn reject(&mut self, index: usize, fault: Option<Fault>) {
-        let probe =
-            matches!(&self.dispatches[index].phase, Phase::Sent(sent) if sent.clearance.status() == Status::Probed);
+        let probe = matches!(&self.dispatches[index].phase, Phase::Sent(sent) if sent.clearance.status() == Status::Probed);
         let code = if probe { 429 } else { 403 };
-        let heard = Heard::Response { code, echo: Echo::Same, policy_mismatch: !probe, outcome_unknown: false };
+        let heard = Heard::Response {
+            code,
+            echo: Echo::Same,
+            policy_mismatch: !probe,
+            outcome_unknown: false,
+        };
         self.answer_with(index, heard, fault);
     }
 
     /// Puts `heard` in place of whatever the peer would say, or has said.
     pub(super) fn answer_with(&mut self, index: usize, heard: Heard, fault: Option<Fault>) {
-        if let Phase::Sent(attempt) | Phase::Answered(attempt, ..) = self.dispatches[index].phase.clone() {
+        if let Phase::Sent(attempt) | Phase::Answered(attempt, ..) =
+            self.dispatches[index].phase.clone()
+        {
             let seen = attempt.epoch;
-            self.dispatches[index].phase = self.settle(self.dispatches[index].pair, attempt, seen, heard, fault);
+            self.dispatches[index].phase =
+                self.settle(self.dispatches[index].pair, attempt, seen, heard, fault);
         }
     }
 }

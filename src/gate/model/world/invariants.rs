@@ -31,11 +31,16 @@ impl World {
     /// The first byte of a dispatch leaves.
     pub(super) fn witness_departure(&mut self, pair: usize, status: Status, sent: Stamp) {
         let (slot, record, epoch) = (&self.slots[pair], &mut self.record, Some(sent.epoch));
-        let live = slot.cached.iter().any(|grant| grant.decision.stamp == sent && self.now < grant.decision.expires);
+        let live = slot
+            .cached
+            .iter()
+            .any(|grant| grant.decision.stamp == sent && self.now < grant.decision.expires);
         let known_old = !record.rolled_back && epoch <= record.known_old;
         let current = live && !known_old && epoch >= record.floor && !record.quarantine_stored;
         let granted = self.directory_is_fresh && self.listed.is_some();
-        let agreed = slot.bundle.is_some_and(|bundle| !bundle.pending && Some(bundle.policy_epoch) == self.listed);
+        let agreed = slot
+            .bundle
+            .is_some_and(|bundle| !bundle.pending && Some(bundle.policy_epoch) == self.listed);
         let probe = status == Status::Probed && self.budget.probes;
         record.delegated_wrongly |= !(current && granted && (agreed || probe));
         record.probed |= probe;
@@ -44,21 +49,34 @@ impl World {
 
     pub(super) fn witness_answer(&mut self, pair: usize, heard: Heard) {
         let slot = &mut self.slots[pair];
-        let rejected = matches!(heard, Heard::Response { code: 403 | 429, .. } | Heard::Fence(Refused::Pending, _));
+        let rejected = matches!(
+            heard,
+            Heard::Response {
+                code: 403 | 429,
+                ..
+            } | Heard::Fence(Refused::Pending, _)
+        );
         if rejected && !slot.pair.hold.is_on() {
             slot.quiet_until = self.now + BACKOFF.min;
         }
     }
 
     pub(crate) fn runs_are_truthful(&self) -> bool {
-        self.dispatches
-            .iter()
-            .all(|dispatch| dispatch.runs <= u8::from(dispatch.phase != Phase::Ended { may_have_run: false }))
+        self.dispatches.iter().all(|dispatch| {
+            dispatch.runs
+                <= u8::from(
+                    dispatch.phase
+                        != Phase::Ended {
+                            may_have_run: false,
+                        },
+                )
+        })
     }
 
     pub(crate) fn remembers(&self) -> bool {
         let record = self.standing.record();
-        record.floor >= self.record.floor && (record.quarantine.is_some() || !self.record.quarantine_stored)
+        record.floor >= self.record.floor
+            && (record.quarantine.is_some() || !self.record.quarantine_stored)
     }
 
     /// Once everything in flight has ended, a new dispatch must get through with no further fault.
@@ -67,16 +85,32 @@ impl World {
             return true;
         }
         let busy = self.slots.iter().any(|slot| slot.negotiation.is_some())
-            || self.dispatches.iter().any(|dispatch| !matches!(dispatch.phase, Phase::Ended { .. }));
+            || self
+                .dispatches
+                .iter()
+                .any(|dispatch| !matches!(dispatch.phase, Phase::Ended { .. }));
         if busy || !self.peer.is_settled() || self.standing.record().quarantine.is_some() {
             return self.standing.record().quarantine.is_none();
         }
-        let mut world =
-            Self { dispatches: Vec::new(), budget: Budget { dispatches: 1, ..Budget::default() }, ..self.clone() };
+        let mut world = Self {
+            dispatches: Vec::new(),
+            budget: Budget {
+                dispatches: 1,
+                ..Budget::default()
+            },
+            ..self.clone()
+        };
         let round = [Action::Negotiation(0), Action::Wait, Action::Dispatch(0)];
-        for action in [Action::ReadDirectory, Action::Wait, Action::Arrive { pair: 0, hint: None }]
-            .into_iter()
-            .chain(round.into_iter().cycle().take(36))
+        for action in [
+            Action::ReadDirectory,
+            Action::Wait,
+            Action::Arrive {
+                pair: 0,
+                hint: None,
+            },
+        ]
+        .into_iter()
+        .chain(round.into_iter().cycle().take(36))
         {
             world.apply(action, fault);
         }
@@ -84,7 +118,9 @@ impl World {
     }
 
     pub(crate) fn has_run(&self, attempts: u8) -> bool {
-        self.dispatches.iter().any(|dispatch| dispatch.runs == 1 && dispatch.attempts == attempts)
+        self.dispatches
+            .iter()
+            .any(|dispatch| dispatch.runs == 1 && dispatch.attempts == attempts)
     }
 
     pub(crate) fn has_hold(&self) -> bool {

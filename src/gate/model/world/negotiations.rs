@@ -30,7 +30,9 @@ impl World {
     }
 
     pub(super) fn advance_negotiation(&mut self, pair: usize, fault: Option<Fault>) {
-        let Some((mut offer, sent, progress)) = self.slots[pair].negotiation else { return };
+        let Some((mut offer, sent, progress)) = self.slots[pair].negotiation else {
+            return;
+        };
         match fault {
             Some(Fault::FloorAtArrival) => offer.record = self.standing.record(),
             Some(Fault::NoOvertaking) => offer.changes_seen = u64::MAX,
@@ -38,20 +40,24 @@ impl World {
         }
         let next = match progress {
             Progress::Offered => Progress::Signed(self.peer.bundle(fault)),
-            Progress::Signed(bundle) => match self.standing.judge(&offer, &stamp(bundle.epoch), false) {
-                Judgement::Drop => return self.end_negotiation(pair, Ending::Dropped),
-                Judgement::Regression(record) => Progress::Writing(None, record),
-                Judgement::Write(record) => {
-                    if fault == Some(Fault::UseBeforeWrite) {
-                        self.install(pair, (&offer, sent), bundle, record, fault);
+            Progress::Signed(bundle) => {
+                match self.standing.judge(&offer, &stamp(bundle.epoch), false) {
+                    Judgement::Drop => return self.end_negotiation(pair, Ending::Dropped),
+                    Judgement::Regression(record) => Progress::Writing(None, record),
+                    Judgement::Write(record) => {
+                        if fault == Some(Fault::UseBeforeWrite) {
+                            self.install(pair, (&offer, sent), bundle, record, fault);
+                        }
+                        Progress::Writing(Some(bundle), record)
                     }
-                    Progress::Writing(Some(bundle), record)
                 }
-            },
+            }
             Progress::Writing(bundle, record) => {
                 self.disk = self.disk.join(record);
                 self.record.quarantine_stored |= self.disk.quarantine.is_some();
-                let Some(bundle) = bundle else { return self.end_negotiation(pair, Ending::Unsettled) };
+                let Some(bundle) = bundle else {
+                    return self.end_negotiation(pair, Ending::Unsettled);
+                };
                 Progress::Written(bundle, self.disk)
             }
             Progress::Written(bundle, stored) => {
@@ -71,27 +77,42 @@ impl World {
         fault: Option<Fault>,
     ) -> Ending {
         let stamp = stamp(bundle.epoch);
-        let Some(accepted) = self.standing.accept(offer, &stamp, stored) else { return Ending::Dropped };
+        let Some(accepted) = self.standing.accept(offer, &stamp, stored) else {
+            return Ending::Dropped;
+        };
         self.record.floor = self.record.floor.max(Some(stamp.epoch));
         let decision = Decision {
             stamp,
-            state: if fault == Some(Fault::PendingIsConverged) { State::Converged } else { bundle.state() },
+            state: if fault == Some(Fault::PendingIsConverged) {
+                State::Converged
+            } else {
+                bundle.state()
+            },
             policy_epoch: Some(policy_epoch(bundle.policy_epoch)),
             terms_met: true,
             expires: sent + TTL,
         };
         let slot = &mut self.slots[pair];
-        (slot.cached, slot.bundle) = (Some(slot.pair.install(accepted, decision, sent)), Some(bundle));
+        (slot.cached, slot.bundle) = (
+            Some(slot.pair.install(accepted, decision, sent)),
+            Some(bundle),
+        );
         if self.is_overtaken_by_news(fault) {
             return Ending::Dropped;
         }
         let row = self.with_case(pair, fault, |case, pair| judge(&case.facts(pair)));
-        if row == Row::Delegate { Ending::Delegates } else { Ending::Unsettled }
+        if row == Row::Delegate {
+            Ending::Delegates
+        } else {
+            Ending::Unsettled
+        }
     }
 
     pub(super) fn end_negotiation(&mut self, pair: usize, ending: Ending) {
         self.record.dropped_a_bundle |= ending == Ending::Dropped;
         self.slots[pair].negotiation = None;
-        self.slots[pair].pair.end_negotiation(ending, self.now, BACKOFF);
+        self.slots[pair]
+            .pair
+            .end_negotiation(ending, self.now, BACKOFF);
     }
 }
