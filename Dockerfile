@@ -11,7 +11,7 @@ COPY benches benches
 COPY scripts scripts
 COPY src src
 RUN scripts/build-pgo \
-    && install -D --strip target/pgo/release/epochgate /out/bin/epochgate \
+    && install -D --strip target/pgo/dist/epochgate /out/bin/epochgate \
     && mkdir /out/state
 
 FROM ${RUNTIME_IMAGE}
