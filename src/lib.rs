@@ -14,6 +14,7 @@ mod admin;
 mod app;
 mod cli;
 mod config;
+mod conform;
 mod egress;
 mod follow;
 pub mod gate;

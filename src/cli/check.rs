@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use super::{say, warn};
 use crate::{
     config::{self, Config, Lapse},
-    egress::connect_check::{Finding, check_peer},
+    conform::connect_check::{Finding, check_peer},
     proxy::credentials::{KeyRing, Upstream},
     store,
     telemetry::{Telemetry, clock, metrics::Metrics, peer_metrics::Reads},

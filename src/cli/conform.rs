@@ -7,7 +7,7 @@ use serde_json::json;
 use super::output::{say, say_json};
 use crate::{
     config::{Config, read_file},
-    egress::conform::{self, Extras, Outcome},
+    conform::{self, Extras, Outcome},
     wire::text::printable_line,
 };
 

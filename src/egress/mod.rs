@@ -1,8 +1,6 @@
 //! The gates in front of this organisation's agents.
 
 mod agents;
-pub(crate) mod conform;
-pub(crate) mod connect_check;
 mod decisions;
 pub(crate) mod dependency;
 mod dispatch;
@@ -26,6 +24,7 @@ pub(crate) use dispatch::stack;
 use foldhash::HashMap;
 use http::Uri;
 use peer::Peer;
+pub(crate) use peer::PeerClient;
 use shared::Shared;
 use snapshot::Snapshot;
 use tokio::sync::Notify;

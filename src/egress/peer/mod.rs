@@ -20,8 +20,8 @@ use std::{
 
 use foldhash::HashMap;
 
+pub(crate) use self::client::PeerClient;
 pub(super) use self::{
-    client::PeerClient,
     knowledge::{Knowledge, State},
     view::View,
 };

@@ -6,8 +6,8 @@ use http::{HeaderValue, Method};
 use serde_json::json;
 
 use super::{
+    findings::{Findings, Rule},
     probe::{Probe, Prober, UNKNOWN},
-    sheet::{Rule, Sheet},
 };
 use crate::{
     config::Keys,
@@ -31,8 +31,8 @@ pub(crate) struct Agreed {
     pub(crate) states: BTreeMap<Capability, State>,
 }
 
-pub(super) async fn check(prober: &Prober, sheet: &mut Sheet) -> Agreed {
-    let directory = check_directory(prober, sheet).await;
+pub(super) async fn check(prober: &Prober, findings: &mut Findings) -> Agreed {
+    let directory = check_directory(prober, findings).await;
     let mut names = prober.client.config.capabilities();
     names.extend(
         directory
@@ -49,7 +49,7 @@ pub(super) async fn check(prober: &Prober, sheet: &mut Sheet) -> Agreed {
         Rule::DirectoryAgrees,
         Rule::KeysCurrent,
     ] {
-        sheet.skip(
+        findings.skip(
             rule,
             "it needs a capability in the directory or the config, and a valid bundle for that",
         );
@@ -59,16 +59,16 @@ pub(super) async fn check(prober: &Prober, sheet: &mut Sheet) -> Agreed {
         let (bundle, signed_with) = match prober.client.negotiate(name).await {
             Ok(verified) => verified,
             Err(error) => {
-                sheet.mark(Rule::BundleValid, false, || {
+                findings.mark(Rule::BundleValid, false, || {
                     format!("offered {name}; {}", printable(error))
                 });
                 continue;
             }
         };
-        sheet.mark(Rule::BundleValid, true, String::new);
+        findings.mark(Rule::BundleValid, true, String::new);
         let stamp = bundle.stamp();
         if let Some(before) = agreed.stamp.replace(stamp.clone()) {
-            sheet.mark(Rule::BundleStamp, before == stamp, || {
+            findings.mark(Rule::BundleStamp, before == stamp, || {
                 format!("offered {name}; got {stamp} after {before}")
             });
         }
@@ -78,7 +78,7 @@ pub(super) async fn check(prober: &Prober, sheet: &mut Sheet) -> Agreed {
         if let Some(listed) = listed.filter(|_| {
             bundle.state == State::Converged && !prober.client.config.rules.authoritative
         }) {
-            sheet.mark(
+            findings.mark(
                 Rule::DirectoryAgrees,
                 *listed == bundle.policy_epoch,
                 || {
@@ -93,12 +93,12 @@ pub(super) async fn check(prober: &Prober, sheet: &mut Sheet) -> Agreed {
         key = Some(signed_with);
         agreed.states.insert(name.clone(), bundle.state);
     }
-    check_keys(prober, key, sheet).await;
-    if sheet.passed(Rule::BundleValid) {
-        check_unknown(prober, sheet).await;
+    check_keys(prober, key, findings).await;
+    if findings.passed(Rule::BundleValid) {
+        check_unknown(prober, findings).await;
     }
     let exchange = prober.send(&offer(2)).await;
-    sheet.mark(
+    findings.mark(
         Rule::BundleOffer,
         (400..500).contains(&exchange.code()),
         || exchange.expected("400 for version 2"),
@@ -132,16 +132,16 @@ pub(super) async fn has_moved(prober: &Prober, agreed: &Agreed) -> bool {
         .is_ok_and(|now| now != agreed.stamp)
 }
 
-async fn check_directory(prober: &Prober, sheet: &mut Sheet) -> Option<Directory> {
-    sheet.skip(Rule::DirectoryTag, "the directory has no ETag");
+async fn check_directory(prober: &Prober, findings: &mut Findings) -> Option<Directory> {
+    findings.skip(Rule::DirectoryTag, "the directory has no ETag");
     let (directory, tag) = match prober.client.read_directory(None).await {
         Ok(read) => read?,
         Err(error) => {
-            sheet.mark(Rule::DirectoryValid, false, || printable(error));
+            findings.mark(Rule::DirectoryValid, false, || printable(error));
             return None;
         }
     };
-    sheet.mark(
+    findings.mark(
         Rule::DirectoryValid,
         directory.capabilities().next().is_some(),
         || "no entry has the status \"granted\"".to_owned(),
@@ -151,7 +151,7 @@ async fn check_directory(prober: &Prober, sheet: &mut Sheet) -> Option<Directory
             .client
             .read_directory(Some(HeaderValue::from_static("\"not-its-tag\"")))
             .await;
-        sheet.mark(Rule::DirectoryTag, matches!(read, Ok(Some(_))), || {
+        findings.mark(Rule::DirectoryTag, matches!(read, Ok(Some(_))), || {
             format!(
                 "sent If-None-Match with another tag; got {}",
                 read.err().map_or("304".to_owned(), printable)
@@ -161,7 +161,7 @@ async fn check_directory(prober: &Prober, sheet: &mut Sheet) -> Option<Directory
     Some(directory)
 }
 
-async fn check_keys(prober: &Prober, signing: Option<Hash>, sheet: &mut Sheet) {
+async fn check_keys(prober: &Prober, signing: Option<Hash>, findings: &mut Findings) {
     let probe = Probe {
         path: KEYS_PATH.to_owned(),
         bad_token: Some(("no token", None)),
@@ -173,7 +173,7 @@ async fn check_keys(prober: &Prober, signing: Option<Hash>, sheet: &mut Sheet) {
         return [Rule::KeysPublished, Rule::KeysCurrent]
             .into_iter()
             .for_each(|rule| {
-                sheet.skip(
+                findings.skip(
                     rule,
                     "the peer publishes none, and `keys` has them from elsewhere",
                 )
@@ -184,24 +184,24 @@ async fn check_keys(prober: &Prober, signing: Option<Hash>, sheet: &mut Sheet) {
     } else {
         Err("expected 200".to_owned())
     };
-    sheet.mark(Rule::KeysPublished, set.is_ok(), || {
+    findings.mark(Rule::KeysPublished, set.is_ok(), || {
         format!("{exchange}; {}", or_none(set.as_ref().err()))
     });
     if let (Ok(set), Some(signing)) = (set, signing) {
-        sheet.mark(Rule::KeysCurrent, set.holds(&signing), || {
+        findings.mark(Rule::KeysCurrent, set.holds(&signing), || {
             format!("{exchange}; the key that signed the bundle is not among them")
         });
     }
 }
 
-async fn check_unknown(prober: &Prober, sheet: &mut Sheet) {
+async fn check_unknown(prober: &Prober, findings: &mut Findings) {
     let Ok(unknown) = UNKNOWN.parse() else { return };
     let state = prober
         .client
         .negotiate(&unknown)
         .await
         .map(|(bundle, _)| bundle.state);
-    sheet.mark(
+    findings.mark(
         Rule::BundleUnknown,
         matches!(state, Ok(State::Denied)),
         || {

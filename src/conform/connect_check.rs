@@ -2,12 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    conform::{probe::Prober, routing},
-    peer::PeerClient,
-};
+use super::{probe::Prober, routing};
 use crate::{
     config::{self, Config, file::Trust},
+    egress::PeerClient,
     gate::{Decision, Facts, Listing, Row, State, floor::PeerRecord, judge},
     proxy::credentials::ClockSkew,
     telemetry::{metrics::Metrics, peer_metrics::Reads},

@@ -20,9 +20,6 @@ const MAX_ROUTES: usize = 100;
 #[derive(Default, Deserialize)]
 struct Unrouted {
     capabilities: Option<Vec<String>>,
-    /// An ingress of the first release gives only these.
-    r#type: Option<String>,
-    capability: Option<String>,
 }
 
 /// Nothing for a peer whose fence does not show itself, since that one might run the requests.
@@ -103,13 +100,8 @@ pub(crate) async fn check(prober: &Prober, agreed: &[&Capability]) -> Vec<Result
 /// What the fence would take the request as.
 fn routed(exchange: &Exchange) -> Option<Vec<String>> {
     let said = serde_json::from_slice::<Unrouted>(exchange.body()).unwrap_or_default();
-    let is_ours = said
-        .r#type
-        .is_some_and(|kind| kind.starts_with("urn:epochgate:"));
-    let routed = said
-        .capabilities
-        .or_else(|| is_ours.then(|| said.capability.into_iter().collect()));
-    routed.filter(|_| exchange.is_refused_as(Refused::Unrouted) && exchange.echoes())
+    said.capabilities
+        .filter(|_| exchange.is_refused_as(Refused::Unrouted) && exchange.echoes())
 }
 
 fn is_fenced(exchange: &Exchange) -> bool {

@@ -7,8 +7,8 @@ use http::Request;
 use super::{
     Extras,
     documents::{Agreed, current_stamp},
+    findings::{Findings, Rule},
     probe::{Exchange, Probe, Prober, UNKNOWN},
-    sheet::{Rule, Sheet},
     targets::{self, Target},
 };
 use crate::{
@@ -21,7 +21,12 @@ use crate::{
 /// How many requests go at once after a rotation, to meet each of a server's workers.
 const AFTER_ROTATION: usize = 16;
 
-pub(super) async fn check(prober: &Prober, agreed: &Agreed, targets: &[Target], sheet: &mut Sheet) {
+pub(super) async fn check(
+    prober: &Prober,
+    agreed: &Agreed,
+    targets: &[Target],
+    findings: &mut Findings,
+) {
     let Some(stamp) = &agreed.stamp else { return };
     let at = |epoch: Option<u64>| {
         Some(Stamp {
@@ -37,16 +42,16 @@ pub(super) async fn check(prober: &Prober, agreed: &Agreed, targets: &[Target], 
         digest,
         ..stamp.clone()
     });
-    sheet.skip(
+    findings.skip(
         Rule::Denied,
         "no route in the config names a capability that the peer denies",
     );
-    sheet.skip(
+    findings.skip(
         Rule::Pending,
         "no route in the config names a capability that is pending",
     );
     if earlier.is_none() {
-        sheet.skip(Rule::Earlier, "the epoch is 0");
+        findings.skip(Rule::Earlier, "the epoch is 0");
     }
     let wrong_claim = |probe: &Probe| Probe {
         claim: Some(format!("{UNKNOWN}.claimed")),
@@ -102,17 +107,17 @@ pub(super) async fn check(prober: &Prober, agreed: &Agreed, targets: &[Target], 
             let is_as_good = instead
                 .iter()
                 .any(|(of, other)| *of == rule && exchange.is_refused_as(*other));
-            sheet.mark(rule, is_as_good || exchange.is_refused_as(refused), || {
+            findings.mark(rule, is_as_good || exchange.is_refused_as(refused), || {
                 expected(&exchange, refused)
             });
-            mark_headers(&exchange, stamp, sheet);
+            mark_headers(&exchange, stamp, findings);
         }
     }
     if ![Rule::TokenExpired, Rule::Digest, Rule::Capability]
         .iter()
-        .all(|rule| sheet.passed(*rule))
+        .all(|rule| findings.passed(*rule))
     {
-        return sheet.skip(Rule::Order, "the checks that it orders have not all passed");
+        return findings.skip(Rule::Order, "the checks that it orders have not all passed");
     }
     for target in targets {
         let stale = Probe {
@@ -132,7 +137,7 @@ pub(super) async fn check(prober: &Prober, agreed: &Agreed, targets: &[Target], 
             (stale, Refused::Stale),
         ] {
             let exchange = prober.send(&probe).await;
-            sheet.mark(Rule::Order, exchange.is_refused_as(refused), || {
+            findings.mark(Rule::Order, exchange.is_refused_as(refused), || {
                 expected(&exchange, refused)
             });
         }
@@ -143,10 +148,10 @@ pub(super) async fn dispatch(
     prober: &Prober,
     agreed: &Agreed,
     extras: &Extras<'_>,
-    sheet: &mut Sheet,
+    findings: &mut Findings,
 ) {
     let (Some(body), Some(stamp)) = (&extras.dispatch, &agreed.stamp) else {
-        return sheet.skip(
+        return findings.skip(
             Rule::Dispatch,
             "give --dispatch FILE, to a peer with a valid bundle",
         );
@@ -206,29 +211,29 @@ pub(super) async fn dispatch(
             .collect();
     }
     let Some(probe) = routes.into_iter().find_map(on) else {
-        sheet.mark(Rule::Dispatch, false, || {
+        findings.mark(Rule::Dispatch, false, || {
             "nothing was sent: on no route is the file a dispatch of a CONVERGED capability"
                 .to_owned()
         });
         return;
     };
     let exchange = prober.send(&probe).await;
-    sheet.mark(
+    findings.mark(
         Rule::Dispatch,
         (200..300).contains(&exchange.code()) && exchange.word().is_none(),
         || exchange.expected("2xx"),
     );
-    mark_headers(&exchange, stamp, sheet);
+    mark_headers(&exchange, stamp, findings);
 }
 
 pub(super) async fn rotation(
     prober: &Prober,
     agreed: &Agreed,
     command: Option<&str>,
-    sheet: &mut Sheet,
+    findings: &mut Findings,
 ) {
     let (Some(command), Some(old)) = (command.map(str::to_owned), &agreed.stamp) else {
-        return sheet.skip(
+        return findings.skip(
             Rule::Rotation,
             "give --bump-with COMMAND, for a peer with a valid bundle",
         );
@@ -243,7 +248,7 @@ pub(super) async fn rotation(
     let status = tokio::task::spawn_blocking(run)
         .await
         .unwrap_or_else(|error| Err(error.into()));
-    if !sheet.mark(
+    if !findings.mark(
         Rule::Rotation,
         status.as_ref().is_ok_and(|status| status.success()),
         || {
@@ -264,7 +269,7 @@ pub(super) async fn rotation(
         .map(|target| prober.send(&target.probe));
     let exchanges = futures_util::future::join_all(probes).await;
     let new = current_stamp(prober, agreed).await;
-    sheet.mark(
+    findings.mark(
         Rule::Rotation,
         matches!(&new, Ok(Some(new)) if new.epoch > old.epoch),
         || {
@@ -276,7 +281,7 @@ pub(super) async fn rotation(
         },
     );
     for exchange in exchanges {
-        sheet.mark(
+        findings.mark(
             Rule::Rotation,
             exchange.is_refused_as(Refused::Stale),
             || expected(&exchange, Refused::Stale),
@@ -284,12 +289,12 @@ pub(super) async fn rotation(
     }
 }
 
-fn mark_headers(exchange: &Exchange, stamp: &Stamp, sheet: &mut Sheet) {
+fn mark_headers(exchange: &Exchange, stamp: &Stamp, findings: &mut Findings) {
     if exchange.code() != 0 {
-        sheet.mark(Rule::Echo, exchange.echoes(), || {
+        findings.mark(Rule::Echo, exchange.echoes(), || {
             exchange.expected("the id")
         });
-        sheet.mark(
+        findings.mark(
             Rule::Stamp,
             exchange.stamp().as_ref() == Some(stamp),
             || exchange.expected(stamp),

@@ -8,7 +8,7 @@ use http::{HeaderMap, Method, Request, Response, header};
 use serde_json::{Value, json};
 
 use crate::{
-    egress::peer::PeerClient,
+    egress::PeerClient,
     gate::{Stamp, fence::Refused},
     proxy::hop_headers,
     telemetry::clock,

@@ -61,9 +61,9 @@ pub(crate) struct Finding {
 }
 
 /// A rule that is tried many times keeps its first failure.
-pub(super) struct Sheet(Vec<Finding>);
+pub(super) struct Findings(Vec<Finding>);
 
-impl Default for Sheet {
+impl Default for Findings {
     fn default() -> Self {
         let detail = "no route in the config leads to a capability with a valid bundle";
         let untried = |&(rule, description)| Finding {
@@ -76,7 +76,7 @@ impl Default for Sheet {
     }
 }
 
-impl Sheet {
+impl Findings {
     /// Returns `holds`.
     pub(super) fn mark(
         &mut self,
@@ -116,7 +116,7 @@ impl Sheet {
             .any(|finding| finding.result == Outcome::Failed)
     }
 
-    pub(super) fn into_findings(self) -> Vec<Finding> {
+    pub(super) fn into_list(self) -> Vec<Finding> {
         self.0
     }
 }

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{
     documents::offer,
+    findings::{Findings, Rule},
     probe::{Probe, Prober},
-    sheet::{Rule, Sheet},
     targets::Target,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     wire::{DIRECTORY_PATH, token::TYPE},
 };
 
-pub(super) async fn check(prober: &Prober, targets: &[Target], sheet: &mut Sheet) {
+pub(super) async fn check(prober: &Prober, targets: &[Target], findings: &mut Findings) {
     let directory = Probe {
         path: DIRECTORY_PATH.to_owned(),
         ..Probe::default()
@@ -47,14 +47,14 @@ pub(super) async fn check(prober: &Prober, targets: &[Target], sheet: &mut Sheet
             } else {
                 exchange.code() == 401
             };
-            if sheet.mark(rule, is_refused, || {
+            if findings.mark(rule, is_refused, || {
                 exchange.expected("401 unauthenticated")
             }) {
-                sheet.mark(Rule::TokenSecrecy, exchange.stamp().is_none(), || {
+                findings.mark(Rule::TokenSecrecy, exchange.stamp().is_none(), || {
                     exchange.expected("no stamp")
                 });
                 if *is_dispatch {
-                    sheet.mark(Rule::Echo, exchange.echoes(), || {
+                    findings.mark(Rule::Echo, exchange.echoes(), || {
                         exchange.expected("the id")
                     });
                 }

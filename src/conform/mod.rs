@@ -1,10 +1,11 @@
-//! Testing a peer against each rule of the protocol, for `epochgate conform`. It stores nothing.
+//! Testing a peer against each rule of the protocol, for `epochgate conform` and `check --connect`. It stores nothing.
 
+pub(crate) mod connect_check;
 mod documents;
 mod fence;
-pub(super) mod probe;
-pub(super) mod routing;
-mod sheet;
+mod findings;
+mod probe;
+mod routing;
 mod targets;
 mod tokens;
 
@@ -12,13 +13,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use findings::Findings;
+pub(crate) use findings::{Finding, Outcome};
 use probe::Prober;
-use sheet::Sheet;
-pub(crate) use sheet::{Finding, Outcome};
 
-use super::peer::PeerClient;
 use crate::{
     config::Config,
+    egress::PeerClient,
     telemetry::{Telemetry, peer_metrics::Reads},
     wire::text::printable,
 };
@@ -77,21 +78,21 @@ pub(crate) async fn run(config: &Config, name: &str, extras: &Extras<'_>) -> Res
         org: config.org.clone(),
     };
 
-    let (mut sheet, mut agreed) = refusals(&prober).await;
+    let (mut findings, mut agreed) = refusals(&prober).await;
     // A rotation in the middle makes a correct fence look wrong.
-    if sheet.has_failure() && documents::has_moved(&prober, &agreed).await {
-        (sheet, agreed) = refusals(&prober).await;
+    if findings.has_failure() && documents::has_moved(&prober, &agreed).await {
+        (findings, agreed) = refusals(&prober).await;
     }
-    fence::dispatch(&prober, &agreed, extras, &mut sheet).await;
-    fence::rotation(&prober, &agreed, extras.bump_with, &mut sheet).await;
-    Ok(sheet.into_findings())
+    fence::dispatch(&prober, &agreed, extras, &mut findings).await;
+    fence::rotation(&prober, &agreed, extras.bump_with, &mut findings).await;
+    Ok(findings.into_list())
 }
 
-async fn refusals(prober: &Prober) -> (Sheet, documents::Agreed) {
-    let mut sheet = Sheet::default();
-    let agreed = documents::check(prober, &mut sheet).await;
+async fn refusals(prober: &Prober) -> (Findings, documents::Agreed) {
+    let mut findings = Findings::default();
+    let agreed = documents::check(prober, &mut findings).await;
     let targets = targets::find(&prober.client.config, &agreed);
-    tokens::check(prober, &targets, &mut sheet).await;
-    fence::check(prober, &agreed, &targets, &mut sheet).await;
-    (sheet, agreed)
+    tokens::check(prober, &targets, &mut findings).await;
+    fence::check(prober, &agreed, &targets, &mut findings).await;
+    (findings, agreed)
 }
