@@ -194,10 +194,14 @@ impl Call {
         match self.caller.clone() {
             // The claim is ours, so the refusal is true even if the store cannot hear of it.
             Some(caller) if self.has_claimed => {
-                drop(self.ask_about_id(&caller.name, IdAction::Release).await)
+                self.ask_about_id(&caller.name, IdAction::Release)
+                    .await
+                    .ok();
             }
             _ if received.capability.value().is_none() => {}
-            Some(caller) => drop(self.ask_about_id(&caller.name, IdAction::Bar).await?),
+            Some(caller) => {
+                self.ask_about_id(&caller.name, IdAction::Bar).await?;
+            }
             None => self.bar_strangers_id().await?,
         }
         Ok(())

@@ -130,11 +130,16 @@ impl Upload {
         let length = source.size_hint().exact();
         self.window = if self.conversation && length.is_none() {
             let overflow;
-            (source, overflow) = read_on_arrival(source, window as usize, Arc::clone(memory));
+            (source, overflow) =
+                read_on_arrival(source, cost_of_window(window as usize), Arc::clone(memory));
             Window::OnDemand { overflow }
         } else {
             let most = length.unwrap_or(u64::MAX).min(window.into());
-            Window::Charged(memory.take(most as usize).ok_or_else(no_room)?)
+            Window::Charged(
+                memory
+                    .take(cost_of_window(most as usize))
+                    .ok_or_else(no_room)?,
+            )
         };
         self.state = State::Unread(source);
         Ok(())
@@ -411,6 +416,11 @@ fn too_large(limit: usize) -> Refusal {
         "The body must be read whole and is larger than {limit} bytes; send a smaller one, or raise max_body."
     );
     Refusal::bad_request("body_too_large", detail).with_code(StatusCode::PAYLOAD_TOO_LARGE)
+}
+
+/// Unread frames pin the buffers that they were read into, which measures a third more than their bytes.
+fn cost_of_window(bytes: usize) -> usize {
+    bytes + bytes / 3
 }
 
 pub(crate) fn no_room() -> Refusal {

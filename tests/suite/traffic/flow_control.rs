@@ -239,7 +239,7 @@ async fn uploads_that_have_waited_go_on_whole_whatever_the_size_of_their_frames(
 #[tokio::test]
 async fn a_connection_has_windows_of_512_kib_unless_it_opens_while_there_is_little_room() {
     let orgs = paused_with(128 << 20).await;
-    for (uploads, window) in [(200, 512 << 10), (56, 224 << 10)] {
+    for (uploads, window) in [(150, 512 << 10), (56, 224 << 10)] {
         let sent = Arc::default();
         let client = Client::connect(orgs.egress.address("egress"), &sent).await;
         for _ in 0..uploads {
