@@ -1,19 +1,31 @@
 //! What the operator's commands ask of the running process.
 
-use std::sync::atomic::Ordering;
+use std::sync::{Arc, atomic::Ordering};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use http::Method;
-use serde::{Deserialize, Serialize};
+use axum::{
+    Extension, Router,
+    extract::{Query, Request, State},
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
+    routing::{MethodFilter, MethodRouter, any},
+};
+use bytes::Bytes;
+use http::{StatusCode, header};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, to_value};
 use tokio::sync::oneshot;
 
-use super::{Admin, Reload};
+use super::{
+    Admin, Reload,
+    routes::{Fields, UnreadBody, failure, json_response},
+};
 use crate::{
     egress::{Egress, dependency::DependencyReport, report::PeerReport},
     gate::Epoch,
     ingress::{Bump, Bumped, Ingress, IngressReport},
-    store::{MayBeStored, history::Query},
+    proxy::server::Connection,
+    store::{MayBeStored, history},
     telemetry::{
         audit::{Entry, Operator},
         journal::Event,
@@ -71,97 +83,173 @@ pub(crate) struct Changes {
 
 const PAGE: usize = 1000;
 
-impl Admin {
-    /// None for a call that does not exist.
-    pub(super) async fn call(
-        &self,
-        method: &Method,
-        path: &str,
-        arguments: &[u8],
-        operator: &Operator,
-    ) -> Option<Result<Value>> {
-        let arguments = if arguments.is_empty() {
-            b"{}"
-        } else {
-            arguments
-        };
-        let answer = async {
-            Ok(Some(match (method, path) {
-                (&Method::GET, "/status") => to_value(self.report())?,
-                (&Method::POST, "/explain") => {
-                    let Explain {
-                        peer,
-                        capability,
-                        refresh,
-                    } = parse_json(arguments, "a peer and a capability")?;
-                    if refresh {
-                        self.egress()?.refresh(&peer, &capability).await?;
-                    }
-                    to_value(self.egress()?.explain(&peer, &capability)?)?
-                }
-                (&Method::POST, "/release") => {
-                    let Release {
-                        peer,
-                        reason,
-                        accept_epoch,
-                    } = parse_json(arguments, "a peer and a reason")?;
-                    to_value(
-                        self.egress()?
-                            .release(&peer, &reason, accept_epoch, operator)
-                            .await?,
-                    )?
-                }
-                (&Method::POST, "/bump") => to_value(
-                    self.bump(parse_json(arguments, "a bump")?, operator)
-                        .await?,
-                )?,
-                (&Method::POST, "/pause") => {
-                    let (ingress, pause) = (self.ingress()?, parse_json(arguments, "a pause")?);
-                    // An emergency does not wait for a file to be mended.
-                    self.reload_if_changed().await?;
-                    to_value(Bumped::from(ingress.pause(pause, operator).await?))?
-                }
-                (&Method::POST, "/resume") => {
-                    let (ingress, pause) = (self.ingress()?, parse_json(arguments, "a pause")?);
-                    if let Some(cause) = self.reload_if_changed().await? {
-                        bail!(
-                            "the pause stays, since the config does not load and the old policy would resume: {cause}"
-                        );
-                    }
-                    to_value(Bumped::from(ingress.resume(pause, operator).await?))?
-                }
-                (&Method::POST, "/history") => {
-                    let query: Query = parse_json(arguments, "a peer, and times since and before")?;
-                    let mut events = self.history.list(&query, PAGE + 1).await?;
-                    let earlier = (events.drain(PAGE.min(events.len())..).count() > 0)
-                        .then(|| events[PAGE - 1].time);
-                    events.reverse();
-                    // A peer that has been removed may still have a history.
-                    query
-                        .peer
-                        .iter()
-                        .filter(|_| events.is_empty())
-                        .try_for_each(|name| self.check_partner(name))?;
-                    to_value(Changes { events, earlier })?
-                }
-                (&Method::POST, "/tasks") => to_value(
-                    self.egress()?
-                        .tasks(&parse_json(arguments, "a filter")?)
-                        .await?,
-                )?,
-                (&Method::POST, "/tasks/close") => {
-                    let Close { id, reason } = parse_json(arguments, "an id and a reason")?;
-                    to_value(self.egress()?.close_task(&id, &reason).await?)?
-                }
-                _ => return Ok(None),
-            }))
-        };
-        answer
-            .await
-            .map_err(|error| self.unless_stored(path.trim_start_matches('/'), operator, error))
-            .transpose()
+pub(super) fn router(admin: &Arc<Admin>) -> Router {
+    Router::new()
+        .route("/status", on(MethodFilter::GET, status).head(unknown))
+        .route("/explain", on(MethodFilter::POST, explain))
+        .route("/release", on(MethodFilter::POST, release))
+        .route("/bump", on(MethodFilter::POST, bump))
+        .route("/pause", on(MethodFilter::POST, pause))
+        .route("/resume", on(MethodFilter::POST, resume))
+        .route("/history", on(MethodFilter::POST, history))
+        .route("/tasks", on(MethodFilter::POST, tasks))
+        .route("/tasks/close", on(MethodFilter::POST, close_task))
+        .fallback(unknown)
+        .layer(from_fn_with_state(Arc::clone(admin), authenticate))
+}
+
+fn on<F>(method: MethodFilter, action: fn(Call) -> F) -> MethodRouter
+where
+    F: Future<Output = Result<Value>> + Send + 'static,
+{
+    any(unknown).on(method, move |Extension(call): Extension<Call>| async move {
+        match call.run(action).await {
+            Ok(answer) => json_response(StatusCode::OK, &answer),
+            Err(error) => failure(StatusCode::UNPROCESSABLE_ENTITY, &format!("{error:#}")),
+        }
+    })
+}
+
+async fn unknown() -> Response {
+    failure(
+        StatusCode::NOT_FOUND,
+        "the calls are GET /status, and POST /explain, /release, /bump, /pause, /resume, /history, /tasks and /tasks/close",
+    )
+}
+
+/// The token is needed even on loopback, which the agents share.
+async fn authenticate(
+    State(admin): State<Arc<Admin>>,
+    Extension(connection): Extension<Arc<Connection>>,
+    Extension(body): Extension<UnreadBody>,
+    Query(fields): Query<Fields>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    if !admin.has_token(request.headers()) {
+        let response = failure(
+            StatusCode::UNAUTHORIZED,
+            "the admin token is missing or wrong; it is in admin.token under state_dir, or in admin.token_file",
+        );
+        return ([(header::WWW_AUTHENTICATE, "Bearer")], response).into_response();
+    }
+    connection.belongs_to(&admin);
+    let arguments = match body.read().await {
+        Ok(arguments) => arguments,
+        Err(refusal) => return failure(refusal.code, &refusal.detail),
+    };
+    let call = Call {
+        admin,
+        name: request.uri().path().trim_start_matches('/').to_owned(),
+        arguments,
+        operator: fields.operator().into(),
+    };
+    request.extensions_mut().insert(call);
+    next.run(request).await
+}
+
+/// From an operator who has been authenticated, by a command or through the console.
+#[derive(Clone)]
+pub(super) struct Call {
+    pub(super) admin: Arc<Admin>,
+    pub(super) name: String,
+    /// JSON, or nothing.
+    pub(super) arguments: Bytes,
+    pub(super) operator: Arc<Operator>,
+}
+
+impl Call {
+    /// In a task of its own, so that an operator who hangs up leaves nothing half done.
+    pub(super) async fn run<F>(self, action: fn(Self) -> F) -> Result<Value>
+    where
+        F: Future<Output = Result<Value>> + Send + 'static,
+    {
+        tokio::spawn(async move {
+            let answer = action(self.clone()).await;
+            answer.map_err(|error| self.admin.unless_stored(&self.name, &self.operator, error))
+        })
+        .await?
     }
 
+    fn parse<T: DeserializeOwned>(&self, expected: &str) -> Result<T> {
+        match &*self.arguments {
+            [] => parse_json(b"{}", expected),
+            arguments => parse_json(arguments, expected),
+        }
+    }
+}
+
+async fn status(call: Call) -> Result<Value> {
+    Ok(to_value(call.admin.report())?)
+}
+
+async fn explain(call: Call) -> Result<Value> {
+    let asked: Explain = call.parse("a peer and a capability")?;
+    let egress = call.admin.egress()?;
+    if asked.refresh {
+        egress.refresh(&asked.peer, &asked.capability).await?;
+    }
+    Ok(to_value(egress.explain(&asked.peer, &asked.capability)?)?)
+}
+
+pub(super) async fn release(call: Call) -> Result<Value> {
+    let asked: Release = call.parse("a peer and a reason")?;
+    let (egress, floor) = (call.admin.egress()?, asked.accept_epoch);
+    let released = egress.release(&asked.peer, &asked.reason, floor, &call.operator);
+    Ok(to_value(released.await?)?)
+}
+
+pub(super) async fn bump(call: Call) -> Result<Value> {
+    let asked = call.parse("a bump")?;
+    Ok(to_value(call.admin.bump(asked, &call.operator).await?)?)
+}
+
+pub(super) async fn pause(call: Call) -> Result<Value> {
+    let (ingress, pause) = (call.admin.ingress()?, call.parse("a pause")?);
+    // An emergency does not wait for a file to be mended.
+    call.admin.reload_if_changed().await?;
+    let epoch = ingress.pause(pause, &call.operator).await?;
+    Ok(to_value(Bumped::from(epoch))?)
+}
+
+pub(super) async fn resume(call: Call) -> Result<Value> {
+    let (ingress, pause) = (call.admin.ingress()?, call.parse("a pause")?);
+    if let Some(cause) = call.admin.reload_if_changed().await? {
+        bail!(
+            "the pause stays, since the config does not load and the old policy would resume: {cause}"
+        );
+    }
+    let epoch = ingress.resume(pause, &call.operator).await?;
+    Ok(to_value(Bumped::from(epoch))?)
+}
+
+async fn history(call: Call) -> Result<Value> {
+    let query: history::Query = call.parse("a peer, and times since and before")?;
+    let mut events = call.admin.history.list(&query, PAGE + 1).await?;
+    let earlier = (events.len() > PAGE).then(|| events[PAGE - 1].time);
+    events.truncate(PAGE);
+    events.reverse();
+    // A peer that has been removed may still have a history.
+    if let Some(name) = &query.peer
+        && events.is_empty()
+    {
+        call.admin.check_partner(name)?;
+    }
+    Ok(to_value(Changes { events, earlier })?)
+}
+
+async fn tasks(call: Call) -> Result<Value> {
+    let (egress, filter) = (call.admin.egress()?, call.parse("a filter")?);
+    Ok(to_value(egress.tasks(&filter).await?)?)
+}
+
+async fn close_task(call: Call) -> Result<Value> {
+    let Close { id, reason } = call.parse("an id and a reason")?;
+    let closed = call.admin.egress()?.close_task(&id, &reason).await?;
+    Ok(to_value(closed)?)
+}
+
+impl Admin {
     /// A change that the store may hold is recorded, and is not said to have failed.
     fn unless_stored(&self, call: &str, operator: &Operator, error: Error) -> Error {
         let Some(doubt) = error.downcast_ref::<MayBeStored>() else {

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A bump may wait out the lease of a replica that has died.
-const PATIENCE: Duration = Duration::from_secs(600);
+const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 /// How a command finds the running process.
@@ -102,7 +102,7 @@ impl Client {
                 address.port(),
             );
         }
-        let process = Upstream::new(Link::local(address, PATIENCE)?, None);
+        let process = Upstream::new(Link::local(address, CALL_TIMEOUT)?, None);
         process
             .try_out()
             .await

@@ -10,46 +10,46 @@ use tracing::warn;
 use crate::{
     store::{
         Store,
-        history::{History, Query},
+        history::{self, Query},
     },
     telemetry::{Telemetry, clock, journal::Event},
     wire::text::printable,
 };
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(30 * 24);
-const PACE: Duration = Duration::from_millis(250);
-const RETRY: Duration = Duration::from_secs(5);
-const SWEEP: Duration = Duration::from_secs(3600);
+const WRITE_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+const SWEEP_INTERVAL: Duration = Duration::from_hours(1);
 const BATCH: usize = 500;
 
-pub(crate) struct Chronicle {
+pub(crate) struct History {
     store: Arc<dyn Store>,
     telemetry: Arc<Telemetry>,
-    history: OnceCell<History>,
+    table: OnceCell<history::History>,
     /// Keeps events in their order.
     writing: Mutex<()>,
 }
 
-impl Chronicle {
+impl History {
     pub(crate) fn start(store: Arc<dyn Store>, telemetry: Arc<Telemetry>) -> Arc<Self> {
-        let chronicle = Arc::new(Self {
+        let history = Arc::new(Self {
             store,
             telemetry,
-            history: OnceCell::new(),
+            table: OnceCell::new(),
             writing: Mutex::new(()),
         });
-        tokio::spawn(Arc::clone(&chronicle).keep());
-        chronicle
+        tokio::spawn(Arc::clone(&history).run());
+        history
     }
 
     /// The latest that match, newest first.
     pub(super) async fn list(self: &Arc<Self>, query: &Query, limit: usize) -> Result<Vec<Event>> {
         // A reader sees what has just happened, unless much is waiting.
-        let chronicle = Arc::clone(self);
+        let history = Arc::clone(self);
         if self.writing.try_lock().is_ok() {
             tokio::time::timeout(
-                PACE / 2,
-                tokio::spawn(async move { chronicle.flush().await }),
+                WRITE_INTERVAL / 2,
+                tokio::spawn(async move { history.flush().await }),
             )
             .await
             .ok();
@@ -67,19 +67,19 @@ impl Chronicle {
             .ok();
     }
 
-    async fn open(&self) -> Result<&History> {
-        self.history
+    async fn open(&self) -> Result<&history::History> {
+        self.table
             .get_or_try_init(|| self.store.history())
             .await
             .context("there is no history")
     }
 
-    async fn keep(self: Arc<Self>) {
+    async fn run(self: Arc<Self>) {
         let (mut next_sweep, mut is_failing) = (Duration::ZERO, false);
         loop {
             let mut written = self.flush().await;
             if written.is_ok() && clock::now() >= next_sweep {
-                next_sweep = clock::now() + SWEEP;
+                next_sweep = clock::now() + SWEEP_INTERVAL;
                 written = async {
                     self.open()
                         .await?
@@ -97,9 +97,14 @@ impl Chronicle {
                     "cannot write the history; changes wait in memory, and dispatches go on"
                 );
             }
-            tokio::time::sleep(if is_failing { RETRY } else { PACE }).await;
+            tokio::time::sleep(if is_failing {
+                RETRY_INTERVAL
+            } else {
+                WRITE_INTERVAL
+            })
+            .await;
             if !is_failing {
-                tokio::time::timeout(SWEEP, self.telemetry.journal.noted.notified())
+                tokio::time::timeout(SWEEP_INTERVAL, self.telemetry.journal.noted.notified())
                     .await
                     .ok();
             }
@@ -107,10 +112,10 @@ impl Chronicle {
     }
 
     async fn flush(&self) -> Result<()> {
-        let _turn = self.writing.lock().await;
-        let (history, events) = (self.open().await?, self.telemetry.journal.take());
+        let _writing = self.writing.lock().await;
+        let (table, events) = (self.open().await?, self.telemetry.journal.take());
         for (index, batch) in events.chunks(BATCH).enumerate() {
-            if let Err(error) = history.append(batch).await {
+            if let Err(error) = table.append(batch).await {
                 self.telemetry
                     .journal
                     .put_back(events.into_iter().skip(index * BATCH));

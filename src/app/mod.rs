@@ -24,7 +24,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tracing::{info, warn};
 
 use crate::{
-    admin::{self, Admin, Reload, certificates::Certificates, history::Chronicle},
+    admin::{self, Admin, Reload, certificates::Certificates, history::History},
     config::{self, Config, Sources},
     egress::{self, Egress},
     ingress::{self, Ingress},
@@ -86,7 +86,7 @@ impl App {
             .as_ref()
             .map(|link| Spans::start(link, &config.org, &telemetry))
             .transpose()?;
-        let history = Chronicle::start(Arc::clone(&store), Arc::clone(&telemetry));
+        let history = History::start(Arc::clone(&store), Arc::clone(&telemetry));
         let token_hash = ArcSwap::from_pointee(admin_token::hash(&config)?);
 
         let shutdown = Shutdown::default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::{
-    admin::history::Chronicle,
+    admin::history::History,
     config::Config,
     ingress::{self, Bump, Bumped},
     store::{self, StateDir, Survey},
@@ -32,7 +32,7 @@ pub(crate) async fn bump(
     // Standard output is for the epoch.
     let audit = config.audit.as_ref().filter(|audit| audit.path != *"-");
     telemetry.audit.switch(telemetry.audit.open(audit)?);
-    let history = Chronicle::start(Arc::clone(&store), Arc::clone(&telemetry));
+    let history = History::start(Arc::clone(&store), Arc::clone(&telemetry));
     let bumped =
         ingress::bump_stopped(settings, store, Arc::clone(&telemetry), request, operator).await;
     history.close().await;

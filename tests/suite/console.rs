@@ -38,7 +38,7 @@ async fn sign_in(gate: &Gate) -> (String, String) {
     .await;
     let cookie = reply.header("set-cookie");
     assert!(
-        cookie.ends_with("; Path=/ui/; HttpOnly; SameSite=Strict")
+        cookie.ends_with("; HttpOnly; SameSite=Strict; Path=/ui/; Max-Age=43200")
             && !cookie.contains(&token(gate)),
         "{cookie}"
     );
@@ -194,6 +194,24 @@ async fn only_the_consoles_own_form_with_a_reason_can_act() {
     assert_eq!(bump(&good).header("origin", own).send().await.code, 200);
     assert_ne!(epoch().await, before);
     assert!(page(&gate, "/ui/").await.text().contains("by ops: drill"));
+}
+
+#[tokio::test]
+async fn a_form_may_come_through_a_proxy_once_its_name_is_in_the_config() {
+    let Front { gate, .. } = Front::ingress("").await;
+    let sign_in = || {
+        form(&gate, "/ui/sign-in", &format!("token={}", token(&gate)))
+            .header("origin", "http://ours.internal:8000")
+    };
+    assert_eq!(sign_in().send().await.code, 403);
+    gate.edit_config(
+        "admin.listen",
+        "admin.hosts = ['ours.internal']\nadmin.listen",
+    )
+    .await;
+    assert_eq!(sign_in().send().await.code, 303);
+    let from_elsewhere = sign_in().header("sec-fetch-site", "cross-site");
+    assert_eq!(from_elsewhere.send().await.code, 403);
 }
 
 #[tokio::test]

@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use askama::Template;
-use http::{Method, StatusCode};
+use axum::{Extension, extract::State};
+use http::StatusCode;
 use serde_json::json;
 
-use super::page::{Frame, Notice, Shown, html};
+use super::page::{Frame, Name, Notice, Shown, html};
 use crate::{
-    admin::{Admin, Fields, operator},
+    admin::{
+        Admin,
+        calls::{self, Call},
+        routes::Fields,
+    },
     gate::Epoch,
     wire::text::{or_none, printable},
 };
@@ -27,10 +32,15 @@ struct Confirmation<'a> {
     capabilities: Vec<String>,
 }
 
-pub(super) fn confirm(admin: &Admin, frame: &Frame, action: &str, fields: &Fields) -> Shown {
+pub(super) async fn confirm(
+    State(admin): State<Arc<Admin>>,
+    Extension(frame): Extension<Frame>,
+    Extension(fields): Extension<Fields>,
+    Name(action): Name,
+) -> Shown {
     let [peer, caller, capability] =
         ["peer", "caller", "capability"].map(|name| fields.get(name).unwrap_or_default());
-    let policy = match action {
+    let policy = match &*action {
         "release" if admin.egress.iter().any(|egress| egress.has_peer(peer)) => Default::default(),
         "bump" | "pause" | "resume" => {
             admin
@@ -50,8 +60,8 @@ pub(super) fn confirm(admin: &Admin, frame: &Frame, action: &str, fields: &Field
     Ok(html(
         StatusCode::OK,
         &Confirmation {
-            frame,
-            action,
+            frame: &frame,
+            action: &action,
             peer,
             caller,
             capability,
@@ -63,16 +73,16 @@ pub(super) fn confirm(admin: &Admin, frame: &Frame, action: &str, fields: &Field
 }
 
 pub(super) async fn perform(
-    admin: Arc<Admin>,
-    frame: &Frame,
-    action: &str,
-    fields: Fields,
+    State(admin): State<Arc<Admin>>,
+    Extension(frame): Extension<Frame>,
+    Extension(fields): Extension<Fields>,
+    Name(action): Name,
 ) -> Shown {
-    let (mut operator, get) = (operator(&fields), |name| fields.get(name));
+    let (mut operator, get) = (fields.operator(), |name| fields.get(name));
     let reason = get("reason")
         .ok_or_else(|| anyhow!("Nothing was done; give a reason, for the history."))?;
     operator.by.get_or_insert_with(|| "console".to_owned());
-    let arguments = match action {
+    let arguments = match &*action {
         "release" => {
             let floor = get("accept_epoch").map(str::parse::<Epoch>).transpose()?;
             json!({ "peer": get("peer"), "reason": reason, "accept_epoch": floor })
@@ -86,19 +96,18 @@ pub(super) async fn perform(
     if action != "bump" {
         operator.why = None;
     }
-    // In a task of its own, so that closing the page leaves nothing half done.
-    let path = format!("/{action}");
-    let call = tokio::spawn(async move {
-        admin
-            .call(
-                &Method::POST,
-                &path,
-                arguments.to_string().as_bytes(),
-                &operator,
-            )
-            .await
-    });
-    let answer = call.await?.transpose()?.unwrap_or_default();
+    let call = Call {
+        admin,
+        name: action.clone(),
+        arguments: arguments.to_string().into(),
+        operator: operator.into(),
+    };
+    let answer = match &*action {
+        "release" => call.run(calls::release).await,
+        "bump" => call.run(calls::bump).await,
+        "pause" => call.run(calls::pause).await,
+        _ => call.run(calls::resume).await,
+    }?;
     let text = match answer["peer"].as_str() {
         Some(peer) => {
             let warning = answer["warning"]

@@ -12,21 +12,27 @@ mod timeline;
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Method, Response, StatusCode, header, request::Parts};
+use axum::{
+    Extension, Form, Router,
+    extract::{FromRequest, Query, Request, State},
+    middleware::{Next, from_fn_with_state, map_response},
+    response::{IntoResponse, Response},
+    routing::{any, post},
+};
+use http::{HeaderValue, Method, StatusCode, header};
 use page::{Frame, Notice, redirect};
 pub(crate) use session::signed_in_link;
 pub(crate) use sessions::Sessions;
+use tower::ServiceBuilder;
+use tower_http::csrf::CsrfLayer;
 
-use super::{Admin, Fields, MAX_CALL_BYTES};
-use crate::{
-    proxy::{
-        body::{self, Body, Quota},
-        server::{Inbound, check_origin, host_of},
-    },
-    wire::{headers::bearer, text::printable_line},
+use super::{
+    Admin,
+    routes::{Fields, UnreadBody},
 };
+use crate::proxy::server::check_origin;
 
-const SAFEGUARDS: [(&str, &str); 4] = [
+const SECURITY_HEADERS: [(&str, &str); 4] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -36,134 +42,102 @@ const SAFEGUARDS: [(&str, &str); 4] = [
     ("cross-origin-resource-policy", "same-origin"),
 ];
 
-pub(super) async fn answer(
-    admin: Arc<Admin>,
-    mut head: Parts,
-    inbound: Box<Inbound>,
-) -> Response<Body> {
-    let frame = Frame {
-        org: admin.org.to_string(),
-        form_token: None,
-        is_signed_in: false,
-    };
-    let mut response = match check_sender(&admin, &mut head) {
-        Ok(()) => route(admin, head, inbound, frame).await,
-        Err(detail) => frame.notice(StatusCode::FORBIDDEN, "Not from this console", &detail),
-    };
-    for (name, value) in SAFEGUARDS {
-        response
-            .headers_mut()
-            .insert(name, HeaderValue::from_static(value));
-    }
-    response
+const FOREIGN: &str = "Not from this console";
+const FOREIGN_FORM: &str = "Another site has sent this form. If a proxy serves the console under a name of its own, add that to `admin.hosts`.";
+
+pub(super) fn router(admin: &Arc<Admin>) -> Router<Arc<Admin>> {
+    let page = || any(async || Notice::no_such_page());
+    let pages = Router::new()
+        .route("/ui/", page().get(overview::show))
+        .route("/ui/sign-in", page().get(overview::show))
+        .route("/ui/peers/{name}", page().get(peer::show))
+        .route("/ui/tasks", page().get(tasks::show))
+        .route("/ui/tasks/", page().get(tasks::show))
+        .route(
+            "/ui/actions/{name}",
+            page().get(actions::confirm).post(actions::perform),
+        )
+        .route("/ui/sign-out", page().post(session::sign_out))
+        .route("/ui/{*other}", page())
+        .route_layer(from_fn_with_state(Arc::clone(admin), session::require));
+
+    let file = |media_type, text: &'static str| any(([(header::CONTENT_TYPE, media_type)], text));
+    let style = file("text/css; charset=utf-8", include_str!("console.css"));
+    let script = file("text/javascript; charset=utf-8", include_str!("console.js"));
+    let frame = Frame::signed_out(admin);
+    // Any site may link to a page, and only our own pages may post.
+    let csrf = CsrfLayer::new().with_rejection_response(move |_| {
+        frame.notice(StatusCode::FORBIDDEN, FOREIGN, FOREIGN_FORM)
+    });
+    let checks = ServiceBuilder::new()
+        .layer(map_response(async |page: Response| {
+            (SECURITY_HEADERS, page)
+        }))
+        .layer(from_fn_with_state(Arc::clone(admin), check_host))
+        .layer(csrf)
+        .layer(from_fn_with_state(Arc::clone(admin), read_fields));
+    Router::new()
+        .route("/ui", any(async || redirect("/ui/")))
+        .route("/ui/console.css", style)
+        .route("/ui/console.js", script)
+        .route(
+            "/ui/icon.svg",
+            file("image/svg+xml", include_str!("icon.svg")),
+        )
+        .route("/ui/sign-in", post(session::sign_in))
+        .merge(pages)
+        .route_layer(checks)
 }
 
-/// Any site may link to a page, and only our own pages may post.
-fn check_sender(admin: &Admin, head: &mut Parts) -> Result<(), String> {
-    let (hosts, origin) = (admin.hosts.load(), head.headers.remove(header::ORIGIN));
-    let site = head.headers.remove("sec-fetch-site");
-    check_origin(head, &hosts, "admin.hosts", !admin.on_loopback)
-        .map_err(|refusal| refusal.detail)?;
-    let is_ours = |origin: &HeaderValue| {
-        let authority = origin
-            .to_str()
-            .ok()
-            .and_then(|origin| origin.split_once("://"))
-            .map_or("", |(_, authority)| authority);
-        host_of(&head.uri, head.headers.get(header::HOST)) == Some(authority.as_bytes())
-            || hosts.iter().any(|name| {
-                authority
-                    .split(':')
-                    .next()
-                    .is_some_and(|host| name.0.eq_ignore_ascii_case(host))
-            })
-    };
-    let is_foreign = origin.is_some_and(|origin| !is_ours(&origin))
-        || site.is_some_and(|site| site != "same-origin" && site != "none");
-    if is_foreign && !head.method.is_safe() {
-        return Err("Another site has sent this form. If a proxy serves the console under a name of its own, add that to `admin.hosts`.".to_owned());
+/// The CSRF layer believes `Host`, which a page can choose by pointing its own name at us.
+async fn check_host(State(admin): State<Arc<Admin>>, request: Request, next: Next) -> Response {
+    let (mut head, body) = request.into_parts();
+    let hosts = admin.hosts.load_full();
+    let mut host_only = head.clone();
+    host_only.headers.remove(header::ORIGIN);
+    host_only.headers.remove("sec-fetch-site");
+    if let Err(refusal) = check_origin(&host_only, &hosts, "admin.hosts", !admin.on_loopback) {
+        return Frame::signed_out(&admin).notice(StatusCode::FORBIDDEN, FOREIGN, &refusal.detail);
     }
-    Ok(())
+    // That layer's own list of trusted origins is fixed, while ours is reloaded and has no ports.
+    let origin_host = head.headers.get(header::ORIGIN).and_then(|origin| {
+        let (_, authority) = origin.to_str().ok()?.split_once("://")?;
+        authority.split(':').next()
+    });
+    if origin_host.is_some_and(|host| hosts.iter().any(|name| name.0.eq_ignore_ascii_case(host))) {
+        head.headers.remove(header::ORIGIN);
+    }
+    next.run(Request::from_parts(head, body)).await
 }
 
-async fn route(
-    admin: Arc<Admin>,
-    head: Parts,
-    mut inbound: Box<Inbound>,
-    mut frame: Frame,
-) -> Response<Body> {
-    let (path, is_post) = (
-        head.uri.path().strip_prefix("/ui/"),
-        head.method == Method::POST,
-    );
-    if !is_post && !matches!(head.method, Method::GET | Method::HEAD) {
-        let mut response = frame.notice(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "Not allowed",
-            "The console takes GET and POST.",
-        );
-        response
-            .headers_mut()
-            .insert(header::ALLOW, HeaderValue::from_static("GET, HEAD, POST"));
-        return response;
+/// Adds the fields of a posted form, or else those of the query, to the request's extensions.
+async fn read_fields(
+    State(admin): State<Arc<Admin>>,
+    Extension(body): Extension<UnreadBody>,
+    Query(query): Query<Fields>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Response> {
+    let frame = Frame::signed_out(&admin);
+    if !matches!(*request.method(), Method::GET | Method::HEAD | Method::POST) {
+        let text = "The console takes GET and POST.";
+        let notice = frame.notice(StatusCode::METHOD_NOT_ALLOWED, "Not allowed", text);
+        return Err(([(header::ALLOW, "GET, HEAD, POST")], notice).into_response());
     }
-    let fields = match inbound
-        .upload
-        .read_whole(MAX_CALL_BYTES, &Quota::new(MAX_CALL_BYTES, None))
-        .await
-    {
-        Ok(form) => Fields::read(if is_post {
-            &form
-        } else {
-            head.uri.query().unwrap_or_default().as_bytes()
-        }),
-        Err(refusal) => {
-            return frame.notice(refusal.code, "The form cannot be read", &refusal.detail);
-        }
+    let bytes = body.read().await.map_err(|refusal| {
+        frame.notice(refusal.code, "The form cannot be read", &refusal.detail)
+    })?;
+    let fields: Fields = if request.method() == Method::POST {
+        // A body is read as a form whatever its label.
+        let mut form = Request::new(bytes.into());
+        *form.method_mut() = Method::POST;
+        let media_type = HeaderValue::from_static("application/x-www-form-urlencoded");
+        form.headers_mut().insert(header::CONTENT_TYPE, media_type);
+        let form = Form::from_request(form, &()).await;
+        form.map_err(IntoResponse::into_response)?.0
+    } else {
+        query
     };
-    let file = |media_type, text: &'static str| body::respond(StatusCode::OK, media_type, text);
-    let path = match path {
-        None => return redirect("/ui/"),
-        Some("console.css") => return file("text/css; charset=utf-8", include_str!("console.css")),
-        Some("console.js") => {
-            return file("text/javascript; charset=utf-8", include_str!("console.js"));
-        }
-        Some("icon.svg") => return file("image/svg+xml", include_str!("icon.svg")),
-        Some("sign-in") if is_post => return session::sign_in(&admin, &head, &fields, &frame),
-        Some("") if fields.get("session").is_some() => {
-            return session::sign_in(&admin, &head, &fields, &frame);
-        }
-        Some(path) => path,
-    };
-    let has_token = head
-        .headers
-        .get(header::AUTHORIZATION)
-        .and_then(bearer)
-        .is_some_and(|token| admin.is_token(token));
-    let session = session::find(&admin, &head, &fields);
-    if !has_token && session.is_none() {
-        return session::ask(
-            &frame,
-            head.uri
-                .path_and_query()
-                .filter(|_| !is_post)
-                .map(|target| target.as_str()),
-            false,
-        );
-    }
-    inbound.connection.belongs_to(&admin);
-    (frame.is_signed_in, frame.form_token) =
-        (true, session.as_ref().map(|session| session.key.clone()));
-    let shown = match (path.split_once('/').unwrap_or((path, "")), is_post) {
-        (("" | "sign-in", ""), false) => overview::show(admin, &frame, &fields).await,
-        (("peers", name), false) => peer::show(admin, &frame, name, &fields).await,
-        (("tasks", ""), false) => tasks::show(&admin, &frame, &fields).await,
-        (("actions", name), false) => actions::confirm(&admin, &frame, name, &fields),
-        (("actions", name), true) => actions::perform(admin, &frame, name, fields).await,
-        (("sign-out", ""), true) => Ok(session::sign_out(&admin, &head, session)),
-        _ => Err(Notice::missing("The console has no such page.")),
-    };
-    shown.unwrap_or_else(|Notice { code, title, text }| {
-        frame.notice(code, title, &printable_line(text))
-    })
+    request.extensions_mut().insert(fields);
+    Ok(next.run(request).await)
 }

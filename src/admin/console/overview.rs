@@ -3,17 +3,17 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use askama::Template;
-use http::{Response, StatusCode};
+use axum::{Extension, extract::State, response::Response};
+use http::StatusCode;
 
 use super::{
     map::Map,
     page::{Badge, Change, Frame, Shown, Tone, html},
 };
 use crate::{
-    admin::{Admin, Fields},
+    admin::{Admin, routes::Fields},
     egress::{dependency::DependencyReport, overview::PeerSummary},
     gate::{pause::Pause, policy::Edition},
-    proxy::body::Body,
     store::history::Query,
     telemetry::journal::Event,
     wire::text::printable_line,
@@ -46,14 +46,15 @@ struct Overview<'a> {
     changes: Result<Vec<Change>, String>,
 }
 
-pub(super) async fn show(admin: Arc<Admin>, frame: &Frame, fields: &Fields) -> Shown {
+pub(super) async fn show(
+    State(admin): State<Arc<Admin>>,
+    Extension(frame): Extension<Frame>,
+    Extension(fields): Extension<Fields>,
+) -> Shown {
     let lost = async { Some(admin.egress.as_ref()?.lost_tasks().await) };
     let everything = Query::default();
     let (lost, events) = tokio::join!(lost, admin.history.list(&everything, MAX_CHANGES));
-    let (frame, search) = (
-        frame.clone(),
-        fields.get("peer").unwrap_or_default().to_lowercase(),
-    );
+    let search = fields.get("peer").unwrap_or_default().to_lowercase();
     // With many peers this takes a while, and this thread also accepts connections.
     let render = move || {
         let peers = admin
@@ -71,7 +72,7 @@ fn render(
     peers: Vec<PeerSummary>,
     search: &str,
     events: anyhow::Result<Vec<Event>>,
-) -> Response<Body> {
+) -> Response {
     let mut peers: Vec<_> = peers
         .into_iter()
         .map(|peer| (standing(&peer), peer))

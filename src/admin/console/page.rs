@@ -1,15 +1,16 @@
 //! What every page has: its frame, its colours, and the way in which it fails.
 
 use askama::Template;
-use http::{Response, StatusCode, header};
-
-use crate::{
-    proxy::body::{self, Body},
-    telemetry::journal::Event,
-    wire::headers::visible,
+use axum::{
+    Extension,
+    extract::{FromRequestParts, Path},
+    response::{Html, IntoResponse, Response},
 };
+use http::{StatusCode, header, request::Parts};
 
-pub(super) type Shown = Result<Response<Body>, Notice>;
+use crate::{admin::Admin, telemetry::journal::Event, wire::headers::visible};
+
+pub(super) type Shown = Result<Response, Notice>;
 
 #[derive(Clone)]
 pub(super) struct Frame {
@@ -19,7 +20,20 @@ pub(super) struct Frame {
     pub(super) is_signed_in: bool,
 }
 
+/// The last segment of a page's path.
+pub(super) struct Name(pub(super) String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Name {
+    type Rejection = Notice;
+
+    async fn from_request_parts(head: &mut Parts, state: &S) -> Result<Self, Notice> {
+        let path = Path::from_request_parts(head, state).await;
+        Ok(Self(path.map_err(|_| Notice::no_such_page())?.0))
+    }
+}
+
 /// In place of a page.
+#[derive(Clone)]
 pub(super) struct Notice {
     pub(super) code: StatusCode,
     pub(super) title: &'static str,
@@ -27,6 +41,10 @@ pub(super) struct Notice {
 }
 
 impl Notice {
+    pub(super) fn no_such_page() -> Self {
+        Self::missing("The console has no such page.")
+    }
+
     pub(super) fn missing(text: impl ToString) -> Self {
         Self {
             code: StatusCode::NOT_FOUND,
@@ -46,6 +64,13 @@ impl<E: Into<anyhow::Error>> From<E> for Notice {
     }
 }
 
+/// It is drawn on its way out, by `session::require`, which has the frame.
+impl IntoResponse for Notice {
+    fn into_response(self) -> Response {
+        (self.code, Extension(self)).into_response()
+    }
+}
+
 #[derive(Template)]
 #[template(path = "notice.html")]
 struct NoticePage<'a> {
@@ -55,7 +80,15 @@ struct NoticePage<'a> {
 }
 
 impl Frame {
-    pub(super) fn notice(&self, code: StatusCode, title: &str, text: &str) -> Response<Body> {
+    pub(super) fn signed_out(admin: &Admin) -> Self {
+        Self {
+            org: admin.org.to_string(),
+            form_token: None,
+            is_signed_in: false,
+        }
+    }
+
+    pub(super) fn notice(&self, code: StatusCode, title: &str, text: &str) -> Response {
         html(
             code,
             &NoticePage {
@@ -67,23 +100,17 @@ impl Frame {
     }
 }
 
-pub(super) fn html(code: StatusCode, page: &impl Template) -> Response<Body> {
+pub(super) fn html(code: StatusCode, page: &impl Template) -> Response {
     match page.render() {
-        Ok(text) => body::respond(code, "text/html; charset=utf-8", text),
-        Err(error) => body::respond(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "text/plain",
-            error.to_string(),
-        ),
+        Ok(text) => (code, Html(text)).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }
 
-pub(super) fn redirect(target: &str) -> Response<Body> {
-    let mut response = body::respond(StatusCode::SEE_OTHER, "text/plain", "");
-    response
-        .headers_mut()
-        .insert(header::LOCATION, visible(target));
-    response
+pub(super) fn redirect(target: &str) -> Response {
+    let media_type = [(header::CONTENT_TYPE, "text/plain")];
+    let location = [(header::LOCATION, visible(target))];
+    (StatusCode::SEE_OTHER, media_type, location).into_response()
 }
 
 /// The worst first.

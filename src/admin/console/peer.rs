@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use askama::Template;
+use axum::{Extension, extract::State};
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     overview::standing,
-    page::{Badge, Change, Frame, Notice, Shown, Tone, html},
+    page::{Badge, Change, Frame, Name, Notice, Shown, Tone, html},
     timeline::Timeline,
 };
 use crate::{
-    admin::{Admin, Fields},
+    admin::{Admin, routes::Fields},
     egress::{explain::Explanation, overview::PeerSummary},
     gate::status::Reason,
     store::history::Query,
@@ -43,13 +44,18 @@ struct Page<'a> {
     changes: Result<Vec<Change>, String>,
 }
 
-pub(super) async fn show(admin: Arc<Admin>, frame: &Frame, name: &str, fields: &Fields) -> Shown {
+pub(super) async fn show(
+    State(admin): State<Arc<Admin>>,
+    Extension(frame): Extension<Frame>,
+    Extension(fields): Extension<Fields>,
+    Name(name): Name,
+) -> Shown {
     let egress = admin
         .egress
         .clone()
         .ok_or_else(|| Notice::missing("This process runs no egress, so it has no peers."))?;
     let mut capabilities = egress
-        .capabilities(name)
+        .capabilities(&name)
         .map_err(|_| Notice::missing(format!("The config has no peer \"{name}\".")))?;
     let (range, hours) = RANGES
         .into_iter()
@@ -61,13 +67,8 @@ pub(super) async fn show(admin: Arc<Admin>, frame: &Frame, name: &str, fields: &
         since,
         before: None,
     };
-    let (lost, mut events) =
-        tokio::join!(egress.lost_tasks(), admin.history.list(&query, MAX_EVENTS));
-    let (frame, name, search) = (
-        frame.clone(),
-        name.to_owned(),
-        fields.get("capability").unwrap_or_default().to_owned(),
-    );
+    let (lost, events) = tokio::join!(egress.lost_tasks(), admin.history.list(&query, MAX_EVENTS));
+    let search = fields.get("capability").unwrap_or_default().to_owned();
     let render = move || {
         let peer = egress
             .summaries(Some(&name), &lost)
@@ -95,11 +96,9 @@ pub(super) async fn show(admin: Arc<Admin>, frame: &Frame, name: &str, fields: &
                 .collect()
         };
         let changes = events.as_ref().map(latest).map_err(printable_line);
-        events.iter_mut().for_each(|events| events.reverse());
-        let (timeline, standing) = (
-            Timeline::new(&events.unwrap_or_default(), since),
-            standing(&peer),
-        );
+        let mut events = events.unwrap_or_default();
+        events.reverse();
+        let (timeline, standing) = (Timeline::new(&events, since), standing(&peer));
         Ok(html(
             StatusCode::OK,
             &Page {

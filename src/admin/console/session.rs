@@ -1,17 +1,26 @@
 //! Signing in and out, and finding a request's session.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use askama::Template;
-use http::{HeaderValue, Response, StatusCode, header, request::Parts};
+use axum::{
+    Extension,
+    extract::{Request, State},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use cookie::{Cookie, CookieBuilder, SameSite};
+use http::{StatusCode, header, request::Parts};
 
 use super::{
-    page::{Frame, html, redirect},
+    page::{Frame, Notice, html, redirect},
     sessions::{LIFE, Session},
 };
 use crate::{
-    admin::{Admin, Fields},
-    proxy::{body::Body, server::host_of},
-    wire::headers::visible,
+    admin::{Admin, routes::Fields},
+    proxy::server::{Connection, host_of},
+    wire::{headers::visible, text::printable_line},
 };
 
 const KEY_HEADER: &str = "epochgate-session-key";
@@ -22,8 +31,40 @@ pub(crate) fn signed_in_link(admin: &Admin) -> Result<String> {
     Ok(format!("/ui/?session={id}.{key}"))
 }
 
+/// Lets a request through to a page if it has the token or a session, and gives the page its frame.
+pub(super) async fn require(
+    State(admin): State<Arc<Admin>>,
+    Extension(connection): Extension<Arc<Connection>>,
+    Extension(fields): Extension<Fields>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (mut head, body) = request.into_parts();
+    if head.uri.path() == "/ui/" && fields.get("session").is_some() {
+        return sign_in(State(admin), Extension(fields), head).await;
+    }
+    let session = find(&admin, &head, &fields);
+    if session.is_none() && !admin.has_token(&head.headers) {
+        let target = head.uri.path_and_query().filter(|_| head.method.is_safe());
+        return ask(&admin, target.map(|target| target.as_str()), false);
+    }
+    connection.belongs_to(&admin);
+    let frame = Frame {
+        org: admin.org.to_string(),
+        form_token: session.as_ref().map(|session| session.key.clone()),
+        is_signed_in: true,
+    };
+    head.extensions.insert(frame.clone());
+    head.extensions.insert(session);
+    let mut response = next.run(Request::from_parts(head, body)).await;
+    match response.extensions_mut().remove() {
+        Some(Notice { code, title, text }) => frame.notice(code, title, &printable_line(text)),
+        None => response,
+    }
+}
+
 /// The open session whose id is in a cookie, and whose key is in the form that is posted or else in a header.
-pub(super) fn find(admin: &Admin, head: &Parts, fields: &Fields) -> Option<Session> {
+fn find(admin: &Admin, head: &Parts, fields: &Fields) -> Option<Session> {
     let key = if head.method.is_safe() {
         head.headers.get(KEY_HEADER)?.to_str().ok()?
     } else {
@@ -36,9 +77,10 @@ pub(super) fn find(admin: &Admin, head: &Parts, fields: &Fields) -> Option<Sessi
         .into_iter()
         .filter_map(|value| value.to_str().ok());
     cookies
-        .flat_map(|value| value.split(';'))
-        .filter_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))
-        .find_map(|id| open(admin, id, key))
+        .flat_map(Cookie::split_parse)
+        .flatten()
+        .filter(|cookie| cookie.name() == name)
+        .find_map(|cookie| open(admin, cookie.value(), key))
 }
 
 fn open(admin: &Admin, id: &str, key: &str) -> Option<Session> {
@@ -70,27 +112,21 @@ struct SignIn<'a> {
     was_wrong: bool,
 }
 
-pub(super) fn ask(frame: &Frame, next: Option<&str>, was_wrong: bool) -> Response<Body> {
-    let mut response = html(
-        StatusCode::UNAUTHORIZED,
-        &SignIn {
-            frame,
-            next: own_path(next),
-            was_wrong,
-        },
-    );
-    response
-        .headers_mut()
-        .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-    response
+fn ask(admin: &Admin, next: Option<&str>, was_wrong: bool) -> Response {
+    let page = SignIn {
+        frame: &Frame::signed_out(admin),
+        next: own_path(next),
+        was_wrong,
+    };
+    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+    (challenge, html(StatusCode::UNAUTHORIZED, &page)).into_response()
 }
 
-pub(super) fn sign_in(
-    admin: &Admin,
-    head: &Parts,
-    fields: &Fields,
-    frame: &Frame,
-) -> Response<Body> {
+pub(super) async fn sign_in(
+    State(admin): State<Arc<Admin>>,
+    Extension(fields): Extension<Fields>,
+    head: Parts,
+) -> Response {
     let session = if !head.method.is_safe()
         && fields
             .get("token")
@@ -101,50 +137,42 @@ pub(super) fn sign_in(
         fields
             .get("session")
             .and_then(|link| link.split_once('.'))
-            .and_then(|(id, key)| open(admin, id, key))
+            .and_then(|(id, key)| open(&admin, id, key))
     };
     let Some(Session { id, key }) = session else {
-        return ask(frame, fields.get("next"), true);
+        return ask(&admin, fields.get("next"), true);
     };
     let is_secure = head
         .headers
         .get("x-forwarded-proto")
         .is_some_and(|scheme| scheme == "https");
-    let value = format!(
-        "{id}; Max-Age={}{}",
-        LIFE.as_secs(),
-        if is_secure { "; Secure" } else { "" }
-    );
+    let cookie = Cookie::build((cookie_name(&admin, &head), id))
+        .max_age(LIFE.try_into().unwrap_or_default())
+        .secure(is_secure);
     // A browser sends a fragment to nobody. The script takes it from there.
-    with_cookie(
-        admin,
-        head,
-        redirect(&format!("{}#key={key}", own_path(fields.get("next")))),
-        &value,
-    )
+    let target = format!("{}#key={key}", own_path(fields.get("next")));
+    redirect_with(cookie, &target)
 }
 
-pub(super) fn sign_out(admin: &Admin, head: &Parts, session: Option<Session>) -> Response<Body> {
+pub(super) async fn sign_out(
+    State(admin): State<Arc<Admin>>,
+    Extension(session): Extension<Option<Session>>,
+    head: Parts,
+) -> Response {
     if let Some(session) = session {
         admin.sessions.end(&session, &admin.token_hash.load());
     }
-    with_cookie(admin, head, redirect("/ui/"), "; Max-Age=0")
+    let expired = Cookie::build(cookie_name(&admin, &head)).max_age(cookie::time::Duration::ZERO);
+    redirect_with(expired, "/ui/")
 }
 
-fn with_cookie(
-    admin: &Admin,
-    head: &Parts,
-    mut response: Response<Body>,
-    value: &str,
-) -> Response<Body> {
-    let cookie = format!(
-        "{}={value}; Path=/ui/; HttpOnly; SameSite=Strict",
-        cookie_name(admin, head)
-    );
-    response
-        .headers_mut()
-        .insert(header::SET_COOKIE, visible(&cookie));
-    response
+fn redirect_with(cookie: CookieBuilder<'_>, target: &str) -> Response {
+    let cookie = cookie
+        .path("/ui/")
+        .http_only(true)
+        .same_site(SameSite::Strict);
+    let set_cookie = [(header::SET_COOKIE, visible(&cookie.to_string()))];
+    (set_cookie, redirect(target)).into_response()
 }
 
 /// So that signing in leads to no other site.

@@ -10,11 +10,12 @@ use crate::{
     wire::{Hash, random_text, sha256},
 };
 
-pub(super) const LIFE: Duration = Duration::from_secs(12 * 3600);
+pub(super) const LIFE: Duration = Duration::from_hours(12);
 /// One more ends the oldest.
 const MAX_SESSIONS: usize = 1024;
 
 /// Two secrets, of which neither opens anything alone.
+#[derive(Clone)]
 pub(super) struct Session {
     /// Goes in the cookie, which a browser sends to every port of the host.
     pub(super) id: String,

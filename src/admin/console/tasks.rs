@@ -1,11 +1,14 @@
 //! Followed tasks, filtered or found by an id.
 
+use std::sync::Arc;
+
 use askama::Template;
+use axum::{Extension, extract};
 use http::StatusCode;
 
 use super::page::{Badge, Frame, Shown, html};
 use crate::{
-    admin::{Admin, Fields},
+    admin::{Admin, routes::Fields},
     egress::tasks::calls::Page,
     follow::{Record, State},
     store::tasks::Filter,
@@ -25,7 +28,11 @@ struct Tasks<'a> {
     id: &'a str,
 }
 
-pub(super) async fn show(admin: &Admin, frame: &Frame, fields: &Fields) -> Shown {
+pub(super) async fn show(
+    admin: extract::State<Arc<Admin>>,
+    Extension(frame): Extension<Frame>,
+    Extension(fields): Extension<Fields>,
+) -> Shown {
     let [state, peer, id, after] = ["state", "peer", "id", "after"].map(|name| fields.get(name));
     let filter = Filter {
         state: state
@@ -47,7 +54,7 @@ pub(super) async fn show(admin: &Admin, frame: &Frame, fields: &Fields) -> Shown
     Ok(html(
         StatusCode::OK,
         &Tasks {
-            frame,
+            frame: &frame,
             tasks,
             next,
             states: State::ALL.map(State::word),
