@@ -2,11 +2,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use toml_edit::{Array, Key};
 
-use super::{
-    init::{key, quoted, quoted_list},
-    say, warn,
-};
+use super::{say, warn};
 use crate::{
     config::{Config, Route, file::Protocol},
     wire::{
@@ -58,7 +56,7 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
     );
     say(format_args!(
         "[egress.peers.{}]\nurl = {}\nkeys = {}",
-        key(org),
+        Key::new(&**org),
         quoted(&url),
         quoted(&format!("{url}{KEYS_PATH}"))
     ))?;
@@ -74,7 +72,7 @@ pub(super) fn run(path: &Path, args: &Args) -> Result<()> {
         {
             say(format_args!(
                 "\n[[egress.peers.{}.routes]]\n{}",
-                key(org),
+                Key::new(&**org),
                 keys_of(route, &is_open).join("\n")
             ))?;
         }
@@ -155,4 +153,12 @@ fn keys_of(route: &Route, is_open: &dyn Fn(&str) -> bool) -> Vec<String> {
         .into_iter()
         .filter_map(|(name, value)| Some(format!("{name} = {}", value?)))
         .collect()
+}
+
+fn quoted(text: &str) -> String {
+    toml_edit::Value::from(text).to_string()
+}
+
+fn quoted_list(items: impl IntoIterator<Item = String>) -> String {
+    Array::from_iter(items).to_string()
 }

@@ -1,30 +1,33 @@
-//! The `[ingress]` section that `init` writes.
+//! The ingress's sections that `init` writes.
 
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result};
+use toml_edit::Array;
 
 use super::{
-    Args, key,
+    Args,
     offering::{Offering, discover},
-    quoted, quoted_list, route,
+    route,
+    section::{Section, commented_out},
 };
 use crate::{
     cli::output::{say, warn},
     config::{file::Protocol, read_file},
     wire::{
         keys::{KeySet, MAX_JWKS_BYTES},
-        names::{Capability, Org},
+        names::Capability,
         text::printable,
     },
 };
 
 /// For an upstream that names none of its own.
 const FALLBACK: &str = "work";
+const ROUTES: &[&str] = &["ingress", "routes"];
 
-pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>> {
+pub(super) async fn sections(config: &Path, args: &Args) -> Result<Vec<String>> {
     let Some(url) = &args.upstream else {
-        return Ok(None);
+        return Ok(Vec::new());
     };
     // A file that is still to come is for `check` to report.
     let files = args
@@ -53,8 +56,7 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
             warn(format_args!("warning: no capabilities were found at {url} ({}), so all its paths are the one capability \"{FALLBACK}\"", printable(error)));
         }).ok(),
     };
-    let mut aliases = String::new();
-    let (upstream, capabilities, routes) = match found {
+    let (upstream, aliases, capabilities, routes) = match found {
         Some(mut offering) => {
             say(format_args!(
                 "Found {} at {url}. Each caller gets them all; remove what it should not.",
@@ -63,14 +65,13 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
             if offering.capabilities.is_empty() && offering.protocol == Protocol::A2a {
                 offering.capabilities.insert(fallback()?);
             }
-            if !offering.aliases.is_empty() {
-                let names = quoted_list(offering.aliases.iter().cloned());
-                aliases = format!(
-                    "aliases = {names}  # what its card calls it; remove any that is another server\n"
-                );
-            }
             let routes = routes(&offering);
-            (offering.upstream, offering.capabilities, routes)
+            (
+                offering.upstream,
+                offering.aliases,
+                offering.capabilities,
+                routes,
+            )
         }
         None => {
             // The URL of an A2A or MCP server is that of its endpoint.
@@ -81,42 +82,64 @@ pub(super) async fn section(config: &Path, args: &Args) -> Result<Option<String>
             let route = route(Some(&fallback()?), endpoint, &BTreeSet::new(), args);
             (
                 endpoint.map_or_else(|| url.clone(), |_| url.origin()),
+                BTreeSet::new(),
                 BTreeSet::from([fallback()?]),
-                format!(
-                    "[[ingress.routes]]\n{route}\n\n{}",
-                    include_str!("jobs.toml")
-                ),
+                vec![
+                    route.to_element(ROUTES),
+                    include_str!("jobs.toml").to_owned(),
+                ],
             )
         }
     };
-    let names = quoted_list(args.caller.iter().map(|(name, _)| name.to_string()));
-    let granted = |name: &Capability| {
-        format!(
-            "[ingress.capabilities.{}]\ncallers = {names}\n",
-            quoted(&name.spelled())
+    let mut sections = vec![listener(&upstream.with_path(), &aliases), callers(args)];
+    sections.extend(grants(&capabilities, args));
+    sections.extend(routes);
+    Ok(sections)
+}
+
+fn listener(upstream: &str, aliases: &BTreeSet<String>) -> String {
+    let mut ingress = Section::default();
+    ingress
+        .set("listen", "127.0.0.1:8443")
+        .note("callers connect here; beyond loopback, add `tls` or put a balancer in front")
+        .set("upstream", upstream)
+        .comment(
+            r#"trusted_proxies = ["10.0.0.0/8"]  # balancers whose X-Forwarded-For is believed"#,
         )
-    };
-    let capabilities = capabilities
-        .iter()
-        .map(granted)
-        .collect::<Vec<_>>()
-        .join("\n");
-    // Appended and not substituted, since a server's names could look like placeholders.
-    let head = include_str!("ingress.toml").replace("{upstream}", &quoted(&upstream.with_path()));
-    Ok(Some(format!(
-        "\n{head}{aliases}\n{}\n{capabilities}# terms = {{ data_residency = \"eu\" }}\n\n{routes}",
-        callers(args)
-    )))
+        .comment("enforce = false  # only observe, while rolling out");
+    if !aliases.is_empty() {
+        ingress
+            .set("aliases", Array::from_iter(aliases))
+            .note("what its card calls it; remove any that is another server");
+    }
+    ingress.to_table(&["ingress"])
 }
 
 fn callers(args: &Args) -> String {
-    let section = |(name, keys): &(Org, String)| {
-        format!("[ingress.callers.{}]\nkeys = {}\n", key(name), quoted(keys))
-    };
     if args.caller.is_empty() {
-        return "# [ingress.callers.org-a]  # and list it in the capability's `callers`\n# keys = \"org-a.jwks.json\"\n".to_owned();
+        return commented_out(
+            "[ingress.callers.org-a]  # and list it in the capability's `callers`\nkeys = \"org-a.jwks.json\"",
+        );
     }
-    args.caller.iter().map(section).collect()
+    let callers = args.caller.iter().map(|(name, keys)| {
+        Section::default()
+            .set("keys", keys)
+            .to_table(&["ingress", "callers", name])
+    });
+    callers.collect()
+}
+
+fn grants(capabilities: &BTreeSet<Capability>, args: &Args) -> Vec<String> {
+    let grant = |name: &Capability| {
+        let mut grant = Section::default();
+        let callers = args.caller.iter().map(|(caller, _)| caller.to_string());
+        grant.set("callers", Array::from_iter(callers));
+        if Some(name) == capabilities.last() {
+            grant.comment(r#"terms = { data_residency = "eu" }"#);
+        }
+        grant.to_table(&["ingress", "capabilities", &name.spelled()])
+    };
+    capabilities.iter().map(grant).collect()
 }
 
 fn describe(offering: &Offering) -> String {
@@ -133,42 +156,40 @@ fn describe(offering: &Offering) -> String {
     format!("{kind} [{}]", printable(names.join(", ")))
 }
 
-fn routes(
-    Offering {
-        protocol,
-        capabilities,
-        endpoints,
-        grpc,
-        ..
-    }: &Offering,
-) -> String {
-    let names = || capabilities.iter().map(Capability::spelled);
-    let speaks = match (protocol, capabilities.len()) {
-        (Protocol::Mcp, _) => {
-            "protocol = \"mcp\"\nfilter_tools = true  # callers see only the tools that they may use".to_owned()
+fn routes(offering: &Offering) -> Vec<String> {
+    let names: Vec<_> = offering
+        .capabilities
+        .iter()
+        .map(Capability::spelled)
+        .collect();
+    let route = |path: &str| {
+        let mut route = Section::default();
+        route.set("path", path);
+        if offering.protocol == Protocol::Mcp {
+            route
+                .set("protocol", "mcp")
+                .set("filter_tools", true)
+                .note("callers see only the tools that they may use");
+            return route;
         }
-        (_, 1) => format!("protocol = \"a2a\"\ncapability = {}", quoted(&names().collect::<String>())),
-        _ => format!(
-            "protocol = \"a2a\"\ncapabilities = {}  # the agent must do only what Federation-Capability names",
-            quoted_list(names())
-        ),
-    };
-    let section = |path: &str| {
-        let path = quoted(path);
-        let endpoints = if *protocol == Protocol::A2a {
-            format!("endpoints = [{path}]\n")
-        } else {
-            String::new()
+        route
+            .set("endpoints", Array::from_iter([path]))
+            .set("protocol", "a2a");
+        match &names[..] {
+            [only] => route.set("capability", only),
+            _ => route
+                .set("capabilities", Array::from_iter(&names))
+                .note("the agent must do only what Federation-Capability names"),
         };
-        format!("[[ingress.routes]]\npath = {path}\n{endpoints}{speaks}\n")
+        route
     };
-    let grpc = grpc
+    let mut routes: Vec<_> = offering
+        .endpoints
         .iter()
-        .map(|(path, address)| format!("{}upstream = {}\n", section(path), quoted(address)));
-    endpoints
-        .iter()
-        .map(|path| section(path))
-        .chain(grpc)
-        .collect::<Vec<_>>()
-        .join("\n")
+        .map(|path| route(path).to_element(ROUTES))
+        .collect();
+    if let Some((path, address)) = &offering.grpc {
+        routes.push(route(path).set("upstream", address).to_element(ROUTES));
+    }
+    routes
 }

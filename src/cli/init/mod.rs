@@ -1,9 +1,12 @@
 mod ingress;
 mod offering;
+mod section;
 
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use section::{Section, commented_out};
+use toml_edit::Array;
 
 use super::{keygen, say};
 use crate::{
@@ -94,7 +97,7 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
             "the caller {name} is given twice"
         );
     }
-    let ingress = ingress::section(path, args).await?;
+    let ingress = ingress::sections(path, args).await?;
     let key = path.with_file_name(&*args.org);
     if !key.with_added_extension("key").exists() {
         let [private, public] = keygen::write(&key)?;
@@ -104,31 +107,13 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
             public.display()
         ))?;
     }
-    let mut text = include_str!("main.toml").replace("{org}", &args.org);
-    let wants_egress = args.upstream.is_none() || !args.peer.is_empty();
-    if wants_egress {
-        text += concat!("\n", include_str!("egress.toml"));
+    let mut sections = common(&args.org);
+    if args.upstream.is_none() || !args.peer.is_empty() {
+        sections.extend(egress(args).await);
     }
-    for (name, url) in &args.peer {
-        text += &peer(name, &url.with_path(), &endpoints_of(url, args).await, args);
-    }
-    if wants_egress && args.peer.is_empty() {
-        let example = peer(
-            "org-b",
-            "https://agents.org-b.example",
-            &BTreeSet::new(),
-            args,
-        );
-        text.extend(example.lines().map(|line| {
-            if line.is_empty() {
-                "\n".to_owned()
-            } else {
-                format!("# {line}\n")
-            }
-        }));
-    }
-    text.extend(ingress);
-    create_public(path, &text).with_context(|| format!("cannot write {}", path.display()))?;
+    sections.extend(ingress);
+    create_public(path, &sections.join("\n"))
+        .with_context(|| format!("cannot write {}", path.display()))?;
     let first = match &args.upstream {
         None if args.peer.is_empty() => "add a peer to it, ",
         Some(_) if args.caller.is_empty() => "add a caller to it, ",
@@ -143,11 +128,50 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
         "Wrote {}. Next: {first}`epochgate check --connect{config}`, and then `epochgate run{config}`.",
         path.display()
     ))?;
-    args.upstream.iter().try_for_each(|_| {
+    if args.upstream.is_some() {
         say(format_args!(
             "`epochgate invite{config}` prints what your callers need."
-        ))
-    })
+        ))?;
+    }
+    Ok(())
+}
+
+fn common(org: &str) -> Vec<String> {
+    let top = Section::default()
+        .comment("Paths are relative to this file. A change is picked up within a second.")
+        .set("org", org)
+        .note("the name that peers know this organisation by")
+        .set("signing_key", format!("{org}.key"))
+        .note(&format!("peers get {org}.jwks.json"))
+        .comment(r#"state_dir = "state"  # holds each peer's floor: keep it on a disk that lasts"#)
+        .to_table(&[]);
+    let audit = Section::default()
+        .set("path", "audit.jsonl")
+        .note(r#"or "-" for standard output"#)
+        .to_table(&["audit"]);
+    let admin = Section::default()
+        .set("listen", "127.0.0.1:9464")
+        .note("/metrics, /healthz, /readyz and the commands")
+        .to_table(&["admin"]);
+    vec![top, commented_out(&audit), admin]
+}
+
+async fn egress(args: &Args) -> Vec<String> {
+    let listener = Section::default()
+        .set("listen", "127.0.0.1:8080")
+        .note("agents call /PEER/PATH here")
+        .to_table(&["egress"]);
+    let mut sections = vec![listener];
+    for (name, url) in &args.peer {
+        let endpoints = endpoints_of(url, args).await;
+        sections.extend(peer(name, &url.with_path(), &endpoints, args));
+    }
+    if args.peer.is_empty() {
+        let url = "https://agents.org-b.example";
+        sections
+            .extend(peer("org-b", url, &BTreeSet::new(), args).map(|text| commented_out(&text)));
+    }
+    sections
 }
 
 /// Those in a peer's agent card, if it has one that a stranger may read. A fence shows its card only to callers.
@@ -161,21 +185,29 @@ async fn endpoints_of(url: &Url, args: &Args) -> BTreeSet<String> {
     }
 }
 
-fn peer(name: &str, url: &str, endpoints: &BTreeSet<String>, args: &Args) -> String {
-    let offers = match args.trust {
-        Trust::Negotiated => format!("keys = {}  # or a JWKS file\n# require = {{ data_residency = [\"eu\"], retention_days = {{ max = 30 }} }}", quoted(&format!("{url}{KEYS_PATH}"))),
-        Trust::Directory => "trust = \"directory\"\n# directory = \"directory.json\"  # a file or URL; default: the well-known path under `url`".to_owned(),
-        Trust::Pinned => "trust = \"pinned\"  # the routes below are all that it grants".to_owned(),
+fn peer(name: &str, url: &str, endpoints: &BTreeSet<String>, args: &Args) -> [String; 2] {
+    let mut peer = Section::default();
+    peer.set("url", url);
+    match args.trust {
+        Trust::Negotiated => peer
+            .set("keys", format!("{url}{KEYS_PATH}"))
+            .note("or a JWKS file")
+            .comment(r#"require = { data_residency = ["eu"], retention_days = { max = 30 } }"#),
+        Trust::Directory => peer.set("trust", "directory").comment(
+            r#"directory = "directory.json"  # a file or URL; default: the well-known path under `url`"#,
+        ),
+        Trust::Pinned => peer.set("trust", "pinned").note("the routes below are all that it grants"),
     };
-    include_str!("peer.toml")
-        .replace("{key}", &key(name))
-        .replace(
-            "{route}",
-            &route(args.capability.as_ref(), None, endpoints, args),
-        )
-        .replace("{name}", name)
-        .replace("{offers}", &offers)
-        .replace("{url}", &quoted(url))
+    let peer = peer
+        .comment(&format!(r#"ca_file = "{name}-ca.pem"  # for a private CA"#))
+        .comment(r#"wait = "2s"  # how long a dispatch may be held"#)
+        .comment("enforce = false  # only observe, while rolling out")
+        .to_table(&["egress", "peers", name]);
+    let route = route(args.capability.as_ref(), None, endpoints, args)
+        .set("follow", true)
+        .note("report acknowledged work that stalls or is lost")
+        .to_element(&["egress", "peers", name, "routes"]);
+    [peer, route]
 }
 
 fn route(
@@ -183,53 +215,35 @@ fn route(
     path: Option<&str>,
     endpoints: &BTreeSet<String>,
     args: &Args,
-) -> String {
-    let capability = match capability {
-        Some(name) => format!("capability = {}", quoted(&name.spelled())),
-        None => {
-            "# capability = \"summarize.document\"  # left out: the request names it".to_owned()
-        }
-    };
-    let (usual_path, protocol) = match args.protocol.unwrap_or_default() {
-        Protocol::Http => {
-            ("/", "# protocol = \"a2a\"  # or \"mcp\", with `path` where the server speaks it".to_owned())
-        }
-        Protocol::A2a if endpoints.is_empty() => (
-            "/",
-            "protocol = \"a2a\"\n# endpoints = [\"/a2a\"]  # where the server speaks it, if not at `path`".to_owned(),
-        ),
-        Protocol::A2a => (
-            "/",
-            format!("protocol = \"a2a\"\nendpoints = {}  # from its card", quoted_list(endpoints.iter().cloned())),
-        ),
-        Protocol::Mcp => ("/mcp", "protocol = \"mcp\"".to_owned()),
-    };
-    let path = quoted(path.unwrap_or(usual_path));
-    format!(
-        "path = {path}  # a prefix of whole segments; the longest wins\n{capability}\n{protocol}"
-    )
-}
-
-/// A dot in a bare key would start a nested table.
-pub(super) fn key(name: &str) -> String {
-    if name.contains('.') {
-        quoted(name)
+) -> Section {
+    let protocol = args.protocol.unwrap_or_default();
+    let usual_path = if protocol == Protocol::Mcp {
+        "/mcp"
     } else {
-        name.to_owned()
-    }
-}
-
-pub(super) fn quoted(text: &str) -> String {
-    toml::Value::from(text).to_string()
-}
-
-pub(super) fn quoted_list(items: impl IntoIterator<Item = String>) -> String {
-    format!(
-        "[{}]",
-        items
-            .into_iter()
-            .map(|item| quoted(&item))
-            .collect::<Vec<_>>()
-            .join(", ")
-    )
+        "/"
+    };
+    let mut route = Section::default();
+    route
+        .set("path", path.unwrap_or(usual_path))
+        .note("a prefix of whole segments; the longest wins");
+    match capability {
+        Some(name) => route.set("capability", &*name.spelled()),
+        None => {
+            route.comment(r#"capability = "summarize.document"  # left out: the request names it"#)
+        }
+    };
+    match protocol {
+        Protocol::Http => {
+            route.comment(r#"protocol = "a2a"  # or "mcp", with `path` where the server speaks it"#)
+        }
+        Protocol::A2a if endpoints.is_empty() => route
+            .set("protocol", "a2a")
+            .comment(r#"endpoints = ["/a2a"]  # where the server speaks it, if not at `path`"#),
+        Protocol::A2a => route
+            .set("protocol", "a2a")
+            .set("endpoints", Array::from_iter(endpoints))
+            .note("from its card"),
+        Protocol::Mcp => route.set("protocol", "mcp"),
+    };
+    route
 }
