@@ -94,10 +94,6 @@ impl Fleet for Database {
         unreachable!("nothing is dispatched")
     }
 
-    async fn without_pauses(&self) -> Result<usize> {
-        unreachable!("nothing is paused")
-    }
-
     async fn behind(&self, _: Epoch) -> Result<u64> {
         Ok((clock::now() < *self.straggler.lock()).into())
     }

@@ -1,6 +1,6 @@
 //! An operator's `pause` and `resume`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{Ingress, lease};
 use crate::{
@@ -18,16 +18,6 @@ impl Ingress {
             !pause.reason.trim().is_empty(),
             "give a reason for the pause; `status` and the audit log show it"
         );
-        if let Some(fleet) = self.publisher.epochs.store.fleet() {
-            let older = fleet
-                .without_pauses()
-                .await
-                .context("cannot read the store")?;
-            ensure!(
-                older == 0,
-                "replicas of an older epochgate, which knows no pauses, hold a lease ({older} of them); upgrade them first"
-            );
-        }
         let pause = Pause {
             reason: as_typed(&pause.reason),
             ..pause

@@ -91,15 +91,15 @@ pub(crate) struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub(crate) async fn take(config: &'a Config) -> Result<Self> {
-        let (directory, org) = (&config.admin.state_dir, &*config.org);
+        let directory = &config.admin.state_dir;
         let file = StateDir::database_in(directory);
-        let read_local = async || match file.try_exists()? {
-            true => Sqlite::open(&file, org)?.orgs().await.map(Some),
+        let read_local = || match file.try_exists()? {
+            true => Sqlite::orgs(&file).map(Some),
             false => Ok(None),
         };
         let configured = match &config.postgres {
             Some(settings) => Postgres::orgs(settings).await?,
-            None => read_local().await?,
+            None => read_local()?,
         };
         let has_traces = TRACES.iter().any(|name| directory.join(name).exists());
         let mut survey = Self {
@@ -110,7 +110,7 @@ impl<'a> Survey<'a> {
             configured,
         };
         if !survey.knows_org() {
-            survey.local = read_local().await?;
+            survey.local = read_local()?;
         }
         Ok(survey)
     }

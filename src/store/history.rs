@@ -10,19 +10,11 @@ use serde_json::{Value, json};
 use super::database::{Database, Lane, Layout};
 use crate::telemetry::journal::{Event, KEPT_OF_A_KIND};
 
-pub(super) const SCHEMA: &str = "
-    CREATE TABLE epochgate_history (
-        org text NOT NULL, peer text NOT NULL, event text NOT NULL, capability text NOT NULL,
-        at bigint NOT NULL, state text NOT NULL, record text NOT NULL,
-        PRIMARY KEY (peer, org, event, capability, at)
-    );
-    CREATE INDEX epochgate_history_by_time ON epochgate_history (at, org);";
-
 pub(super) const FILE: Layout = Layout {
     name: "history",
     // "EpHi"
     application_id: 0x4570_4869,
-    schema: SCHEMA,
+    part: |migration| migration.history,
     settings: "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512;",
 };
 

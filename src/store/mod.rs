@@ -8,6 +8,7 @@ pub(crate) mod history;
 mod hosts;
 mod import;
 mod in_place;
+mod migrations;
 mod postgres;
 mod records;
 mod row;
@@ -75,18 +76,13 @@ pub(crate) async fn open(
     Ok(store)
 }
 
-/// Each peer's record, for a command that runs beside the process or without it. It makes no store where there is none.
+/// Each peer's record, for a command that runs beside the process or without it. It makes no store, and migrates none.
 pub(crate) async fn peek_records(config: &Config) -> Result<Vec<(String, PeerRecord)>> {
     let file = StateDir::database_in(&config.admin.state_dir);
     match &config.postgres {
-        Some(settings) if Postgres::try_out(settings).await? => {
-            Postgres::open(settings, &config.org)
-                .await?
-                .records(None)
-                .await
-        }
-        None if file.try_exists()? => Sqlite::open(&file, &config.org)?.records(None).await,
-        _ => Ok(Vec::new()),
+        Some(settings) => Postgres::peek_records(settings, &config.org).await,
+        None if file.try_exists()? => Sqlite::peek_records(&file, &config.org),
+        None => Ok(Vec::new()),
     }
 }
 
@@ -108,10 +104,9 @@ pub(crate) trait Store: Send + Sync {
 
     async fn change_edition(&self, change: EditionChange) -> Result<Edition>;
 
-    /// None if no task was ever followed, unless it is to `create` their tables.
+    /// None if no task was ever followed, unless it is to `create` their store.
     async fn tasks(&self, create: bool) -> Result<Option<Arc<Tasks>>>;
 
-    /// It makes its table if need be.
     async fn history(&self) -> Result<history::History>;
 
     /// Writes again the files that were deleted or replaced. The caller must own the state directory.
@@ -197,9 +192,6 @@ pub(crate) trait Fleet: Send + Sync {
     async fn leave(&self) -> Result<()>;
 
     async fn dispatch_id(&self, action: IdAction, id: DispatchId) -> Result<IdAnswer>;
-
-    /// How many replicas that know no pauses hold a lease.
-    async fn without_pauses(&self) -> Result<usize>;
 
     /// How many replicas hold a lease under an epoch below this one.
     async fn behind(&self, epoch: Epoch) -> Result<u64>;

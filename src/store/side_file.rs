@@ -8,22 +8,20 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rusqlite::Connection;
+use rusqlite::{Connection, TransactionBehavior};
 use tokio::{sync::Mutex, task::spawn_blocking};
 
 use super::{
     in_place::{Identity, beside, put_back},
-    row::check_version,
+    migrations::sqlite::{Part, is_current, migrate},
 };
-
-const VERSION: i64 = 1;
 
 /// What the file holds.
 pub(super) struct Layout {
     pub(super) name: &'static str,
     /// In the file's header.
     pub(super) application_id: i64,
-    pub(super) schema: &'static str,
+    pub(super) part: Part,
     /// Run at each start.
     pub(super) settings: &'static str,
 }
@@ -155,31 +153,25 @@ fn connect_both(path: &Path, layout: &Layout) -> Result<(Writer, Connection)> {
     both().with_context(|| format!("cannot open the store {}", path.display()))
 }
 
-fn connect(
-    path: &Path,
-    Layout {
-        name,
-        application_id,
-        schema,
-        settings,
-    }: &Layout,
-) -> Result<Connection> {
-    let connection = Connection::open(path)?;
+fn connect(path: &Path, layout: &Layout) -> Result<Connection> {
+    let mut connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_millis(500))?;
     connection.set_prepared_statement_cache_capacity(32);
     let read = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
-    let (version, is_new) = (read("user_version")?, read("schema_version")? == 0);
+    let is_new = read("schema_version")? == 0;
     ensure!(
-        is_new || read("application_id")? == *application_id,
-        "it is not an epochgate store of {name}"
+        is_new || read("application_id")? == layout.application_id,
+        "it is not an epochgate store of {}",
+        layout.name
     );
-    check_version(version, VERSION)?;
+    let is_current = is_current(&connection)?;
     connection.execute_batch("PRAGMA journal_mode = WAL")?;
-    if is_new {
-        let header =
-            format!("PRAGMA application_id = {application_id}; PRAGMA user_version = {VERSION};");
-        connection.execute_batch(&format!("BEGIN IMMEDIATE; {header} {schema} COMMIT;"))?;
+    if !is_current {
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        transaction.pragma_update(None, "application_id", layout.application_id)?;
+        migrate(&transaction, layout.part)?;
+        transaction.commit()?;
     }
-    connection.execute_batch(settings)?;
+    connection.execute_batch(layout.settings)?;
     Ok(connection)
 }

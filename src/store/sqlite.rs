@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params};
@@ -24,6 +24,7 @@ use super::{
     files::sync_folder_of,
     history::{self, History},
     in_place::{Identity, put_back},
+    migrations::sqlite as migrations,
     row,
     side_file::{Layout, SideFile},
     tasks::{self, Tasks},
@@ -31,17 +32,8 @@ use super::{
 };
 use crate::gate::{Epoch, floor::PeerRecord, policy::Edition};
 
-const VERSION: i64 = 1;
 /// "EpGt", in the file's header.
 const APPLICATION_ID: i64 = 0x4570_4774;
-const SCHEMA: &str = "
-    CREATE TABLE peers (
-        org TEXT NOT NULL, peer TEXT NOT NULL,
-        floor INTEGER, quarantine INTEGER, releases INTEGER NOT NULL, revision INTEGER NOT NULL,
-        writes INTEGER NOT NULL DEFAULT 1,
-        PRIMARY KEY (org, peer)
-    ) STRICT, WITHOUT ROWID;
-    CREATE TABLE editions (org TEXT PRIMARY KEY, epoch INTEGER NOT NULL, edition TEXT NOT NULL) STRICT;";
 const QUEUE: usize = 16_384;
 /// Writes that wait together share one transaction, and so one flush of the disk.
 const BATCH: usize = 256;
@@ -71,26 +63,17 @@ type Work = Box<dyn FnOnce(Result<&Connection, &str>) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), &str>)>;
 
 impl Sqlite {
+    /// Creates or migrates the file. The caller must own the state directory.
     pub(crate) fn open(path: &Path, org: &str) -> Result<Self> {
         if !path.try_exists()? {
             create(path).with_context(|| format!("cannot create the store {}", path.display()))?;
         }
-        let advice = "it is left as it is, since a new one would forget every floor; restore it from a backup, or move it away to start afresh";
-        let connection = connect(path).map_err(|error| {
-            anyhow!(
-                "the store {} is corrupt or unreadable: {error:#}; {advice}",
-                path.display()
-            )
-        })?;
-        let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        row::check_version(version, row::VERSION_WITH_PAUSES)
-            .with_context(|| format!("cannot open the store {}", path.display()))?;
-        verify(&connection, org).map_err(|error| {
-            anyhow!(
-                "the store {} is corrupt: {error:#}; {advice}",
-                path.display()
-            )
-        })?;
+        let mut connection = connect_and_verify(path)?;
+        migrate(&mut connection)
+            .with_context(|| format!("cannot migrate the store {}", path.display()))?;
+        records(&connection, org, None)
+            .and_then(|_| edition(&connection, org, None))
+            .map_err(|error| damaged(path, error))?;
         let file = Arc::new(Mutex::new(OpenFile {
             connection,
             identity: Identity::at(path)?,
@@ -114,17 +97,14 @@ impl Sqlite {
         })
     }
 
-    pub(super) async fn orgs(&self) -> Result<Orgs> {
-        let query = "SELECT org, max(has_state) FROM (
-                         SELECT org, floor IS NOT NULL OR quarantine IS NOT NULL AS has_state FROM peers
-                         UNION ALL SELECT org, true FROM editions) GROUP BY org";
-        self.call(false, move |connection, _| {
-            connection
-                .prepare(query)?
-                .query_and_then([], |row| Ok((row.get(0)?, row.get(1)?)))?
-                .collect()
-        })
-        .await
+    /// Changes nothing.
+    pub(super) fn orgs(path: &Path) -> Result<Orgs> {
+        orgs(&connect_and_verify(path)?)
+    }
+
+    /// Changes nothing.
+    pub(super) fn peek_records(path: &Path, org: &str) -> Result<Vec<(String, PeerRecord)>> {
+        records(&connect_and_verify(path)?, org, None)
     }
 
     async fn side_file(
@@ -215,23 +195,11 @@ impl Store for Sqlite {
             let values = params![
                 org,
                 row::number(edition.stamp.epoch),
-                row::edition_to(&edition)?
+                serde_json::to_string(&edition)?
             ];
             connection
                 .prepare_cached("INSERT OR REPLACE INTO editions VALUES (?1, ?2, ?3)")?
                 .execute(values)?;
-            let any_paused = "SELECT EXISTS (SELECT 1 FROM editions WHERE instr(edition, ?1) = 1)";
-            let is_paused =
-                connection.query_row(any_paused, [row::WITH_PAUSES], |row| row.get(0))?;
-            connection.pragma_update(
-                None,
-                "user_version",
-                if is_paused {
-                    row::VERSION_WITH_PAUSES
-                } else {
-                    VERSION
-                },
-            )?;
             Ok(edition)
         })
         .await
@@ -282,14 +250,24 @@ impl OpenFile {
             .connection
             .pragma_query_value(None, "application_id", |row| row.get(0))
         {
-            Ok(APPLICATION_ID) => Ok(()),
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(()),
+            // A backup that was copied over it may be of an earlier version.
+            Ok(APPLICATION_ID) => match migrate(&mut self.connection) {
+                Err(error) if error.downcast_ref().is_some_and(is_busy) => Ok(()),
+                migrated => {
+                    migrated.with_context(|| format!("cannot migrate the store {}", path.display()))
+                }
+            },
+            Err(error) if is_busy(&error) => Ok(()),
             _ => Err(anyhow!(
                 "{} is no longer a readable store; copy a backup over it",
                 path.display()
             )),
         }
     }
+}
+
+fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
 fn run(connection: &mut Connection, batch: Vec<Job>) {
@@ -310,6 +288,16 @@ fn run(connection: &mut Connection, batch: Vec<Job>) {
     replies
         .into_iter()
         .for_each(|reply| reply(committed.as_ref().copied().map_err(String::as_str)));
+}
+
+fn orgs(connection: &Connection) -> Result<Orgs> {
+    let query = "SELECT org, max(has_state) FROM (
+                     SELECT org, floor IS NOT NULL OR quarantine IS NOT NULL AS has_state FROM peers
+                     UNION ALL SELECT org, true FROM editions) GROUP BY org";
+    connection
+        .prepare(query)?
+        .query_and_then([], |row| Ok((row.get(0)?, row.get(1)?)))?
+        .collect()
 }
 
 fn records(
@@ -345,12 +333,32 @@ fn edition(connection: &Connection, org: &str, known: Option<Epoch>) -> Result<S
 fn create(path: &Path) -> Result<()> {
     let draft = path.with_extension("new");
     fs::write(&draft, [])?;
-    let header = format!(
-        "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};"
-    );
-    Connection::open(&draft)?.execute_batch(&(header + SCHEMA))?;
+    let mut connection = Connection::open(&draft)?;
+    connection.execute_batch(&format!(
+        "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID};"
+    ))?;
+    migrate(&mut connection)?;
+    drop(connection);
     fs::rename(&draft, path)?;
     Ok(sync_folder_of(path)?)
+}
+
+fn migrate(connection: &mut Connection) -> Result<()> {
+    if !migrations::is_current(connection)? {
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        migrations::migrate(&transaction, |migration| migration.main)?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+/// Takes a file of any known version, and changes nothing.
+fn connect_and_verify(path: &Path) -> Result<Connection> {
+    let connection = connect(path).map_err(|error| damaged(path, error))?;
+    migrations::is_current(&connection)
+        .with_context(|| format!("cannot open the store {}", path.display()))?;
+    verify(&connection).map_err(|error| damaged(path, error))?;
+    Ok(connection)
 }
 
 fn connect(path: &Path) -> Result<Connection> {
@@ -370,10 +378,18 @@ fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-fn verify(connection: &Connection, org: &str) -> Result<()> {
+fn verify(connection: &Connection) -> Result<()> {
     let finding: String =
         connection.pragma_query_value(None, "integrity_check", |row| row.get(0))?;
     ensure!(finding == "ok", "{finding}");
-    records(connection, org, None)?;
-    edition(connection, org, None).map(drop)
+    // It reads both tables. A migration would make a missing one anew.
+    orgs(connection).map(drop)
+}
+
+fn damaged(path: &Path, cause: Error) -> Error {
+    anyhow!(
+        "the store {} is corrupt or unreadable: {cause:#}; it is left as it is, since a new one would forget every floor; \
+         restore it from a backup, or move it away to start afresh",
+        path.display()
+    )
 }

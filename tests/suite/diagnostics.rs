@@ -191,6 +191,7 @@ async fn the_check_sends_no_work_to_a_path_that_the_peer_leaves_open() {
 async fn the_check_finds_them_at_a_released_ingress_too_and_that_takes_a_signed_bump() {
     let mut orgs = Orgs::start(Server::ok().await, Extra::default()).await;
     orgs.ingress.kill();
+    std::fs::remove_dir_all(orgs.ingress.folder.path("ingress.state")).unwrap();
     let ingress = Gate::run_as(&[&released_binary()], &orgs.ingress.folder, "ingress").await;
     finds_the_routes_that_differ(&ingress, &orgs.service).await;
     assert!(ingress.command(&["bump", "--by", "ops"]).await.success);

@@ -7,7 +7,6 @@ use foldhash::{HashMap, HashSet};
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::{Row, types::Type};
 
-use super::schema;
 use crate::{
     store::{
         DispatchId, IdAction, IdAnswer, REMEMBER_IDS,
@@ -19,7 +18,7 @@ use crate::{
 
 const QUEUE: usize = 16_384;
 const BATCH: usize = 1024;
-const PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SWEPT: usize = 2000;
 
@@ -52,7 +51,7 @@ impl DispatchIds {
                 reply,
             })
             .map_err(|_| anyhow!("the store has too much work waiting"))?;
-        tokio::time::timeout(PATIENCE, answer)
+        tokio::time::timeout(ANSWER_TIMEOUT, answer)
             .await
             .ok()
             .context("the store does not answer")??
@@ -61,23 +60,9 @@ impl DispatchIds {
 }
 
 async fn run(connections: Arc<Connections>, mut queue: mpsc::Receiver<Job>) {
-    let (mut jobs, mut has_table, mut next_sweep) = (Vec::new(), false, Duration::ZERO);
+    let (mut jobs, mut next_sweep) = (Vec::new(), Duration::ZERO);
     while let Some(batch) = next_batch(&mut queue, &mut jobs).await {
-        let work = async {
-            if !has_table {
-                let migrate = async {
-                    schema::DISPATCH_IDS
-                        .migrate(&connection::connect(&connections.settings(), None).await?)
-                        .await
-                };
-                tokio::time::timeout(PATIENCE, migrate)
-                    .await
-                    .context("it does not answer")??;
-                has_table = true;
-            }
-            ask_all(&connections, &batch).await
-        };
-        let answers = work.await.map_err(printable);
+        let answers = ask_all(&connections, &batch).await.map_err(printable);
         for job in batch {
             let answer = answers
                 .as_ref()

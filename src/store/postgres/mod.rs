@@ -4,7 +4,6 @@
 //! holds no lock that the others would wait for.
 
 mod dispatch_ids;
-mod schema;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -19,10 +18,11 @@ use tokio_postgres::{Row, types::Type};
 
 use super::{
     DispatchId, EditionChange, Fleet, IdAction, IdAnswer, RecordChange, Store, Stored,
-    connection::{self, CHANNEL, Connections},
+    connection::{self, CHANNEL, Connection, Connections},
     continuity::Orgs,
     database::Database,
     history::History,
+    migrations::postgres::{has_tables, migrate},
     row,
     tasks::Tasks,
     unconfirmed::Unconfirmed,
@@ -35,9 +35,8 @@ use crate::{
 
 /// Each lost race means that another replica has made progress, so few are needed.
 const TRIES: usize = 32;
-/// Starts the name of a replica. The names of those that know no pauses have no colon.
-const KNOWS_PAUSES: &str = "2:";
 const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
+const SELECT_RECORDS: &str = "SELECT peer, floor, quarantine, releases, revision FROM epochgate_peers WHERE org = $1 AND ($2 IS NULL OR peer = $2)";
 
 pub(crate) struct Postgres {
     org: String,
@@ -53,46 +52,24 @@ pub(crate) struct Postgres {
 }
 
 impl Postgres {
+    /// Creates or migrates the tables.
     pub(crate) async fn open(settings: &config::Postgres, org: &str) -> Result<Self> {
-        let open = async {
-            schema::CORE
-                .migrate(&connection::connect(settings, None).await?)
-                .await?;
-            let connections = Connections::start(settings, org);
-            anyhow::Ok(Self {
-                org: org.to_owned(),
-                replica: format!("{KNOWS_PAUSES}{}", random_text()?),
-                lease: settings.lease,
-                connections,
-                task_connections: OnceLock::new(),
-                history_connections: OnceLock::new(),
-                dispatch_ids: OnceLock::new(),
-                left: Mutex::new(false),
-            })
-        };
-        let opened = tokio::time::timeout(OPEN_TIMEOUT, open)
-            .await
-            .context("it does not answer");
-        opened
-            .flatten()
-            .with_context(|| format!("cannot use the store {}", settings.describe()))
+        with_connection(settings, async |connection| migrate(&connection).await).await?;
+        Ok(Self {
+            org: org.to_owned(),
+            replica: random_text()?,
+            lease: settings.lease,
+            connections: Connections::start(settings, org),
+            task_connections: OnceLock::new(),
+            history_connections: OnceLock::new(),
+            dispatch_ids: OnceLock::new(),
+            left: Mutex::new(false),
+        })
     }
 
     /// Connects and checks the schema's version, changing nothing. Returns whether it has been used.
     pub(crate) async fn try_out(settings: &config::Postgres) -> Result<bool> {
-        let check = async {
-            let connection = connection::connect(settings, None).await?;
-            for other in [schema::DISPATCH_IDS, schema::TASKS, schema::HISTORY] {
-                other.version(&connection).await?;
-            }
-            anyhow::Ok(schema::CORE.version(&connection).await? > 0)
-        };
-        let checked = tokio::time::timeout(OPEN_TIMEOUT, check)
-            .await
-            .context("it does not answer");
-        checked
-            .flatten()
-            .with_context(|| format!("cannot use the store {}", settings.describe()))
+        with_connection(settings, async |connection| has_tables(&connection).await).await
     }
 
     /// Changes nothing. None if there are no tables.
@@ -100,9 +77,8 @@ impl Postgres {
         let query = "SELECT org, bool_or(has_state) FROM (
                          SELECT org, floor IS NOT NULL OR quarantine IS NOT NULL AS has_state FROM epochgate_peers
                          UNION ALL SELECT org, true FROM epochgate_editions) AS known GROUP BY org";
-        let read = async {
-            let connection = connection::connect(settings, None).await?;
-            if schema::CORE.version(&connection).await? == 0 {
+        with_connection(settings, async |connection| {
+            if !has_tables(&connection).await? {
                 return Ok(None);
             }
             let rows = connection.query(query, &[]).await?;
@@ -110,16 +86,56 @@ impl Postgres {
                 .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
                 .collect::<Result<_>>()
                 .map(Some)
-        };
-        let read = tokio::time::timeout(OPEN_TIMEOUT, read)
-            .await
-            .context("it does not answer");
-        read.flatten()
-            .with_context(|| format!("cannot use the store {}", settings.describe()))
+        })
+        .await
+    }
+
+    /// Changes nothing.
+    pub(super) async fn peek_records(
+        settings: &config::Postgres,
+        org: &str,
+    ) -> Result<Vec<(String, PeerRecord)>> {
+        with_connection(settings, async |connection| {
+            if !has_tables(&connection).await? {
+                return Ok(Vec::new());
+            }
+            let rows = connection
+                .query(
+                    SELECT_RECORDS,
+                    &[(&org, Type::TEXT), (&None::<&str>, Type::TEXT)],
+                )
+                .await?;
+            rows.iter().map(record_from).collect()
+        })
+        .await
+    }
+
+    fn start_connections(&self) -> Arc<Connections> {
+        Connections::start(&self.connections.settings(), &self.org)
+    }
+
+    fn database(&self, connections: &OnceLock<Arc<Connections>>) -> Database {
+        Database::Postgres {
+            connections: Arc::clone(connections.get_or_init(|| self.start_connections())),
+            lease: self.lease,
+        }
+    }
+
+    /// Whether the org has tasks, or a replica that follows some.
+    async fn has_followed(&self) -> Result<bool> {
+        let query = "SELECT org FROM epochgate_task_holders WHERE org = $1
+                     UNION ALL SELECT org FROM epochgate_tasks WHERE org = $1 LIMIT 1";
+        let rows = self
+            .connections
+            .query(query, &[(&self.org, Type::TEXT)])
+            .await;
+        Ok(!rows
+            .context("cannot read the tasks from the store")?
+            .is_empty())
     }
 
     async fn edition_row(&self, known: Option<Epoch>) -> Result<Option<Row>> {
-        let query = "SELECT CASE WHEN epoch = $2 THEN NULL ELSE edition END FROM epochgate_editions WHERE org = $1";
+        let query = "SELECT CASE WHEN epoch = $2 THEN NULL ELSE record END FROM epochgate_editions WHERE org = $1";
         Ok(self
             .connections
             .query(
@@ -137,24 +153,14 @@ impl Postgres {
 #[async_trait]
 impl Store for Postgres {
     async fn records(&self, peer: Option<&str>) -> Result<Vec<(String, PeerRecord)>> {
-        let query = "SELECT peer, floor, quarantine, releases, revision FROM epochgate_peers WHERE org = $1 AND ($2 IS NULL OR peer = $2)";
         let rows = self
             .connections
-            .query(query, &[(&self.org, Type::TEXT), (&peer, Type::TEXT)])
+            .query(
+                SELECT_RECORDS,
+                &[(&self.org, Type::TEXT), (&peer, Type::TEXT)],
+            )
             .await?;
-        rows.iter()
-            .map(|row| {
-                Ok((
-                    row.try_get(0)?,
-                    row::record_from((
-                        row.try_get(1)?,
-                        row.try_get(2)?,
-                        row.try_get(3)?,
-                        row.try_get(4)?,
-                    ))?,
-                ))
-            })
-            .collect()
+        rows.iter().map(record_from).collect()
     }
 
     async fn change_record(&self, peer: &str, change: RecordChange) -> Result<PeerRecord> {
@@ -209,17 +215,21 @@ impl Store for Postgres {
     }
 
     async fn change_edition(&self, change: EditionChange) -> Result<Edition> {
+        let swap = format!(
+            "INSERT INTO epochgate_editions AS stored (org, epoch, record) VALUES ($1, $2, $3)
+             ON CONFLICT (org) DO UPDATE SET epoch = $2, record = $3 WHERE stored.epoch = $4
+             RETURNING pg_notify('{CHANNEL}', $1)::text"
+        );
         for _ in 0..TRIES {
             let stored = self.edition(None).await?.into_edition();
             let old = stored
                 .as_ref()
                 .map(|stored| row::number(stored.stamp.epoch));
-            let was_paused = stored
-                .as_ref()
-                .is_some_and(|stored| !stored.pauses.is_empty());
             let edition = change(stored)?;
-            let swap = swap_edition(was_paused, !edition.pauses.is_empty());
-            let (epoch, json) = (row::number(edition.stamp.epoch), row::edition_to(&edition)?);
+            let (epoch, json) = (
+                row::number(edition.stamp.epoch),
+                serde_json::to_string(&edition)?,
+            );
             let values: [connection::Parameter<'_>; 4] = [
                 (&self.org, Type::TEXT),
                 (&epoch, Type::INT8),
@@ -240,55 +250,16 @@ impl Store for Postgres {
     }
 
     async fn tasks(&self, create: bool) -> Result<Option<Arc<Tasks>>> {
-        let settings = self.connections.settings();
-        let open = async {
-            let connection = connection::connect(&settings, None).await?;
-            if !create && schema::TASKS.version(&connection).await? == 0 {
-                return Ok(None);
-            }
-            schema::TASKS.migrate(&connection).await?;
-            let connections = Arc::clone(
-                self.task_connections
-                    .get_or_init(|| Connections::start(&settings, &self.org)),
-            );
-            Ok(Some(Arc::new(Tasks::new(
-                Database::Postgres {
-                    connections,
-                    lease: self.lease,
-                },
-                &self.org,
-            )?)))
-        };
-        let opened = tokio::time::timeout(OPEN_TIMEOUT, open)
-            .await
-            .context("it does not answer");
-        opened
-            .flatten()
-            .with_context(|| format!("cannot keep tasks in the store {}", settings.describe()))
+        if !create && !self.has_followed().await? {
+            return Ok(None);
+        }
+        let database = self.database(&self.task_connections);
+        Ok(Some(Arc::new(Tasks::new(database, &self.org)?)))
     }
 
     async fn history(&self) -> Result<History> {
-        let settings = self.connections.settings();
-        let open = async {
-            schema::HISTORY
-                .migrate(&connection::connect(&settings, None).await?)
-                .await
-        };
-        let opened = tokio::time::timeout(OPEN_TIMEOUT, open)
-            .await
-            .context("it does not answer");
-        opened
-            .flatten()
-            .with_context(|| format!("cannot use the store {}", settings.describe()))?;
-        let connections = Arc::clone(
-            self.history_connections
-                .get_or_init(|| Connections::start(&settings, &self.org)),
-        );
         Ok(History {
-            database: Database::Postgres {
-                connections,
-                lease: self.lease,
-            },
+            database: self.database(&self.history_connections),
             org: self.org.clone(),
         })
     }
@@ -296,22 +267,6 @@ impl Store for Postgres {
     fn fleet(&self) -> Option<&dyn Fleet> {
         Some(self)
     }
-}
-
-/// Stores `$3` under the epoch `$2` if the epoch is still `$4`, and keeps the schema's version in step with the pauses.
-fn swap_edition(was_paused: bool, is_paused: bool) -> String {
-    let (marked, prefix) = (row::VERSION_WITH_PAUSES, row::WITH_PAUSES);
-    let mark = format!(
-        ", marked AS (UPDATE epochgate_schema SET version = CASE
-             WHEN {is_paused} OR EXISTS (SELECT FROM epochgate_editions WHERE org <> $1 AND starts_with(edition, '{prefix}'))
-             THEN {marked} ELSE 1 END WHERE version <= {marked} AND EXISTS (SELECT FROM swapped))"
-    );
-    format!(
-        "WITH swapped AS (INSERT INTO epochgate_editions AS stored (org, epoch, edition) VALUES ($1, $2, $3)
-             ON CONFLICT (org) DO UPDATE SET epoch = $2, edition = $3 WHERE stored.epoch = $4 RETURNING org){}
-         SELECT pg_notify('{CHANNEL}', org)::text FROM swapped",
-        if was_paused || is_paused { &mark } else { "" }
-    )
 }
 
 #[async_trait]
@@ -322,14 +277,14 @@ impl Fleet for Postgres {
 
     fn reconfigure(&self, settings: &config::Postgres) {
         self.connections.reconfigure(settings);
-        [&self.task_connections, &self.history_connections]
-            .into_iter()
-            .filter_map(OnceLock::get)
-            .for_each(|connections| connections.reconfigure(settings));
-        self.dispatch_ids
-            .get()
-            .into_iter()
-            .for_each(|ids| ids.connections.reconfigure(settings));
+        for connections in [&self.task_connections, &self.history_connections] {
+            if let Some(connections) = connections.get() {
+                connections.reconfigure(settings);
+            }
+        }
+        if let Some(ids) = self.dispatch_ids.get() {
+            ids.connections.reconfigure(settings);
+        }
     }
 
     fn lease(&self) -> Duration {
@@ -371,21 +326,8 @@ impl Fleet for Postgres {
     }
 
     async fn dispatch_id(&self, action: IdAction, id: DispatchId) -> Result<IdAnswer> {
-        let start =
-            || DispatchIds::start(Connections::start(&self.connections.settings(), &self.org));
+        let start = || DispatchIds::start(self.start_connections());
         self.dispatch_ids.get_or_init(start).ask(action, id).await
-    }
-
-    async fn without_pauses(&self) -> Result<usize> {
-        let older = "SELECT replica FROM epochgate_leases WHERE org = $1 AND expires > now() AND NOT starts_with(replica, $2)";
-        Ok(self
-            .connections
-            .query(
-                older,
-                &[(&self.org, Type::TEXT), (&KNOWS_PAUSES, Type::TEXT)],
-            )
-            .await?
-            .len())
     }
 
     async fn behind(&self, epoch: Epoch) -> Result<u64> {
@@ -407,4 +349,27 @@ impl Fleet for Postgres {
             .try_get::<_, i64>(0)?
             .try_into()?)
     }
+}
+
+/// Does `work` on a connection of its own, which is closed afterwards.
+async fn with_connection<T, F: Future<Output = Result<T>>>(
+    settings: &config::Postgres,
+    work: impl FnOnce(Connection) -> F,
+) -> Result<T> {
+    let connect_and_work = async { work(connection::connect(settings, None).await?).await };
+    tokio::time::timeout(OPEN_TIMEOUT, connect_and_work)
+        .await
+        .context("it does not answer")
+        .flatten()
+        .with_context(|| format!("cannot use the store {}", settings.describe()))
+}
+
+fn record_from(row: &Row) -> Result<(String, PeerRecord)> {
+    let columns = (
+        row.try_get(1)?,
+        row.try_get(2)?,
+        row.try_get(3)?,
+        row.try_get(4)?,
+    );
+    Ok((row.try_get(0)?, row::record_from(columns)?))
 }

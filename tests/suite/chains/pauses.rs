@@ -11,7 +11,7 @@ use crate::{
         eventually,
         orgs::{Extra, Orgs, egress_config, ingress_config},
         postgres::Database,
-        process::{BINARY, Folder, Gate, released_binary},
+        process::{Folder, Gate},
         server::Server,
     },
 };
@@ -210,58 +210,6 @@ async fn a_pause_holds_on_every_replica_once_it_returns_and_an_import_carries_it
         other.status().await["ingress"]["pauses"][0]["capability"] == "translate"
     })
     .await;
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL, and the released binary from .ci/build-released"]
-async fn the_released_binary_is_never_left_to_ignore_a_pause() {
-    let (database, service, released) = (Database::start(), Server::ok().await, released_binary());
-    for (config, is_shared) in [
-        (ingress_config(&service.url(), &Extra::default()), false),
-        (shared_config(&database, &service), true),
-    ] {
-        let folder = Folder::with_keys().await;
-        let mut old = Gate::start_as(&[&released], &folder, "old", &config).await;
-        if is_shared {
-            assert_fails(
-                &Gate::start(&folder, "new", &config).await,
-                "pause --reason audit",
-                "older epochgate",
-            )
-            .await;
-        }
-        old.signal("TERM");
-        assert!(old.exits_cleanly().await);
-        succeeds(
-            &Gate::run_as(&[BINARY], &folder, "old").await,
-            "pause --reason audit",
-        )
-        .await;
-
-        let mut again = tokio::process::Command::new(&released);
-        let output = again
-            .args(["run", "--config"])
-            .arg(folder.path("old.toml"))
-            .kill_on_drop(true)
-            .output();
-        let output = tokio::time::timeout(crate::support::PATIENCE, output)
-            .await
-            .expect("it refuses to start")
-            .unwrap();
-        assert!(
-            String::from_utf8_lossy(&output.stderr).contains("run a newer epochgate"),
-            "{output:?}"
-        );
-
-        let epoch = succeeds(&Gate::run_as(&[BINARY], &folder, "old").await, "resume").await;
-        assert_eq!(
-            Gate::run_as(&[&released], &folder, "old")
-                .await
-                .status()
-                .await["ingress"]["stamp"]["epoch"],
-            epoch
-        );
-    }
 }
 
 #[tokio::test]

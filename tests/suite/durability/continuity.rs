@@ -155,7 +155,7 @@ async fn a_directory_that_the_released_binary_left_counts_as_earlier_state() {
         Gate::start_as(&[&released], &folder, name, config).await;
         Gate::run_as(&[BINARY], &folder, name).await;
     }
-    database.sql("DELETE FROM epochgate_peers");
+    database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
 
     let mut replica = Gate::start_as(&[&released], &folder, "replica", &on_postgres).await;
     replica.kill();

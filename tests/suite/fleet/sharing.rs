@@ -119,7 +119,7 @@ async fn a_restored_or_emptied_database_gets_the_running_policy_back_under_a_new
     first.gate.edit_config("\"eu\"", "\"ch\"").await;
 
     for restore in [
-        "UPDATE epochgate_editions SET epoch = backup.epoch, edition = backup.edition FROM backup",
+        "UPDATE epochgate_editions SET epoch = backup.epoch, record = backup.record FROM backup",
         "DELETE FROM epochgate_editions; DELETE FROM epochgate_leases",
     ] {
         let shown = first.gate.bump().await;

@@ -64,7 +64,7 @@ async fn a_change_that_is_not_confirmed_is_said_to_be_possibly_made_and_counts_o
     // A change that is queued behind a waiting renewal never runs. So until the pause, renewals wait for no standby.
     database.sql(
         "CREATE FUNCTION hurry() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
-             PERFORM set_config('synchronous_commit', 'local', true) FROM epochgate_editions WHERE edition NOT LIKE '%unpaid%';
+             PERFORM set_config('synchronous_commit', 'local', true) FROM epochgate_editions WHERE record NOT LIKE '%unpaid%';
              RETURN NULL; END$$;
          CREATE TRIGGER hurry AFTER INSERT OR UPDATE ON epochgate_leases EXECUTE FUNCTION hurry()",
     );

@@ -110,20 +110,29 @@ async fn an_import_carries_tasks() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL, and the released binary from .ci/build-released"]
-async fn a_fleet_upgrades_one_replica_at_a_time_and_can_go_back() {
+async fn a_task_that_the_released_binary_opened_is_followed_to_its_end_after_the_upgrade() {
     let (database, jobs, released) = (Database::start(), Jobs::start().await, released_binary());
-    let (folder, config) = (folder_for(&jobs.peer).await, |route| {
-        config(&jobs.peer, &store(&database), "", route)
-    });
-    let old = Gate::start_as(&[&released], &folder, "old", &config("")).await;
-    assert_eq!(work(&old, "").send().await.code, 202);
-    let new = Gate::start(&folder, "new", &config(UNHURRIED)).await;
-    assert_eq!(new.status().await["peers"][0]["floor"], 41);
-    let id = open(&new).await;
-    let back = Gate::start_as(&[&released], &folder, "back", &config("")).await;
-    for replica in [&old, &back] {
-        assert_eq!(work(replica, "").send().await.outcome(), "202 DELEGATED");
-    }
-    jobs.set(1, 200, "done");
-    until(&new, &id, "done").await;
+    let folder = folder_for(&jobs.peer).await;
+    let config = config(&jobs.peer, &store(&database), "", UNHURRIED);
+    let mut egress = Gate::start_as(&[&released], &folder, "egress", &config).await;
+    let id = open(&egress).await;
+    egress.restart().await;
+    jobs.set(0, 200, "done");
+    until(&egress, &id, "done").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_replica_whose_routes_follow_nothing_still_shows_the_stored_tasks() {
+    let (database, jobs) = (Database::start(), Jobs::start().await);
+    let folder = folder_for(&jobs.peer).await;
+    let config = |route| config(&jobs.peer, &store(&database), "", route);
+    let id = open(&Gate::start(&folder, "follows", &config(UNHURRIED)).await).await;
+    database.sql("DELETE FROM epochgate_task_holders");
+    until(
+        &Gate::start(&folder, "plain", &config("")).await,
+        &id,
+        "open",
+    )
+    .await;
 }

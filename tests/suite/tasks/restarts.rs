@@ -159,7 +159,7 @@ async fn a_store_of_tasks_that_is_too_new_is_refused() {
     egress.kill();
     rusqlite::Connection::open(egress.folder.path("egress.state/tasks.db"))
         .unwrap()
-        .pragma_update(None, "user_version", 2)
+        .pragma_update(None, "user_version", 99)
         .unwrap();
     let output = egress.command(&["run"]).await;
     assert!(
@@ -170,8 +170,7 @@ async fn a_store_of_tasks_that_is_too_new_is_refused() {
 
 #[tokio::test]
 #[ignore = "needs the released binary from .ci/build-released"]
-async fn a_released_store_takes_tasks_whenever_the_upgrade_is_killed_and_the_release_still_opens_it()
- {
+async fn a_released_store_takes_tasks_whenever_the_upgrade_is_killed() {
     let (jobs, released) = (Jobs::start().await, released_binary());
     let folder = folder_for(&jobs.peer).await;
     let mut old = Gate::start_as(
@@ -186,11 +185,9 @@ async fn a_released_store_takes_tasks_whenever_the_upgrade_is_killed_and_the_rel
     let plain = folder.read("egress.toml");
     folder.write("egress.toml", format!("{plain}{UNHURRIED}"));
     for delay in 0..12 {
-        ["", "-wal", "-shm"].iter().for_each(|ending| {
-            drop(fs::remove_file(
-                folder.path(&format!("egress.state/tasks.db{ending}")),
-            ))
-        });
+        for ending in ["", "-wal", "-shm"] {
+            fs::remove_file(folder.path(&format!("egress.state/tasks.db{ending}"))).ok();
+        }
         let mut upgrade = tokio::process::Command::new(BINARY);
         let upgrade = upgrade
             .args(["run", "--config"])
@@ -211,11 +208,6 @@ async fn a_released_store_takes_tasks_whenever_the_upgrade_is_killed_and_the_rel
         );
     }
     let id = open(&Gate::run(&folder, "egress").await).await;
-
-    folder.write("old.toml", plain);
-    let mut old = Gate::run_as(&[&released], &folder, "old").await;
-    assert_eq!(old.status().await["peers"][0]["floor"], 41);
-    old.kill();
     jobs.set(1, 200, "done");
     until(&Gate::run(&folder, "egress").await, &id, "done").await;
 }
