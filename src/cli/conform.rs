@@ -8,7 +8,7 @@ use super::output::{say, say_json};
 use crate::{
     config::{Config, read_file},
     conform::{self, Extras, Outcome},
-    wire::text::printable_line,
+    wire::text::{BYTE_ORDER_MARK, printable_line},
 };
 
 #[derive(clap::Args)]
@@ -50,7 +50,7 @@ pub(super) async fn run(path: &Path, args: &Args) -> Result<()> {
     };
     let body = args.dispatch.as_ref().map(read).transpose()?;
     let dispatch = body.map(|body| {
-        body.strip_prefix("\u{feff}".as_bytes())
+        body.strip_prefix(BYTE_ORDER_MARK.as_bytes())
             .unwrap_or(&body)
             .to_vec()
             .into()

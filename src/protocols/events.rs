@@ -1,5 +1,7 @@
 //! Where server-sent events end, whichever line ending they use and however they are cut into chunks.
 
+use crate::wire::text::without_byte_order_mark;
+
 /// It starts between events.
 #[derive(Default)]
 pub(crate) struct Boundaries {
@@ -25,10 +27,18 @@ impl Boundaries {
     }
 }
 
+pub(crate) fn lines(event: &str) -> impl Iterator<Item = &str> {
+    without_byte_order_mark(event).split(['\r', '\n'])
+}
+
+/// The message that `event` carries.
+pub(crate) fn data(event: &str) -> String {
+    values(event, "data").collect::<Vec<_>>().join("\n")
+}
+
 /// The value of each line of `event` that has this field.
 pub(crate) fn values<'a>(event: &'a str, field: &'a str) -> impl Iterator<Item = &'a str> {
-    let lines = event.trim_start_matches('\u{feff}').split(['\r', '\n']);
-    lines
+    lines(event)
         .filter_map(move |line| line.strip_prefix(field)?.strip_prefix(':'))
         .map(|value| value.strip_prefix(' ').unwrap_or(value))
 }

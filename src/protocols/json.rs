@@ -8,7 +8,10 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use crate::wire::{refusal::Refusal, text::printable};
+use crate::wire::{
+    refusal::Refusal,
+    text::{BYTE_ORDER_MARK, printable},
+};
 
 const MAX_DEPTH: usize = 128;
 /// In an object that the decision reads. Arguments and other payloads have no such limit.
@@ -40,12 +43,12 @@ impl<'a> Object<'a> {
                 "The body is not UTF-8; send UTF-8 JSON.",
             ));
         };
-        match text.trim_ascii_start().chars().next() {
-            Some('[') => Err(Refusal::bad_request(
+        match text.trim_ascii_start() {
+            start if start.starts_with('[') => Err(Refusal::bad_request(
                 "batch",
                 "A batch cannot be gated; send one JSON-RPC message in each request.",
             )),
-            Some('\u{feff}') => Err(Refusal::bad_request(
+            start if start.starts_with(BYTE_ORDER_MARK) => Err(Refusal::bad_request(
                 "invalid_json",
                 "The body starts with a byte-order mark; send JSON without one.",
             )),

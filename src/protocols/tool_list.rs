@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::events;
-use crate::wire::{json, names::Capability};
+use crate::wire::{json, names::Capability, text::without_byte_order_mark};
 
 /// Whether the caller may ever use a tool.
 pub(crate) type Usable = Box<dyn Fn(&Capability) -> bool + Send + Sync>;
@@ -32,7 +32,7 @@ struct Tool {
 
 /// None for another message, such as an error or a notification.
 pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
-    let message = message.trim_start_matches('\u{feff}');
+    let message = without_byte_order_mark(message);
     // serde would read a batch as the members of one message.
     ensure!(
         message.trim_start().starts_with('{'),
@@ -75,20 +75,14 @@ pub(crate) fn filter(message: &str, usable: &Usable) -> Result<Option<String>> {
 
 /// The same for one whole event.
 pub(crate) fn filter_event(event: &str, usable: &Usable) -> Result<Option<String>> {
-    let mut data: String = events::values(event, "data")
-        .flat_map(|line| [line, "\n"])
-        .collect();
-    data.pop();
-    let lines = event.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let data = events::data(event);
     let is_field = |line: &str| {
         ["data:", "id:", "event:", ":"]
             .iter()
             .any(|field| line.starts_with(field))
     };
     ensure!(
-        lines
-            .clone()
-            .all(|line| is_field(line) || !line.contains('"')),
+        events::lines(event).all(|line| is_field(line) || !line.contains('"')),
         "it is not a server-sent event"
     );
     // Such as a server's own ping.
@@ -96,7 +90,7 @@ pub(crate) fn filter_event(event: &str, usable: &Usable) -> Result<Option<String
         return Ok(None);
     }
     Ok(filter(&data, usable)?.map(|filtered| {
-        let others = lines
+        let others = events::lines(event)
             .filter(|line| !line.is_empty() && !line.starts_with("data:"))
             .flat_map(|line| [line, "\n"]);
         format!(

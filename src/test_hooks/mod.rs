@@ -76,10 +76,5 @@ pub fn classify(mcp: bool, path: &str, body: &[u8]) -> Result<Option<String>, &'
 
 /// The document as a tree, which is how most other programs would read it.
 fn tree(bytes: &[u8]) -> Option<serde_json::Value> {
-    serde_json::from_str(
-        std::str::from_utf8(bytes)
-            .ok()?
-            .trim_start_matches('\u{feff}'),
-    )
-    .ok()
+    serde_json::from_str(crate::wire::text::decode(bytes).ok()?).ok()
 }

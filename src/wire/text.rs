@@ -3,13 +3,17 @@
 use std::{
     fmt::{self, Display},
     marker::PhantomData,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
+use jiff::{RoundMode, Span, SpanRound, Unit};
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor, value::MapAccessDeserializer},
 };
+
+pub(crate) const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// Reads UTF-8, with or without a byte-order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<&str> {
@@ -20,7 +24,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<&str> {
     let Some(text) = text else {
         bail!("it is not UTF-8 text; save it as UTF-8")
     };
-    Ok(text.trim_start_matches('\u{feff}'))
+    Ok(without_byte_order_mark(text))
+}
+
+pub(crate) fn without_byte_order_mark(text: &str) -> &str {
+    text.trim_start_matches(BYTE_ORDER_MARK)
 }
 
 pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(
@@ -97,10 +105,30 @@ pub(crate) fn or_none(value: Option<impl Display>) -> String {
 
 /// In its largest unit or two, as "45s" or "2h 5m".
 pub(crate) fn duration(seconds: u64) -> String {
-    match seconds {
-        ..60 => format!("{seconds}s"),
-        60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
-        3600..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
-        _ => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    let smallest = match seconds {
+        ..3600 => Unit::Second,
+        3600..86_400 => Unit::Minute,
+        _ => Unit::Hour,
+    };
+    let units = SpanRound::new()
+        .smallest(smallest)
+        .largest(Unit::Day)
+        .mode(RoundMode::Trunc)
+        .days_are_24_hours();
+    Span::try_from(Duration::from_secs(seconds))
+        .and_then(|span| span.round(units))
+        .map_or_else(|_| format!("{seconds}s"), |span| format!("{span:#}"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_duration_is_cut_to_its_two_largest_units() {
+        let shown = [0, 45, 61, 3600, 7559, 180_059, u64::MAX].map(super::duration);
+        let too_long = format!("{}s", u64::MAX);
+        assert_eq!(
+            shown,
+            ["0s", "45s", "1m 1s", "1h", "2h 5m", "2d 2h", &too_long]
+        );
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_PAGES: usize = 100;
 const STATELESS: &str = "2026-07-28";
 
@@ -38,7 +38,7 @@ pub(super) struct Offering {
 
 /// `wanted` narrows the search. The error says why each protocol was ruled out.
 pub(super) async fn discover(url: &Url, wanted: Option<Protocol>) -> Result<Offering> {
-    let server = Upstream::new(Link::bare(url.clone(), PATIENCE)?, None);
+    let server = Upstream::new(Link::bare(url.clone(), FETCH_TIMEOUT)?, None);
     server.try_out().await?;
     let mut causes = Vec::new();
     for protocol in [Protocol::A2a, Protocol::Mcp]
@@ -275,9 +275,7 @@ impl Session<'_> {
             self.headers.insert("mcp-session-id", id.clone());
         }
         let body = text::decode(response.body())?.replace("\r\n", "\n");
-        let in_events = body
-            .split("\n\n")
-            .map(|event| events::values(event, "data").collect::<Vec<_>>().join("\n"));
+        let in_events = body.split("\n\n").map(events::data);
         let mut messages = [body.clone()]
             .into_iter()
             .chain(in_events)

@@ -5,7 +5,10 @@ use std::{task::Context, time::Duration};
 use bytes::Bytes;
 
 use super::idle_timer::IdleTimer;
-use crate::protocols::events::{self, Boundaries};
+use crate::{
+    protocols::events::{self, Boundaries},
+    wire::text::BYTE_ORDER_MARK,
+};
 
 pub(crate) trait Editor: Send + Sync {
     /// What to pass on for `chunk`, which may be nothing yet.
@@ -43,7 +46,7 @@ impl Editor for Keepalive {
             .for_each(|byte| _ = self.boundaries.feed(*byte));
         // A byte-order mark means nothing once a comment may have gone before it.
         let has_mark = !std::mem::replace(&mut self.has_begun, true)
-            && chunk.starts_with("\u{feff}".as_bytes());
+            && chunk.starts_with(BYTE_ORDER_MARK.as_bytes());
         if has_mark { chunk.slice(3..) } else { chunk }
     }
 
