@@ -116,12 +116,7 @@ impl super::Config {
             system_roots: Some(Arc::new(roots)),
             ..Loader::new(path)
         };
-        Self::check(
-            loader.parse_text(bytes, super::sections::parse)?,
-            None,
-            &mut loader,
-        )?
-        .without_unreadable()
+        Self::check(loader.parse_text(bytes)?, None, &mut loader)?.without_unreadable()
     }
 }
 
@@ -137,28 +132,20 @@ impl Loader {
         self.sources
     }
 
-    /// `lean` is tried first.
-    pub(super) fn parse<T: DeserializeOwned>(&mut self, lean: fn(&str) -> Option<T>) -> Result<T> {
+    pub(super) fn parse<T: DeserializeOwned>(&mut self) -> Result<T> {
         let bytes = self.sources.read(&self.path).map_err(|error| {
             anyhow!(
                 "cannot read {}: {error}; name the file with --config, or write one with `epochgate init`",
                 self.path.display()
             )
         })?;
-        self.parse_text(&bytes, lean)
+        self.parse_text(&bytes)
     }
 
-    pub(super) fn parse_text<T: DeserializeOwned>(
-        &mut self,
-        bytes: &[u8],
-        lean: fn(&str) -> Option<T>,
-    ) -> Result<T> {
+    pub(super) fn parse_text<T: DeserializeOwned>(&mut self, bytes: &[u8]) -> Result<T> {
         self.text = text::decode(bytes)
             .map_err(|error| anyhow!("{}: {error}", self.path.display()))?
             .to_owned();
-        if let Some(parsed) = lean(&self.text) {
-            return Ok(parsed);
-        }
         // toml's own rendering quotes the line, which may hold a password.
         toml::from_str(&self.text).map_err(|error: toml::de::Error| {
             let offset = error.span().map_or(0, |span| span.start);

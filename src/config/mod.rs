@@ -11,7 +11,6 @@ mod link;
 mod listener;
 mod loader;
 mod routes;
-mod sections;
 mod store;
 mod terms;
 mod tls;
@@ -91,7 +90,7 @@ impl Config {
     fn load_after(previous: Option<&Self>, path: &Path) -> (Result<Self>, Sources) {
         let mut loader = Loader::new(path);
         let config = loader
-            .parse(sections::parse)
+            .parse()
             .and_then(|file| Self::check(file, previous, &mut loader));
         (config, loader.into_sources())
     }
@@ -237,7 +236,7 @@ impl Admin {
     /// Reads only what is needed, so that a mistake elsewhere in the file locks no operator out.
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let mut loader = Loader::new(path);
-        let file: file::AdminOnly = loader.parse(|_| None)?;
+        let file: file::AdminOnly = loader.parse()?;
         Ok(Self::new(&file.admin, &file.state_dir, &loader))
     }
 
