@@ -22,7 +22,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use certificates::Certificates;
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use http::{HeaderMap, StatusCode, header};
 pub(crate) use routes::service;
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -32,11 +32,12 @@ use crate::{
     config::HostName,
     egress::Egress,
     ingress::Ingress,
-    telemetry::Telemetry,
+    telemetry::{Telemetry, metrics::Gauges},
     wire::{Hash, headers::bearer, names::Org, sha256},
 };
 
 pub(crate) const MAX_SCRAPES: usize = 16;
+const SCRAPE_PIECES_AHEAD: usize = 64;
 
 pub(crate) struct Admin {
     pub(crate) org: Org,
@@ -58,7 +59,7 @@ pub(crate) struct Admin {
     pub(crate) certificates: Arc<Certificates>,
     /// False while what was deleted or replaced in the state directory cannot be written again.
     pub(crate) state_is_kept: AtomicBool,
-    /// Each scrape under way holds a copy of the gauges.
+    /// Each scrape under way holds a thread, and the text of the gauges.
     pub(crate) scrapes: Arc<Semaphore>,
 }
 
@@ -78,34 +79,36 @@ impl Admin {
     fn is_token(&self, token: &str) -> bool {
         sha256(token.as_bytes()) == **self.token_hash.load()
     }
+
+    fn fill(&self, gauges: &Gauges) {
+        if let Some(egress) = &self.egress {
+            egress.fill(gauges);
+        }
+        if let Some(ingress) = &self.ingress {
+            ingress.fill(gauges);
+        }
+        self.certificates.fill(gauges);
+        let is_whole = self.reload_ok.load(Ordering::Relaxed) && self.unreadable.load().is_empty();
+        gauges.reload_ok.series([]).set(is_whole.into());
+    }
 }
 
-/// In pieces, so that it takes little memory and leaves this thread its turns to accept and to renew leases.
+/// Written on another thread, since this one accepts connections and renews leases.
 async fn scrape(State(admin): State<Arc<Admin>>) -> Response {
     let Ok(permit) = Arc::clone(&admin.scrapes).acquire_owned().await else {
         return routes::failure(StatusCode::SERVICE_UNAVAILABLE, "stopping");
     };
-    let pieces = admin.telemetry.metrics.scrape(&|gauges| {
-        if let Some(egress) = &admin.egress {
-            egress.fill(gauges);
-        }
-        if let Some(ingress) = &admin.ingress {
-            ingress.fill(gauges);
-        }
-        admin.certificates.fill(gauges);
-        let is_whole =
-            admin.reload_ok.load(Ordering::Relaxed) && admin.unreadable.load().is_empty();
-        gauges.reload_ok.series([]).set(is_whole.into());
-    });
-    let text = stream::iter(pieces).then(move |piece| {
-        // The stream holds the permit until it is dropped.
-        let _permit = &permit;
-        async move {
-            tokio::task::yield_now().await;
-            Ok::<_, Infallible>(piece)
+    let (sender, mut pieces) = mpsc::channel(SCRAPE_PIECES_AHEAD);
+    tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        for piece in admin.telemetry.metrics.scrape(&|gauges| admin.fill(gauges)) {
+            if sender.blocking_send(Ok::<_, Infallible>(piece)).is_err() {
+                break;
+            }
         }
     });
-    let media_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4")];
+    let text = stream::poll_fn(move |context| pieces.poll_recv(context));
+    let media_type = [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)];
     (media_type, Body::from_stream(text)).into_response()
 }
 

@@ -11,7 +11,7 @@ use tracing_subscriber::{
 
 use super::{
     lines::{Lines, Output},
-    metrics::log_dropped,
+    metrics::LOG_DROPPED,
 };
 use crate::config::file::{Log, LogFormat, LogLevel};
 
@@ -22,10 +22,9 @@ struct Queued;
 
 impl io::Write for Queued {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        LINES
-            .load()
-            .iter()
-            .for_each(|lines| lines.push(line.to_vec()));
+        if let Some(lines) = &*LINES.load() {
+            lines.push(line.to_vec());
+        }
         Ok(line.len())
     }
 
@@ -48,7 +47,7 @@ pub(crate) fn init(settings: Log) -> Result<()> {
     LINES.store(Some(Arc::new(Lines::start(
         "log",
         Output::Stream(Box::new(io::stderr())),
-        log_dropped(),
+        LOG_DROPPED.series([]),
     )?)));
     let level = match settings.level {
         LogLevel::Error => Level::ERROR,

@@ -3,19 +3,23 @@
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
+pub(crate) use prometheus::IntCounter as Counter;
+use prometheus::{GaugeVec, HistogramVec, IntCounterVec};
 
-pub(crate) use super::series::{Counter, Histogram};
-use super::series::{Family, Gauge, Kind, Listed};
+use super::series::{Family, Vectors, encode, histograms};
 
 /// The label for a name that is in neither the config nor a directory.
 pub(crate) const OTHER: &str = "other";
 
-type Counters<const LABELS: usize> = Arc<Family<Counter, LABELS>>;
-type Histograms = Arc<Family<Histogram, 1>>;
-type GaugesBy<const LABELS: usize> = Arc<Family<Gauge, LABELS>>;
+type Counters<const LABELS: usize> = Arc<Family<IntCounterVec, LABELS>>;
+type Histograms = Arc<Family<HistogramVec, 1>>;
+type GaugesBy<const LABELS: usize> = Arc<Family<GaugeVec, LABELS>>;
 
 pub(crate) struct Metrics {
     all: Registry,
+    /// Gauges take far more memory than their text, so only one scrape has them at a time.
+    filling_gauges: Mutex<()>,
     pub(super) dispatches: Counters<4>,
     pub(super) dispatch_duration: Histograms,
     pub(super) gate_wait: Histograms,
@@ -53,128 +57,153 @@ pub(crate) struct Gauges {
     pub(crate) certificate_lifetime: GaugesBy<1>,
 }
 
+/// One for the process, like the log.
+pub(super) static LOG_DROPPED: LazyLock<Counters<0>> = LazyLock::new(|| {
+    let help = "Log lines lost because nobody read standard error.";
+    let family = Family::new(IntCounterVec::new, "log_dropped_total", [], help);
+    family.series([]);
+    family
+});
+
 #[derive(Clone, Default)]
-struct Registry(Vec<Arc<dyn Listed>>);
+struct Registry(Vec<Arc<dyn Vectors>>);
 
 impl Registry {
-    fn add<K: Kind + 'static, const N: usize>(
+    fn counters<const N: usize>(
         &mut self,
-        name: &'static str,
+        name: &str,
         labels: [&'static str; N],
-        help: &'static str,
-    ) -> Arc<Family<K, N>> {
-        let family = Family::new(name, help, labels);
+        help: &str,
+    ) -> Counters<N> {
+        self.add(Family::new(IntCounterVec::new, name, labels, help))
+    }
+
+    fn counter(&mut self, name: &str, help: &str) -> Counter {
+        self.counters(name, [], help).series([])
+    }
+
+    fn gauges<const N: usize>(
+        &mut self,
+        name: &str,
+        labels: [&'static str; N],
+        help: &str,
+    ) -> GaugesBy<N> {
+        self.add(Family::new(GaugeVec::new, name, labels, help))
+    }
+
+    fn histograms(&mut self, name: &str, labels: [&'static str; 1], help: &str) -> Histograms {
+        self.add(Family::new(histograms, name, labels, help))
+    }
+
+    fn add<F: Vectors + 'static>(&mut self, family: Arc<F>) -> Arc<F> {
         self.0.push(Arc::clone(&family) as _);
         family
     }
 
-    fn single(&mut self, name: &'static str, help: &'static str) -> Counter {
-        self.add(name, [], help).series([])
+    fn encode(self) -> impl Iterator<Item = Bytes> + Send {
+        self.0.into_iter().flat_map(encode)
     }
 }
 
 impl Metrics {
     pub(super) fn new() -> Self {
         let mut all = Registry::default();
-        all.add::<Gauge, 1>("build_info", ["version"], "The running version.")
+        all.gauges("build_info", ["version"], "The running version.")
             .series([env!("CARGO_PKG_VERSION")])
             .set(1.0);
-        all.add(
-            "log_dropped_total",
-            [],
-            "Log lines lost because nobody read standard error.",
-        )
-        .adopt([], log_dropped());
-        let reloads = all.add(
+        all.add(Arc::clone(&LOG_DROPPED));
+        let reloads = all.counters(
             "config_reloads_total",
             ["result"],
             "Reloads of the configuration.",
         );
         Self {
-            dispatches: all.add(
+            dispatches: all.counters(
                 "dispatches_total",
-                ["capability", "peer", "reason", "status"],
+                // A status is in capitals, so it keeps the reason apart from the capability.
+                ["reason", "status", "capability", "peer"],
                 "Requests at the egress, by outcome.",
             ),
-            dispatch_duration: all.add(
+            dispatch_duration: all.histograms(
                 "dispatch_duration_seconds",
                 ["peer"],
                 "From a request's arrival to its response's headers.",
             ),
-            gate_wait: all.add(
+            gate_wait: all.histograms(
                 "gate_wait_seconds",
                 ["peer"],
                 "How long a dispatch waited at the gates.",
             ),
-            decision_cache: all.add(
+            decision_cache: all.counters(
                 "decision_cache_total",
                 ["peer", "result"],
                 "First look-ups of a dispatch's decision.",
             ),
-            negotiations: all.add(
+            negotiations: all.counters(
                 "negotiations_total",
                 ["peer", "result"],
                 "Negotiations, by how they ended.",
             ),
-            negotiation_duration: all.add(
+            negotiation_duration: all.histograms(
                 "negotiation_duration_seconds",
                 ["peer"],
                 "How long a negotiation took.",
             ),
-            resends: all.add(
+            resends: all.counters(
                 "resends_total",
                 ["peer"],
                 "Dispatches sent again after a fence refusal proved that nothing ran.",
             ),
-            unconfirmed: all.add(
+            unconfirmed: all.counters(
                 "unconfirmed_total",
                 ["peer"],
                 "Dispatches acknowledged under another stamp, or none.",
             ),
-            regressions: all.add(
+            regressions: all.counters(
                 "epoch_regressions_total",
                 ["peer", "source"],
                 "Epochs seen below a known one.",
             ),
-            directory_reads: all.add(
+            directory_reads: all.counters(
                 "directory_reads_total",
                 ["peer", "result"],
                 "Reads of a peer's directory.",
             ),
-            key_reads: all.add(
+            key_reads: all.counters(
                 "key_reads_total",
                 ["peer", "result", "role"],
                 "Reads of a peer's or a caller's JWKS URL.",
             ),
-            streams_cut: all.add(
+            streams_cut: all.counters(
                 "streams_cut_total",
                 ["cause", "peer", "role"],
                 "Response bodies that stalled or broke.",
             ),
-            fence: all.add(
+            fence: all.counters(
                 "fence_total",
                 ["caller", "result"],
                 "Requests at the ingress, by outcome.",
             ),
-            tasks: all.add(
+            tasks: all.counters(
                 "tasks_total",
                 ["outcome", "peer"],
                 "Followed tasks that ended, stalled or were lost.",
             ),
             reloads: ["failed", "ok"].map(|result| reloads.series([result])),
-            store_errors: all.single(
+            store_errors: all.counter(
                 "store_errors_total",
                 "Reads and writes of the store that failed.",
             ),
-            audit_dropped: all.single(
+            audit_dropped: all.counter(
                 "audit_dropped_total",
                 "Audit lines lost to a slow or failing output.",
             ),
-            history_dropped: all.single(
+            history_dropped: all.counter(
                 "history_dropped_total",
                 "Changes that came faster than the history took them.",
             ),
             all,
+            filling_gauges: Mutex::default(),
         }
     }
 
@@ -182,111 +211,96 @@ impl Metrics {
         self.reloads[usize::from(ok)].inc();
     }
 
-    /// The text format, with the gauges as `fill` sets them. Each piece is written only when it is asked for.
+    /// The text format, with the gauges as `fill` sets them. It blocks while another scrape sets its own.
     pub(crate) fn scrape(
         &self,
         fill: &dyn Fn(&Gauges),
     ) -> impl Iterator<Item = Bytes> + Send + use<> {
-        let mut all = self.all.clone();
+        let _only_one = self.filling_gauges.lock();
+        let mut all = Registry::default();
         fill(&Gauges {
-            peer_epoch: all.add(
+            peer_epoch: all.gauges(
                 "peer_epoch",
                 ["peer"],
                 "The highest epoch that the peer has signed.",
             ),
-            peer_quarantined: all.add(
+            peer_quarantined: all.gauges(
                 "peer_quarantined",
                 ["peer"],
                 "1 while the peer is quarantined.",
             ),
-            peer_enforced: all.add(
+            peer_enforced: all.gauges(
                 "peer_enforced",
                 ["peer"],
                 "0 while the gates only observe this peer.",
             ),
-            pairs_on_hold: all.add(
+            pairs_on_hold: all.gauges(
                 "pairs_on_hold",
                 ["peer"],
                 "Capabilities on hold after a rejection.",
             ),
-            directory_age: all.add(
+            directory_age: all.gauges(
                 "directory_age_seconds",
                 ["peer"],
                 "Time since the last good read of the directory, or since the first try.",
             ),
-            tasks: all.add(
+            tasks: all.gauges(
                 "tasks",
                 ["peer", "state"],
                 "Followed tasks that have not ended.",
             ),
-            dependency_up: all.add(
+            dependency_up: all.gauges(
                 "dependency_up",
                 ["capability", "peer"],
                 "1 while all that our capability needs of the peer would be delegated.",
             ),
-            ingress_epoch: all.add("ingress_epoch", [], "The epoch that the fence admits."),
-            ingress_enforced: all.add("ingress_enforced", [], "0 while the fence only observes."),
-            certificate_expiry: all.add(
+            ingress_epoch: all.gauges("ingress_epoch", [], "The epoch that the fence admits."),
+            ingress_enforced: all.gauges(
+                "ingress_enforced",
+                [],
+                "0 while the fence only observes.",
+            ),
+            certificate_expiry: all.gauges(
                 "certificate_expiry_timestamp_seconds",
                 ["key"],
                 "When a certificate of ours expires, in Unix time.",
             ),
-            certificate_lifetime: all.add(
+            certificate_lifetime: all.gauges(
                 "certificate_lifetime_seconds",
                 ["key"],
                 "For how long that certificate was issued.",
             ),
-            ingress_files_differ: all.add(
+            ingress_files_differ: all.gauges(
                 "ingress_files_differ",
                 [],
                 "1 while the policy in force is not the one in this replica's files.",
             ),
-            reload_ok: all.add(
+            reload_ok: all.gauges(
                 "config_last_reload_successful",
                 [],
                 "0 while the files on disk are not the running configuration.",
             ),
         });
-        all.0.sort_by_key(|family| family.name());
-        all.0.into_iter().flat_map(|family| {
-            let mut after = None;
-            std::iter::from_fn(move || family.next_piece(&mut after))
-        })
+        let gauges: Vec<u8> = all.encode().flatten().collect();
+        self.all.clone().encode().chain([gauges.into()])
     }
 
     /// Removes the series of a peer (`role` "egress") or a caller ("ingress") that a reload dropped.
     pub(crate) fn forget(&self, role: &str, name: &str) {
-        let own = [("peer", name), ("role", role)];
-        for counters in [&self.key_reads, &self.streams_cut] {
-            counters.remove_matching(&own);
-        }
+        self.key_reads.remove_owner(&[name, role]);
+        self.streams_cut.remove_owner(&[name, role]);
         if role == "ingress" {
-            return self.fence.remove_matching(&[("caller", name)]);
+            return self.fence.remove_owner(&[name]);
         }
-        self.dispatches.remove_matching(&own[..1]);
-        for counters in [
-            &self.decision_cache,
-            &self.negotiations,
-            &self.regressions,
-            &self.directory_reads,
-        ] {
-            counters.remove_matching(&own[..1]);
-        }
-        [&self.resends, &self.unconfirmed]
-            .iter()
-            .for_each(|counters| counters.remove([name]));
-        [
-            &self.dispatch_duration,
-            &self.gate_wait,
-            &self.negotiation_duration,
-        ]
-        .iter()
-        .for_each(|histograms| histograms.remove([name]));
+        self.dispatches.remove_owner(&[name]);
+        self.dispatch_duration.remove_owner(&[name]);
+        self.gate_wait.remove_owner(&[name]);
+        self.decision_cache.remove_owner(&[name]);
+        self.negotiations.remove_owner(&[name]);
+        self.negotiation_duration.remove_owner(&[name]);
+        self.resends.remove_owner(&[name]);
+        self.unconfirmed.remove_owner(&[name]);
+        self.regressions.remove_owner(&[name]);
+        self.directory_reads.remove_owner(&[name]);
     }
-}
-
-/// One for the process, like the log.
-pub(super) fn log_dropped() -> Counter {
-    static COUNTER: LazyLock<Counter> = LazyLock::new(Counter::default);
-    COUNTER.clone()
 }

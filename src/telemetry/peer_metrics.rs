@@ -3,9 +3,16 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::metrics::{Counter, Histogram, Metrics};
+use super::{
+    metrics::{Counter, Metrics, OTHER},
+    series::Histogram,
+};
 use crate::gate::status::Status;
+
+/// How many `capability` values one peer's directory may add to those of the config.
+const MAX_LISTED_LABELS: usize = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lookup {
@@ -43,6 +50,7 @@ pub(crate) struct PeerMetrics {
     lookups: [Counter; 5],
     regressions: [Counter; 3],
     negotiations: [(&'static str, Counter); 8],
+    listed_labels: Arc<Semaphore>,
 }
 
 impl PeerMetrics {
@@ -60,9 +68,9 @@ impl PeerMetrics {
         ];
         let directory = |result| metrics.directory_reads.series([peer, result]);
         Self {
-            duration: metrics.dispatch_duration.series([peer]),
-            gate_wait: metrics.gate_wait.series([peer]),
-            negotiation_duration: metrics.negotiation_duration.series([peer]),
+            duration: Histogram(metrics.dispatch_duration.series([peer])),
+            gate_wait: Histogram(metrics.gate_wait.series([peer])),
+            negotiation_duration: Histogram(metrics.negotiation_duration.series([peer])),
             resends: metrics.resends.series([peer]),
             unconfirmed: metrics.unconfirmed.series([peer]),
             directory_reads: Reads {
@@ -75,6 +83,24 @@ impl PeerMetrics {
             regressions: Source::WORDS.map(|source| metrics.regressions.series([peer, source])),
             negotiations: results
                 .map(|result| (result, metrics.negotiations.series([peer, result]))),
+            listed_labels: Arc::new(Semaphore::new(MAX_LISTED_LABELS)),
+        }
+    }
+
+    /// For a capability that only the peer's directory names.
+    pub(crate) fn listed_tally(&self) -> Tally {
+        let permit = Arc::clone(&self.listed_labels).try_acquire_owned();
+        Tally {
+            series: Mutex::default(),
+            label: permit.map_or(Label::Other, |_permit| Label::Listed { _permit }),
+        }
+    }
+
+    /// For a pair that is carried over from a peer that was removed.
+    pub(crate) fn tally_like(&self, earlier: &Tally) -> Tally {
+        match earlier.label {
+            Label::Configured => Tally::default(),
+            _ => self.listed_tally(),
         }
     }
 
@@ -134,6 +160,18 @@ impl Cuts {
 pub(crate) struct Tally {
     /// The series that was counted last comes first.
     series: Mutex<Vec<(Status, &'static str, Counter)>>,
+    label: Label,
+}
+
+/// Whether a capability counts under its own name.
+#[derive(Default)]
+enum Label {
+    #[default]
+    Configured,
+    Listed {
+        _permit: OwnedSemaphorePermit,
+    },
+    Other,
 }
 
 impl Tally {
@@ -158,13 +196,17 @@ impl Tally {
             .iter()
             .position(|known| known.0 == status && same(known.1))
             .unwrap_or_else(|| {
+                let capability = match self.label {
+                    Label::Other => OTHER,
+                    _ => capability,
+                };
                 series.reserve_exact(1);
                 series.push((
                     status,
                     reason,
                     metrics
                         .dispatches
-                        .series([capability, peer, reason, status.word()]),
+                        .series([reason, status.word(), capability, peer]),
                 ));
                 series.len() - 1
             });
@@ -185,7 +227,7 @@ impl Tally {
         for (status, reason, _) in self.series.lock().drain(..) {
             metrics
                 .dispatches
-                .remove([capability, peer, reason, status.word()]);
+                .remove([reason, status.word(), capability, peer]);
         }
     }
 }

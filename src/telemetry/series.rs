@@ -1,254 +1,159 @@
-//! Counters and histograms, and Prometheus's text format.
+//! A metric's series, in one `prometheus` vector for each peer or caller.
 //!
-//! A series here is its labels, already written out, and a number. The usual libraries keep a description with each, and
-//! copy them all for a scrape, which at 100,000 series took several times the memory of everything else.
+//! The library copies a whole vector under its lock to collect it. With one for each peer, a scrape holds only one
+//! peer's copy at a time, and removing a peer is removing its vectors.
 
-use std::{
-    collections::BTreeMap,
-    fmt::{Display, Write},
-    ops::Bound,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use prometheus::{
+    HistogramOpts, HistogramVec, Opts, TextEncoder,
+    core::{Collector, MetricVec, MetricVecBuilder},
+    proto::{LabelPair, Metric},
+};
 
-const BOUNDS_IN_MICROSECONDS: [u64; 14] = [
-    100,
-    500,
-    1_000,
-    5_000,
-    10_000,
-    25_000,
-    50_000,
-    100_000,
-    250_000,
-    1_000_000,
-    2_500_000,
-    10_000_000,
-    60_000_000,
-    300_000_000,
+const BUCKETS_IN_SECONDS: [f64; 14] = [
+    0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0,
 ];
-/// How many series are written under one hold of the lock, and so make one piece of a scrape.
-const PIECE: usize = 128;
+/// The labels that say whose series it is.
+const OWNER_LABELS: [&str; 3] = ["peer", "caller", "role"];
 
-#[derive(Clone, Default)]
-pub(crate) struct Counter(Arc<AtomicU64>);
+type Constructor<V> = fn(Opts, &[&str]) -> prometheus::Result<V>;
 
-impl Counter {
-    pub(crate) fn inc(&self) {
-        self.inc_by(1);
-    }
-
-    pub(super) fn inc_by(&self, count: u64) {
-        self.0.fetch_add(count, Relaxed);
-    }
-
-    pub(super) fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Gauge(Arc<AtomicU64>);
-
-impl Gauge {
-    pub(crate) fn set(&self, value: f64) {
-        self.0.store(value.to_bits(), Relaxed);
-    }
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Histogram(Arc<Buckets>);
-
-#[derive(Default)]
-#[repr(C)]
-struct Buckets {
-    /// Beside the shortest times, which are the usual ones.
-    sum_in_nanoseconds: AtomicU64,
-    counts: [AtomicU64; BOUNDS_IN_MICROSECONDS.len() + 1],
-}
-
-impl Histogram {
-    pub(crate) fn observe(&self, time: Duration) {
-        let nanoseconds = time.as_nanos() as u64;
-        let bucket = BOUNDS_IN_MICROSECONDS
-            .iter()
-            .take_while(|bound| **bound * 1000 < nanoseconds)
-            .count();
-        self.0.counts[bucket].fetch_add(1, Relaxed);
-        if nanoseconds > 0 {
-            self.0.sum_in_nanoseconds.fetch_add(nanoseconds, Relaxed);
-        }
-    }
-}
-
-pub(crate) trait Kind: Clone + Default + Send + Sync {
-    const NAME: &str;
-
-    fn write(&self, text: &mut String, name: &str, labels: &str);
-}
-
-impl Kind for Counter {
-    const NAME: &str = "counter";
-
-    fn write(&self, text: &mut String, name: &str, labels: &str) {
-        line(text, [name, ""], labels, self.get());
-    }
-}
-
-impl Kind for Gauge {
-    const NAME: &str = "gauge";
-
-    fn write(&self, text: &mut String, name: &str, labels: &str) {
-        line(
-            text,
-            [name, ""],
-            labels,
-            f64::from_bits(self.0.load(Relaxed)),
-        );
-    }
-}
-
-impl Kind for Histogram {
-    const NAME: &str = "histogram";
-
-    fn write(&self, text: &mut String, name: &str, labels: &str) {
-        let bounds = BOUNDS_IN_MICROSECONDS
-            .iter()
-            .map(|bound| (*bound as f64 / 1e6).to_string())
-            .chain(["+Inf".to_owned()]);
-        let mut total = 0;
-        for (bound, count) in bounds.zip(&self.0.counts) {
-            total += count.load(Relaxed);
-            line(
-                text,
-                [name, "_bucket"],
-                format_args!("{labels},le=\"{bound}\""),
-                total,
-            );
-        }
-        line(
-            text,
-            [name, "_sum"],
-            labels,
-            self.0.sum_in_nanoseconds.load(Relaxed) as f64 / 1e9,
-        );
-        line(text, [name, "_count"], labels, total);
-    }
-}
-
-fn line(text: &mut String, [name, suffix]: [&str; 2], labels: impl Display, value: impl Display) {
-    write!(text, "epochgate_{name}{suffix}{{{labels}}}").ok();
-    text.truncate(text.strip_suffix("{}").map_or(text.len(), str::len));
-    writeln!(text, " {value}").ok();
-}
-
-/// The series of one metric. Its `labels` are in the order of the alphabet.
-pub(crate) struct Family<K, const LABELS: usize> {
-    name: &'static str,
-    help: &'static str,
+pub(crate) struct Family<V, const LABELS: usize> {
+    options: Opts,
+    /// The library tells series apart by their values joined with nothing between, so the order must keep that unique.
     labels: [&'static str; LABELS],
-    series: Mutex<BTreeMap<Box<str>, K>>,
+    constructor: Constructor<V>,
+    by_owner: Mutex<BTreeMap<String, V>>,
 }
 
-impl<K: Kind, const LABELS: usize> Family<K, LABELS> {
+impl<B: MetricVecBuilder, const LABELS: usize> Family<MetricVec<B>, LABELS> {
     pub(super) fn new(
-        name: &'static str,
-        help: &'static str,
+        constructor: Constructor<MetricVec<B>>,
+        name: &str,
         labels: [&'static str; LABELS],
+        help: &str,
     ) -> Arc<Self> {
         Arc::new(Self {
-            name,
-            help,
+            options: Opts::new(name, help).namespace("epochgate"),
             labels,
-            series: Mutex::default(),
+            constructor,
+            by_owner: Mutex::default(),
         })
     }
 
     /// It is made if need be.
-    pub(crate) fn series(&self, values: [&str; LABELS]) -> K {
-        self.series
+    pub(crate) fn series(&self, values: [&str; LABELS]) -> B::M {
+        let new = || {
+            (self.constructor)(self.options.clone(), &self.labels)
+                .expect("the names of metrics and labels are valid constants")
+        };
+        let owner = self.owner(values);
+        let vector = self
+            .by_owner
             .lock()
-            .entry(self.key(values).into())
-            .or_default()
-            .clone()
+            .entry(owner)
+            .or_insert_with(new)
+            .clone();
+        vector.with_label_values(&values)
     }
 
-    pub(super) fn adopt(&self, values: [&str; LABELS], series: K) {
-        self.series.lock().insert(self.key(values).into(), series);
+    pub(super) fn remove(&self, values: [&str; LABELS]) {
+        let vector = self.by_owner.lock().get(&self.owner(values)).cloned();
+        if let Some(vector) = vector {
+            vector.remove_label_values(&values).ok();
+        }
     }
 
-    pub(crate) fn remove(&self, values: [&str; LABELS]) {
-        self.series.lock().remove(&*self.key(values));
+    /// Removes every series whose `peer` or `caller`, and then `role` if it has one, are these.
+    pub(crate) fn remove_owner(&self, owner: &[&str]) {
+        self.by_owner.lock().remove(&owner.join(" "));
     }
 
-    fn key(&self, values: [&str; LABELS]) -> String {
-        self.labels
-            .iter()
-            .zip(values)
-            .map(|(name, value)| label(name, value))
-            .collect::<Vec<_>>()
-            .join(",")
+    fn owner(&self, values: [&str; LABELS]) -> String {
+        let labelled = self.labels.iter().zip(values);
+        let owner: Vec<_> = labelled
+            .filter_map(|(label, value)| OWNER_LABELS.contains(label).then_some(value))
+            .collect();
+        owner.join(" ")
     }
-}
-
-fn label(name: &str, value: &str) -> String {
-    format!(
-        "{name}=\"{}\"",
-        value
-            .replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace('\n', "\\n")
-    )
 }
 
 /// A family of any kind.
-pub(super) trait Listed: Send + Sync {
-    fn name(&self) -> &'static str;
-
-    /// The text of the next few series after the one with the labels in `after`, which it moves on. None at the end.
-    fn next_piece(&self, after: &mut Option<Box<str>>) -> Option<Bytes>;
-
-    /// Removes the series that have all these labels.
-    fn remove_matching(&self, wanted: &[(&str, &str)]);
+pub(super) trait Vectors: Send + Sync {
+    fn vectors(&self) -> Vec<Box<dyn Collector>>;
 }
 
-impl<K: Kind, const LABELS: usize> Listed for Family<K, LABELS> {
-    fn name(&self) -> &'static str {
-        self.name
+impl<V: Collector + Clone + 'static, const LABELS: usize> Vectors for Family<V, LABELS> {
+    fn vectors(&self) -> Vec<Box<dyn Collector>> {
+        let by_owner = self.by_owner.lock();
+        let vectors = by_owner.values().cloned();
+        vectors.map(|vector| Box::new(vector) as _).collect()
     }
+}
 
-    fn next_piece(&self, after: &mut Option<Box<str>>) -> Option<Bytes> {
-        let Self { name, help, .. } = self;
-        let mut text = match after {
-            None => format!(
-                "# HELP epochgate_{name} {help}\n# TYPE epochgate_{name} {}\n",
-                K::NAME
-            ),
-            Some(_) => String::new(),
-        };
-        let from = after.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
-        let series = self.series.lock();
-        let piece = series.range::<str, _>((from, Bound::Unbounded)).take(PIECE);
-        let (last, _) = piece
-            .inspect(|(labels, series)| series.write(&mut text, name, labels))
-            .fold(None, |_, last| Some(last))?;
-        *after = Some(last.clone());
-        Some(text.into())
+/// The text format of one family, in a piece for each owner. Each is written only when it is asked for.
+pub(super) fn encode(family: Arc<dyn Vectors>) -> impl Iterator<Item = Bytes> + Send {
+    let vectors = family.vectors().into_iter();
+    let pieces = vectors.filter_map(|vector| {
+        let mut collected = vector.collect().pop()?;
+        collected
+            .mut_metric()
+            .sort_by(|one, other| label_values(one).cmp(label_values(other)));
+        // It fails only for a vector that has no series.
+        TextEncoder.encode_to_string(&[collected]).ok()
+    });
+    pieces.enumerate().map(|(index, text)| {
+        // The format allows the HELP and TYPE lines only once.
+        let repeated = text.split_inclusive('\n').take(2 * usize::from(index > 0));
+        let start: usize = repeated.map(str::len).sum();
+        Bytes::from(text).slice(start..)
+    })
+}
+
+fn label_values(series: &Metric) -> impl Iterator<Item = &str> {
+    series.get_label().iter().map(LabelPair::value)
+}
+
+pub(super) fn histograms(options: Opts, labels: &[&str]) -> prometheus::Result<HistogramVec> {
+    let options = HistogramOpts::from(options).buckets(BUCKETS_IN_SECONDS.into());
+    HistogramVec::new(options, labels)
+}
+
+pub(crate) struct Histogram(pub(super) prometheus::Histogram);
+
+impl Histogram {
+    pub(crate) fn observe(&self, time: Duration) {
+        self.0.observe(time.as_secs_f64());
     }
+}
 
-    fn remove_matching(&self, wanted: &[(&str, &str)]) {
-        let wanted: Vec<_> = wanted
-            .iter()
-            .map(|(name, value)| label(name, value))
-            .collect();
-        self.series
-            .lock()
-            .retain(|labels, _| !wanted.iter().all(|label| labels.contains(label)));
+#[cfg(test)]
+mod tests {
+    use prometheus::IntCounterVec;
+
+    use super::*;
+
+    #[test]
+    fn peers_share_one_heading_and_no_series() {
+        let family = Family::new(
+            IntCounterVec::new,
+            "calls",
+            ["capability", "peer"],
+            "Calls.",
+        );
+        family.series(["ab", "c"]).inc();
+        family.series(["a", "bc"]).inc_by(2);
+        family.series(["gone", "a"]).inc();
+        family.remove(["gone", "a"]);
+        let text: Vec<u8> = encode(family).flatten().collect();
+        assert_eq!(
+            String::from_utf8(text).unwrap(),
+            "# HELP epochgate_calls Calls.\n# TYPE epochgate_calls counter\n\
+             epochgate_calls{capability=\"a\",peer=\"bc\"} 2\n\
+             epochgate_calls{capability=\"ab\",peer=\"c\"} 1\n"
+        );
     }
 }

@@ -79,9 +79,9 @@ impl Span {
     }
 
     pub(crate) fn rename(&self, name: &'static str) {
-        self.0
-            .iter()
-            .for_each(|open| open.context.span().update_name(name));
+        if let Some(open) = &self.0 {
+            open.context.span().update_name(name);
+        }
     }
 
     /// `attributes` is called only if the span is kept.
@@ -100,9 +100,9 @@ impl Span {
     }
 
     pub(crate) fn fail(&self, reason: &'static str) {
-        self.0
-            .iter()
-            .for_each(|open| open.context.span().set_status(Status::error(reason)));
+        if let Some(open) = &self.0 {
+            open.context.span().set_status(Status::error(reason));
+        }
     }
 
     /// Makes it the parent of what the request causes.

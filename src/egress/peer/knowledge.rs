@@ -127,7 +127,7 @@ impl Knowledge {
             memory: Quota::new(0, Some(&shared.memory)),
             agent_connections: Quota::new(usize::MAX, Some(&shared.agent_connections)),
             peer_connections: Quota::new(usize::MAX, Some(&shared.peer_connections)),
-            unlisted: Handle::new(OTHER, None, &waiting),
+            unlisted: Handle::new(OTHER, None, Tally::default(), &waiting),
             waiting,
             noted_epoch: 0.into(),
             warnings: Throttle::default(),
@@ -143,7 +143,8 @@ impl Knowledge {
             .iter()
             .filter(|(_, slot)| slot.pair.hold.is_on())
         {
-            let mut heir = self.new_slot(name, slot.handle.label.clone(), None);
+            let tally = self.metrics.tally_like(&slot.handle.tally);
+            let mut heir = self.new_slot(name, slot.handle.label.clone(), None, tally);
             heir.pair.hold = slot.pair.hold.clone();
             state.pairs.insert(name.clone(), heir);
         }
@@ -180,16 +181,27 @@ impl Knowledge {
             );
             return Err(Refusal::overloaded("too_many_capabilities", detail));
         }
-        let slot = self.new_slot(capability, known.then(|| capability.clone()), entry);
+        let tally = if known && !named.contains(capability) {
+            self.metrics.listed_tally()
+        } else {
+            Tally::default()
+        };
+        let slot = self.new_slot(capability, known.then(|| capability.clone()), entry, tally);
         Ok(Some(pairs.entry(capability.clone()).or_insert(slot)))
     }
 
-    fn new_slot(&self, name: &str, label: Option<Capability>, entry: Option<Entry>) -> Slot {
+    fn new_slot(
+        &self,
+        name: &str,
+        label: Option<Capability>,
+        entry: Option<Entry>,
+        tally: Tally,
+    ) -> Slot {
         Slot {
             decision: self.shared.decisions.handle(),
             pair: Pair::default(),
             entry,
-            handle: Handle::new(name, label, &self.waiting),
+            handle: Handle::new(name, label, tally, &self.waiting),
             error: None,
             negotiated_at: None,
             noted: None,
@@ -281,10 +293,10 @@ impl State {
 }
 
 impl Handle {
-    fn new(name: &str, label: Option<Capability>, waiting: &Arc<Quota>) -> Arc<Self> {
+    fn new(name: &str, label: Option<Capability>, tally: Tally, waiting: &Arc<Quota>) -> Arc<Self> {
         Arc::new(Self {
             header: visible(name),
-            tally: Tally::default(),
+            tally,
             waiting: Quota::new(0, Some(waiting)),
             label,
         })

@@ -47,9 +47,7 @@ impl Account {
     }
 
     pub(super) fn remove_series(&self, metrics: &Metrics) {
-        for outcome in OUTCOMES {
-            metrics.tasks.remove([outcome.word(), &self.name]);
-        }
+        metrics.tasks.remove_owner(&[&self.name]);
     }
 
     pub(super) fn reserve(self: Arc<Self>, max_open: u32) -> Option<Place> {

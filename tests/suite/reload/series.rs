@@ -59,6 +59,38 @@ async fn the_series_of_a_removed_peer_or_caller_go_and_count_again_when_it_retur
     }
 }
 
+#[tokio::test]
+async fn a_directory_adds_at_most_500_capability_values_and_the_config_s_still_get_theirs() {
+    let front = Front::egress("").await;
+    let names: Vec<_> = (0..503).map(|number| format!("tool{number}")).collect();
+    let grants = names
+        .iter()
+        .map(|name| json!({ "name": name, "status": "granted", "policy_epoch": "7" }));
+    front.behind.script().directory["capabilities"]
+        .as_array_mut()
+        .unwrap()
+        .extend(grants);
+    let mut connection = Connection::open(front.address).await;
+    for name in &names {
+        let call = front.post("/mcp", rpc("tools/call", json!({ "name": name })));
+        assert_eq!(connection.send(call).await.outcome(), DELEGATED);
+    }
+    assert_eq!(outcome(&front.gate, "translate").await, DELEGATED);
+    for (capability, count) in [
+        ("tool499", 1.0),
+        ("tool500", 0.0),
+        ("other", 3.0),
+        ("translate", 1.0),
+    ] {
+        let labels = [("capability", capability)];
+        assert_eq!(
+            front.gate.metric("dispatches_total", &labels).await,
+            count,
+            "{capability}"
+        );
+    }
+}
+
 /// Sends 10,000 requests, each with a name that has not been seen before.
 async fn invent_names(front: Front) {
     let (mut connection, mut random) = (
