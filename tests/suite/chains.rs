@@ -301,6 +301,10 @@ async fn two_that_need_each_other_come_up_from_cold_in_either_order_and_settle()
                 200
             );
         }
+        eventually("both rises are logged", async || {
+            gates[0].events("the epoch rose").len() >= 2
+        })
+        .await;
         assert_eq!(
             gates
                 .each_ref()

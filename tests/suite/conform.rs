@@ -23,11 +23,11 @@ pub async fn conform(folder: &Folder, config: &str, more: &[&str]) -> [Vec<Strin
     let with = |result| rules.iter().filter(move |rule| rule["result"] == result);
     with("failed").for_each(|rule| println!("{rule}"));
     assert_eq!(output.success, with("failed").count() == 0);
-    assert!(
-        with("failed")
-            .chain(with("not_tried"))
-            .all(|rule| rule["detail"] != "")
-    );
+    assert!(with("failed").chain(with("not_tried")).all(|rule| {
+        rule["detail"]
+            .as_str()
+            .is_some_and(|detail| !detail.is_empty())
+    }));
     ["passed", "failed", "not_tried"].map(|result| {
         with(result)
             .map(|rule| rule["rule"].as_str().unwrap().to_owned())

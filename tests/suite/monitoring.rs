@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use crate::support::{
-    client, eventually,
+    client, eventually, metrics,
     orgs::{Extra, Orgs},
     process::{Folder, Gate},
     server::Server,
@@ -121,6 +121,34 @@ async fn the_reference_lists_what_is_exposed_and_nothing_names_another_metric() 
             }
         }
     }
+}
+
+const EMPTY_SCRAPE: &str = "epochgate_build_info{version=\"1\"} 1\n";
+
+#[test]
+fn a_series_that_has_not_been_counted_reads_as_zero() {
+    assert_eq!(
+        metrics::sum(EMPTY_SCRAPE, "fence_total", &[("result", "stale")]),
+        0.0
+    );
+}
+
+#[test]
+#[should_panic = "there is no metric fences_total"]
+fn a_misspelt_metric_fails_a_test() {
+    metrics::sum(EMPTY_SCRAPE, "fences_total", &[]);
+}
+
+#[test]
+#[should_panic = "fence_total has no label peer"]
+fn a_label_that_the_metric_lacks_fails_a_test() {
+    metrics::sum(EMPTY_SCRAPE, "fence_total", &[("peer", "org-a")]);
+}
+
+#[test]
+#[should_panic = "is never admited"]
+fn a_misspelt_result_fails_a_test() {
+    metrics::sum(EMPTY_SCRAPE, "fence_total", &[("result", "admited")]);
 }
 
 #[test]
@@ -236,7 +264,7 @@ async fn a_restored_partner_is_back_after_a_bump_there_and_a_release_here() {
 async fn a_restored_partner_that_cannot_bump_is_back_once_its_epoch_is_accepted() {
     let (orgs, old, _) = orgs_with_a_restored_partner().await;
     assert!(
-        orgs.egress.events("rolled back")[0]["signed"]
+        orgs.egress.event("rolled back").await["signed"]
             .as_str()
             .unwrap()
             .contains(&old)

@@ -242,7 +242,7 @@ async fn an_observing_egress_sends_what_it_would_refuse_and_says_so() {
             .await
             .contains("epochgate_peer_enforced{peer=\"org-b\"} 0\n")
     );
-    assert_eq!(egress.events("enforce = false")[0]["level"], "WARN");
+    assert_eq!(egress.event("enforce = false").await["level"], "WARN");
     assert!(
         egress
             .command(&["check"])
@@ -316,7 +316,7 @@ async fn an_observing_ingress_names_only_a_caller_with_a_token() {
             .await
             .contains("epochgate_ingress_enforced 0\n")
     );
-    assert_eq!(ingress.events("enforce = false")[0]["level"], "WARN");
+    assert_eq!(ingress.event("enforce = false").await["level"], "WARN");
 }
 
 #[tokio::test]

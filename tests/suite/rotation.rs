@@ -155,7 +155,10 @@ async fn an_ingress_serves_the_set_that_jwks_prints() {
 
 #[tokio::test]
 async fn withdrawing_a_key_ends_its_cached_decisions_and_tokens() {
-    for org in ["org-a", "org-b"] {
+    for (org, refusal) in [
+        ("org-a", "403 CAPABILITY_DENIED unauthenticated"),
+        ("org-b", "428 NEGOTIATION_PENDING negotiation_failed"),
+    ] {
         let Orgs {
             egress,
             ingress,
@@ -172,7 +175,11 @@ async fn withdrawing_a_key_ends_its_cached_decisions_and_tokens() {
             folder.write(&format!("{org}.jwks.json"), folder.read("next.jwks.json"))
         })
         .await;
-        assert_ne!(dispatch(&egress, "summarize").send().await.code, 200);
+        assert_eq!(
+            dispatch(&egress, "summarize").send().await.outcome(),
+            refusal,
+            "{org}"
+        );
         assert_eq!(service.seen().len(), 1);
     }
 }

@@ -1,16 +1,15 @@
 //! Tools with any name, lists of them, and the errors of each revision.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use futures_util::stream;
 use http::Method;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use crate::support::{
-    client,
+    PATIENCE, client,
     front::{Front, cause, rpc},
     orgs::{Extra, Orgs},
     server::{Server, answer, header},
@@ -192,9 +191,12 @@ async fn the_deprecated_transport_is_refused_by_name_and_other_streams_are_not()
 #[tokio::test]
 async fn the_deprecated_transports_url_is_withheld_when_it_comes_after_the_head() {
     for front in Front::both().await {
-        front.serve(|_| {
-            let late = stream::once(async {
-                tokio::time::sleep(Duration::from_secs(1)).await;
+        let head_has_come = CancellationToken::new();
+        let signal = head_has_come.clone();
+        front.serve(move |_| {
+            let signal = signal.clone();
+            let late = stream::once(async move {
+                signal.cancelled().await;
                 Ok(Frame::data(Bytes::from(
                     ": hello\n\nevent: endpoint\ndata: /org-c/pay\n\ndata: {}\n\n",
                 )))
@@ -202,11 +204,13 @@ async fn the_deprecated_transports_url_is_withheld_when_it_comes_after_the_head(
             let head = answer(200, &[("content-type", "text/event-stream")], "")?;
             Ok(head.map(|_| StreamBody::new(late).boxed_unsync()))
         });
-        let reply = front.call(Method::GET, "/mcp").send().await;
-        // On a busy machine, the head may be as late as the event.
-        assert!(
-            reply.text() == ": hello\n\ndata: {}\n\n" || reply.text().contains("HTTP+SSE"),
-            "{reply:?}"
-        );
+        let mut connection = client::Connection::open(front.address).await;
+        let exchange = async {
+            let response = connection.begin(front.call(Method::GET, "/mcp")).await?;
+            head_has_come.cancel();
+            response.into_body().collect().await
+        };
+        let body = tokio::time::timeout(PATIENCE, exchange).await.unwrap();
+        assert_eq!(body.unwrap().to_bytes(), ": hello\n\ndata: {}\n\n");
     }
 }

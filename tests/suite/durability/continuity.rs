@@ -64,7 +64,7 @@ async fn a_changed_org_stops_the_start_until_the_directory_is_moved_away() {
 async fn a_new_store_is_logged_once_and_starts_the_history_even_if_it_never_stores_a_floor() {
     let peer = Peer::start().await;
     let mut egress = peer.egress("trust = 'pinned'").await;
-    assert_eq!(egress.events("the store is new")[0]["level"], "INFO");
+    assert_eq!(egress.event("the store is new").await["level"], "INFO");
     egress.restart_gracefully("egress").await;
     assert!(egress.events("the store is new").is_empty());
     let history = egress.command(&["history"]).await.stdout;
@@ -82,11 +82,10 @@ async fn a_first_start_that_failed_half_way_binds_the_next_to_nothing() {
         "state_dir = 'egress.state'\nadmin.listen = '127.0.0.1:0'\naudit.path = 'no/audit'\n{config}"
     );
     folder.write("egress.toml", failing);
+    let output = folder.run(&["run", "--config", "egress.toml"]).await;
     assert!(
-        !folder
-            .run(&["run", "--config", "egress.toml"])
-            .await
-            .success
+        !output.success && output.stderr.contains("no/audit"),
+        "{output:?}"
     );
     assert!(folder.path("egress.state/epochgate.db").exists());
     let egress = Gate::start(

@@ -89,7 +89,11 @@ async fn while_the_database_is_down_a_lease_admits_work_until_the_replicas_own_f
     fleet.database.crash();
     assert_eq!(fleet.dispatch(&first, &old).await, "200");
     assert_eq!(fleet.offer(&first).send().await.code, 503);
-    assert!(!first.gate.command(&["bump"]).await.success);
+    let bump = first.gate.command(&["bump"]).await;
+    assert!(
+        !bump.success && bump.stderr.contains("cannot raise the epoch"),
+        "{bump:?}"
+    );
 
     fleet.folder.write("first.watched", "rotated");
     eventually("it goes unready", async || !first.is_ready().await).await;

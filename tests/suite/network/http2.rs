@@ -18,7 +18,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{fronts, ran, through_a_wire, work};
-use crate::support::{PATIENCE, eventually, front::Front, server::answer};
+use crate::support::{
+    PATIENCE, client::Connection, eventually, front::Front, server::answer, wire::Wire,
+};
 
 const HTTP2: &str = "http_version = '2'";
 
@@ -160,22 +162,40 @@ async fn a_burst_opens_about_as_many_connections_as_the_server_s_streams_need() 
     }
 }
 
-#[tokio::test]
-async fn a_connection_that_has_gone_silent_is_found_by_a_ping_and_takes_no_new_request() {
+async fn pinging_through_a_wire() -> Vec<(Front, Wire)> {
     let keys = format!("{HTTP2}\nping_interval = '1s'\npool_idle_timeout = '1m'");
-    for (front, wire) in fronts(&keys, through_a_wire).await {
-        let mut agent = crate::support::client::Connection::open(front.address).await;
-        assert_eq!(agent.send(work(&front)).await.code, 200);
-        wire.change(|wire| wire.silences += 1);
-        // On a slow machine it is too long silent already.
-        let lost = agent.send(work(&front)).await;
-        assert!(
-            ran(&lost) == "maybe" && lost.json()["reason"] == "connection_lost"
-                || ran(&lost) == "yes",
-            "{lost:?}"
-        );
-        assert_eq!(agent.send(work(&front)).await.code, 200);
+    fronts(&keys, through_a_wire).await
+}
 
+#[tokio::test]
+async fn a_ping_finds_that_a_connection_has_gone_silent_under_a_request() {
+    for (front, wire) in pinging_through_a_wire().await {
+        front.behind.intercept(async |request, answer| {
+            if request.headers().contains_key("unanswered") {
+                std::future::pending::<()>().await;
+            }
+            answer
+        });
+        let runs = || front.behind.requests_to("/summarize").len();
+        let mut agent = Connection::open(front.address).await;
+        let silence = async {
+            eventually("the server has it", async || runs() == 1).await;
+            wire.change(|wire| wire.silences += 1);
+        };
+        let (lost, ()) = tokio::join!(agent.send(work(&front).header("unanswered", 1)), silence);
+        assert_eq!(ran(&lost), "maybe", "{lost:?}");
+        assert_eq!(lost.json()["reason"], "connection_lost");
+        assert_eq!(agent.send(work(&front)).await.code, 200);
+        assert_eq!(runs(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_has_been_silent_for_the_ping_interval_takes_no_new_request() {
+    for (front, wire) in pinging_through_a_wire().await {
+        // One connection keeps both requests on one worker, and so with one pool.
+        let mut agent = Connection::open(front.address).await;
+        assert_eq!(agent.send(work(&front)).await.code, 200);
         wire.change(|wire| wire.silences += 1);
         tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
         assert_eq!(agent.send(work(&front)).await.code, 200);

@@ -66,9 +66,10 @@ async fn a_missing_watched_file_does_not_stop_a_revocation() {
             .header("federation-refused"),
         "denied"
     );
+    let check = fence.gate.command(&["check"]).await;
     assert!(
-        !fence.gate.command(&["check"]).await.success,
-        "a start would still fail"
+        !check.success && check.stderr.contains("api.secret"),
+        "a start would still fail: {check:?}"
     );
 }
 

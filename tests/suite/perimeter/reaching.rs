@@ -331,7 +331,7 @@ async fn a_stranger_cannot_tell_a_caller_from_an_unknown_org() {
     assert_eq!(with(Key::new("caller").token("org-a")).await, unknown);
     assert_eq!(with(Key::new("another").token("org-a")).await, unknown);
     assert!(
-        fence.gate.events("not valid")[0]["cause"]
+        fence.gate.event("not valid").await["cause"]
             .as_str()
             .unwrap()
             .contains("org-x")

@@ -82,14 +82,19 @@ impl Connection {
         self.try_send(call).await.expect("a whole answer")
     }
 
+    /// Returns as soon as the response's head has come.
+    pub async fn begin(
+        &mut self,
+        call: Call,
+    ) -> hyper::Result<http::Response<hyper::body::Incoming>> {
+        self.0.ready().await?;
+        let request = call.head.body(Full::new(call.body)).unwrap();
+        self.0.send_request(request).await
+    }
+
     pub async fn try_send(&mut self, call: Call) -> hyper::Result<Reply> {
         let exchange = async {
-            self.0.ready().await?;
-            let (head, body) = self
-                .0
-                .send_request(call.head.body(Full::new(call.body)).unwrap())
-                .await?
-                .into_parts();
+            let (head, body) = self.begin(call).await?.into_parts();
             Ok(Reply {
                 code: head.status.as_u16(),
                 headers: head.headers,

@@ -6,6 +6,7 @@ pub mod chain;
 pub mod client;
 pub mod front;
 pub mod machine;
+pub mod metrics;
 pub mod orgs;
 pub mod peer;
 pub mod postgres;

@@ -11,7 +11,7 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{PATIENCE, client, eventually};
+use super::{PATIENCE, client, eventually, metrics};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_epochgate");
 
@@ -220,6 +220,15 @@ impl Gate {
             .collect()
     }
 
+    /// Waits for the first such event, since a thread of its own writes the log.
+    pub async fn event(&self, text: &str) -> Value {
+        eventually(&format!("the log says {text:?}"), async || {
+            !self.events(text).is_empty()
+        })
+        .await;
+        self.events(text).swap_remove(0)
+    }
+
     /// Runs a command against this process.
     pub async fn command(&self, args: &[&str]) -> Output {
         self.folder
@@ -248,22 +257,9 @@ impl Gate {
             .text()
     }
 
-    /// The sum of the series of `epochgate_NAME` that have all these labels.
+    /// The sum of the series of `epochgate_NAME` that have all these labels. A misspelt name fails the test.
     pub async fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
-        let metrics = self.metrics().await;
-        let series = metrics
-            .lines()
-            .filter_map(|line| line.strip_prefix("epochgate_")?.strip_prefix(name));
-        let wanted = |rest: &&str| {
-            rest.starts_with(['{', ' '])
-                && labels
-                    .iter()
-                    .all(|(label, value)| rest.contains(&format!("{label}=\"{value}\"")))
-        };
-        series
-            .filter(wanted)
-            .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-            .sum()
+        metrics::sum(&self.metrics().await, name, labels)
     }
 
     /// Replaces text in the config, and waits until the process has taken it in.

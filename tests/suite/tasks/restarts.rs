@@ -138,18 +138,16 @@ async fn an_acknowledgement_waits_for_its_record() {
     let egress = egress(&jobs.peer, "follow = true").await;
     let store = rusqlite::Connection::open(egress.folder.path("egress.state/tasks.db")).unwrap();
     store.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let reply = tokio::spawn(work(&egress, "").send());
-    eventually("the peer has it", async || {
-        !jobs.peer.dispatches().is_empty()
+    let sent = std::time::Instant::now();
+    opened(&work(&egress, "").send().await);
+    // It is let go only when the locked store has had its time, however slow the machine.
+    assert!(sent.elapsed().as_millis() >= 500, "{:?}", sent.elapsed());
+    store.execute_batch("COMMIT").unwrap();
+    eventually("the record is stored", async || {
+        let count = store.query_row("SELECT count(*) FROM epochgate_tasks", [], |row| row.get(0));
+        count == Ok(1)
     })
     .await;
-    let is_early = reply.is_finished();
-    store.execute_batch("COMMIT").unwrap();
-    opened(&reply.await.unwrap());
-    let stored: u64 = store
-        .query_row("SELECT count(*) FROM epochgate_tasks", [], |row| row.get(0))
-        .unwrap();
-    assert!(stored == 1 && !is_early || !egress.events("cannot store tasks").is_empty());
 }
 
 #[tokio::test]
@@ -270,11 +268,12 @@ async fn records_that_are_overwritten_in_place_end_readiness_and_another_program
         readiness().await == 503
     })
     .await;
-    assert!(
+    eventually("the log says why", async || {
         egress
             .log()
             .contains("tasks.db was overwritten while in use")
-    );
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -146,6 +146,8 @@ async fn a_request_that_meets_a_closing_connection_runs_at_most_once() {
         outcomes
     };
     let outcomes = tokio::select! { outcomes = call => outcomes, never = serve => never };
+    // The others race the close, but the first has a new connection.
+    assert_eq!(outcomes[0].1, "200 FORWARDED");
     for (gap, outcome) in outcomes {
         let ran = runs.iter().filter(|run| **run == gap).count();
         let unknown = outcome.starts_with("502 OUTCOME_UNKNOWN");
