@@ -25,7 +25,6 @@ use super::{hosts, unconfirmed::Unconfirmed};
 use crate::{config, proxy::client::certificate_advice, telemetry::clock, wire::text::printable};
 
 pub(super) const CHANNEL: &str = "epochgate";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that takes longer is taken for dead. The callers' polls are its heartbeat.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
 /// The server must give up too, or each of our timeouts would leave a backend waiting, or a lock held. A commit is
@@ -281,11 +280,11 @@ pub(super) async fn connect(settings: &config::Postgres, listen: Listen) -> Resu
             })
         }
     });
-    let patience = CONNECT_TIMEOUT * settings.connection.get_hosts().len() as u32;
-    let opened = timeout(patience, open)
+    let limit = hosts::HOST_TIMEOUT * settings.connection.get_hosts().len() as u32;
+    let opened = timeout(limit, open)
         .await
         .ok()
-        .with_context(|| format!("no connection within {patience:?}"))?;
+        .with_context(|| format!("no connection within {limit:?}"))?;
     opened.map_err(|error| match (format!("{error:#}"), certificate_advice(&*error)) {
         (text, Some(advice)) => anyhow!("{text}; {advice}"),
         (text, None) if text.contains("certificate") => {

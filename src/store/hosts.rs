@@ -1,6 +1,8 @@
 //! Trying a database's hosts in turn. The driver would look their names up on tokio's blocking pool, with no limit of
 //! time, so it is given addresses.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow};
 use tokio::time::timeout;
 use tokio_postgres::{
@@ -11,6 +13,8 @@ use tokio_postgres::{
 use crate::proxy::client::resolve;
 
 const DEFAULT_PORT: u16 = 5432;
+/// The time for a connection is this much for each host in the URL.
+pub(super) const HOST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Calls `connect` with the settings for one host after another, until it works.
 pub(super) async fn try_each<T, F: Future<Output = Result<T>>>(
@@ -36,16 +40,30 @@ pub(super) async fn try_each<T, F: Future<Output = Result<T>>>(
         fastrand::shuffle(&mut hosts);
     }
     let mut failure = anyhow!("the URL has no host");
-    for (host, port) in hosts {
-        failure = match for_host(all, host, port).await {
-            Ok(one) => match connect(one).await {
-                Ok(connected) => return Ok(connected),
-                Err(error) => error,
-            },
-            Err(error) => error,
+    let count = hosts.len();
+    for (number, (host, port)) in (1..).zip(hosts) {
+        let attempt = async {
+            let one = for_host(all, host, port).await?;
+            if number == count {
+                return connect(one).await;
+            }
+            // The driver's own timeout ends with the TCP handshake, so a host that then says nothing would hold up the rest.
+            let limit = time_for(&one);
+            timeout(limit, connect(one)).await?
         };
+        match attempt.await {
+            Ok(connected) => return Ok(connected),
+            Err(error) => failure = error,
+        }
     }
     Err(failure)
+}
+
+/// The driver tries a host's addresses in turn, with `connect_timeout` for each.
+fn time_for(host: &Config) -> Duration {
+    let addresses = host.get_hostaddrs().len().max(1) as u32;
+    let each = host.get_connect_timeout().unwrap_or(&HOST_TIMEOUT);
+    each.saturating_mul(addresses).min(HOST_TIMEOUT)
 }
 
 async fn for_host(all: &Config, host: &Host, port: u16) -> Result<Config> {
@@ -54,11 +72,8 @@ async fn for_host(all: &Config, host: &Host, port: u16) -> Result<Config> {
     match host {
         Host::Unix(folder) => drop(one.host_path(folder)),
         Host::Tcp(name) => {
-            let patience = all
-                .get_connect_timeout()
-                .copied()
-                .unwrap_or(std::time::Duration::MAX);
-            let found = timeout(patience, resolve(name, port))
+            let limit = all.get_connect_timeout().copied().unwrap_or(Duration::MAX);
+            let found = timeout(limit, resolve(name, port))
                 .await
                 .unwrap_or_else(|elapsed| Err(elapsed.into()));
             // The name stays, for the certificate.

@@ -125,3 +125,15 @@ async fn tls_verifies_the_chain_and_the_name_and_the_password_can_come_from_a_fi
     until(&egress, "summarize", DELEGATED).await;
     assert!(!egress.log().contains(PASSWORD));
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_host_that_accepts_and_says_nothing_gives_way_to_the_next() {
+    let (database, peer) = (Database::start(), Peer::start().await);
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts = format!("@{},", silent.local_addr().unwrap());
+    let url = database.url().replace('@', &hosts) + "?connect_timeout=1";
+    let folder = folder_for(&peer).await;
+    let egress = Gate::start(&folder, "egress", &config(&peer, &store(&url))).await;
+    until(&egress, "summarize", DELEGATED).await;
+}
