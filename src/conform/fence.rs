@@ -303,5 +303,9 @@ fn mark_headers(exchange: &Exchange, stamp: &Stamp, findings: &mut Findings) {
 }
 
 fn expected(exchange: &Exchange, refused: Refused) -> String {
-    exchange.expected(format_args!("{} {}", refused.code(), refused.word()))
+    exchange.expected(format_args!(
+        "{} {}",
+        refused.reason().code(),
+        refused.word()
+    ))
 }

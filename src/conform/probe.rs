@@ -158,7 +158,7 @@ impl Exchange {
     }
 
     pub(crate) fn is_refused_as(&self, refused: Refused) -> bool {
-        self.code() == refused.code() && self.word() == Some(refused.word())
+        self.code() == refused.reason().code() && self.word() == Some(refused.word())
     }
 
     pub(crate) fn echoes(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, header};
 
 use crate::{
     config::{Agent, Route},
@@ -68,7 +68,7 @@ impl Agents {
         };
         agent.cloned().map(Some).ok_or_else(|| {
             let detail = "The caller is none of [egress.agents]; send its token as \"Proxy-Authorization: Bearer TOKEN\" or \"Federation-Agent-Token: TOKEN\", or show its client certificate.";
-            Refusal::bad_request("unknown_agent", detail).with_code(StatusCode::UNAUTHORIZED)
+            Refusal::new(Reason::UnknownAgent, detail)
         })
     }
 }
@@ -80,7 +80,7 @@ pub(super) fn authorize(
     kind: &Kind,
 ) -> Result<(), Refusal> {
     let refuse = |what, list| {
-        Err(Refusal::gate(
+        Err(Refusal::new(
             Reason::AgentNotAllowed,
             format!(
                 "The agent {} may not use {what}; add it to the agent's `{list}`.",

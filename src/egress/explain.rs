@@ -123,7 +123,7 @@ impl Egress {
         };
         let (status, reason, advice) = match peer.obstacle(&state) {
             Some(refusal) => (refusal.status, Some(refusal.reason), refusal.detail),
-            None => (status, reason.map(Reason::word), advice),
+            None => (status, reason, advice),
         };
         let skipped = |row| match (peer.settings().trust, row) {
             (_, Row::Delegate) => false,
@@ -166,7 +166,7 @@ impl Egress {
             rows: ROWS.map(line).into(),
             row: deciding as u8,
             status: status.word().to_owned(),
-            reason: reason.map(str::to_owned),
+            reason: reason.map(|reason| reason.word().to_owned()),
             last_reason: slot
                 .and_then(|slot| slot.handle.tally.last_reason())
                 .map(str::to_owned),

@@ -1,6 +1,6 @@
 //! The ingress's checks on a request from a known caller.
 
-use super::{Stamp, State, policy::Edition, status::Status};
+use super::{Stamp, State, policy::Edition, status::Reason};
 
 /// What a dispatch says of itself, and what our own routes make of it.
 pub(crate) struct Claim<'a> {
@@ -77,26 +77,17 @@ impl Refused {
     ];
 
     pub(crate) fn word(self) -> &'static str {
-        self.describe().0
+        self.reason().word()
     }
 
-    pub(crate) fn code(self) -> u16 {
-        self.describe().1
-    }
-
-    /// What an egress makes of the refusal when it cannot recover from it.
-    pub(crate) fn status(self) -> Status {
-        self.describe().2
-    }
-
-    fn describe(self) -> (&'static str, u16, Status) {
+    pub(crate) fn reason(self) -> Reason {
         match self {
-            Self::Unauthenticated => ("unauthenticated", 401, Status::CapabilityDenied),
-            Self::Stale => ("stale", 412, Status::NegotiationPending),
-            Self::Unrouted => ("unrouted", 403, Status::CapabilityDenied),
-            Self::Denied => ("denied", 403, Status::CapabilityDenied),
-            Self::Pending => ("pending", 428, Status::NegotiationPending),
-            Self::Unavailable => ("unavailable", 503, Status::PeerUnreachable),
+            Self::Unauthenticated => Reason::FenceUnauthenticated,
+            Self::Stale => Reason::FenceStale,
+            Self::Unrouted => Reason::FenceUnrouted,
+            Self::Denied => Reason::FenceDenied,
+            Self::Pending => Reason::FencePending,
+            Self::Unavailable => Reason::FenceUnavailable,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response};
 
 use super::{
     callers::{Account, Caller},
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     config::Route,
-    gate::{State, fence::Refused, is_visible, status::Status},
+    gate::{State, fence::Refused, is_visible, status::Reason},
     protocols::render::{Dialect, Notice},
     proxy::{
         body::{Body, Reply},
@@ -99,8 +99,8 @@ impl Call {
         self.inbound.connection.belongs_to(&self.account().requests);
         if self.snapshot.callers.are_many() || self.caller.is_none() {
             let full = || {
-                Refusal::overloaded(
-                    "too_many_connections",
+                Refusal::new(
+                    Reason::TooManyConnections,
                     "This caller has its share of requests in flight; try again shortly.",
                 )
             };
@@ -142,13 +142,13 @@ impl Call {
         if let Err(repeated) = self.bar_id().await {
             return self.turn_away(repeated).await;
         }
-        let code = StatusCode::from_u16(refused.code()).unwrap_or(StatusCode::FORBIDDEN);
+
         self.record(refused.word());
         let routed = (refused == Refused::Unrouted).then(|| self.routed_for_caller());
         let mut response = self
             .respond(&Refusal {
                 routed,
-                ..Refusal::new(refused.status(), code, refused.word(), detail)
+                ..Refusal::new(refused.reason(), detail)
             })
             .await;
         response
@@ -259,24 +259,24 @@ impl Call {
         let (result, reason, detail) = match repeated {
             Repeated::Yes => (
                 "duplicate",
-                "duplicate",
+                Reason::Duplicate,
                 "This dispatch id has been admitted before; it may have run.",
             ),
             Repeated::Maybe => (
                 "outcome_unknown",
-                "store_unavailable",
+                Reason::IdStoreUnavailable,
                 "The store cannot tell whether this dispatch id has been admitted before.",
             ),
         };
         self.record(result);
-        let mut response = self.respond(&Refusal::unknown(reason, detail)).await;
+        let mut response = self.respond(&Refusal::new(reason, detail)).await;
         response
             .headers_mut()
             .insert(headers::OUTCOME, HeaderValue::from_static("unknown"));
         if let Repeated::Maybe = repeated {
             response
                 .headers_mut()
-                .insert(headers::REASON, HeaderValue::from_static(reason));
+                .insert(headers::REASON, HeaderValue::from_static(reason.word()));
         }
         Ok(response)
     }
@@ -292,7 +292,7 @@ impl Call {
 
     pub(super) async fn respond(mut self: Box<Self>, refusal: &Refusal) -> Response<Body> {
         let dispatch_id = self.dispatch_id().and_then(|id| id.to_str().ok());
-        let may_have_run = refusal.status == Status::OutcomeUnknown;
+
         // Only an egress translates: a fence refusal keeps its status in every protocol.
         let dialect = match &self.inbound.class.dialect {
             own @ Dialect::HeaderMismatch { .. } => own,
@@ -303,7 +303,6 @@ impl Call {
             peer: None,
             capability: self.routed.as_deref(),
             dispatch_id,
-            may_have_run,
             ready: None,
         }
         .render(dialect);

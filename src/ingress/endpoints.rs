@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 
 use super::{call::Call, callers::Caller, snapshot::Snapshot};
 use crate::{
-    gate::State,
+    gate::{State, status::Reason},
     proxy::body::{self, Reply},
     telemetry::trace::{self, Span},
     wire::{
@@ -37,14 +37,14 @@ pub(super) async fn negotiate(head: Parts, mut call: Box<Call>, caller: Arc<Call
             .read_whole(MAX_OFFER_BYTES, &caller.account.memory)
             .await?;
         let offer = Offer::parse(&bytes).map_err(|error| {
-            Refusal::bad_request(
-                "bad_offer",
+            Refusal::new(
+                Reason::BadOffer,
                 format!("The offer is not valid: {}.", printable(error)),
             )
         })?;
         let unavailable = |_| {
-            Refusal::unreachable(
-                "store_unavailable",
+            Refusal::new(
+                Reason::FenceUnavailable,
                 "The store cannot confirm the current policy; try again shortly.",
             )
         };

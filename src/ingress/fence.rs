@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Request, Response, StatusCode, Uri, header, request::Parts};
+use http::{HeaderValue, Request, Response, Uri, header, request::Parts};
 
 use super::{
     admit::{self, Permit, Warrant, admit},
@@ -11,7 +11,11 @@ use super::{
 };
 use crate::{
     config::file::HttpVersion,
-    gate::{State, fence::Refused, status::Status},
+    gate::{
+        State,
+        fence::Refused,
+        status::{Reason, Status},
+    },
     protocols::{A2A_SERVICES, Kind, ListRequest},
     proxy::{
         body::{Answer, Body, Reply},
@@ -59,8 +63,8 @@ pub(super) fn fence(
                 }
                 Ok(false) => {
                     permit.void();
-                    Next::Refuse(Refusal::unreachable(
-                        "barred",
+                    Next::Refuse(Refusal::new(
+                        Reason::FenceUnavailable,
                         "A copy of this attempt was refused; send a new one.",
                     ))
                 }
@@ -123,8 +127,8 @@ fn request_for(
         .upload
         .prepare(replay, &memory, upstream.link().timeouts.stream_idle)?;
     let body = call.inbound.upload.for_attempt();
-    let body = body
-        .ok_or_else(|| Refusal::bad_request("body_incomplete", "The request's body broke off."))?;
+    let body =
+        body.ok_or_else(|| Refusal::new(Reason::BodyIncomplete, "The request's body broke off."))?;
     let (caller, is_dispatch) = (call.caller.as_ref(), call.inbound.class.kind != Kind::Pass);
     let added = [
         (headers::ORG, caller.map(|caller| caller.header.clone())),
@@ -260,13 +264,16 @@ fn hide_denied_tools(response: &mut Response<Body>, asked: ListRequest, call: &C
 }
 
 fn mark_observed(response: &mut Response<Body>, verdict: Result<(), Refused>, passes: bool) {
-    let would = verdict.map_or_else(Refused::status, |()| {
-        if passes {
-            Status::Passed
-        } else {
-            Status::Delegated
-        }
-    });
+    let would = verdict.map_or_else(
+        |refused| refused.reason().status(),
+        |()| {
+            if passes {
+                Status::Passed
+            } else {
+                Status::Delegated
+            }
+        },
+    );
     let fields = response.headers_mut();
     fields.insert(
         headers::STATUS,
@@ -314,20 +321,9 @@ async fn fail(mut call: Box<Call>, failure: Failure) -> Reply {
         .upload
         .fault()
         .map_or(failure.reason, |fault| fault.reason);
-    let code = if failure.fate == Fate::TimedOut {
-        StatusCode::GATEWAY_TIMEOUT
-    } else {
-        StatusCode::BAD_GATEWAY
-    };
-    let mut response = call
-        .respond(
-            &Refusal::unknown(
-                reason,
-                "The service got the request and gave no answer; it may have run.",
-            )
-            .with_code(code),
-        )
-        .await;
+    let detail = "The service got the request and gave no answer; it may have run.";
+    let refusal = Refusal::unknown(reason, failure.fate == Fate::TimedOut, detail);
+    let mut response = call.respond(&refusal).await;
     response
         .headers_mut()
         .insert(headers::OUTCOME, HeaderValue::from_static("unknown"));

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use tower::ServiceBuilder;
 use tracing::{debug, warn};
 
 use super::{Ingress, admit::Warrant, call::Call, directory, endpoints, fence::fence};
 use crate::{
     config::file::Protocol,
-    gate::fence::Refused,
+    gate::{fence::Refused, status::Reason},
     protocols::{Kind, path::with_encoded_slashes_as, target::check_target},
     proxy::{
         body::{Body, Reply},
@@ -54,8 +54,8 @@ fn clean_headers(request: Calling) -> Result<Calling, BoxFuture<'static, Reply>>
         // Whether a route takes encoded slashes is only for a known caller to learn.
         check_path(&with_encoded_slashes_as(path_from(&head.uri, 0), "/"))?;
         valid.then_some(()).ok_or_else(|| {
-            Refusal::bad_request(
-                "bad_dispatch_id",
+            Refusal::new(
+                Reason::BadDispatchId,
                 "Send one Federation-Dispatch-Id of 1 to 64 visible ASCII characters.",
             )
         })
@@ -149,13 +149,13 @@ fn classify(
                         Kind::Pass | Kind::Unnamed | Kind::Unlisted(_) => None,
                     };
                 }),
-            Err(refusal) if refusal.code == StatusCode::BAD_REQUEST => Err(refusal),
+            Err(refusal) if refusal.reason == Reason::AmbiguousPath => Err(refusal),
             // Without a route it is a dispatch of no capability, which the fence calls `unrouted`.
             Err(_) => Ok(()),
         };
         match classified {
             Ok(()) => next.call(Request::from_parts(head, call)).await,
-            Err(refusal) if refusal.code == StatusCode::NOT_FOUND => {
+            Err(refusal) if refusal.reason == Reason::UnknownRoute => {
                 if call.snapshot.shared.warnings.allows() {
                     warn!(
                         detail = refusal.detail,

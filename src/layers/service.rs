@@ -16,6 +16,7 @@ use tower::{BoxError, Layer, Service, ServiceExt, util::BoxCloneSyncService};
 use super::body::Body;
 use crate::{
     egress::{self, Egress},
+    gate::status::Reason,
     ingress::{self, Ingress},
     protocols::render::Notice,
     proxy::{
@@ -176,14 +177,16 @@ impl Role {
     async fn answer(&self, incoming: Incoming) -> Response<body::Body> {
         // Nothing keeps a stopped node's policy and decisions current.
         if self.life.stopping.is_cancelled() {
-            let refusal =
-                &Refusal::overloaded("stopped", "This program's epochgate node has been stopped.");
+            let refusal = &Refusal::new(
+                Reason::Stopped,
+                "This program's epochgate node has been stopped.",
+            );
             let notice = Notice {
                 refusal,
                 peer: None,
                 capability: None,
                 dispatch_id: None,
-                may_have_run: false,
+
                 ready: None,
             };
             return incoming.body().render(&notice).map(body::whole);

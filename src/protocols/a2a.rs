@@ -10,7 +10,7 @@ use super::{
     rpc,
     tasks::Topic,
 };
-use crate::{config::file::RefusalForm, wire::refusal::Refusal};
+use crate::{config::file::RefusalForm, gate::status::Reason, wire::refusal::Refusal};
 
 /// What one part of a request, its path or its body, asks for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -223,8 +223,8 @@ fn dispatch(subject: &Subject<'_>, request: &Object<'_>) -> Result<Kind, Refusal
         .and_then(|name| capability(&name).ok())
         .filter(|name| *name != claimed);
     match rival.filter(|name| !subject.route.choices.is_empty() && subject.route.offers(name)) {
-        Some(rival) => Err(Refusal::bad_request(
-            "header_mismatch",
+        Some(rival) => Err(Refusal::new(
+            Reason::HeaderMismatch,
             format!(
                 "Federation-Capability says {claimed} and metadata.capability says {rival}; make them agree."
             ),

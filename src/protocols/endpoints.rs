@@ -1,11 +1,12 @@
 //! Where under its path a route speaks its protocol. Paths are compared as written, since any other spelling could
 //! reach another handler.
 
-use http::{Method, StatusCode};
+use http::Method;
 
 use super::A2A_SERVICES;
 use crate::{
     config::{Route, file::Protocol},
+    gate::status::Reason,
     wire::{refusal::Refusal, text::printable},
 };
 
@@ -70,7 +71,7 @@ pub(crate) fn refuse(route: &Route, path: &str) -> Refusal {
         if is_a2a { "A2A" } else { "MCP" },
         printable(if base.is_empty() { "/" } else { base })
     );
-    Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND)
+    Refusal::new(Reason::UnknownRoute, detail)
 }
 
 fn is_at(route: &Route, endpoint: &str, path: &str) -> bool {

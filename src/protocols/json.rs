@@ -8,9 +8,12 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use crate::wire::{
-    refusal::Refusal,
-    text::{BYTE_ORDER_MARK, printable},
+use crate::{
+    gate::status::Reason,
+    wire::{
+        refusal::Refusal,
+        text::{BYTE_ORDER_MARK, printable},
+    },
 };
 
 const MAX_DEPTH: usize = 128;
@@ -38,22 +41,22 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 impl<'a> Object<'a> {
     pub(super) fn of_body(body: &'a [u8]) -> Result<Self, Refusal> {
         let Ok(text) = std::str::from_utf8(body) else {
-            return Err(Refusal::bad_request(
-                "not_utf8",
+            return Err(Refusal::new(
+                Reason::NotUtf8,
                 "The body is not UTF-8; send UTF-8 JSON.",
             ));
         };
         match text.trim_ascii_start() {
-            start if start.starts_with('[') => Err(Refusal::bad_request(
-                "batch",
+            start if start.starts_with('[') => Err(Refusal::new(
+                Reason::Batch,
                 "A batch cannot be gated; send one JSON-RPC message in each request.",
             )),
-            start if start.starts_with(BYTE_ORDER_MARK) => Err(Refusal::bad_request(
-                "invalid_json",
+            start if start.starts_with(BYTE_ORDER_MARK) => Err(Refusal::new(
+                Reason::InvalidJson,
                 "The body starts with a byte-order mark; send JSON without one.",
             )),
-            _ if is_too_deep(body) => Err(Refusal::bad_request(
-                "json_too_deep",
+            _ if is_too_deep(body) => Err(Refusal::new(
+                Reason::JsonTooDeep,
                 format!("The body nests more than {MAX_DEPTH} levels deep; flatten it."),
             )),
             _ => Self::parse(text),
@@ -70,8 +73,8 @@ impl<'a> Object<'a> {
             .map_err(unreadable)?;
         let members = members(text, &keys).map_err(unreadable)?;
         if reader.end().is_err() {
-            return Err(Refusal::bad_request(
-                "trailing_data",
+            return Err(Refusal::new(
+                Reason::TrailingData,
                 "Something follows the body's JSON object; send one object alone.",
             ));
         }
@@ -117,8 +120,8 @@ impl<'a> Object<'a> {
         }
         let text = serde_json::from_str::<Option<Text<'a>>>(value);
         text.map(|text| text.map(|text| text.0)).map_err(|_| {
-            Refusal::bad_request(
-                "invalid_rpc",
+            Refusal::new(
+                Reason::InvalidRpc,
                 format!("The body's {name:?} must be a string."),
             )
         })
@@ -149,8 +152,8 @@ impl<'a> Object<'a> {
         };
         let members = serde_json::Deserializer::from_str(payload).deserialize_map(Namesakes(name));
         let members = members.map_err(|_| {
-            Refusal::bad_request(
-                "invalid_json",
+            Refusal::new(
+                Reason::InvalidJson,
                 format!("The body's {member:?} has a key that is not Unicode."),
             )
         })?;
@@ -274,8 +277,8 @@ fn unreadable(error: serde_json::Error) -> Refusal {
     } else {
         error.to_string()
     };
-    Refusal::bad_request(
-        "invalid_json",
+    Refusal::new(
+        Reason::InvalidJson,
         format!("The body cannot be read ({cause}); send one JSON object."),
     )
 }
@@ -317,7 +320,7 @@ fn ambiguous(one: &str, other: &str) -> Refusal {
         printable(one),
         printable(other)
     );
-    Refusal::bad_request("colliding_keys", detail)
+    Refusal::new(Reason::CollidingKeys, detail)
 }
 
 /// serde_json limits the depth of what it builds, but not of what it skips.

@@ -11,12 +11,13 @@ use super::{
     rpc,
     tasks::{Intent, Topic},
 };
-use crate::{config::file::RefusalForm, follow::Binding, wire::refusal::Refusal};
+use crate::{
+    config::file::RefusalForm, follow::Binding, gate::status::Reason, wire::refusal::Refusal,
+};
 
 const CALL: &str = "tools/call";
 const LISTEN: &str = "subscriptions/listen";
 const VERSION: &str = "mcp-protocol-version";
-const MISMATCH: &str = "header_mismatch";
 
 /// When the list that a response may hold was asked for.
 #[derive(Debug)]
@@ -75,8 +76,8 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
     check_mirror(&head.headers, "Mcp-Method", method.as_deref())?;
     let Some(method) = method else {
         if envelope.get("result")?.or(envelope.get("error")?).is_none() {
-            return Err(Refusal::bad_request(
-                "invalid_rpc",
+            return Err(Refusal::new(
+                Reason::InvalidRpc,
                 "The body has no method, result or error; send a JSON-RPC message.",
             ));
         }
@@ -99,8 +100,8 @@ pub(super) fn classify(subject: &Subject<'_>, body: &[u8]) -> Result<Class, Refu
         Kind::Pass
     } else {
         let missing = || {
-            Refusal::bad_request(
-                "invalid_rpc",
+            Refusal::new(
+                Reason::InvalidRpc,
                 "A tools/call needs the tool's name in params.name.",
             )
         };
@@ -165,9 +166,9 @@ pub(super) fn mismatch_dialect(
     refusal: &Refusal,
     body: &[u8],
 ) -> Option<Dialect> {
-    headers
-        .get(VERSION)
-        .filter(|version| refusal.reason == MISMATCH && version.as_bytes() >= &b"2026-07-28"[..])?;
+    headers.get(VERSION).filter(|version| {
+        refusal.reason == Reason::HeaderMismatch && version.as_bytes() >= &b"2026-07-28"[..]
+    })?;
     let id = rpc::id(&Object::of_body(body).ok()?)
         .ok()?
         .unwrap_or_default();
@@ -211,8 +212,8 @@ fn check_mirror(headers: &HeaderMap, name: &str, in_body: Option<&str>) -> Resul
     }) {
         return Ok(());
     }
-    Err(Refusal::bad_request(
-        MISMATCH,
+    Err(Refusal::new(
+        Reason::HeaderMismatch,
         format!("The {name} header does not say what the body says; make them agree."),
     ))
 }

@@ -21,13 +21,14 @@ pub(crate) mod tasks;
 pub(crate) mod tool_list;
 
 pub(crate) use grpc::{A2A_SERVICES, is_grpc};
-use http::{HeaderMap, StatusCode, header, request::Parts};
+use http::{HeaderMap, header, request::Parts};
 pub(crate) use mcp::ListRequest;
 use render::Dialect;
 use tasks::Topic;
 
 use crate::{
     config::{Route, file::Protocol},
+    gate::status::Reason,
     wire::{names::Capability, refusal::Refusal},
 };
 
@@ -92,12 +93,10 @@ impl Subject<'_> {
 
     /// Refuses a body that the server would decode to other bytes than those we read.
     pub(crate) fn check_encoding(&self) -> Result<(), Refusal> {
-        let unsupported = |reason, detail| {
-            Err(Refusal::bad_request(reason, detail).with_code(StatusCode::UNSUPPORTED_MEDIA_TYPE))
-        };
+        let unsupported = |reason, detail| Err(Refusal::new(reason, detail));
         if is_compressed(&self.head.headers) {
             return unsupported(
-                "compressed_body",
+                Reason::CompressedBody,
                 "A compressed body cannot be classified; send it without Content-Encoding.",
             );
         }
@@ -116,7 +115,7 @@ impl Subject<'_> {
                 .filter(|parameter| parameter.starts_with("charset"));
             if charsets.any(|charset| !matches!(charset, "charset=utf-8" | "charset=utf8")) {
                 return unsupported(
-                    "not_utf8",
+                    Reason::OtherCharset,
                     "Content-Type names a charset other than UTF-8; send UTF-8.",
                 );
             }
@@ -130,8 +129,8 @@ impl Subject<'_> {
             ..Class::default()
         };
         match self.route.protocol {
-            _ if self.route.for_discovery && !body.is_empty() => Err(Refusal::bad_request(
-                "unexpected_body",
+            _ if self.route.for_discovery && !body.is_empty() => Err(Refusal::new(
+                Reason::UnexpectedBody,
                 "This path is only for reading; send the GET without a body.",
             )),
             Protocol::A2a if !self.route.gated && a2a::is_card_path(self) => Ok(Class {
@@ -186,7 +185,7 @@ fn capability(name: &str) -> Result<Capability, Refusal> {
 }
 
 fn bad_capability(error: String) -> Refusal {
-    Refusal::bad_request("bad_capability", format!("{error}."))
+    Refusal::new(Reason::BadCapability, format!("{error}."))
 }
 
 pub(crate) fn is_compressed(headers: &HeaderMap) -> bool {

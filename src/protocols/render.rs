@@ -10,7 +10,11 @@ use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::grpc;
-use crate::wire::{headers, names::Capability, refusal::Refusal};
+use crate::wire::{
+    headers,
+    names::Capability,
+    refusal::{Dispatched, Refusal},
+};
 
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 const HEADER_MISMATCH: i32 = -32020;
@@ -54,7 +58,6 @@ pub(crate) struct Notice<'a> {
     pub(crate) peer: Option<&'a str>,
     pub(crate) capability: Option<&'a str>,
     pub(crate) dispatch_id: Option<&'a str>,
-    pub(crate) may_have_run: bool,
     /// Where to wait until the pair is ready.
     pub(crate) ready: Option<&'a str>,
 }
@@ -123,7 +126,10 @@ impl Notice<'_> {
             headers::STATUS,
             HeaderValue::from_static(refusal.status.word()),
         );
-        headers.insert(headers::REASON, HeaderValue::from_static(refusal.reason));
+        headers.insert(
+            headers::REASON,
+            HeaderValue::from_static(refusal.reason.word()),
+        );
         if !refusal.may_retry() {
             headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
         }
@@ -140,7 +146,7 @@ impl Notice<'_> {
     }
 
     fn dispatched(&self) -> &'static str {
-        if self.may_have_run { "maybe" } else { "no" }
+        self.refusal.dispatched.word()
     }
 
     fn problem(&self) -> Vec<u8> {
@@ -158,7 +164,7 @@ impl Notice<'_> {
             title: refusal.status.word(),
             status: refusal.code.as_u16(),
             detail: &refusal.detail,
-            reason: refusal.reason,
+            reason: refusal.reason.word(),
             peer: self.peer,
             capability: self.capability,
             capabilities: refusal.routed.as_deref(),
@@ -190,7 +196,7 @@ impl Notice<'_> {
 
     fn error_info(&self) -> Value {
         let members = [
-            ("reason", Some(self.refusal.reason)),
+            ("reason", Some(self.refusal.reason.word())),
             ("peer", self.peer),
             ("capability", self.capability),
             ("dispatched", Some(self.dispatched())),
@@ -220,7 +226,9 @@ impl Notice<'_> {
                 json!({ "resultType": "complete", "isError": true, "content": [{ "type": "text", "text": self.message() }] }),
             ),
             // "Rejected" would say that the work did not run.
-            RpcForm::RejectedTask { legacy, context } if !self.may_have_run => {
+            RpcForm::RejectedTask { legacy, context }
+                if self.refusal.dispatched == Dispatched::No =>
+            {
                 ("result", self.rejected_task(*legacy, context.as_deref()))
             }
             _ => {

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::json::Object;
-use crate::wire::refusal::Refusal;
+use crate::{gate::status::Reason, wire::refusal::Refusal};
 
 const MAX_ID_BYTES: usize = 1024;
 
@@ -13,8 +13,8 @@ pub(super) fn id(envelope: &Object<'_>) -> Result<Option<Box<RawValue>>, Refusal
         id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit())
     });
     if id.is_some_and(|id| id.len() > MAX_ID_BYTES) {
-        return Err(Refusal::bad_request(
-            "invalid_rpc",
+        return Err(Refusal::new(
+            Reason::InvalidRpc,
             format!("The body's \"id\" is longer than {MAX_ID_BYTES} bytes; shorten it."),
         ));
     }

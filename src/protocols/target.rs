@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use http::{StatusCode, Version, request::Parts};
+use http::{Version, request::Parts};
 
 use crate::{
     config::HostName,
+    gate::status::Reason,
     wire::{refusal::Refusal, text::printable, url::Url},
 };
 
@@ -43,5 +44,5 @@ pub(crate) fn check_target(
          http_proxy. If that is the address of this egress or ingress, set `public_url`.",
         printable(host)
     );
-    Err(Refusal::bad_request("foreign_target", detail).with_code(StatusCode::MISDIRECTED_REQUEST))
+    Err(Refusal::new(Reason::ForeignTarget, detail))
 }

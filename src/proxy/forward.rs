@@ -69,7 +69,7 @@ pub(crate) fn describe(span: &Span, sent: &Sent) {
                 answer.status().as_u16(),
             )]
         }),
-        Err(failure) => span.fail(failure.reason),
+        Err(failure) => span.fail(failure.reason.word()),
     }
 }
 

@@ -2,9 +2,12 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version, header, request::Parts};
 
-use crate::wire::{
-    headers::{PREFIX, Received},
-    refusal::Refusal,
+use crate::{
+    gate::status::Reason,
+    wire::{
+        headers::{PREFIX, Received},
+        refusal::Refusal,
+    },
 };
 
 const METHODS: &str = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
@@ -15,7 +18,7 @@ pub(crate) fn clean_request(head: &mut Parts, received: &mut Received) -> Result
     if head.method == Method::CONNECT {
         let detail = "A tunnel would pass no gate; use this address as the base URL, not as a forward proxy.";
         return Err(Refusal {
-            reason: "connect_unsupported",
+            reason: Reason::ConnectUnsupported,
             ..Refusal::wrong_method(METHODS, detail)
         });
     }
@@ -43,14 +46,14 @@ pub(crate) fn clean_request(head: &mut Parts, received: &mut Received) -> Result
     };
     // An offer of h2c may be ignored, and some clients make it on every request.
     if any_but(header::UPGRADE, "h2c") {
-        return Err(Refusal::bad_request(
-            "upgrade_unsupported",
+        return Err(Refusal::new(
+            Reason::UpgradeUnsupported,
             "An upgraded connection would pass no gate; use plain HTTP requests or SSE.",
         ));
     }
     if any_but(header::TRANSFER_ENCODING, "chunked") {
-        return Err(Refusal::bad_request(
-            "compressed_body",
+        return Err(Refusal::new(
+            Reason::TransferCoding,
             "Only the chunked transfer coding is supported; remove the others.",
         ));
     }

@@ -13,7 +13,7 @@ use super::{
     body::{Answer, Outbound, Relay, Source},
     client::{Failure, Fate},
 };
-use crate::{config::Link, telemetry::clock};
+use crate::{config::Link, gate::status::Reason, telemetry::clock};
 
 type Permitted<'a> = &'a (dyn Fn(Duration) -> bool + Sync);
 
@@ -83,7 +83,7 @@ where
         Box::pin(async move {
             let limits = &link.timeouts;
             let not_sent =
-                |cause: BoxError| Failure::new(Fate::Unreachable, "connect_failed", cause);
+                |cause: BoxError| Failure::new(Fate::Unreachable, Reason::ConnectFailed, cause);
             self.address(&mut request, link).map_err(not_sent)?;
             let ready = timeout(limits.connect, async {
                 service.ready().await.map(drop).map_err(Into::into)
@@ -99,8 +99,9 @@ where
             let answer = timeout(limits.response, service.call(request))
                 .await
                 .map_err(|_| Failure::timed_out(limits.response))?;
-            let answer = answer
-                .map_err(|error| Failure::new(Fate::Broken, "connection_lost", error.into()))?;
+            let answer = answer.map_err(|error| {
+                Failure::new(Fate::Broken, Reason::ConnectionLost, error.into())
+            })?;
             Ok(answer.map(|body| Relay::new(Source::of_program(body), (), limits.stream_idle)))
         })
     }

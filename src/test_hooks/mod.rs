@@ -70,7 +70,7 @@ pub fn classify(mcp: bool, path: &str, body: &[u8]) -> Result<Option<String>, &'
             Kind::Unnamed => Some(String::new()),
             Kind::Pass => None,
         }),
-        Err(refusal) => Err(refusal.reason),
+        Err(refusal) => Err(refusal.reason.word()),
     }
 }
 

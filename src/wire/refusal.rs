@@ -9,7 +9,8 @@ use crate::gate::status::{Reason, Status};
 pub(crate) struct Refusal {
     pub(crate) status: Status,
     pub(crate) code: StatusCode,
-    pub(crate) reason: &'static str,
+    pub(crate) reason: Reason,
+    pub(crate) dispatched: Dispatched,
     /// One sentence: the values compared, and what to do next.
     pub(crate) detail: String,
     pub(crate) peer_status: Option<StatusCode>,
@@ -19,17 +20,32 @@ pub(crate) struct Refusal {
     pub(crate) routed: Option<Box<[Capability]>>,
 }
 
+/// Whether the work may have run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dispatched {
+    No,
+    Maybe,
+}
+
+impl Dispatched {
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::No => "no",
+            Self::Maybe => "maybe",
+        }
+    }
+}
+
 impl Refusal {
-    pub(crate) fn new(
-        status: Status,
-        code: StatusCode,
-        reason: &'static str,
-        detail: impl Into<String>,
-    ) -> Self {
+    pub(crate) fn new(reason: Reason, detail: impl Into<String>) -> Self {
         Self {
-            status,
-            code,
+            status: reason.status(),
+            code: StatusCode::from_u16(reason.code()).unwrap_or(StatusCode::BAD_REQUEST),
             reason,
+            dispatched: match reason.status() {
+                Status::OutcomeUnknown => Dispatched::Maybe,
+                _ => Dispatched::No,
+            },
             detail: detail.into(),
             peer_status: None,
             allow: None,
@@ -37,65 +53,28 @@ impl Refusal {
         }
     }
 
-    pub(crate) fn gate(reason: Reason, detail: impl Into<String>) -> Self {
-        let code = match reason.status() {
-            Status::EpochRegression => StatusCode::LOCKED,
-            Status::CapabilityDenied => StatusCode::FORBIDDEN,
-            Status::Unconfirmed => StatusCode::FAILED_DEPENDENCY,
-            _ => StatusCode::PRECONDITION_REQUIRED,
-        };
-        Self::new(reason.status(), code, reason.word(), detail)
-    }
-
-    pub(crate) fn bad_request(reason: &'static str, detail: impl Into<String>) -> Self {
-        Self::new(Status::BadRequest, StatusCode::BAD_REQUEST, reason, detail)
-    }
-
     pub(crate) fn wrong_method(allowed: &str, detail: impl Into<String>) -> Self {
-        let refusal = Self::new(
-            Status::BadRequest,
-            StatusCode::METHOD_NOT_ALLOWED,
-            "method_not_allowed",
-            detail,
-        );
         Self {
             allow: Some(Box::new(visible(allowed))),
-            ..refusal
+            ..Self::new(Reason::MethodNotAllowed, detail)
         }
     }
 
-    pub(crate) fn overloaded(reason: &'static str, detail: impl Into<String>) -> Self {
-        Self::new(
-            Status::Overloaded,
-            StatusCode::SERVICE_UNAVAILABLE,
-            reason,
-            detail,
-        )
-    }
-
-    pub(crate) fn unreachable(reason: &'static str, detail: impl Into<String>) -> Self {
-        Self::new(
-            Status::PeerUnreachable,
-            StatusCode::SERVICE_UNAVAILABLE,
-            reason,
-            detail,
-        )
-    }
-
-    pub(crate) fn unknown(reason: &'static str, detail: impl Into<String>) -> Self {
-        Self::new(
-            Status::OutcomeUnknown,
-            StatusCode::BAD_GATEWAY,
-            reason,
-            detail,
-        )
-    }
-
-    pub(crate) fn with_code(self, code: StatusCode) -> Self {
-        Self { code, ..self }
+    /// For a request that has left, whatever the reason's own status.
+    pub(crate) fn unknown(reason: Reason, timed_out: bool, detail: impl Into<String>) -> Self {
+        Self {
+            status: Status::OutcomeUnknown,
+            code: if timed_out {
+                StatusCode::GATEWAY_TIMEOUT
+            } else {
+                StatusCode::BAD_GATEWAY
+            },
+            dispatched: Dispatched::Maybe,
+            ..Self::new(reason, detail)
+        }
     }
 
     pub(crate) fn may_retry(&self) -> bool {
-        self.code == StatusCode::SERVICE_UNAVAILABLE
+        matches!(self.status, Status::PeerUnreachable | Status::Overloaded)
     }
 }

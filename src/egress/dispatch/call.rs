@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, StatusCode, Version, header};
+use http::{HeaderValue, Request, Version, header};
 use percent_encoding::utf8_percent_encode;
 
 use crate::{
@@ -11,7 +11,10 @@ use crate::{
         peer::{Peer, View},
         snapshot::Snapshot,
     },
-    gate::{Stamp, status::Status},
+    gate::{
+        Stamp,
+        status::{Reason, Status},
+    },
     protocols::{Kind, render::Notice},
     proxy::{
         body::Reply,
@@ -26,7 +29,7 @@ use crate::{
     wire::{
         headers,
         names::{Capability, RESERVED},
-        refusal::Refusal,
+        refusal::{Dispatched, Refusal},
     },
 };
 
@@ -114,14 +117,15 @@ impl Call {
             };
             let place = peer.knowledge.agent_connections.take(1);
             self.inbound.place =
-                Some(place.ok_or_else(|| Refusal::overloaded("too_many_connections", detail()))?);
+                Some(place.ok_or_else(|| Refusal::new(Reason::TooManyConnections, detail()))?);
         }
         Ok(())
     }
 
-    pub(super) async fn refuse(mut self: Box<Self>, refusal: Refusal) -> Reply {
+    pub(super) async fn refuse(mut self: Box<Self>, mut refusal: Refusal) -> Reply {
+        refusal.dispatched = self.dispatched();
         if !self.recorded {
-            self.record(refusal.status, refusal.reason, false);
+            self.record(refusal.status, Some(refusal.reason));
         }
         let ready = (refusal.status == Status::NegotiationPending)
             .then(|| self.ready_url())
@@ -132,7 +136,6 @@ impl Call {
             peer: self.peer.as_ref().map(|peer| &**peer.name()),
             capability: self.capability().map(|capability| &**capability),
             dispatch_id: Some(self.id.as_str()),
-            may_have_run: self.may_have_run,
         });
         response
             .headers_mut()
@@ -149,7 +152,7 @@ impl Call {
                 .headers_mut()
                 .insert(headers::TASK, HeaderValue::from_static("open"));
         }
-        if refusal.code == StatusCode::UNAUTHORIZED {
+        if refusal.reason == Reason::UnknownAgent {
             response.headers_mut().insert(
                 header::PROXY_AUTHENTICATE,
                 HeaderValue::from_static("Bearer"),
@@ -182,8 +185,17 @@ impl Call {
         self.recorded = true;
     }
 
-    /// A `routine` outcome is audited only on request.
-    pub(super) fn record(&mut self, status: Status, reason: &'static str, routine: bool) {
+    fn dispatched(&self) -> Dispatched {
+        if self.may_have_run {
+            Dispatched::Maybe
+        } else {
+            Dispatched::No
+        }
+    }
+
+    /// An outcome without a reason is routine, and is audited only on request.
+    pub(super) fn record(&mut self, status: Status, reason: Option<Reason>) {
+        let (routine, reason) = (reason.is_none(), reason.map_or("", Reason::word));
         self.recorded = true;
         let shared = &self.snapshot.shared;
         let metrics = &shared.telemetry.metrics;
@@ -266,8 +278,7 @@ impl Call {
                     .and_then(|cached| cached.grant.decision.policy_epoch.as_ref()),
                 verdict: Some(status.word()),
                 reason: Some(reason).filter(|reason| !reason.is_empty()),
-                dispatched: Some(if self.may_have_run { "maybe" } else { "no" })
-                    .filter(|_| !routine),
+                dispatched: Some(self.dispatched().word()).filter(|_| !routine),
                 floor: self.view.floor.map(|floor| floor.get()),
                 traceparent: audit::traceparent(self.traceparent.as_ref()),
                 ..Entry::default()
@@ -280,15 +291,12 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         if !self.recorded {
-            self.record(
-                if self.may_have_run {
-                    Status::OutcomeUnknown
-                } else {
-                    Status::BadRequest
-                },
-                "agent_hung_up",
-                false,
-            );
+            let reason = if self.may_have_run {
+                Reason::HungUpAfterSending
+            } else {
+                Reason::HungUpUnsent
+            };
+            self.record(reason.status(), Some(reason));
         }
     }
 }

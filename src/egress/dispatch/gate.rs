@@ -160,14 +160,14 @@ async fn relay(
             HeaderValue::from_static(would.word()),
         );
     }
-    if !reason.is_empty() {
+    if let Some(reason) = reason {
         let name = if would.is_some() {
             headers::WOULD_REASON
         } else {
             headers::REASON
         };
-        fields.insert(name, HeaderValue::from_static(reason));
+        fields.insert(name, HeaderValue::from_static(reason.word()));
     }
-    progress.call.record(status, reason, reason.is_empty());
+    progress.call.record(status, reason);
     Ok(response)
 }

@@ -10,6 +10,7 @@ use crate::{
     gate::{
         answer::{Echo, Heard},
         fence::Refused,
+        status::Reason,
     },
     proxy::{
         body::Answer,
@@ -73,7 +74,7 @@ pub(super) async fn answer(answer: &mut Answer, progress: &mut Progress) -> Hear
         && received
             .reason
             .value()
-            .is_some_and(|reason| reason == "store_unavailable")
+            .is_some_and(|reason| reason == Reason::IdStoreUnavailable.word())
     {
         outage::begin(&progress.peer, &applicant.capability);
     }

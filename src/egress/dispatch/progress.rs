@@ -126,8 +126,8 @@ pub(super) fn applicant(request: &Request<Routed>) -> Result<Option<Applicant>, 
                 .map_err(|error| error.to_string());
             let wait = wait.and_then(|wait| wait.map(parse_wait).transpose());
             let invalid = |cause| {
-                Refusal::bad_request(
-                    "bad_wait",
+                Refusal::new(
+                    Reason::BadWait,
                     format!("Federation-Wait is not valid: {cause}."),
                 )
             };
@@ -144,13 +144,13 @@ pub(super) fn applicant(request: &Request<Routed>) -> Result<Option<Applicant>, 
                 },
                 name.spelled(),
             );
-            Err(Refusal::gate(
+            Err(Refusal::new(
                 Reason::NotGranted,
                 format!("The route's `{list}` do not list {name}; add it there."),
             ))
         }
-        Kind::Unnamed => Err(Refusal::bad_request(
-            "missing_capability",
+        Kind::Unnamed => Err(Refusal::new(
+            Reason::MissingCapability,
             "Neither the route nor the request names a capability; send a Federation-Capability header.",
         )),
     }

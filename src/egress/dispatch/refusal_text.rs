@@ -70,23 +70,23 @@ impl Exchange<'_> {
         };
         Refusal {
             peer_status: self.code,
-            ..Refusal::gate(reason, detail)
+            ..Refusal::new(reason, detail)
         }
     }
 
     pub(super) fn not_sent(&self) -> Refusal {
         let (peer, outcome) = (self.peer, self.outcome());
         let refusal = match self.failure {
-            Some(failure) if failure.fate == Fate::Overloaded => Refusal::overloaded(
+            Some(failure) if failure.fate == Fate::Overloaded => Refusal::new(
                 failure.reason,
                 format!("Nothing was sent to {peer}, since {outcome}; try again shortly."),
             ),
-            Some(failure) => Refusal::unreachable(
+            Some(failure) => Refusal::new(
                 failure.reason,
                 format!("Nothing was sent to {peer} ({outcome}); it is safe to try again."),
             ),
-            None => Refusal::unreachable(
-                "peer_unavailable",
+            None => Refusal::new(
+                Reason::PeerUnavailable,
                 format!(
                     "{peer}'s fence cannot take work now, and nothing ran; it is safe to try again."
                 ),
@@ -108,18 +108,12 @@ impl Exchange<'_> {
             .failure
             .is_some_and(|failure| failure.fate == Fate::TimedOut)
             || self.code == Some(StatusCode::GATEWAY_TIMEOUT);
-        let refusal = Refusal {
+        let reason = self
+            .failure
+            .map_or(Reason::PeerOutcomeUnknown, |failure| failure.reason);
+        Refusal {
             peer_status: self.code,
-            ..Refusal::unknown(
-                self.failure
-                    .map_or("peer_outcome_unknown", |failure| failure.reason),
-                detail,
-            )
-        };
-        if timed_out {
-            refusal.with_code(StatusCode::GATEWAY_TIMEOUT)
-        } else {
-            refusal
+            ..Refusal::unknown(reason, timed_out, detail)
         }
     }
 

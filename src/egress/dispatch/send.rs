@@ -60,7 +60,7 @@ fn request(
         peer.settings().stream_idle_timeout.0,
     )?;
     let body = upload.for_attempt().ok_or_else(|| {
-        Refusal::gate(
+        Refusal::new(
             Reason::BodyNotReplayable,
             "The body cannot be sent a second time, and nothing has run; dispatch again.",
         )
@@ -112,8 +112,8 @@ fn add_federation_headers(
         return Ok(());
     };
     let token = tokens.header().map_err(|error| {
-        Refusal::unreachable(
-            "credentials_unavailable",
+        Refusal::new(
+            Reason::CredentialsUnavailable,
             format!("No caller token can be signed: {error}."),
         )
     })?;

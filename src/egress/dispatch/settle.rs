@@ -18,7 +18,6 @@ use crate::{
 
 const MAX_RESENDS: u32 = 3;
 const MAX_LAPSES: u32 = 3;
-const GATEWAY_ERROR: &str = "gateway_error";
 
 pub(super) enum Next {
     Relay(Answer, Marking),
@@ -33,7 +32,7 @@ pub(super) enum Next {
 #[derive(Clone, Copy)]
 pub(super) struct Marking {
     pub(super) status: Status,
-    pub(super) reason: &'static str,
+    pub(super) reason: Option<Reason>,
     /// While the gates only observe: the status that the agent would have got.
     pub(super) would: Option<Status>,
 }
@@ -97,10 +96,9 @@ fn lapsed(progress: &mut Progress) -> Next {
         .upload
         .take_back(progress.attempts == 0);
     progress.lapses += 1;
-    progress
-        .applicant
-        .iter_mut()
-        .for_each(|applicant| applicant.start_over());
+    if let Some(applicant) = &mut progress.applicant {
+        applicant.start_over();
+    }
     if progress.lapses <= MAX_LAPSES {
         return Next::Resend;
     }
@@ -108,13 +106,13 @@ fn lapsed(progress: &mut Progress) -> Next {
         "Each decision of {} ended before the dispatch could leave, and nothing was sent; see why connecting takes so long, and dispatch again.",
         progress.peer.name()
     );
-    Next::Refuse(Refusal::gate(Reason::Negotiating, detail))
+    Next::Refuse(Refusal::new(Reason::Negotiating, detail))
 }
 
 fn act_on(
     reading: Reading,
     sent: Sent,
-    (status, would): (Status, Option<(Status, &'static str)>),
+    (status, would): (Status, Option<(Status, Option<Reason>)>),
     progress: &mut Progress,
 ) -> Next {
     let (exchange, can_resend) = (progress.exchange(sent.as_ref()), || {
@@ -134,13 +132,13 @@ fn act_on(
         (Reading::Unknown, _) => return Next::Refuse(exchange.unknown()),
         (Reading::GatewayError, None) => {
             return Next::Refuse(Refusal {
-                reason: GATEWAY_ERROR,
+                reason: Reason::GatewayError,
                 ..exchange.unknown()
             });
         }
-        (Reading::GatewayError, Some((_, ""))) => Marking {
+        (Reading::GatewayError, Some((_, None))) => Marking {
             status,
-            reason: GATEWAY_ERROR,
+            reason: Some(Reason::GatewayError),
             would: Some(Status::OutcomeUnknown),
         },
         (Reading::NewToken, _) if can_resend() => {
@@ -148,9 +146,9 @@ fn act_on(
             return Next::Resend;
         }
         // The gates would have acted on this answer. As they only observe, it goes through.
-        (Reading::Unconfirmed(reason) | Reading::Refuse(reason), Some((_, ""))) => Marking {
+        (Reading::Unconfirmed(reason) | Reading::Refuse(reason), Some((_, None))) => Marking {
             status,
-            reason: reason.word(),
+            reason: Some(reason),
             would: Some(reason.status()),
         },
         (_, Some((would, reason))) => Marking {
@@ -158,11 +156,11 @@ fn act_on(
             reason,
             would: Some(would),
         },
-        (Reading::Relay, _) => marked(status, ""),
+        (Reading::Relay, _) => marked(status, None),
         (Reading::Unconfirmed(reason), _)
             if progress.peer.settings().on_unconfirmed == OnUnconfirmed::Flag =>
         {
-            marked(Status::Unconfirmed, reason.word())
+            marked(Status::Unconfirmed, Some(reason))
         }
         (Reading::Unconfirmed(reason), _) => {
             let refusal = exchange.refusal(reason);

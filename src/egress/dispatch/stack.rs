@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response, StatusCode, request::Parts};
+use http::{Request, Response, request::Parts};
 use tower::ServiceBuilder;
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
 use crate::{
     config::Route,
     egress::{Egress, agents, peer::Peer, snapshot::Snapshot},
+    gate::status::Reason,
     protocols::{cookies, oauth, target::check_target},
     proxy::{
         body::{Body, Reply},
@@ -81,7 +82,7 @@ fn check_address(head: &Parts, snapshot: &Snapshot, inbound: &Inbound) -> Result
         "The URL at {} is under no peer's `url`; call one that is, or /PEER/PATH.",
         printable(host)
     );
-    Err(Refusal::bad_request("unknown_peer", detail).with_code(StatusCode::NOT_FOUND))
+    Err(Refusal::new(Reason::UnknownPeer, detail))
 }
 
 fn route(request: Request<Box<Call>>) -> Checked<Routed> {
@@ -158,8 +159,8 @@ fn find_route(head: &Parts, call: &mut Call) -> Result<(Arc<Peer>, Arc<Route>, u
     );
     call.take_place(&peer, head.version)?;
     call.presented = call.inbound.received.stamp().map_err(|error| {
-        Refusal::bad_request(
-            "bad_hint",
+        Refusal::new(
+            Reason::BadHint,
             format!("The stamp in the request is not valid: {error}."),
         )
     })?;
@@ -198,11 +199,10 @@ fn find_peer(
         ),
     };
     peer.map(|peer| (Arc::clone(peer), 0)).ok_or_else(|| {
-        Refusal::bad_request(
-            "unknown_peer",
+        Refusal::new(
+            Reason::UnknownPeer,
             format!("No peer is known for \"/{}\"; {advice}.", printable(first)),
         )
-        .with_code(StatusCode::NOT_FOUND)
     })
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use http::HeaderValue;
+use http::{HeaderValue, StatusCode};
 use tower_http::set_header::SetRequestHeaderLayer;
 
 use super::*;

@@ -179,7 +179,7 @@ impl Knowledge {
                 "Too many capabilities of {} are in use at once; try again shortly.",
                 self.name
             );
-            return Err(Refusal::overloaded("too_many_capabilities", detail));
+            return Err(Refusal::new(Reason::TooManyCapabilities, detail));
         }
         let tally = if known && !named.contains(capability) {
             self.metrics.listed_tally()

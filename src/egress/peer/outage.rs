@@ -6,6 +6,7 @@ use tracing::{info, warn};
 
 use super::{Peer, State};
 use crate::{
+    gate::status::Reason,
     telemetry::clock,
     wire::{names::Capability, refusal::Refusal},
 };
@@ -26,12 +27,12 @@ impl Peer {
             let detail = format!(
                 "Nothing is sent to {name}, since one of its secrets or files cannot be read; `epochgate check` says which."
             );
-            Refusal::unreachable("credentials_unavailable", detail)
+            Refusal::new(Reason::CredentialsUnavailable, detail)
         } else {
             let detail = format!(
                 "Nothing is sent to {name} while its fence cannot reach its store; it is safe to try again."
             );
-            Refusal::unreachable("peer_unavailable", detail)
+            Refusal::new(Reason::PeerUnavailable, detail)
         })
     }
 }

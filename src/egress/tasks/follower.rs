@@ -28,6 +28,7 @@ use super::{
 use crate::{
     egress::{peer::Peer, shared::Shared},
     follow::{State, Task},
+    gate::status::Reason,
     proxy::body::Quota,
     store::tasks::Tasks,
     telemetry::{clock, metrics::Gauges},
@@ -95,7 +96,7 @@ impl Follower {
             let detail = format!(
                 "{name} has {most} open tasks (max_open_tasks), so nothing was sent; try again once some have ended."
             );
-            Refusal::overloaded("too_many_tasks", detail)
+            Refusal::new(Reason::TooManyTasks, detail)
         })
     }
 

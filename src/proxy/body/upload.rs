@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{StatusCode, Version, header, request::Parts};
+use http::{Version, header, request::Parts};
 use http_body::Body;
 use http_body_util::{BodyExt, Either, Full};
 use parking_lot::Mutex;
@@ -24,7 +24,11 @@ use super::{
     replay::{Reader, Replay},
     source::Source,
 };
-use crate::{gate::status::Status, protocols::is_grpc, wire::refusal::Refusal};
+use crate::{
+    gate::status::{Reason, Status},
+    protocols::is_grpc,
+    wire::refusal::Refusal,
+};
 
 /// A body that is being read whole gets this many client timeouts in all, however it trickles.
 const WHOLE_TIMEOUTS: u32 = 10;
@@ -182,7 +186,7 @@ impl Upload {
                     self.client_timeout,
                 ));
                 let bytes = read.await.inspect_err(|refusal| {
-                    if refusal.code == StatusCode::BAD_REQUEST {
+                    if matches!(refusal.reason, Reason::BodyTimeout | Reason::BodyIncomplete) {
                         self.state = State::Lost;
                     }
                 })?;
@@ -415,7 +419,7 @@ fn too_large(limit: usize) -> Refusal {
     let detail = format!(
         "The body must be read whole and is larger than {limit} bytes; send a smaller one, or raise max_body."
     );
-    Refusal::bad_request("body_too_large", detail).with_code(StatusCode::PAYLOAD_TOO_LARGE)
+    Refusal::new(Reason::BodyTooLarge, detail)
 }
 
 /// Unread frames pin the buffers that they were read into, which measures a third more than their bytes.
@@ -424,20 +428,20 @@ fn cost_of_window(bytes: usize) -> usize {
 }
 
 pub(crate) fn no_room() -> Refusal {
-    Refusal::overloaded(
-        "too_much_buffered",
+    Refusal::new(
+        Reason::TooMuchBuffered,
         "Request bodies in memory have reached max_buffered; try again shortly.",
     )
 }
 
 fn cut_short(cut: Cut) -> Refusal {
     match cut {
-        Cut::Stalled => Refusal::bad_request(
-            "body_timeout",
+        Cut::Stalled => Refusal::new(
+            Reason::BodyTimeout,
             "The request's body came too slowly and was cut off.",
         ),
-        Cut::Broken => Refusal::bad_request(
-            "body_incomplete",
+        Cut::Broken => Refusal::new(
+            Reason::BodyIncomplete,
             "The request's body broke off or is badly framed.",
         ),
     }

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     config::{Link, file::HttpVersion},
+    gate::status::Reason,
     proxy::body::Share,
     telemetry::clock,
 };
@@ -82,7 +83,7 @@ pub(super) async fn connect(
                 .unwrap_or_else(|| {
                     Failure::new(
                         Fate::Unreachable,
-                        "connect_failed",
+                        Reason::ConnectFailed,
                         format!("no HTTP handshake with {}: {error}", link.target()),
                     )
                 })

@@ -14,7 +14,10 @@ use super::{
     failure::{Failure, Fate},
     resolver::resolve,
 };
-use crate::config::{ForwardProxy, Link};
+use crate::{
+    config::{ForwardProxy, Link},
+    gate::status::Reason,
+};
 
 /// RFC 8305's head start for each address.
 const STAGGER: Duration = Duration::from_millis(250);
@@ -29,7 +32,7 @@ pub(super) async fn dial(link: &Link) -> Result<TcpStream, Failure> {
     let failed = |error: &dyn Display| {
         Failure::new(
             Fate::Unreachable,
-            "connect_failed",
+            Reason::ConnectFailed,
             format!("cannot connect to {}: {error}", link.first_hop()),
         )
     };
@@ -44,7 +47,7 @@ pub(super) async fn dial(link: &Link) -> Result<TcpStream, Failure> {
     tunnel(stream, proxy, &target).await.map_err(|error| {
         Failure::new(
             Fate::Unreachable,
-            "proxy_refused",
+            Reason::ProxyRefused,
             format!(
                 "{} refused to connect to {target}: {error}",
                 link.first_hop()

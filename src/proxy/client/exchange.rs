@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     config::{Link, file::HttpVersion},
+    gate::status::Reason,
     protocols::is_grpc,
     proxy::body::{Answer, Outbound, Quota, Relay, Source, Spare, outbound},
     telemetry::clock,
@@ -144,7 +145,7 @@ impl Client {
                     None => {
                         return Err(Failure::new(
                             Fate::Broken,
-                            "connection_lost",
+                            Reason::ConnectionLost,
                             anyhow::Error::new(error.into_error()),
                         ));
                     }
@@ -157,7 +158,11 @@ impl Client {
                 "{} closed connections without taking the request",
                 self.link.target()
             );
-            Err(Failure::new(Fate::Unreachable, "connect_failed", cause))
+            Err(Failure::new(
+                Fate::Unreachable,
+                Reason::ConnectFailed,
+                cause,
+            ))
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{config::Link, wire::text::printable};
+use crate::{config::Link, gate::status::Reason, wire::text::printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
@@ -23,18 +23,14 @@ pub(crate) enum Fate {
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub(crate) fate: Fate,
-    pub(crate) reason: &'static str,
+    pub(crate) reason: Reason,
     cause: String,
     /// Whether the cause says what to do.
     has_advice: bool,
 }
 
 impl Failure {
-    pub(in crate::proxy) fn new(
-        fate: Fate,
-        reason: &'static str,
-        cause: impl fmt::Display,
-    ) -> Self {
+    pub(in crate::proxy) fn new(fate: Fate, reason: Reason, cause: impl fmt::Display) -> Self {
         Self {
             fate,
             reason,
@@ -46,7 +42,7 @@ impl Failure {
     pub(super) fn tls(link: &Link, error: impl fmt::Display, advice: Option<&str>) -> Self {
         let mut failure = Self::new(
             Fate::Unreachable,
-            "tls_failed",
+            Reason::TlsFailed,
             format!("TLS failed with {}: {error}", link.target()),
         );
         if let Some(advice) = advice {
@@ -58,7 +54,7 @@ impl Failure {
     pub(in crate::proxy) fn lapsed() -> Self {
         Self::new(
             Fate::Lapsed,
-            "permit_lapsed",
+            Reason::PermitLapsed,
             "its permit lapsed before it could leave",
         )
     }
@@ -66,7 +62,7 @@ impl Failure {
     pub(in crate::proxy) fn timed_out(limit: Duration) -> Self {
         Self::new(
             Fate::TimedOut,
-            "response_timeout",
+            Reason::ResponseTimeout,
             format!("no answer within {limit:?}"),
         )
     }
@@ -83,13 +79,13 @@ impl Failure {
     fn advice(&self, link: &Link, url_key: &str) -> String {
         let way = &link.way;
         match self.reason {
-            "tls_failed" => {
+            Reason::TlsFailed => {
                 let name = if way.server_name.is_some() { "server_name" } else { url_key };
                 let other = if way.server_name.is_some() { "" } else { " (or give that as `server_name`)" };
                 format!("check that `{name}` has the certificate's name{other}, and give a private CA as `ca_file`")
             }
-            "credentials_unavailable" => "check the `oauth` settings".to_owned(),
-            "proxy_refused" => {
+            Reason::CredentialsUnavailable => "check the `oauth` settings".to_owned(),
+            Reason::ProxyRefused => {
                 "check `proxy_user` and `proxy_password_file`, and that the `proxy` allows CONNECT to that port"
                     .to_owned()
             }

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::failure::{Failure, Fate};
 use crate::{
     config::file::Limits,
+    gate::status::Reason,
     proxy::body::{Quota, Share},
     telemetry::clock,
 };
@@ -79,7 +80,7 @@ impl Limiter {
         }
     }
 
-    fn exceeded(&self, reason: &'static str, what: &str) -> Failure {
+    fn exceeded(&self, reason: Reason, what: &str) -> Failure {
         Failure::new(
             Fate::Overloaded,
             reason,
@@ -97,7 +98,7 @@ pub(in crate::proxy) fn charge(
         limiter
             .in_flight
             .take(1)
-            .ok_or_else(|| limiter.exceeded("concurrency_limit", "concurrency"))
+            .ok_or_else(|| limiter.exceeded(Reason::ConcurrencyLimit, "concurrency"))
     };
     let places = limiters
         .iter()
@@ -111,7 +112,7 @@ pub(in crate::proxy) fn charge(
                 .flatten()
                 .take(index)
                 .for_each(|charged| charged.refund());
-            return Err(limiter.exceeded("rate_limit", "rate"));
+            return Err(limiter.exceeded(Reason::RateLimit, "rate"));
         }
     }
     Ok(places)

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     config::{Link, file::HttpVersion},
+    gate::status::Reason,
     proxy::body::{Quota, Share},
     telemetry::clock,
 };
@@ -72,7 +73,7 @@ impl Opener {
             .unwrap_or_else(|_| {
                 Err(Failure::new(
                     Fate::Unreachable,
-                    "connect_timeout",
+                    Reason::ConnectTimeout,
                     format!("no connection to {} within {limit:?}", link.first_hop()),
                 ))
             })
@@ -119,7 +120,7 @@ impl Opener {
                 "max_connections to {}, or its share of the descriptors, is reached",
                 link.url.authority
             );
-            Failure::new(Fate::Overloaded, "too_many_connections", cause)
+            Failure::new(Fate::Overloaded, Reason::TooManyConnections, cause)
         })?;
         let (begun, last_took) = (clock::now(), self.last.lock().1);
         let sender = connect(link, want, place, last_took).await?;

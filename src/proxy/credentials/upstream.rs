@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header, u
 use super::oauth::Tokens;
 use crate::{
     config::{self, Link},
+    gate::status::Reason,
     protocols::oauth,
     proxy::{
         body::{Answer, Quota},
@@ -87,8 +88,8 @@ impl Upstream {
             _ => PathAndQuery::try_from([base, rest].concat()),
         };
         target.map(Uri::from).map_err(|_| {
-            Refusal::bad_request(
-                "bad_target",
+            Refusal::new(
+                Reason::BadTarget,
                 "The path and query are too long to be forwarded.",
             )
         })
@@ -150,7 +151,7 @@ impl Upstream {
             let cause = "one of its secrets or files cannot be read; `epochgate check` says which";
             return Err(Failure::new(
                 Fate::NoCredential,
-                "credentials_unavailable",
+                Reason::CredentialsUnavailable,
                 cause,
             ));
         }
@@ -159,7 +160,7 @@ impl Upstream {
             Some(Credential::Header(name, value)) => drop(headers.insert(name, value.clone())),
             Some(Credential::OAuth(tokens)) => {
                 let token = Box::pin(tokens.header()).await.map_err(|error| {
-                    Failure::new(Fate::NoCredential, "credentials_unavailable", error)
+                    Failure::new(Fate::NoCredential, Reason::CredentialsUnavailable, error)
                 })?;
                 headers.insert(header::AUTHORIZATION, token.clone());
                 return Ok(Some(token));

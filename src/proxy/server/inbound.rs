@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{connection::Connection, outward::Outward, streams};
 use crate::{
     config::{Route, file::Protocol},
+    gate::status::Reason,
     protocols::{
         Class, Expects, Kind, Subject, card, is_grpc,
         render::{Dialect, Notice},
@@ -80,8 +81,8 @@ impl Inbound {
             self.received.capability.text()
         };
         let claimed = claimed.map_err(|error| {
-            Refusal::bad_request(
-                "bad_capability",
+            Refusal::new(
+                Reason::BadCapability,
                 format!("Federation-Capability is not valid: {error}."),
             )
         })?;

@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
-use http::{StatusCode, request::Parts};
+use http::request::Parts;
 
 use super::inbound::host_of;
 use crate::{
     config::HostName,
+    gate::status::Reason,
     wire::{refusal::Refusal, text::printable},
 };
 
@@ -28,7 +29,7 @@ pub(crate) fn check_origin(
             "The request's {what} is \"{}\", so a web page may have sent it; if the name is yours, add it to `{key}`.",
             printable(value)
         );
-        Err(Refusal::bad_request("foreign_origin", detail).with_code(StatusCode::FORBIDDEN))
+        Err(Refusal::new(Reason::ForeignOrigin, detail))
     };
     let (mut host, mut origin, mut cross_site) = (None, None, false);
     for (name, value) in &head.headers {

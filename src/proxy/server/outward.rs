@@ -10,6 +10,7 @@ use http_body_util::StreamBody;
 use tracing::warn;
 
 use crate::{
+    gate::status::Reason,
     protocols::{
         card::{self, Rewriter},
         cookies, grpc_card, is_grpc, links, oauth,
@@ -100,7 +101,7 @@ impl Outward<'_> {
                 "The agent card was withheld, since its URLs cannot be kept behind the gates: {}.",
                 printable(error)
             );
-            Refusal { peer_status, ..Refusal::unknown("bad_card", detail) }
+            Refusal { peer_status, ..Refusal::new(Reason::BadCard, detail) }
         })
     }
 }

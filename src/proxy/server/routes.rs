@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use http::{Method, StatusCode};
+use http::Method;
 
 use crate::{
     config::Route,
+    gate::status::Reason,
     protocols::{endpoints, path},
     wire::{refusal::Refusal, text::printable},
 };
@@ -55,9 +56,7 @@ impl Routes {
                 "No route matches {}; add one to the config, or correct the path.",
                 printable(path)
             );
-            return Err(
-                Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND)
-            );
+            return Err(Refusal::new(Reason::UnknownRoute, detail));
         }
         let route = candidates
             .iter()
@@ -76,7 +75,7 @@ impl Routes {
             })?;
         if slashes && !route.encoded_slashes {
             let detail = "The path has an encoded slash, so it could reach another route than it names; if it is part of an id, set `encoded_slashes` on the route.";
-            return Err(Refusal::bad_request("ambiguous_path", detail));
+            return Err(Refusal::new(Reason::AmbiguousPath, detail));
         }
         if !endpoints::speaks_at(route, path) {
             return Err(endpoints::refuse(route, path));
@@ -123,8 +122,8 @@ pub(crate) fn check_path(path: &str) -> Result<std::borrow::Cow<'_, str>, Refusa
 }
 
 fn ambiguous(cause: &str) -> Refusal {
-    Refusal::bad_request(
-        "ambiguous_path",
+    Refusal::new(
+        Reason::AmbiguousPath,
         format!(
             "The path has {cause}, so it could reach another route than it names; send it in plain form."
         ),

@@ -6,6 +6,7 @@ use http::{Response, header};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    gate::status::Reason,
     protocols::{
         Expects, ListRequest, events, is_compressed, is_event_stream, is_grpc, tool_list::Usable,
     },
@@ -70,7 +71,7 @@ pub(super) async fn refuse_old_transport(answer: &mut Answer) -> Result<(), Refu
         return Ok(());
     }
     let detail = "The server answered in MCP's deprecated HTTP+SSE transport, which cannot be gated; use its Streamable HTTP endpoint.";
-    Err(Refusal::bad_request("sse_transport", detail))
+    Err(Refusal::new(Reason::SseTransport, detail))
 }
 
 struct Start(String);

@@ -2,8 +2,6 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use http::StatusCode;
-
 use super::read_ahead::read_ahead;
 use crate::{
     egress::peer::{Cached, Peer, State, View, negotiator, verdict_text, watcher},
@@ -98,7 +96,7 @@ impl Applicant {
         view: &mut View,
         upload: Option<&mut Upload>,
     ) -> Result<Clearance, Refusal> {
-        let unasked = || Refusal::gate(Reason::Negotiating, "Only a dispatch is cleared.");
+        let unasked = || Refusal::new(Reason::Negotiating, "Only a dispatch is cleared.");
         self.decide(peer, view, upload).await?.ok_or_else(unasked)
     }
 
@@ -137,7 +135,7 @@ impl Applicant {
                 hint,
             );
         }
-        Err(Refusal::gate(
+        Err(Refusal::new(
             reason,
             verdict_text::of(
                 reason,
@@ -160,8 +158,8 @@ impl Applicant {
         // Half, so that a storm on one capability leaves the others room.
         quota.set_limit((peer.settings().max_held.get() as usize).div_ceil(2));
         let full = || {
-            Refusal::overloaded(
-                "too_many_held",
+            Refusal::new(
+                Reason::TooManyHeld,
                 format!(
                     "Too many dispatches wait for {} (max_held); try again shortly.",
                     knowledge.name
@@ -215,11 +213,10 @@ impl Applicant {
 
     fn pass(&mut self, peer: &mut Arc<Peer>, view: &mut View) -> Result<Step, Refusal> {
         let removed = || {
-            Refusal::bad_request(
-                "unknown_peer",
+            Refusal::new(
+                Reason::UnknownPeer,
                 "The peer has just been removed from the config.",
             )
-            .with_code(StatusCode::NOT_FOUND)
         };
         Peer::with_current(peer, |peer, state| self.pass_locked(peer, state, view))
             .ok_or_else(removed)?

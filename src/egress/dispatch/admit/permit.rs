@@ -4,7 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     egress::peer::Peer,
-    gate::{admission::Case, answer::Effect, clearance::Clearance, status::Status},
+    gate::{
+        admission::Case,
+        answer::Effect,
+        clearance::Clearance,
+        status::{Reason, Status},
+    },
     proxy::forward,
     telemetry::{audit::Entry, clock},
     wire::{names::Capability, refusal::Refusal},
@@ -16,7 +21,7 @@ pub(crate) struct Permit {
     grounds: Option<Grounds>,
     peer: Arc<Peer>,
     status: Status,
-    would: Option<(Status, &'static str)>,
+    would: Option<(Status, Option<Reason>)>,
     in_flight: bool,
 }
 
@@ -42,7 +47,7 @@ impl Permit {
             peer,
             grounds,
             Status::Observed,
-            Some((clearance.status(), "")),
+            Some((clearance.status(), None)),
         )
     }
 
@@ -57,7 +62,7 @@ impl Permit {
             peer,
             None,
             Status::Observed,
-            Some((refusal.status, refusal.reason)),
+            Some((refusal.status, Some(refusal.reason))),
         )
     }
 
@@ -65,7 +70,7 @@ impl Permit {
         peer: &Arc<Peer>,
         grounds: Option<Grounds>,
         status: Status,
-        would: Option<(Status, &'static str)>,
+        would: Option<(Status, Option<Reason>)>,
     ) -> Self {
         Self {
             grounds,
@@ -82,7 +87,7 @@ impl Permit {
     }
 
     /// While the gates only observe: the status and reason that the agent would have got.
-    pub(crate) fn would(&self) -> Option<(Status, &'static str)> {
+    pub(crate) fn would(&self) -> Option<(Status, Option<Reason>)> {
         self.would
     }
 

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::call::Call;
 use crate::{
+    gate::status::Reason,
     proxy::body::{self, Body, Reply},
     wire::{refusal::Refusal, text::printable},
 };
@@ -26,7 +27,7 @@ pub(super) async fn answer(head: Parts, mut call: Box<Call>) -> Reply {
                 "There is no {PREFIX}{}; the egress itself answers only {PREFIX}tasks and {PREFIX}ready.",
                 printable(path)
             );
-            Err(Refusal::bad_request("unknown_route", detail).with_code(StatusCode::NOT_FOUND))
+            Err(Refusal::new(Reason::UnknownRoute, detail))
         }
     };
     match answer {

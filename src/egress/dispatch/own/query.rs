@@ -6,6 +6,7 @@ use http::Uri;
 
 use crate::{
     config::parse_wait,
+    gate::status::Reason,
     wire::{refusal::Refusal, text::printable},
 };
 
@@ -28,14 +29,13 @@ pub(super) fn read<const N: usize>(
 }
 
 pub(super) fn wait(text: Option<String>) -> Result<Option<Duration>, Refusal> {
-    let invalid =
-        |cause| Refusal::bad_request("bad_wait", format!("`wait` is not valid: {cause}."));
+    let invalid = |cause| Refusal::new(Reason::BadWait, format!("`wait` is not valid: {cause}."));
     text.as_deref().map(parse_wait).transpose().map_err(invalid)
 }
 
 pub(super) fn invalid(name: impl Display, cause: impl Display) -> Refusal {
-    Refusal::bad_request(
-        "bad_query",
+    Refusal::new(
+        Reason::BadQuery,
         format!("`{name}` in the query is not valid: {}.", printable(cause)),
     )
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{Method, StatusCode, request::Parts};
+use http::{Method, request::Parts};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
@@ -13,6 +13,7 @@ use crate::{
         agents,
         dispatch::{admit::Applicant, call::Call, progress::own_credential},
     },
+    gate::status::Reason,
     protocols::Kind,
     wire::{names::Capability, refusal::Refusal, text::printable},
 };
@@ -30,12 +31,12 @@ pub(super) async fn answer(head: &Parts, pair: &str, call: &mut Call) -> Result<
             "There is no peer \"{}\"; ask at /-/ready/PEER/CAPABILITY.",
             printable(name)
         );
-        Refusal::bad_request("unknown_peer", detail).with_code(StatusCode::NOT_FOUND)
+        Refusal::new(Reason::UnknownPeer, detail)
     })?;
     call.peer = Some(Arc::clone(&peer));
     let capability = Capability::of_either(&percent_decode_str(capability).decode_utf8_lossy());
     let capability =
-        capability.map_err(|error| Refusal::bad_request("bad_capability", format!("{error}.")))?;
+        capability.map_err(|error| Refusal::new(Reason::BadCapability, format!("{error}.")))?;
     call.inbound.class.kind = Kind::Dispatch(capability.clone());
     let [wait] = query::read(&head.uri, ["wait"])?;
     let wait = query::wait(wait)?;

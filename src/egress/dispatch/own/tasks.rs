@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, StatusCode, request::Parts};
+use http::{Method, request::Parts};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,7 +15,8 @@ use crate::{
             calls::{Page, Viewer},
         },
     },
-    follow::{Reason, Record, State},
+    follow::{self, Record, State},
+    gate::status::Reason,
     store::tasks::Filter,
     wire::{
         refusal::Refusal,
@@ -79,8 +80,8 @@ async fn list(
         .min(MAX_PAGE);
     let filter = Filter { peer, state, after };
     filter.check().map_err(|cause| {
-        Refusal::bad_request(
-            "bad_query",
+        Refusal::new(
+            Reason::BadQuery,
             format!("The query is not valid: {}.", printable(cause)),
         )
     })?;
@@ -110,8 +111,8 @@ async fn get(
         return Ok(record);
     }
     let full = || {
-        Refusal::overloaded(
-            "too_many_held",
+        Refusal::new(
+            Reason::TooManyHeld,
             "Too many requests wait for tasks; try again shortly.",
         )
     };
@@ -130,10 +131,10 @@ async fn close(
         .and_then(|report: Report| report.state.parse().ok())
     {
         Some(State::Done) => (State::Done, None),
-        Some(State::Failed) => (State::Failed, Some(Reason::Failed)),
+        Some(State::Failed) => (State::Failed, Some(follow::Reason::Failed)),
         _ => {
-            return Err(Refusal::bad_request(
-                "bad_report",
+            return Err(Refusal::new(
+                Reason::BadReport,
                 r#"Send {"state": "done"} or {"state": "failed"}."#,
             ));
         }
@@ -151,17 +152,17 @@ async fn close(
         "The task has already ended as {}, and stays so.",
         record.state.word()
     );
-    Err(Refusal::bad_request("task_ended", detail).with_code(StatusCode::CONFLICT))
+    Err(Refusal::new(Reason::TaskEnded, detail))
 }
 
 fn unknown() -> Refusal {
     let detail = "You have no task with this dispatch id. Only unfinished work on a route with `follow` gets a record, and keeps it for `task_retention`.";
-    Refusal::bad_request("unknown_task", detail).with_code(StatusCode::NOT_FOUND)
+    Refusal::new(Reason::UnknownTask, detail)
 }
 
 fn store_failed(cause: anyhow::Error) -> Refusal {
-    Refusal::overloaded(
-        "store_unavailable",
+    Refusal::new(
+        Reason::TaskStoreUnavailable,
         format!(
             "The store of tasks fails ({}); try again shortly.",
             printable(cause)
