@@ -18,7 +18,8 @@ use tokio::sync::oneshot;
 
 use super::{
     Admin, Reload,
-    routes::{Fields, UnreadBody, failure, json_response},
+    json::{failure, json_response},
+    request::{Fields, UnreadBody},
 };
 use crate::{
     egress::{Egress, dependency::DependencyReport, report::PeerReport},

@@ -5,6 +5,8 @@ pub(crate) mod certificates;
 pub(crate) mod client;
 pub(crate) mod console;
 pub(crate) mod history;
+mod json;
+mod request;
 mod routes;
 
 use std::{
@@ -96,7 +98,7 @@ impl Admin {
 /// Written on another thread, since this one accepts connections and renews leases.
 async fn scrape(State(admin): State<Arc<Admin>>) -> Response {
     let Ok(permit) = Arc::clone(&admin.scrapes).acquire_owned().await else {
-        return routes::failure(StatusCode::SERVICE_UNAVAILABLE, "stopping");
+        return json::failure(StatusCode::SERVICE_UNAVAILABLE, "stopping");
     };
     let (sender, mut pieces) = mpsc::channel(SCRAPE_PIECES_AHEAD);
     tokio::task::spawn_blocking(move || {

@@ -7,30 +7,24 @@ use axum::{
     body::HttpBody,
     extract::{Request, State},
     middleware::{self, from_fn_with_state},
-    response::{IntoResponse, Response},
+    response::Response,
     routing::any_service,
 };
-use bytes::Bytes;
-use http::{HeaderValue, StatusCode, header};
-use serde::Deserialize;
-use serde_json::json;
-use tokio::sync::Mutex;
+use http::{HeaderValue, header};
 use tower::{ServiceBuilder, ServiceExt, service_fn};
 use tower_http::set_header::SetResponseHeaderLayer;
 
-use super::{Admin, calls, console, readiness, scrape};
+use super::{Admin, calls, console, json::failure, readiness, request::UnreadBody, scrape};
 use crate::{
     protocols::target::check_target,
     proxy::{
-        body::{self, Body, Quota, Relay, Source, Upload},
+        body::{self, Body, Relay, Source},
         server::{Incoming, check_origin},
         step::Next,
     },
-    telemetry::audit::Operator,
-    wire::{refusal::Refusal, text::as_typed},
+    wire::refusal::Refusal,
 };
 
-const MAX_BODY_BYTES: usize = 16 << 10;
 const STREAM_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) fn service(admin: Arc<Admin>) -> impl Next<Incoming, http::Response<Body>> {
@@ -68,8 +62,7 @@ async fn adapt(
     let (mut head, inbound) = request.into_parts();
     let target = check_target(&head, inbound.connection.local, None, &admin.hosts.load());
     head.extensions.insert(inbound.connection);
-    head.extensions
-        .insert(UnreadBody(Arc::new(Mutex::new(inbound.upload))));
+    head.extensions.insert(UnreadBody::new(inbound.upload));
     let request = Request::from_parts(head, axum::body::Body::empty());
     let response = match target {
         Ok(()) => router.oneshot(request).await?,
@@ -99,50 +92,7 @@ async fn refuse_web_pages(
     next.run(Request::from_parts(head, body)).await
 }
 
-/// It is read only for a request that has passed the checks before it, and under the listener's timeouts.
-#[derive(Clone)]
-pub(super) struct UnreadBody(Arc<Mutex<Upload>>);
-
-impl UnreadBody {
-    pub(super) async fn read(&self) -> Result<Bytes, Refusal> {
-        let memory = Quota::new(MAX_BODY_BYTES, None);
-        let mut upload = self.0.lock().await;
-        upload.read_whole(MAX_BODY_BYTES, &memory).await
-    }
-}
-
-/// Of a query or a form. One that is blank counts as absent.
-#[derive(Clone, Deserialize)]
-#[serde(transparent)]
-pub(super) struct Fields(Vec<(String, String)>);
-
-impl Fields {
-    pub(super) fn get(&self, name: &str) -> Option<&str> {
-        self.0
-            .iter()
-            .find(|(key, _)| key == name)
-            .map(|(_, value)| value.trim())
-            .filter(|value| !value.is_empty())
-    }
-
-    pub(super) fn operator(&self) -> Operator {
-        Operator {
-            by: self.get("by").map(as_typed),
-            why: self.get("reason").map(as_typed),
-        }
-    }
-}
-
 fn refused(refusal: &Refusal) -> Response {
     let message = format!("{}: {}", refusal.reason, refusal.detail);
     failure(refusal.code, &message)
-}
-
-pub(super) fn failure(code: StatusCode, message: &str) -> Response {
-    json_response(code, &json!({ "error": message }))
-}
-
-pub(super) fn json_response(code: StatusCode, value: &serde_json::Value) -> Response {
-    let media_type = [(header::CONTENT_TYPE, "application/json")];
-    (code, media_type, value.to_string()).into_response()
 }

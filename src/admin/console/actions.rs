@@ -13,7 +13,7 @@ use crate::{
     admin::{
         Admin,
         calls::{self, Call},
-        routes::Fields,
+        request::Fields,
     },
     gate::Epoch,
     wire::text::{or_none, printable},

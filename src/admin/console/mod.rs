@@ -28,7 +28,7 @@ use tower_http::csrf::CsrfLayer;
 
 use super::{
     Admin,
-    routes::{Fields, UnreadBody},
+    request::{Fields, UnreadBody},
 };
 use crate::proxy::server::check_origin;
 

@@ -11,7 +11,7 @@ use super::{
     page::{Badge, Change, Frame, Shown, Tone, html},
 };
 use crate::{
-    admin::{Admin, routes::Fields},
+    admin::{Admin, request::Fields},
     egress::{dependency::DependencyReport, overview::PeerSummary},
     gate::{pause::Pause, policy::Edition},
     store::history::Query,

@@ -13,7 +13,7 @@ use super::{
     timeline::Timeline,
 };
 use crate::{
-    admin::{Admin, routes::Fields},
+    admin::{Admin, request::Fields},
     egress::{explain::Explanation, overview::PeerSummary},
     gate::status::Reason,
     store::history::Query,

@@ -18,7 +18,7 @@ use super::{
     sessions::{LIFE, Session},
 };
 use crate::{
-    admin::{Admin, routes::Fields},
+    admin::{Admin, request::Fields},
     proxy::server::{Connection, host_of},
     wire::{headers::visible, text::printable_line},
 };

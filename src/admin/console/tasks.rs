@@ -8,7 +8,7 @@ use http::StatusCode;
 
 use super::page::{Badge, Frame, Shown, html};
 use crate::{
-    admin::{Admin, routes::Fields},
+    admin::{Admin, request::Fields},
     egress::tasks::calls::Page,
     follow::{Record, State},
     store::tasks::Filter,
