@@ -45,6 +45,7 @@ impl<B: MetricVecBuilder, const LABELS: usize> Family<MetricVec<B>, LABELS> {
     }
 
     /// It is made if need be.
+    #[expect(clippy::expect_used, reason = "no input reaches the names")]
     pub(crate) fn series(&self, values: [&str; LABELS]) -> B::M {
         let new = || {
             (self.constructor)(self.options.clone(), &self.labels)
