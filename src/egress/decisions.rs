@@ -1,20 +1,22 @@
-//! Every peer's decisions. moka owns them: it bounds, expires and evicts them.
+//! Every peer's decisions, by peer and capability. moka owns them: it bounds, expires and evicts them.
 
 use std::{
-    sync::{
-        Arc, OnceLock, Weak,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use foldhash::fast::RandomState;
 use moka::{Expiry, policy::EvictionPolicy, sync::Cache};
 
-use crate::{gate::pair::Grant, telemetry::clock, wire::Hash};
+use crate::{
+    gate::pair::Grant,
+    telemetry::clock,
+    wire::{
+        Hash,
+        names::{Capability, Org},
+    },
+};
 
-/// How long a pair goes by its handle before it asks the cache again, which counts as a use.
-const HANDLE_LIFE: Duration = Duration::from_secs(60);
 /// A pair has at most one, and each peer's pairs are bounded, so no one peer can fill it.
 const CAPACITY: u64 = 1 << 22;
 
@@ -26,29 +28,28 @@ pub(crate) struct Cached {
     pub(crate) unmet: Option<String>,
 }
 
-#[derive(Default)]
+type Key = (Org, Capability);
+
+#[derive(Clone, Default)]
 pub(crate) struct Decisions {
     /// Made on first use. There is one for all peers, since a cache takes some 50 KiB however little it holds.
-    cache: OnceLock<Cache<u64, Arc<Cached>, RandomState>>,
-    keys_made: AtomicU64,
+    cache: Arc<OnceLock<Cache<Key, Arc<Cached>, RandomState>>>,
 }
 
-/// A pair's way to its decision. It keeps none alive.
+/// A pair's key to the cache.
 pub(crate) struct DecisionHandle {
-    key: u64,
-    entry: Weak<Cached>,
-    ask_again_at: Duration,
-    expires: Duration,
+    decisions: Decisions,
+    key: Key,
+    /// When the pair's latest decision ends, which the cache forgets along with it.
+    expires: Option<Duration>,
 }
 
 impl Decisions {
-    pub(crate) fn handle(&self) -> DecisionHandle {
-        let key = self.keys_made.fetch_add(1, Ordering::Relaxed);
+    pub(crate) fn handle(&self, peer: &Org, capability: &Capability) -> DecisionHandle {
         DecisionHandle {
-            key,
-            entry: Weak::new(),
-            ask_again_at: Duration::MAX,
-            expires: Duration::MAX,
+            decisions: self.clone(),
+            key: (peer.clone(), capability.clone()),
+            expires: None,
         }
     }
 
@@ -61,52 +62,48 @@ impl Decisions {
                 .expire_after(WithItsTtl)
                 .build_with_hasher(RandomState::default())
         };
-        handle.entry = Arc::downgrade(&decision);
-        (handle.ask_again_at, handle.expires) =
-            (clock::now() + HANDLE_LIFE, decision.grant.decision.expires);
-        self.cache.get_or_init(build).insert(handle.key, decision);
+        handle.expires = Some(decision.grant.decision.expires);
+        self.cache
+            .get_or_init(build)
+            .insert(handle.key.clone(), decision);
     }
 
+    /// The pair's decision, unless it has expired by our clock, which unlike moka's runs while the machine sleeps.
     pub(crate) fn get(&self, handle: &mut DecisionHandle, now: Duration) -> Option<Arc<Cached>> {
-        if now < handle.ask_again_at {
-            return handle.peek();
-        }
-        let found = self.cache.get()?.get(&handle.key);
-        handle.entry = found.as_ref().map_or_else(Weak::new, Arc::downgrade);
-        handle.ask_again_at = now + HANDLE_LIFE;
-        found
+        handle.peek().filter(|_| !handle.has_expired(now))
     }
 
     /// Frees what has expired, which moka otherwise does only while it is being used.
     pub(crate) fn tidy(&self) {
-        self.cache
-            .get()
-            .into_iter()
-            .for_each(Cache::run_pending_tasks);
+        if let Some(cache) = self.cache.get() {
+            cache.run_pending_tasks();
+        }
     }
 }
 
 impl DecisionHandle {
-    /// Without counting as a use.
     pub(crate) fn peek(&self) -> Option<Arc<Cached>> {
-        self.entry.upgrade()
+        let expires = self.expires?;
+        let cached = self.decisions.cache.get()?.get(&self.key)?;
+        // A peer that was removed and added again shares its keys with its former self, whose decisions are void.
+        (cached.grant.decision.expires == expires).then_some(cached)
     }
 
     pub(crate) fn has_expired(&self, now: Duration) -> bool {
-        now >= self.expires
+        self.expires.is_some_and(|expires| now >= expires)
     }
 }
 
 struct WithItsTtl;
 
-impl Expiry<u64, Arc<Cached>> for WithItsTtl {
-    fn expire_after_create(&self, _: &u64, cached: &Arc<Cached>, _: Instant) -> Option<Duration> {
+impl Expiry<Key, Arc<Cached>> for WithItsTtl {
+    fn expire_after_create(&self, _: &Key, cached: &Arc<Cached>, _: Instant) -> Option<Duration> {
         Some(cached.grant.decision.expires.saturating_sub(clock::now()))
     }
 
     fn expire_after_update(
         &self,
-        key: &u64,
+        key: &Key,
         cached: &Arc<Cached>,
         at: Instant,
         _: Option<Duration>,

@@ -192,13 +192,13 @@ impl Knowledge {
 
     fn new_slot(
         &self,
-        name: &str,
+        name: &Capability,
         label: Option<Capability>,
         entry: Option<Entry>,
         tally: Tally,
     ) -> Slot {
         Slot {
-            decision: self.shared.decisions.handle(),
+            decision: self.shared.decisions.handle(&self.name, name),
             pair: Pair::default(),
             entry,
             handle: Handle::new(name, label, tally, &self.waiting),
