@@ -69,11 +69,13 @@ impl Sqlite {
             create(path).with_context(|| format!("cannot create the store {}", path.display()))?;
         }
         let mut connection = connect_and_verify(path)?;
-        migrate(&mut connection)
+        let is_readable = |connection: &Connection| {
+            let read = records(connection, org, None).and_then(|_| edition(connection, org, None));
+            read.map(drop).map_err(|error| damaged(path, error))
+        };
+        migrate_if(&mut connection, is_readable)
             .with_context(|| format!("cannot migrate the store {}", path.display()))?;
-        records(&connection, org, None)
-            .and_then(|_| edition(&connection, org, None))
-            .map_err(|error| damaged(path, error))?;
+        is_readable(&connection)?;
         let file = Arc::new(Mutex::new(OpenFile {
             connection,
             identity: Identity::at(path)?,
@@ -344,9 +346,18 @@ fn create(path: &Path) -> Result<()> {
 }
 
 fn migrate(connection: &mut Connection) -> Result<()> {
+    migrate_if(connection, |_| Ok(()))
+}
+
+/// A store whose migrated form fails `check` stays as it was.
+fn migrate_if(
+    connection: &mut Connection,
+    check: impl Fn(&Connection) -> Result<()>,
+) -> Result<()> {
     if !migrations::is_current(connection)? {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         migrations::migrate(&transaction, |migration| migration.main)?;
+        check(&transaction)?;
         transaction.commit()?;
     }
     Ok(())

@@ -320,3 +320,23 @@ async fn an_earlier_file_that_is_copied_over_a_running_store_is_migrated() {
     .await;
     assert_eq!(sqlite_version(&Connection::open(file).unwrap()), 3);
 }
+
+#[tokio::test]
+async fn a_damaged_store_is_not_migrated() {
+    let partners = Partners::start().await;
+    partners.restore_sqlite(FIRST);
+    partners.write_config("");
+    let store = Connection::open(partners.folder.path("both.state/epochgate.db")).unwrap();
+    store
+        .execute_batch("UPDATE editions SET edition = '{}'")
+        .unwrap();
+    let run = partners.folder.run(&["run", "--config", "both.toml"]).await;
+    assert!(
+        !run.success && run.stderr.contains("left as it is"),
+        "{run:?}"
+    );
+    assert_eq!(
+        store.pragma_query_value(None, "user_version", |row| row.get(0)),
+        Ok(1)
+    );
+}
