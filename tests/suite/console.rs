@@ -175,6 +175,12 @@ async fn only_the_consoles_own_form_with_a_reason_can_act() {
         (bump("reason=drill"), 401),
         (bump(&good).header("origin", "http://127.0.0.1:1"), 403),
         (bump(&good).header("origin", "null"), 403),
+        (
+            bump(&good)
+                .header("origin", "http://127.0.0.1:1")
+                .header("sec-fetch-site", "same-origin"),
+            403,
+        ),
         (bump(&good).header("sec-fetch-site", "same-site"), 403),
         (bump(&good.replace("drill", "+")), 422),
         (

@@ -99,6 +99,14 @@ async fn check_host(State(admin): State<Arc<Admin>>, request: Request, next: Nex
     if let Err(refusal) = check_origin(&host_only, &hosts, "admin.hosts", !admin.on_loopback) {
         return Frame::signed_out(&admin).notice(StatusCode::FORBIDDEN, FOREIGN, &refusal.detail);
     }
+    // With this, that layer would not compare `Origin`.
+    if head
+        .headers
+        .get("sec-fetch-site")
+        .is_some_and(|site| site == "same-origin" || site == "none")
+    {
+        head.headers.remove("sec-fetch-site");
+    }
     // That layer's own list of trusted origins is fixed, while ours is reloaded and has no ports.
     let origin_host = head.headers.get(header::ORIGIN).and_then(|origin| {
         let (_, authority) = origin.to_str().ok()?.split_once("://")?;
