@@ -1,23 +1,17 @@
 //! The two failures that epochgate exists to end.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
-    },
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use futures_util::future::join_all;
 
 use crate::support::{
+    bumps::assert_each_task_runs_once_and_fresh,
     client::{self, Connection},
     eventually,
     orgs::{Extra, Orgs},
     peer::{DIRECTORY, NEGOTIATE, Peer, dispatch},
     process::Folder,
-    server::{Server, header},
+    server::Server,
 };
 
 #[tokio::test]
@@ -101,58 +95,7 @@ async fn a_hundred_bumps_under_load_cause_no_stale_lost_or_doubled_run_and_no_er
         },
     )
     .await;
-    let (address, bumped, done) = (
-        orgs.egress.address("egress"),
-        Arc::new(AtomicU64::new(0)),
-        Arc::new(AtomicBool::new(false)),
-    );
-    let agents = join_all((0..6).map(async |agent| {
-        let (mut connection, mut sent) = (Connection::open(address).await, Vec::new());
-        while !done.load(SeqCst) && sent.len() < 50_000 {
-            let (task, oldest_allowed) = (format!("{agent}-{}", sent.len()), bumped.load(SeqCst));
-            let path = if agent % 2 == 0 {
-                "/org-b/summarize"
-            } else {
-                "/org-b/translate"
-            };
-            let reply = connection
-                .send(client::post(address, path).body(task.clone()))
-                .await;
-            assert_eq!(reply.outcome(), "200 DELEGATED", "{}", reply.text());
-            sent.push((task, oldest_allowed));
-        }
-        sent
-    }));
-    let bumps = async {
-        for _ in 0..100 {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            bumped.store(orgs.ingress.bump().await, SeqCst);
-        }
-        done.store(true, SeqCst);
-    };
-    let sent = tokio::join!(agents, bumps).0.concat();
-
-    let runs = orgs.service.seen();
-    let epochs: HashMap<_, u64> = runs
-        .iter()
-        .map(|run| {
-            (
-                &run.body()[..],
-                header(run, "federation-epoch").parse().unwrap(),
-            )
-        })
-        .collect();
-    assert_eq!(
-        (runs.len(), epochs.len()),
-        (sent.len(), sent.len()),
-        "every task ran once"
-    );
-    for (task, oldest_allowed) in &sent {
-        assert!(
-            epochs[task.as_bytes()] >= *oldest_allowed,
-            "{task} ran under an epoch that had been bumped"
-        );
-    }
+    assert_each_task_runs_once_and_fresh(6, &[&orgs.egress], &[&orgs.ingress], &orgs.service).await;
     assert!(
         orgs.egress.metric("resends_total", &[]).await >= 50.0,
         "the bumps met work in flight"

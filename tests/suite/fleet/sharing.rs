@@ -1,20 +1,15 @@
 //! One epoch and one policy, whichever replica answers.
 
-use std::{
-    collections::HashMap,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
-    time::Duration,
-};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
 use super::{Fleet, LONG_LEASE};
 use crate::support::{
-    client::{self, Connection},
+    bumps::assert_each_task_runs_once_and_fresh,
     eventually,
     orgs::{Extra, egress_config},
     process::Gate,
-    server::header,
     wire::Wire,
 };
 
@@ -156,55 +151,14 @@ async fn a_hundred_bumps_across_replicas_cause_no_stale_lost_or_doubled_run_and_
     let egresses =
         join_all(["out-1", "out-2"].map(|name| Gate::start(&fleet.folder, name, &config))).await;
 
-    let (bumped, done) = (AtomicU64::new(0), AtomicBool::new(false));
-    let agents = join_all((0..8).map(async |agent| {
-        let address = egresses[agent % 2].address("egress");
-        let (mut connection, mut sent) = (Connection::open(address).await, Vec::new());
-        while !done.load(SeqCst) && sent.len() < 50_000 {
-            let (task, oldest_allowed) = (format!("{agent}-{}", sent.len()), bumped.load(SeqCst));
-            let path = if agent < 4 {
-                "/org-b/summarize"
-            } else {
-                "/org-b/translate"
-            };
-            let reply = connection
-                .send(client::post(address, path).body(task.clone()))
-                .await;
-            assert_eq!(reply.outcome(), "200 DELEGATED", "{}", reply.text());
-            sent.push((task, oldest_allowed));
-        }
-        sent
-    }));
-    let bumps = async {
-        for replica in ingresses.iter().cycle().take(100) {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            bumped.store(replica.gate.bump().await, SeqCst);
-        }
-        done.store(true, SeqCst);
-    };
-    let sent = tokio::join!(agents, bumps).0.concat();
-
-    let runs = fleet.service.seen();
-    let epochs: HashMap<_, u64> = runs
-        .iter()
-        .map(|run| {
-            (
-                &run.body()[..],
-                header(run, "federation-epoch").parse().unwrap(),
-            )
-        })
-        .collect();
-    assert_eq!(
-        (runs.len(), epochs.len()),
-        (sent.len(), sent.len()),
-        "every task ran once"
-    );
-    for (task, oldest_allowed) in &sent {
-        assert!(
-            epochs[task.as_bytes()] >= *oldest_allowed,
-            "{task} ran under an epoch that had been bumped"
-        );
-    }
+    let replicas: Vec<_> = ingresses.iter().map(|replica| &replica.gate).collect();
+    assert_each_task_runs_once_and_fresh(
+        8,
+        &[&egresses[0], &egresses[1]],
+        &replicas,
+        &fleet.service,
+    )
+    .await;
     for egress in &egresses {
         assert!(
             egress.metric("resends_total", &[]).await > 0.0,

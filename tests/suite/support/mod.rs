@@ -2,6 +2,7 @@
 
 pub mod balanced;
 pub mod balancer;
+pub mod bumps;
 pub mod chain;
 pub mod client;
 pub mod front;
