@@ -148,6 +148,12 @@ impl Postgres {
             .await?
             .pop())
     }
+
+    /// Whether a conditional write took effect. After an error it may have.
+    async fn swap(&self, statement: &str, values: &[connection::Parameter<'_>]) -> Result<bool> {
+        let rows = self.connections.query(statement, values).await;
+        Ok(!rows.map_err(Unconfirmed::mark)?.is_empty())
+    }
 }
 
 #[async_trait]
@@ -192,13 +198,7 @@ impl Store for Postgres {
                 vec![(&self.org, Type::TEXT), (&peer, Type::TEXT)];
             values.extend(numbers.iter().map(|number| (number as _, Type::INT8)));
             values.push((&changed, Type::BOOL));
-            if !self
-                .connections
-                .query(&swap, &values)
-                .await
-                .map_err(Unconfirmed::mark)?
-                .is_empty()
-            {
+            if self.swap(&swap, &values).await? {
                 return Ok(record);
             }
         }
@@ -236,13 +236,7 @@ impl Store for Postgres {
                 (&json, Type::TEXT),
                 (&old, Type::INT8),
             ];
-            if !self
-                .connections
-                .query(&swap, &values)
-                .await
-                .map_err(Unconfirmed::mark)?
-                .is_empty()
-            {
+            if self.swap(&swap, &values).await? {
                 return Ok(edition);
             }
         }
