@@ -94,30 +94,24 @@ impl DispatchIds {
         id: &[u8],
     ) -> Result<IdAnswer> {
         // Nobody can guess an egress's ids. In a shared store, treating callers apart would show in the timing.
-        let may_bar =
-            split_attempt(id).1 > 0 && (is_a_caller || self.epochs.store.fleet().is_some()) && {
-                let (second, mut bars) = (clock::awake().as_secs(), self.strangers_bars.lock());
-                *bars = (
-                    second,
-                    if bars.0 == second {
-                        bars.1.saturating_add(1)
-                    } else {
-                        1
-                    },
-                );
-                bars.1 <= STRANGERS_BARS_A_SECOND
-            };
+        let may_bar = split_attempt(id).1 > 0
+            && (is_a_caller || self.epochs.store.fleet().is_some())
+            && self.take_strangers_bar();
+        let action = if may_bar {
+            IdAction::Bar
+        } else {
+            IdAction::Check
+        };
         let _place = self.strangers.try_acquire()?;
-        self.ask(
-            issuer,
-            if may_bar {
-                IdAction::Bar
-            } else {
-                IdAction::Check
-            },
-            id,
-        )
-        .await
+        self.ask(issuer, action, id).await
+    }
+
+    /// False once this second's allowance is spent.
+    fn take_strangers_bar(&self) -> bool {
+        let (second, mut bars) = (clock::awake().as_secs(), self.strangers_bars.lock());
+        let earlier = if bars.0 == second { bars.1 } else { 0 };
+        *bars = (second, earlier.saturating_add(1));
+        bars.1 <= STRANGERS_BARS_A_SECOND
     }
 
     pub(super) fn is_failing(&self) -> bool {
