@@ -10,7 +10,7 @@ use serde::{
 };
 
 /// `ignored` names one member to leave out at each level, from the top. None unless it is JSON within serde's limits.
-pub(super) fn of(text: &str, ignored: &[&str]) -> Option<Digest> {
+pub(crate) fn of(text: &str, ignored: &[&str]) -> Option<Digest> {
     let mut hash = Context::new(&SHA256);
     let mut reader = serde_json::Deserializer::from_str(text);
     Value(&mut hash, ignored).deserialize(&mut reader).ok()?;

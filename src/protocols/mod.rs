@@ -10,7 +10,7 @@ pub(crate) mod events;
 mod grpc;
 pub(crate) mod grpc_card;
 mod json;
-mod json_hash;
+pub(crate) mod json_hash;
 pub(crate) mod keys;
 pub(crate) mod links;
 mod mcp;

@@ -10,6 +10,7 @@
     reason = "a panic is how a check fails"
 )]
 
+pub mod agent;
 pub mod bundle;
 pub mod classify;
 pub mod config;

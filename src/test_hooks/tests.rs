@@ -7,7 +7,7 @@ use proptest::{
     test_runner::{Config, RngSeed, TestRunner},
 };
 
-use super::{bundle, classify, config, directory, headers, path, published, tasks};
+use super::{agent, bundle, classify, config, directory, headers, path, published, tasks};
 
 /// Runs `check` on the target's seeds, which include past findings, and then on generated inputs.
 fn holds(target: &str, check: fn(&[u8]), cases: u32, inputs: impl Strategy<Value = String>) {
@@ -239,6 +239,14 @@ fn a_task_is_read_alike_however_its_bytes_come_and_stays_under_the_peer() {
         200,
         prop_oneof![document, joined(event, 3, ""), location],
     );
+}
+
+#[test]
+fn what_an_agent_sends_beside_its_work_has_one_reading() {
+    let values = r#"null|999|1000|1e400|"2000"|"egress"|["x"]|["x", "egress"]|[["egress"]]|"Cluster"|{}"#;
+    let claims = altered(include_str!("../../fuzz/seeds/agent/claims"), ": ", values);
+    let target = joined(one_of("a|A|.|:|80|[|]|::|1|@|ffff:|10.0.0.1|\""), 6, "");
+    holds("agent", agent::check, 1000, prop_oneof![claims, target]);
 }
 
 #[test]
