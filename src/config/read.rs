@@ -10,8 +10,10 @@ pub(crate) const MAX_FILE_BYTES: usize = 64 << 20;
 
 pub(crate) fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
     // Opening a pipe would wait for a writer.
-    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    let mut bytes = Vec::new();
+    let metadata = fs::metadata(path)?;
+    ensure!(metadata.is_file(), "it is not a regular file");
+    // With room to spare, two reads take all of it.
+    let mut bytes = Vec::with_capacity(metadata.len().min(limit as u64) as usize + 1);
     fs::File::open(path)?
         .take(limit as u64 + 1)
         .read_to_end(&mut bytes)?;

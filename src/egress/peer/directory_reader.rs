@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use http::HeaderValue;
 use tokio::sync::Notify;
 use tracing::{info, warn};
@@ -64,7 +65,6 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>, turn: usize) {
         }
         runtime.shared.decisions.tidy();
         runtime.changed.notify_waiters();
-        tokio::time::sleep_until(clock::instant(begun + PACE)).await;
         // With jitter, so that peers that start together do not stay in step.
         // A published peer, which has not asked to be read, gets no more than one read for each on average.
         let longest = if peer.published().is_some() {
@@ -77,6 +77,8 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>, turn: usize) {
                 .settings()
                 .directory_refresh()
                 .mul_f64(longest - fastrand::f64() / 4.0);
+        // Reads that are due together share one wake-up, which costs about as much as a read.
+        let due = due - Duration::from_nanos((due.as_nanos() % GROUP_GAP.as_nanos()) as u64);
         is_scheduled = loop {
             // A peer that a reload has replaced must go, or it would go on reading keys under the old settings.
             Peer::with_current(&mut peer, |_, _| ());
@@ -87,6 +89,11 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>, turn: usize) {
                 _ = reloads.changed() => {}
             }
         };
+        if clock::now() < begun + PACE {
+            tokio::time::sleep_until(clock::instant(begun + PACE)).await;
+            // The read that follows is also for those who have asked meanwhile.
+            is_scheduled &= runtime.directory_wanted.notified().now_or_never().is_none();
+        }
     }
 }
 
@@ -232,8 +239,6 @@ fn end(
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
-
     use super::*;
 
     #[tokio::test]
