@@ -227,7 +227,7 @@ impl Call {
 
 async fn status(call: Call) -> Result<Value> {
     let missing = call.admin.missing_tasks().await;
-    // With many peers this takes a while, and this thread also accepts connections.
+    // With many peers this takes a while, and this thread also reads their directories.
     Ok(spawn_blocking(move || to_value(call.admin.report(&missing))).await??)
 }
 

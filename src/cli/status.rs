@@ -100,6 +100,12 @@ pub(super) async fn run(config: &Path, args: &Args) -> Result<()> {
             ],
             pairs,
         ));
+        if let Some(first) = report.peers.iter().find(|peer| peer.unused_pairs_omitted) {
+            sections.push(format!(
+                "From {} on, only capabilities in use are listed. `epochgate explain PEER CAPABILITY` tells of any other.",
+                first.peer
+            ));
+        }
     } else if report.ingress.is_none() {
         sections.push(format!("{} has no peers.", report.org));
     }

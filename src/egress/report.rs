@@ -1,6 +1,6 @@
 //! The state of every peer and pair, for `status` and for the gauges.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,9 @@ use crate::{
     },
 };
 
+/// Past so many in one report, it leaves out the capabilities that no dispatch has used. Each directory may list 10,000.
+const MAX_PAIRS: usize = 20_000;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PeerReport {
     pub(crate) peer: Org,
@@ -42,6 +45,9 @@ pub(crate) struct PeerReport {
     #[serde(default, rename = "obstacle")]
     pub(crate) outage_refusal: Option<String>,
     pub(crate) pairs: Vec<PairReport>,
+    /// The report was too long to list the capabilities that no dispatch has used.
+    #[serde(default)]
+    pub(crate) unused_pairs_omitted: bool,
     /// What a published peer has changed, and nobody has approved.
     #[serde(default)]
     pub(crate) changes: Vec<ChangeReport>,
@@ -157,12 +163,14 @@ impl Egress {
     }
 
     pub(crate) fn report(&self) -> Vec<PeerReport> {
-        self.snapshot
-            .load()
-            .sorted_peers()
-            .into_iter()
-            .map(|peer| peer.report())
-            .collect()
+        let mut pairs = 0;
+        let report = |peer: &Arc<Peer>| {
+            let report = peer.report(pairs >= MAX_PAIRS);
+            pairs += report.pairs.len();
+            report
+        };
+        let snapshot = self.snapshot.load();
+        snapshot.sorted_peers().into_iter().map(report).collect()
     }
 
     pub(crate) fn report_dependencies(&self) -> Vec<DependencyReport> {
@@ -297,10 +305,14 @@ impl Peer {
         }
     }
 
-    fn report(&self) -> PeerReport {
+    fn report(&self, omit_unused: bool) -> PeerReport {
         let state = self.runtime.state.lock();
-        let names = self.capabilities(&state);
+        let names = match omit_unused {
+            true => state.pairs.keys().collect(),
+            false => self.capabilities(&state),
+        };
         PeerReport {
+            unused_pairs_omitted: omit_unused,
             peer: self.name().clone(),
             trust: self.settings().trust,
             enforce: self.settings().enforce,

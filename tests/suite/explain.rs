@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    eventually,
+    client, eventually,
     peer::{NEGOTIATE, Peer, dispatch, is_dispatch},
-    process::Gate,
+    process::{Folder, Gate},
     server::answer,
 };
 
@@ -291,4 +291,37 @@ async fn a_peers_escape_sequences_reach_no_terminal_or_log() {
             "{shown:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_long_status_lists_only_the_capabilities_in_use_and_says_so() {
+    let peer = Peer::start().await;
+    let entry = |number| json!({ "name": format!("tool-{number}"), "status": "granted" });
+    peer.script().directory = json!({ "capabilities": Vec::from_iter((0..10_000).map(entry)) });
+    let url = peer.server.url();
+    let peers = ["a", "b", "c"].map(|name| {
+        format!("[egress.peers.{name}]\nurl = '{url}'\ntrust = 'directory'\nroutes = [{{ path = '/', capability = 'tool-7' }}]\n")
+    });
+    let config = format!(
+        "org = 'org-a'\n[egress]\nlisten = '127.0.0.1:0'\n{}",
+        peers.concat()
+    );
+    let egress = Gate::start(&Folder::new(), "egress", &config).await;
+    eventually("each directory is read", async || {
+        egress
+            .metric("directory_reads_total", &[("result", "ok")])
+            .await
+            >= 3.0
+    })
+    .await;
+    client::post(egress.address("egress"), "/c/work")
+        .send()
+        .await;
+
+    let status = egress.status().await;
+    let listed = [0, 1, 2].map(|peer| status["peers"][peer]["pairs"].as_array().unwrap().len());
+    assert_eq!(listed, [10_000, 10_000, 1]);
+    assert_eq!(status["peers"][2]["pairs"][0]["capability"], "tool-7");
+    let text = egress.command(&["status"]).await.stdout;
+    assert!(text.contains("From c on, only capabilities in use are listed."));
 }
