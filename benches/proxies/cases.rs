@@ -321,13 +321,25 @@ pub async fn scale(rig: &Rig) -> Vec<Case> {
                 &many_peers(rig, peers, capabilities),
             )
             .await;
+        let gate = Rc::new(gate);
         let mut paths = negotiate_all(&gate, peers, capabilities).await;
         // The load generator does the same work for all.
         paths.resize(paths.len().max(2), paths[0].clone());
         cases.push(Case {
             paths: paths.clone(),
-            ..Case::new(name, Proxy::Egress(Rc::new(gate), "DELEGATED"), "")
+            ..Case::new(name, Proxy::Egress(Rc::clone(&gate), "DELEGATED"), "")
         });
+        if (peers, capabilities) == (1000, 1) {
+            // It tells the cost of having many peers from that of using them all in turn.
+            cases.push(Case {
+                paths: paths[..10].to_vec(),
+                ..Case::new(
+                    "1,000 peers, 10 in use",
+                    Proxy::Egress(Rc::clone(&gate), "DELEGATED"),
+                    "",
+                )
+            });
+        }
         if let Some(name) = control {
             cases.push(Case {
                 paths,

@@ -78,7 +78,8 @@ pub async fn report(rig: &Rig) {
             &["explain", "peer-7", "task-0"],
         ] {
             let begun = Instant::now();
-            gate.command(command).await;
+            let output = gate.command(command).await;
+            assert!(output.success, "{}", output.stderr);
             println!("`{}` takes {:.0?}", command[0], begun.elapsed());
         }
     }

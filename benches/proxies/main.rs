@@ -108,6 +108,7 @@ async fn main() {
         results.print();
         results.print_cpu_ratio("1,000 peers of 100 capabilities", "one peer");
         results.print_cpu_ratio("1,000 peers of one capability", "one peer");
+        results.print_cpu_ratio("1,000 peers, 10 in use", "one peer");
         results.print_cpu_ratio("HAProxy, 1,000 backends", "HAProxy, one backend");
     }
     if wanted("memory") {

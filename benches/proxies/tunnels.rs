@@ -10,6 +10,7 @@ use tokio::{
 
 use crate::{
     cases::{EGRESS, body, peer},
+    chunks,
     report::Spread,
     rig::{Rig, cpu_seconds},
     rounds,
@@ -21,8 +22,10 @@ use crate::{
 
 const CLIENTS: usize = 32;
 
-/// How many connections each client opens in turn, and how many requests it sends on each.
-type Load = (usize, usize);
+/// How many connections each client opens in turn, how many requests it sends on each, and their path.
+type Load = (usize, usize, &'static str);
+
+const SMALL: &str = "/org-b/100/0/0";
 
 /// How a client reaches a server.
 #[derive(Clone, Copy)]
@@ -57,8 +60,11 @@ pub async fn report(rig: &Rig) {
         rig.tls_upstream.to_string(),
         source.local_addr().unwrap().to_string(),
     ];
-    let peer = peer("org-b", &format!("http://{}", rig.upstream));
-    let route = "routes = [{ path = '/work', capability = 'task-0' }]";
+    let peer = peer(
+        "org-b",
+        &format!("http://{}", chunks::serve(rig.upstream).await),
+    );
+    let route = "routes = [{ path = '/', capability = 'task-0' }]";
     let tls = "tls = { cert_file = 'upstream.pem', key_file = 'upstream.key' }";
     let listener = rig
         .gate("tls-listener", &format!("{EGRESS}{tls}\n{peer}{route}"))
@@ -99,22 +105,32 @@ pub async fn report(rig: &Rig) {
         (
             "A dispatch in an open tunnel, against our TLS listener",
             to_peer,
-            (1, 1000),
+            (1, 1000, SMALL),
+        ),
+        (
+            "The same for a stream with 10 events in each write",
+            to_peer,
+            (1, 20, "/org-b/64/10/20"),
+        ),
+        (
+            "The same for a response of 1 MiB",
+            to_peer,
+            (1, 10, "/org-b/1048576/0/0"),
         ),
         (
             "A new tunnel and one dispatch, against a new TLS connection",
             to_peer,
-            (40, 1),
+            (40, 1, SMALL),
         ),
         (
             "A 1 KiB request to an allowed host, against HAProxy",
             to_host,
-            (1, 1000),
+            (1, 1000, SMALL),
         ),
         (
             "A new tunnel to it and one request, against HAProxy",
             to_host,
-            (40, 1),
+            (40, 1, SMALL),
         ),
     ] {
         compare(name, paths, async |path| requests(path, &roots, load).await).await;
@@ -144,7 +160,7 @@ async fn compare(name: &str, paths: [Path<'_>; 2], run: impl AsyncFn(Path<'_>) -
     println!("| {name} | {ours} | {other} | {ratio} |");
 }
 
-async fn requests(path: Path<'_>, roots: &str, (connections, requests): Load) -> usize {
+async fn requests(path: Path<'_>, roots: &str, (connections, requests, target): Load) -> usize {
     let (tls, body) = (
         tunnel::trusting(roots, "http/1.1"),
         bytes::Bytes::from(body()),
@@ -154,7 +170,7 @@ async fn requests(path: Path<'_>, roots: &str, (connections, requests): Load) ->
             let socket = tunnel::handshake(&tls, "127.0.0.1", path.open().await).await;
             let mut connection = Connection::over(socket.unwrap()).await;
             for _ in 0..requests {
-                let call = client::post(path.address, "/org-b/work").host("127.0.0.1");
+                let call = client::post(path.address, target).host("127.0.0.1");
                 let reply = connection.send(call.body(body.clone())).await;
                 assert_eq!(reply.code, 200, "{}", reply.text());
             }
