@@ -11,7 +11,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::grpc;
 use crate::{
-    gate::status::Status,
+    gate::status::{Reason, Status},
     wire::{
         headers,
         names::Capability,
@@ -20,6 +20,8 @@ use crate::{
 };
 
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;
 const HEADER_MISMATCH: i32 = -32020;
 const JSON: &str = "application/json";
 
@@ -99,6 +101,9 @@ struct Problem<'a> {
     ready: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     task: Option<&'a Value>,
+    /// For a JSON-RPC message that cannot be read, the members of its protocol's own error.
+    #[serde(flatten)]
+    rpc_error: Option<Value>,
 }
 
 /// A2A's and MCP's errors, without a tree on the way.
@@ -193,7 +198,16 @@ impl Notice<'_> {
                 letter.to_ascii_lowercase()
             }
         }));
+        let rpc_code = match refusal.reason {
+            Reason::InvalidJson | Reason::TrailingData | Reason::NotUtf8 | Reason::JsonTooDeep => {
+                Some(PARSE_ERROR)
+            }
+            Reason::Batch | Reason::CollidingKeys | Reason::InvalidRpc => Some(INVALID_REQUEST),
+            _ => None,
+        };
+        let rpc_error = |code| json!({ "jsonrpc": "2.0", "id": null, "error": { "code": code, "message": refusal.detail } });
         let problem = Problem {
+            rpc_error: rpc_code.map(rpc_error),
             r#type,
             title: refusal.status.word(),
             status: refusal.code.as_u16(),

@@ -175,3 +175,20 @@ async fn other_escapes_and_the_query_are_forwarded_as_they_came() {
         }
     }
 }
+
+#[tokio::test]
+async fn an_unreadable_message_also_gets_the_error_that_json_rpc_gives_it() {
+    for front in Front::both().await {
+        for path in ["/mcp", "/a2a"] {
+            for (body, code) in [
+                (r#"{"method":"ping""#, -32700),
+                (r#"{"method":{}}"#, -32600),
+            ] {
+                let call = front.call(Method::POST, path).body(body);
+                let answer = front.claiming("summarize", call).send().await.json();
+                assert_eq!(answer["error"]["code"], code, "{answer}");
+                assert!(answer["jsonrpc"] == "2.0" && answer["title"] == "BAD_REQUEST");
+            }
+        }
+    }
+}
