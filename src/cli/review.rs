@@ -207,13 +207,15 @@ impl<'a> PeerReview<'a> {
                     member.as_deref().unwrap_or("it"),
                     finding.what
                 )?;
-                for (label, value) in [
-                    ("approved: ", &finding.approved),
-                    ("published:", &finding.published),
-                ] {
-                    if let Some(value) = value.as_ref().map(Definition::to_pretty) {
+                let values = [&finding.approved, &finding.published]
+                    .map(|value| value.as_ref().map(Definition::to_pretty));
+                for (label, value) in ["approved: ", "published:"].iter().zip(&values) {
+                    if let Some(value) = value {
                         write!(text, "\n    {label} {}", value.replace('\n', "\n    "))?;
                     }
+                }
+                if let [Some(approved), Some(published)] = &values {
+                    text.extend(first_difference(approved, published));
                 }
             }
         }
@@ -249,5 +251,34 @@ impl<'a> PeerReview<'a> {
             Ok(files::rewrite(file, &text)?)
         };
         write().with_context(|| format!("cannot write {}", file.display()))
+    }
+}
+
+/// Nobody finds a changed word in two texts that each fill the screen.
+fn first_difference(approved: &str, published: &str) -> Option<String> {
+    const SHOWN: usize = 80;
+    let is_long_text = |value: &str| value.starts_with('"') && value.len() > 2 * SHOWN;
+    (is_long_text(approved) && is_long_text(published)).then(|| {
+        let same = approved
+            .chars()
+            .zip(published.chars())
+            .take_while(|(old, new)| old == new);
+        let start = same.count().saturating_sub(SHOWN / 2);
+        let [approved, published] = [approved, published]
+            .map(|text| String::from_iter(text.chars().skip(start).take(SHOWN)));
+        format!("\n    They first differ here:\n      …{approved}…\n      …{published}…")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::first_difference;
+
+    #[test]
+    fn only_long_texts_are_shown_again_around_their_first_difference() {
+        let text = |word| format!("\"{}{word}{}\"", "é".repeat(300), "z".repeat(300));
+        let shown = first_difference(&text(" page "), &text(" tab ")).unwrap();
+        assert!(shown.contains("é page z") && shown.contains("é tab z") && shown.len() < 400);
+        assert_eq!(first_difference("\"a page\"", "\"a tab\""), None);
     }
 }
