@@ -1,4 +1,5 @@
-//! The MCP conformance suite's server scenarios: whatever passes directly must pass through both roles.
+//! The MCP conformance suite's server scenarios: whatever passes directly must pass through both roles, by `/PEER/PATH`
+//! and through a tunnel.
 
 use std::{collections::BTreeMap, fs};
 
@@ -14,9 +15,13 @@ use crate::support::{
 /// Each check, by scenario, id and name, with the failure if it did not pass.
 type Checks = BTreeMap<String, Option<String>>;
 
-async fn run_suite(package: &str, url: &str) -> Checks {
+/// `variables` are lines for a shell.
+async fn run_suite(package: &str, url: &str, variables: &str) -> Checks {
     let folder = Folder::new();
-    let mut command = Command::new(sdks().join("node22/bin/node"));
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", &format!("{variables}\nexec \"$@\""), "sh"])
+        .arg(sdks().join("node22/bin/node"));
     command.arg(
         sdks()
             .join("node/node_modules")
@@ -70,36 +75,64 @@ async fn passes_through_as_it_does_directly(package: &str, at_least: usize) {
     )
     .await;
 
-    let direct = run_suite(package, &format!("http://127.0.0.1:{}/mcp", server.port)).await;
-    let through = run_suite(
+    let egress = &gates.egress;
+    assert!(
+        egress
+            .folder
+            .run(&["keygen", "--ca", "agents-ca"])
+            .await
+            .success
+    );
+    let intercept = "[egress.intercept]\nca_cert_file = 'agents-ca.pem'\nca_key_file = 'agents-ca.key'\n[egress.peers.org-b]";
+    egress.edit_config("[egress.peers.org-b]", intercept).await;
+    let as_proxy = egress.command(&["env"]).await.stdout;
+
+    let direct = run_suite(
         package,
-        &format!("http://{}/org-b/mcp", gates.egress.address("egress")),
+        &format!("http://127.0.0.1:{}/mcp", server.port),
+        "",
     )
     .await;
-    let passed = |checks: &Checks| checks.values().filter(|failure| failure.is_none()).count();
-    println!(
-        "{package}: {} checks pass directly, and {} through both roles",
-        passed(&direct),
-        passed(&through)
-    );
+    let passed: Vec<_> = direct
+        .iter()
+        .filter(|(_, failure)| failure.is_none())
+        .collect();
     assert!(
-        passed(&direct) >= at_least,
+        passed.len() >= at_least,
         "too few pass directly for the comparison to mean much: {direct:#?}"
     );
-
-    let mut lost = String::new();
-    for (check, _) in direct.iter().filter(|(_, failure)| failure.is_none()) {
-        if let Some(failure) = through
-            .get(check)
-            .map_or(Some("not reached"), Option::as_deref)
-        {
-            lost += &format!("{check}: {failure}\n");
-        }
+    for (url, variables) in [
+        (format!("http://{}/org-b/mcp", egress.address("egress")), ""),
+        (
+            format!("https://{}/mcp", gates.ingress.address("ingress")),
+            &as_proxy,
+        ),
+    ] {
+        let gated = egress.metric("dispatches_total", &[]).await;
+        let through = run_suite(package, &url, variables).await;
+        let lost = String::from_iter(passed.iter().filter_map(|(check, _)| {
+            let failure = through
+                .get(*check)
+                .map_or(Some("not reached"), Option::as_deref)?;
+            // A foreign name is refused in a tunnel's TLS handshake, before the 4xx that the suite waits for.
+            let is_refused_sooner =
+                check.contains("DNSRebindingRejected") && failure.contains("unrecognized name");
+            (!is_refused_sooner).then(|| format!("{check}: {failure}\n"))
+        }));
+        assert!(
+            lost.is_empty(),
+            "these pass directly and not at {url}:\n{lost}"
+        );
+        assert!(
+            egress.metric("dispatches_total", &[]).await >= gated + 20.0,
+            "the suite's calls to {url} were not gated"
+        );
     }
-    assert!(lost.is_empty(), "these pass only directly:\n{lost}");
     assert!(
-        gates.egress.metric("dispatches_total", &[]).await >= 20.0,
-        "the suite's calls were not gated"
+        egress
+            .metric("tunnels_total", &[("result", "intercepted")])
+            .await
+            > 0.0
     );
 }
 
