@@ -25,43 +25,26 @@ impl TaskStore for SqliteWork {
             WHERE revision = ?12 - 1";
         self.write(|connection, org| {
             let (mut put, mut written) = (connection.prepare_cached(PUT)?, Vec::new());
-            for Row {
-                id,
-                peer,
-                capability,
-                agent,
-                handle,
-                state,
-                since,
-                last_polled,
-                due,
-                urgent,
-                revision,
-                record,
-                key_hash,
-                events,
-                ..
-            } in rows
-            {
+            for row in rows {
                 let values = params![
                     org,
-                    id,
-                    peer,
-                    capability,
-                    agent,
-                    handle,
-                    state,
-                    since,
-                    last_polled,
-                    due,
-                    urgent,
-                    revision,
-                    record,
-                    key_hash
+                    row.id,
+                    row.peer,
+                    row.capability,
+                    row.agent,
+                    row.handle,
+                    row.state,
+                    row.since,
+                    row.last_polled,
+                    row.due,
+                    row.urgent,
+                    row.revision,
+                    row.record,
+                    row.key_hash
                 ];
                 if put.execute(values)? > 0 {
-                    outbox::add(connection, org, &events)?;
-                    written.push(id);
+                    outbox::add(connection, org, &row.events)?;
+                    written.push(row.id);
                 }
             }
             Ok(written)
