@@ -5,10 +5,8 @@ use std::{path::Path, time::Duration};
 use anyhow::Result;
 
 use super::{
-    Key, Keys, Link, Loader, Remote, Timeouts,
-    connect_options::proxy_keys,
-    file,
-    link::{ConnectSettings, header_credentials},
+    Key, Keys, Link, Loader, Remote, Timeouts, connect_options::proxy_keys,
+    credentials::header_credentials, file, link::ConnectSettings,
 };
 use crate::wire::{
     keys::{KeySet, KeysOf},
