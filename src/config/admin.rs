@@ -29,10 +29,13 @@ impl Admin {
         loader.only = Some(&["state_dir", "admin"]);
         let file = loader.parse::<file::AdminOnly>();
         let file = loader.finish(file)?;
-        Ok(Self::new(&file.admin, &file.state_dir, &loader))
+        Ok(Self::new(&file.admin, file.state_dir.as_deref(), &loader))
     }
 
-    pub(super) fn new(admin: &file::Admin, state_dir: &Path, loader: &Loader) -> Self {
+    pub(super) fn new(admin: &file::Admin, state_dir: Option<&Path>, loader: &Loader) -> Self {
+        // The container image sets it, since its config is mounted read-only.
+        let default = std::env::var_os("EPOCHGATE_STATE_DIR").filter(|path| !path.is_empty());
+        let state_dir = state_dir.unwrap_or(default.as_ref().map_or(Path::new("state"), Path::new));
         let state_dir = loader.resolve(&Key::default().at("state_dir"), state_dir);
         let token_file = admin.token_file.as_ref().map_or_else(
             || state_dir.join(TOKEN_FILE),

@@ -5,6 +5,7 @@ mod agent;
 mod ca;
 mod certificate;
 mod connect_options;
+mod credentials;
 mod dependencies;
 mod descriptors;
 mod egress;
@@ -233,7 +234,7 @@ impl Config {
             audit,
             collector,
             postgres,
-            admin: Admin::new(&file.admin, &file.state_dir, loader),
+            admin: Admin::new(&file.admin, file.state_dir.as_deref(), loader),
             admin_token,
             egress: file.egress.map(|egress| {
                 Egress::check(

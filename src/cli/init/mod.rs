@@ -294,7 +294,7 @@ fn common(org: &str, has_key: bool) -> Vec<String> {
             .note(&format!("peers get {org}.jwks.json"));
     }
     let top = top
-        .comment(r#"state_dir = "state"  # holds each peer's floor: keep it on a disk that lasts"#)
+        .comment(r#"state_dir = "state"  # holds what must outlast a restart: keep it on a disk that lasts"#)
         .to_table(&[]);
     let audit = Section::default()
         .set("path", "audit.jsonl")

@@ -298,7 +298,7 @@ impl Peer {
         }
         let peer = peer
             .comment(&format!(r#"ca_file = "{name}-ca.pem"  # for a private CA"#))
-            .comment(r#"wait = "2s"  # how long a dispatch may be held"#)
+            .comment(r#"wait = "2s"  # how long a request may wait at the gates"#)
             .comment("enforce = false  # only observe, while rolling out")
             .to_table(&["egress", "peers", name]);
         // No ordinary client names one, and such a peer has no directory that would.

@@ -15,28 +15,30 @@ use crate::{
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Route {
-    /// A prefix of whole segments. The longest wins.
+    /// A prefix of whole segments, without wildcards. The longest match wins.
     pub(crate) path: String,
-    /// Left out: the Federation-Capability header, or on an `mcp` route the tool's name.
+    /// The name of the work. An ingress needs it unless the route has `capabilities`, is `mcp` or is not gated. Default:
+    /// the request's own.
     #[serde(default, deserialize_with = "super::spelled::one")]
     pub(crate) capability: Option<Capability>,
-    /// For a URL that serves several: the request may name any of them.
+    /// For an `http` or `a2a` URL that serves several: the request may name any of them.
     #[serde(default, deserialize_with = "super::spelled::list")]
     pub(crate) capabilities: Option<Vec<Capability>>,
-    /// Default: all.
+    /// Routes may share a path if their methods do not overlap. Default: all.
     pub(crate) methods: Option<Vec<String>>,
+    /// How a request is read. Any HTTP is "http", gRPC included.
     #[serde(default)]
     pub(crate) protocol: Protocol,
-    /// On an `a2a` or `mcp` route, the paths where the protocol is spoken. All else under the route is refused.
-    /// Left out: what is not a dispatch passes only at `path`.
+    /// On an `a2a` or `mcp` route, the full paths where the protocol is spoken. With it, all else under the route is
+    /// refused. Default: `path`.
     pub(crate) endpoints: Option<Vec<String>>,
     /// False for what is not a dispatch, such as a health check.
     #[serde(default = "yes")]
     pub(crate) gated: bool,
-    /// On an ingress, lets anyone call it without a token, such as a balancer. It is then not gated.
+    /// On an ingress's `http` route without a capability, lets anyone call it without a token, such as a balancer.
     #[serde(default)]
     pub(crate) public: bool,
-    /// On an `mcp` route, the only tools and dispatching methods that are allowed.
+    /// On an `mcp` route, the only tools and dispatching methods that are allowed. Default: all.
     #[serde(default, deserialize_with = "super::spelled::list")]
     pub(crate) tools: Option<Vec<Capability>>,
     /// On an `mcp` route, removes from tools/list what the caller may not use.
@@ -44,7 +46,8 @@ pub(crate) struct Route {
     pub(crate) filter_tools: bool,
     /// On an `a2a` route, where the agent card is, beside the well-known paths.
     pub(crate) card_path: Option<String>,
-    /// On an ingress, the server for this route, in place of `ingress.upstream`.
+    /// On an ingress, this route's own server. It shares the connection keys, except `connect_to`, `server_name` and
+    /// `host_header`.
     pub(crate) upstream: Option<Box<Url>>,
     /// Forwards a path with %2F in it, if it stays on this route when decoded.
     #[serde(default)]
@@ -54,7 +57,8 @@ pub(crate) struct Route {
     /// How an egress refuses a JSON-RPC call.
     #[serde(default)]
     pub(crate) refusal: RefusalForm,
-    /// Whether an egress follows work that the peer acknowledges, and reports it if it does not end.
+    /// On an egress: true, false or a table. It reports acknowledged work that does not end. Default: on for `a2a` and
+    /// `mcp`.
     #[serde(default)]
     pub(crate) follow: Following,
     /// On an egress, a dispatch runs once however often it is repeated under one Idempotency-Key.
@@ -77,7 +81,6 @@ pub(crate) struct Route {
 )]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Protocol {
-    /// Any HTTP, gRPC included. The body is not read.
     #[default]
     Http,
     A2a,
@@ -100,12 +103,13 @@ pub(crate) enum RefusalForm {
 pub(crate) struct Tls {
     /// The certificate and its chain, in PEM.
     pub(crate) cert_file: PathBuf,
+    /// Its private key, unencrypted.
     pub(crate) key_file: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) key_env: Option<String>,
     /// PEM roots for client certificates. With it, clients are asked for one.
     pub(crate) client_ca_file: Option<PathBuf>,
-    /// With `client_ca_file`: false also lets in clients that have no certificate.
+    /// With `client_ca_file`, false also lets in clients that have no certificate. Default: true.
     pub(crate) require_client_cert: Option<bool>,
 }
 
@@ -115,8 +119,10 @@ pub(crate) enum HttpVersion {
     #[default]
     #[serde(rename = "auto")]
     Auto,
+    /// HTTP/1.1 only.
     #[serde(rename = "1.1")]
     Http1,
+    /// HTTP/2 only, in plaintext by prior knowledge.
     #[serde(rename = "2")]
     Http2,
 }
@@ -125,12 +131,14 @@ pub(crate) enum HttpVersion {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Credentials {
-    /// Default: Authorization.
+    /// The header to set. Default: "Authorization".
     pub(crate) header: Option<String>,
     /// Put before the secret, such as "Bearer ".
     #[serde(default)]
     pub(crate) prefix: String,
+    /// Holds the secret.
     pub(crate) file: Option<PathBuf>,
+    /// An environment variable that holds the same, in place of the file.
     pub(crate) env: Option<String>,
 }
 
@@ -138,15 +146,22 @@ pub(crate) struct Credentials {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OAuth {
+    /// The token endpoint, for the client credentials grant.
     pub(crate) token_url: Url,
+    /// Our client there.
     pub(crate) client_id: String,
+    /// Holds its secret.
     pub(crate) client_secret_file: Option<PathBuf>,
+    /// An environment variable that holds the same, in place of the file.
     pub(crate) client_secret_env: Option<String>,
+    /// Sent as `scope`.
     #[serde(default)]
     pub(crate) scopes: Vec<String>,
+    /// Sent as `audience`.
     pub(crate) audience: Option<String>,
     /// The server that the token is for (RFC 8707). An MCP server needs its own URL here.
     pub(crate) resource: Option<String>,
+    /// Where the secret goes.
     #[serde(default)]
     pub(crate) auth_method: AuthMethod,
     /// PEM roots for the token endpoint, in place of the system's.
@@ -168,7 +183,7 @@ pub(crate) enum AuthMethod {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Limits {
-    /// Requests a second.
+    /// Requests a second, from 0.00001 to 10,000,000.
     pub(crate) rate: Option<Rate>,
     /// How many may come at once within the rate. Default: one second's worth.
     pub(crate) burst: Option<NonZeroU32>,

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::common::{Credentials, HttpVersion, Limits, OAuth, Rate, Route, Tls, count, yes};
+use super::connection::with_connection_keys;
 use super::{issuer::Issuer, one_or_more::OneOrMore};
 use crate::{
     config::{
@@ -29,6 +30,7 @@ pub(crate) struct Egress {
     pub(crate) listen: Address,
     /// How agents reach this listener, for agent cards and redirects. Default: its address.
     pub(crate) public_url: Option<Url>,
+    /// TLS on the listener.
     pub(crate) tls: Option<Tls>,
     /// Listen beyond loopback with no agents configured: whoever can connect may dispatch.
     #[serde(default)]
@@ -39,7 +41,7 @@ pub(crate) struct Egress {
     /// How long a client may stay idle, or stall in a request's head or in a body of known length.
     #[serde(default = "Span::seconds::<30>")]
     pub(crate) client_timeout: Span,
-    /// Open client connections.
+    /// Open client connections, as far as the descriptor limit allows.
     #[serde(default = "count::<16384>")]
     pub(crate) max_connections: NonZeroU32,
     /// Dispatches that wait at the gates, for all peers together.
@@ -48,7 +50,7 @@ pub(crate) struct Egress {
     /// Request bodies in memory, for all peers together.
     #[serde(default = "Size::mebibytes::<512>")]
     pub(crate) max_buffered: Size,
-    /// How long the record of a task is kept once it has ended or stalled.
+    /// How long the record of a task is kept once it is not open.
     #[serde(default = "Span::seconds::<604_800>")]
     pub(crate) task_retention: Span,
     /// How long an idempotency key is kept.
@@ -77,8 +79,9 @@ struct PeerDefaults {}
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Intercept {
-    /// The CA that signs a certificate for each peer's host. Agents must trust it.
+    /// The CA that signs a certificate for each peer's host, in PEM. After an intermediate CA, put those above it.
     pub(crate) ca_cert_file: PathBuf,
+    /// The CA's private key.
     pub(crate) ca_key_file: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) ca_key_env: Option<String>,
@@ -90,7 +93,9 @@ pub(crate) struct Intercept {
     pub(crate) enforce: bool,
     /// A forward proxy to those hosts, as "http://host:3128", or "env" for HTTPS_PROXY and NO_PROXY.
     pub(crate) proxy: Option<String>,
+    /// The user of that proxy's login.
     pub(crate) proxy_user: Option<String>,
+    /// Holds its password.
     pub(crate) proxy_password_file: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) proxy_password_env: Option<String>,
@@ -100,20 +105,20 @@ pub(crate) struct Intercept {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Agent {
-    /// Holds the token that the agent sends as `Proxy-Authorization: Bearer`, as `Federation-Agent-Token`, or as a proxy's password.
+    /// Holds the token that the agent sends.
     pub(crate) token_file: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) token_env: Option<String>,
-    /// A DNS or URI name in the agent's client certificate.
+    /// A DNS or URI name in the agent's client certificate. It needs `egress.tls.client_ca_file`.
     pub(crate) certificate_name: Option<String>,
     /// The name of one of `egress.issuers`, whose tokens it shows.
     pub(crate) issuer: Option<Org>,
-    /// The `sub` of those tokens. A final * matches the rest.
+    /// The `sub` of those tokens, or a list. A final `*` matches the rest.
     #[serde(default)]
     pub(crate) subject: OneOrMore<String>,
-    /// The peers that it may call, or ["*"] for all.
+    /// The peers that it may call, or `["*"]` for all.
     pub(crate) peers: Vec<String>,
-    /// For its dispatches to all peers together.
+    /// Limits for its dispatches to all peers together.
     #[serde(default)]
     pub(crate) limits: Limits,
     /// The capabilities that it may dispatch. Default: all.
@@ -121,137 +126,108 @@ pub(crate) struct Agent {
     pub(crate) capabilities: Option<Vec<Capability>>,
 }
 
-/// A partner organisation.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Peer {
-    /// The peer's base URL.
-    pub(crate) url: Url,
-    /// The peer's own org. Default: the table's name.
-    pub(crate) org: Option<Org>,
-    /// The peer's JWKS: a file or a URL.
-    pub(crate) keys: Option<String>,
-    #[serde(default)]
-    pub(crate) trust: Trust,
-    /// Terms that the peer must sign: a value, a list of them, or `min` and `max`.
-    #[serde(default)]
-    pub(crate) require: BTreeMap<String, Requirement>,
-    /// A URL or a file. Default: the well-known path under `url`.
-    pub(crate) directory: Option<String>,
-    #[serde(default)]
-    pub(crate) directory_format: DirectoryFormat,
-    /// Default: "10s", or "1m" for a published peer.
-    directory_refresh: Option<Span>,
-    /// Nothing is sent on an older copy of the directory.
-    #[serde(default = "Span::seconds::<300>")]
-    pub(crate) directory_max_age: Span,
-    /// The peer publishes its directory and its policy atomically.
-    #[serde(default)]
-    pub(crate) authoritative: bool,
-    #[serde(default)]
-    pub(crate) on_advisory: OnAdvisory,
-    #[serde(default)]
-    pub(crate) on_regression: OnRegression,
-    #[serde(default)]
-    pub(crate) on_reworded: OnReworded,
-    #[serde(default)]
-    pub(crate) on_unconfirmed: OnUnconfirmed,
-    /// How long a dispatch may wait at the gates. "0s" refuses at once and negotiates behind the refusal.
-    #[serde(default = "SpanOrZero::seconds::<2>")]
-    pub(crate) wait: SpanOrZero,
-    /// The longest that an agent may ask to wait, by Federation-Wait or at /-/ready.
-    #[serde(default = "SpanOrZero::seconds::<60>")]
-    pub(crate) max_wait: SpanOrZero,
-    /// The longest life of a decision.
-    #[serde(default = "Span::seconds::<300>")]
-    pub(crate) decision_ttl: Span,
-    #[serde(default = "Span::millis::<100>")]
-    pub(crate) backoff_min: Span,
-    #[serde(default = "Span::seconds::<10>")]
-    pub(crate) backoff_max: Span,
-    /// How many 401s and 403s in a row put a pair on hold.
-    #[serde(default = "count::<20>")]
-    pub(crate) hold_after: NonZeroU32,
-    /// The largest body that is kept for a resend.
-    #[serde(default = "Size::mebibytes::<1>")]
-    pub(crate) max_replay_body: Size,
-    /// Dispatches that wait for this peer. One capability may take half.
-    #[serde(default = "count::<4096>")]
-    pub(crate) max_held: NonZeroU32,
-    /// Request bodies in memory for this peer.
-    #[serde(default = "Size::mebibytes::<128>")]
-    pub(crate) max_buffered: Size,
-    /// For DNS, TCP and TLS together.
-    #[serde(default = "Span::seconds::<5>")]
-    pub(crate) connect_timeout: Span,
-    /// Until the response's headers.
-    #[serde(default = "Span::seconds::<300>")]
-    pub(crate) response_timeout: Span,
-    /// Between chunks. A stream has no total limit.
-    #[serde(default = "Span::seconds::<600>")]
-    pub(crate) stream_idle_timeout: Span,
-    /// How long an unused connection is kept. Keep it below the peer's own limit.
-    #[serde(default = "SpanOrZero::millis::<1500>")]
-    pub(crate) pool_idle_timeout: SpanOrZero,
-    /// For one negotiation, or one read of the directory, the keys or a token.
-    #[serde(default = "Span::seconds::<10>")]
-    pub(crate) fetch_timeout: Span,
-    /// How long an HTTP/2 connection may be silent before it is pinged. "0s" is off.
-    #[serde(default = "SpanOrZero::seconds::<15>")]
-    pub(crate) ping_interval: SpanOrZero,
-    /// A forward proxy, as "http://host:3128", or "env" for HTTPS_PROXY and NO_PROXY.
-    pub(crate) proxy: Option<String>,
-    pub(crate) proxy_user: Option<String>,
-    pub(crate) proxy_password_file: Option<PathBuf>,
-    /// An environment variable that holds the same, in place of the file.
-    pub(crate) proxy_password_env: Option<String>,
-    /// Where to connect in place of the URL's host, as "10.0.0.5:8443".
-    pub(crate) connect_to: Option<String>,
-    /// The name that the certificate must have, in place of the URL's host.
-    pub(crate) server_name: Option<String>,
-    /// The Host header, in place of the URL's host.
-    pub(crate) host_header: Option<String>,
-    /// Other base URLs of the same server, as its agent card and redirects name it.
-    #[serde(default)]
-    pub(crate) aliases: Vec<Url>,
-    /// Open connections to this peer.
-    #[serde(default = "count::<16384>")]
-    pub(crate) max_connections: NonZeroU32,
-    #[serde(default)]
-    pub(crate) http_version: HttpVersion,
-    /// False only observes: nothing waits, and no gate refuses.
-    #[serde(default = "yes")]
-    pub(crate) enforce: bool,
-    /// Accept http:// URLs beyond loopback.
-    #[serde(default)]
-    pub(crate) allow_plaintext: bool,
-    /// PEM roots for this peer's URLs, in place of the system's.
-    pub(crate) ca_file: Option<PathBuf>,
-    /// A certificate to show to this peer.
-    pub(crate) client_cert_file: Option<PathBuf>,
-    pub(crate) client_key_file: Option<PathBuf>,
-    /// An environment variable that holds the same, in place of the file.
-    pub(crate) client_key_env: Option<String>,
-    /// False removes the agent's Authorization and Cookie.
-    #[serde(default = "yes")]
-    pub(crate) forward_authorization: bool,
-    #[serde(default)]
-    pub(crate) credentials: OneOrMore<Credentials>,
-    pub(crate) oauth: Option<OAuth>,
-    #[serde(default)]
-    pub(crate) limits: Limits,
-    /// An allowance apart from `limits`, for requests that are not dispatches.
-    #[serde(default)]
-    pub(crate) pass_limits: Limits,
-    #[serde(default, deserialize_with = "super::spelled::keys")]
-    pub(crate) capability_limits: BTreeMap<Capability, Limits>,
-    /// Polls of this peer's tasks a second, for all replicas together. Default: 20, and two polls for each acknowledgement.
-    pub(crate) poll_rate: Option<Rate>,
-    /// Past it, new dispatches on routes that set `follow` are refused. Stalled tasks do not count.
-    #[serde(default = "count::<100_000>")]
-    pub(crate) max_open_tasks: NonZeroU32,
-    #[serde(default)]
-    pub(crate) routes: Vec<Route>,
+with_connection_keys! {
+    response_timeout = "Span::seconds::<300>",
+    stream_idle_timeout = "Span::seconds::<600>",
+
+    /// A partner organisation.
+    #[derive(Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields)]
+    pub(crate) struct Peer {
+        /// The peer's base URL, without a user. A query is added to each request, in place of parameters of the same names.
+        pub(crate) url: Url,
+        /// The peer's own org. Default: the table's name.
+        pub(crate) org: Option<Org>,
+        /// A negotiated peer's JWKS, as a file or a URL.
+        pub(crate) keys: Option<String>,
+        /// What the peer offers.
+        #[serde(default)]
+        pub(crate) trust: Trust,
+        /// Terms that a negotiated peer must sign: each a value, a list of allowed values, or `min` and `max`.
+        #[serde(default)]
+        pub(crate) require: BTreeMap<String, Requirement>,
+        /// The peer's directory, as a URL or a file. Default: the well-known path under `url`.
+        pub(crate) directory: Option<String>,
+        /// What that document is.
+        #[serde(default)]
+        pub(crate) directory_format: DirectoryFormat,
+        /// Time between scheduled reads of the directory, the tools or the card. Default: "10s", or "1m" for a published peer.
+        directory_refresh: Option<Span>,
+        /// Nothing is sent on an older copy of the directory.
+        #[serde(default = "Span::seconds::<300>")]
+        pub(crate) directory_max_age: Span,
+        /// The peer publishes its directory and its policy atomically, so their policy epochs are not compared.
+        #[serde(default)]
+        pub(crate) authoritative: bool,
+        /// For a capability that is listed and not yet agreed.
+        #[serde(default)]
+        pub(crate) on_advisory: OnAdvisory,
+        /// For a peer that signs an epoch below its floor.
+        #[serde(default)]
+        pub(crate) on_regression: OnRegression,
+        /// For a published description that has changed.
+        #[serde(default)]
+        pub(crate) on_reworded: OnReworded,
+        /// For a 2xx that lacks the stamp that was sent.
+        #[serde(default)]
+        pub(crate) on_unconfirmed: OnUnconfirmed,
+        /// How long a dispatch may wait at the gates. "0s" refuses at once, and negotiates in the background.
+        #[serde(default = "SpanOrZero::seconds::<2>")]
+        pub(crate) wait: SpanOrZero,
+        /// The longest that an agent may ask to wait. It may be "0s".
+        #[serde(default = "SpanOrZero::seconds::<60>")]
+        pub(crate) max_wait: SpanOrZero,
+        /// The longest life of a decision.
+        #[serde(default = "Span::seconds::<300>")]
+        pub(crate) decision_ttl: Span,
+        /// The first pause after a failed negotiation or a rejection.
+        #[serde(default = "Span::millis::<100>")]
+        pub(crate) backoff_min: Span,
+        /// The longest such pause.
+        #[serde(default = "Span::seconds::<10>")]
+        pub(crate) backoff_max: Span,
+        /// How many 401s and 403s in a row put a capability, or an agent's own credential, on hold.
+        #[serde(default = "count::<20>")]
+        pub(crate) hold_after: NonZeroU32,
+        /// The largest body that is kept for a resend.
+        #[serde(default = "Size::mebibytes::<1>")]
+        pub(crate) max_replay_body: Size,
+        /// Dispatches that wait for this peer. One capability may take half.
+        #[serde(default = "count::<4096>")]
+        pub(crate) max_held: NonZeroU32,
+        /// Request bodies in memory for this peer. Below 64 MiB it narrows HTTP/2 windows.
+        #[serde(default = "Size::mebibytes::<128>")]
+        pub(crate) max_buffered: Size,
+        /// Other base URLs of the same server, as its agent card and redirects name it.
+        #[serde(default)]
+        pub(crate) aliases: Vec<Url>,
+        /// Open connections to this peer.
+        #[serde(default = "count::<16384>")]
+        pub(crate) max_connections: NonZeroU32,
+        /// False only observes: nothing waits, and no gate refuses.
+        #[serde(default = "yes")]
+        pub(crate) enforce: bool,
+        /// False removes the client's Authorization and Cookie.
+        #[serde(default = "yes")]
+        pub(crate) forward_authorization: bool,
+        /// Limits for all dispatches to this peer.
+        #[serde(default)]
+        pub(crate) limits: Limits,
+        /// Limits for requests that are not dispatches.
+        #[serde(default)]
+        pub(crate) pass_limits: Limits,
+        /// Limits for single capabilities, by name.
+        #[serde(default, deserialize_with = "super::spelled::keys")]
+        pub(crate) capability_limits: BTreeMap<Capability, Limits>,
+        /// Polls of this peer's tasks a second, for all replicas together. Default: 20, and two polls for each acknowledgement.
+        pub(crate) poll_rate: Option<Rate>,
+        /// Past it, new dispatches on routes that set `follow` are refused. Those in flight count, and stalled tasks do not.
+        #[serde(default = "count::<100_000>")]
+        pub(crate) max_open_tasks: NonZeroU32,
+        /// What agents may call. A path with no route is refused.
+        #[serde(default)]
+        pub(crate) routes: Vec<Route>,
+    }
 }
 
 impl Peer {
@@ -271,14 +247,14 @@ impl Peer {
 )]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Trust {
-    /// The peer has keys, negotiation and a directory.
+    /// It signs its policy, with epochgate or the protocol.
     #[default]
     Negotiated,
-    /// The peer has only a directory.
+    /// It only lists what it grants.
     Directory,
-    /// The peer is an MCP server or an A2A agent, and what it publishes must agree with the lock file.
+    /// Its MCP tools or its A2A card must agree with the lock file.
     Published,
-    /// The peer has nothing: our routes are its manifest.
+    /// Only our routes say what may be sent.
     Pinned,
 }
 

@@ -26,15 +26,15 @@ pub(crate) struct Follow {
     #[serde(default = "Poll::every_ten_seconds")]
     #[schemars(extend("default" = "10s"))]
     pub(crate) poll: Poll,
-    /// On an `http` route, a JSON pointer to the state in the status document. Default: the members that look like one.
+    /// On `http`, a JSON pointer to the state in the status document. Default: the members that look like one.
     pub(crate) state: Option<String>,
-    /// On an `http` route, the states that mean that work has not begun.
+    /// On `http`, the states that mean that work has not begun. Default: the usual words.
     pub(crate) queued: Option<Vec<String>>,
-    /// On an `http` route, the states that mean that it completed.
+    /// On `http`, the states that mean that it completed. Default: the usual words.
     pub(crate) done: Option<Vec<String>>,
-    /// On an `http` route, the states that mean that it failed.
+    /// On `http`, the states that mean that it failed. Default: the usual words.
     pub(crate) failed: Option<Vec<String>>,
-    /// For a peer that sends no Location: a JSON pointer to the id in the acknowledgement.
+    /// On `http`, for a peer that sends no Location: a JSON pointer to the id in the acknowledgement.
     pub(crate) id: Option<String>,
     /// With `id`, the path of the status document, such as "/jobs/{id}".
     pub(crate) url: Option<String>,

@@ -3,6 +3,7 @@
 //! These are plain structs: `flatten` and untagged enums would cost errors their line numbers.
 
 mod common;
+mod connection;
 mod egress;
 mod follow;
 mod ingress;
@@ -39,27 +40,28 @@ pub(crate) struct File {
     /// Further files, such as "peers/*.toml". Their tables merge with this file's.
     #[serde(default, rename = "include")]
     _include: Vec<String>,
-    /// A PKCS#8 PEM file, Ed25519 or P-256. Needed to negotiate or to run an ingress.
+    /// A private key in PKCS#8 PEM, Ed25519 or P-256. An ingress or a negotiated peer needs one.
     pub(crate) signing_key: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) signing_key_env: Option<String>,
     /// JWKS files with further public keys to serve, for a rotation.
     #[serde(default)]
     pub(crate) publish_keys: Vec<PathBuf>,
-    /// A file with a secret of at least 32 characters. With it, the headers that a poll repeats and the answers to keyed dispatches are stored, sealed, and so outlast a restart.
+    /// A file with a secret of at least 32 characters. It encrypts the headers that polls repeat and the answers that
+    /// retries get, so that both can be stored.
     pub(crate) sealing_key: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) sealing_key_env: Option<String>,
-    /// Holds the SQLite file and the admin token.
-    #[serde(default = "state_dir")]
-    pub(crate) state_dir: PathBuf,
+    /// Holds the SQLite files and the admin token, for one process at a time. Default: EPOCHGATE_STATE_DIR, or else
+    /// "state".
+    pub(crate) state_dir: Option<PathBuf>,
     /// The file that holds what is approved of each published peer.
     #[serde(default = "lock")]
     pub(crate) lock: PathBuf,
-    /// The largest body that is read to be classified.
+    /// The largest request body that is read whole, as on an `a2a` or `mcp` route.
     #[serde(default = "Size::mebibytes::<16>")]
     pub(crate) max_body: Size,
-    /// How long work in flight may take after SIGTERM.
+    /// How long work in flight may take after SIGTERM. It may be "0s".
     #[serde(default = "SpanOrZero::seconds::<120>")]
     pub(crate) drain_timeout: SpanOrZero,
     /// Threads that serve requests. Default: one for each core.
@@ -80,8 +82,7 @@ pub(crate) struct File {
 
 #[derive(Deserialize)]
 pub(super) struct AdminOnly {
-    #[serde(default = "state_dir")]
-    pub(super) state_dir: PathBuf,
+    pub(super) state_dir: Option<PathBuf>,
     #[serde(default)]
     pub(super) admin: Admin,
 }
@@ -90,12 +91,13 @@ pub(super) struct AdminOnly {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Admin {
+    /// Metrics, health, the console and the commands.
     pub(crate) listen: Address,
-    /// Holds the bearer token. Default: `admin.token` under `state_dir`, made on first start.
+    /// Holds the bearer token, and is made on first start if the key is left out. Default: `admin.token` under `state_dir`.
     pub(crate) token_file: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) token_env: Option<String>,
-    /// Further names that it is called by. On loopback, other names are refused.
+    /// Further names that it is called by. On loopback, names other than these and `localhost` are refused.
     pub(crate) hosts: Vec<HostName>,
 }
 
@@ -114,7 +116,9 @@ impl Default for Admin {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Log {
+    /// The form of the log on standard error.
     pub(crate) format: LogFormat,
+    /// The least severe lines that are logged.
     pub(crate) level: LogLevel,
 }
 
@@ -162,20 +166,17 @@ pub(crate) struct Tracing {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Store {
-    /// Such as postgres://epochgate@db/epochgate?sslmode=verify-full
+    /// Such as "postgres://epochgate@db/epochgate?sslmode=verify-full".
     pub(crate) url: String,
+    /// Holds the database's password.
     pub(crate) password_file: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) password_env: Option<String>,
     /// PEM roots to verify the server with, in place of the system's.
     pub(crate) ca_file: Option<PathBuf>,
-    /// How long an ingress replica goes on admitting work after it last reached the database.
+    /// How long an ingress replica goes on admitting work after it last reached the database. At least "1s".
     #[serde(default = "Span::seconds::<30>")]
     pub(crate) lease: Span,
-}
-
-fn state_dir() -> PathBuf {
-    "state".into()
 }
 
 fn lock() -> PathBuf {

@@ -13,7 +13,7 @@ use crate::support::{
     client,
     orgs::{Extra, egress_config, ingress_config},
     peer::dispatch,
-    process::{Folder, Gate},
+    process::{BINARY, Folder, Gate},
     server::Server,
 };
 
@@ -225,4 +225,21 @@ async fn a_term_is_signed_as_written_or_refused() {
         dispatch(&egress, "summarize").send().await.outcome(),
         "403 CAPABILITY_DENIED terms_unmet"
     );
+}
+
+#[tokio::test]
+async fn the_environment_gives_a_state_dir_only_to_a_config_that_has_none() {
+    let folder = Folder::new();
+    let command = ["env", "EPOCHGATE_STATE_DIR=volume", BINARY];
+    for (setting, used, unused) in [
+        ("state_dir = 'own'", "own", "volume"),
+        ("", "volume", "state"),
+    ] {
+        let config = format!(
+            "{setting}\norg = 'org-a'\nlog.format = 'json'\nadmin.listen = '127.0.0.1:0'\negress.listen = '127.0.0.1:0'"
+        );
+        folder.write("egress.toml", config);
+        let _egress = Gate::run_as(&command, &folder, "egress").await;
+        assert!(folder.path(used).join("epochgate.db").exists() && !folder.path(unused).exists());
+    }
 }
