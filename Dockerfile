@@ -6,12 +6,14 @@ FROM ${BUILD_IMAGE} AS build
 RUN apt-get update && apt-get install -y --no-install-recommends curl nginx openssl \
     && rustup component add llvm-tools
 WORKDIR /source
+# The dependencies have a layer of their own, which a change to src/ leaves in the cache.
 COPY Cargo.toml Cargo.lock askama.toml ./
-COPY benches benches
+COPY scripts/build-pgo scripts/
+RUN mkdir src && touch src/lib.rs && echo 'fn main() {}' > src/main.rs && scripts/build-pgo --first-build-only
 COPY docs/runbook.md docs/
-COPY scripts scripts
 COPY src src
-RUN scripts/build-pgo \
+# Cargo goes by modification times, and the copies may be older than the stand-ins.
+RUN touch src/lib.rs src/main.rs && scripts/build-pgo \
     && install -D --strip target/pgo/dist/epochgate /out/bin/epochgate \
     && mkdir /out/state
 
@@ -20,8 +22,9 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certifica
 COPY --from=build /out/bin/epochgate /usr/local/bin/epochgate
 COPY --from=build --chown=65532:65532 /out/state /var/lib/epochgate
 USER 65532:65532
-# Mount epochgate.toml and its keys here. It should set state_dir = "/var/lib/epochgate".
+# Mount epochgate.toml and its keys here.
 WORKDIR /etc/epochgate
+ENV EPOCHGATE_STATE_DIR=/var/lib/epochgate
 VOLUME /var/lib/epochgate
 EXPOSE 8080 8443 9464
 HEALTHCHECK --interval=10s --timeout=3s CMD ["/usr/local/bin/epochgate", "health"]
