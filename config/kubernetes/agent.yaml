@@ -1,4 +1,4 @@
-# An unedited agent behind egress.yaml; see docs/intercept.md. It gets its own token and the roots, and never the CA's key.
+# An unedited agent behind egress.yaml; see docs/guides/agent.md. It gets its own token and the roots, and never the CA's key.
 # The token goes into a URL, so make it of letters and digits. Give the roots of the agent's own image, if they differ.
 #
 #   kubectl create secret generic planner --from-literal=token="$(cat planner.token)"

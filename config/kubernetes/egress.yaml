@@ -1,4 +1,4 @@
-# Three egress replicas for org-a; see docs/fleet.md. Needs Kubernetes 1.30 or later.
+# Three egress replicas for org-a; see docs/guides/fleet.md. Needs Kubernetes 1.30 or later.
 #
 #   openssl rand -base64 32 > sealing.key
 #   openssl rand -hex 32 > admin.token

@@ -1,4 +1,4 @@
-# Three ingress replicas for org-b; see docs/fleet.md. Needs Kubernetes 1.30 or later.
+# Three ingress replicas for org-b; see docs/guides/fleet.md. Needs Kubernetes 1.30 or later.
 #
 #   openssl rand -hex 32 > admin.token
 #   kubectl create secret generic epochgate-ingress --from-file=org-b.key --from-file=org-a.jwks.json \

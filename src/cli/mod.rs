@@ -16,6 +16,8 @@ mod invite;
 mod keygen;
 mod output;
 mod pause;
+#[cfg(test)]
+mod reference;
 mod release;
 mod review;
 mod run;
@@ -56,7 +58,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve. SIGHUP reloads, SIGTERM drains
+    /// Serve in the foreground. SIGHUP reloads, SIGTERM drains
     Run,
     /// Start three organisations on loopback, replay five incidents, and keep serving
     Demo(demo::Args),
@@ -70,15 +72,15 @@ enum Command {
     Keygen(keygen::Args),
     /// Print the variables that make an agent use the egress as its proxy
     Env(env::Args),
-    /// Validate the configuration
+    /// Validate the configuration and the files that it names
     Check(check::Args),
     /// Test a peer against every rule of the protocol
     Conform(conform::Args),
     /// Print what a caller needs: its peer block for this ingress, and the public keys
     Invite(invite::Args),
-    /// Show every peer and pair of the running process
+    /// Show what needs attention, and the state of each peer and capability
     Status(status::Args),
-    /// Walk the verdict table for one pair, and say what to do
+    /// Show which rule decides for a capability, and what to do
     Explain(explain::Args),
     /// List acknowledged work, with what needs attention first
     Tasks(tasks::Args),
@@ -90,7 +92,7 @@ enum Command {
     Bump(bump::Args),
     /// Stop our dispatches to a peer. At an ingress, stop admitting some work, and print the new epoch
     Pause(pause::Args),
-    /// Remove the pause with the same flags
+    /// Remove the pause that has the same flags
     Resume(pause::Scope),
     /// Print this organisation's public keys
     Jwks,

@@ -243,7 +243,8 @@ fn a_task_is_read_alike_however_its_bytes_come_and_stays_under_the_peer() {
 
 #[test]
 fn what_an_agent_sends_beside_its_work_has_one_reading() {
-    let values = r#"null|999|1000|1e400|"2000"|"egress"|["x"]|["x", "egress"]|[["egress"]]|"Cluster"|{}"#;
+    let values =
+        r#"null|999|1000|1e400|"2000"|"egress"|["x"]|["x", "egress"]|[["egress"]]|"Cluster"|{}"#;
     let claims = altered(include_str!("../../fuzz/seeds/agent/claims"), ": ", values);
     let target = joined(one_of("a|A|.|:|80|[|]|::|1|@|ffff:|10.0.0.1|\""), 6, "");
     holds("agent", agent::check, 1000, prop_oneof![claims, target]);

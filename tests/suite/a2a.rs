@@ -8,9 +8,8 @@ use http::Method;
 use serde_json::json;
 
 use crate::support::{
-    client, eventually,
     front::{Front, rpc},
-    server::{Server, answer, header},
+    server::answer,
 };
 
 #[tokio::test]
@@ -156,42 +155,5 @@ async fn the_ingress_accepts_only_its_routes_capability() {
     assert_eq!(
         front.fate(front.claiming("translate", call)).await,
         "unrouted"
-    );
-}
-
-#[tokio::test]
-async fn the_documented_configs_carry_a_message_to_the_url_in_the_card() {
-    let service = Server::start(async |request| {
-        let url = format!("http://{}/a2a", header(&request, "host"));
-        answer(
-            200,
-            &[],
-            json!({ "supportedInterfaces": [{ "url": url }] }).to_string(),
-        )
-    });
-    let service = service.await;
-    let [egress, _ingress] =
-        crate::mcp::examples::run(include_str!("../../docs/a2a.md"), &service).await;
-    let address = egress.address("egress");
-    let card = client::get(address, "/org-b/.well-known/agent-card.json")
-        .send()
-        .await
-        .json();
-    assert_eq!(
-        card["supportedInterfaces"][0]["url"],
-        format!("http://{address}/org-b/a2a")
-    );
-    let send = || {
-        client::post(address, "/org-b/a2a")
-            .body(rpc("SendMessage", json!({})).to_string())
-            .send()
-    };
-    eventually("a message goes through", async || {
-        send().await.outcome() == "200 DELEGATED"
-    })
-    .await;
-    assert_eq!(
-        header(&service.seen()[1], "federation-capability"),
-        "summarize"
     );
 }

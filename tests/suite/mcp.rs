@@ -1,6 +1,5 @@
 //! MCP routes, with requests written out in full, on an egress and an ingress alike.
 
-pub mod examples;
 mod refusals;
 mod unreadable;
 mod uploads;

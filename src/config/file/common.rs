@@ -103,7 +103,7 @@ pub(crate) enum RefusalForm {
 pub(crate) struct Tls {
     /// The certificate and its chain, in PEM.
     pub(crate) cert_file: PathBuf,
-    /// Its private key, unencrypted.
+    /// Its private key, unencrypted. It is required.
     pub(crate) key_file: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) key_env: Option<String>,

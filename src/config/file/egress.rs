@@ -81,7 +81,7 @@ struct PeerDefaults {}
 pub(crate) struct Intercept {
     /// The CA that signs a certificate for each peer's host, in PEM. After an intermediate CA, put those above it.
     pub(crate) ca_cert_file: PathBuf,
-    /// The CA's private key.
+    /// The CA's private key. It is required.
     pub(crate) ca_key_file: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) ca_key_env: Option<String>,
@@ -303,7 +303,7 @@ pub(crate) enum OnUnconfirmed {
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum OnReworded {
-    /// Refuse calls once a published description says something else.
+    /// Refuse calls of it.
     #[default]
     Refuse,
     /// Let them leave. Agents still read the approved words.

@@ -25,7 +25,7 @@ with_connection_keys! {
     pub(crate) struct Webhook {
         /// Where events are posted.
         pub(crate) url: Url,
-        /// Holds a `whsec_` secret on each line. An event is signed with each.
+        /// Holds a `whsec_` secret on each line, and is required. An event is signed with each.
         pub(crate) secret_file: Option<PathBuf>,
         /// An environment variable that holds the same, in place of the file.
         pub(crate) secret_env: Option<String>,

@@ -48,7 +48,7 @@ reasons! {
     DefinitionChanged = "definition_changed", NegotiationPending, 428, Egress;
     /// The lock lacks this published peer, its tool or card, or an input of the call
     NotApproved = "not_approved", NegotiationPending, 428, Egress;
-    /// An operator has [paused](chains.md#pausing-a-peer) our dispatches to the peer
+    /// An operator has [paused](gates.md#pauses) our dispatches to the peer
     Paused = "paused", NegotiationPending, 428, Egress;
     /// There is no directory copy younger than `directory_max_age`
     DirectoryUnavailable = "directory_unavailable", NegotiationPending, 428, Egress;
@@ -84,7 +84,7 @@ reasons! {
     Unrouted = "unrouted", CapabilityDenied, 403, Egress;
     /// The agent's `peers` or `capabilities` exclude it
     AgentNotAllowed = "agent_not_allowed", CapabilityDenied, 403, Egress;
-    /// The host is neither a peer's nor in [`allow_hosts`](intercept.md#other-hosts), or a wildcard would lead to a private address
+    /// The host is neither a peer's nor in [`allow_hosts`](proxying.md#as-the-agents-proxy), or a wildcard would lead to a private address
     UnknownHost = "unknown_host", CapabilityDenied, 403, Egress;
 
     /// The response has another stamp
@@ -106,7 +106,7 @@ reasons! {
     UnknownRoute = "unknown_route", BadRequest, 404, Egress;
     /// The route or its protocol does not take the method. `Allow` lists those that it does.
     MethodNotAllowed = "method_not_allowed", BadRequest, 405, Egress;
-    /// `CONNECT` without [`[egress.intercept]`](intercept.md), over HTTP/2, or inside a tunnel
+    /// `CONNECT` without [`[egress.intercept]`](proxying.md#as-the-agents-proxy), over HTTP/2, or inside a tunnel
     ConnectUnsupported = "connect_unsupported", BadRequest, 405, Egress;
     /// A tunnel stayed silent, or its TLS handshake failed, as when the agent does not trust the CA. Only metrics and logs show it.
     BadTunnel = "bad_tunnel", BadRequest, 400, Egress;
@@ -136,9 +136,9 @@ reasons! {
     UnknownTask = "unknown_task", BadRequest, 404, Egress;
     /// The task has already ended otherwise than reported
     TaskEnded = "task_ended", BadRequest, 409, Egress;
-    /// The peer cannot be asked to [cancel](tasks.md#cancelling) this task
+    /// The peer cannot be asked to [cancel](guides/lost-work.md) this task
     CannotCancel = "cannot_cancel", BadRequest, 409, Egress;
-    /// The [idempotency key](retries.md) is empty, over 255 bytes or given twice, or has a control character
+    /// The [idempotency key](guides/retries.md#idempotency-keys) is empty, over 255 bytes or given twice, or has a control character
     BadKey = "bad_key", BadRequest, 400, Egress;
     /// The key was first used with another method, path or body
     KeyReused = "key_reused", BadRequest, 422, Egress;
@@ -194,11 +194,11 @@ reasons! {
     ConcurrencyLimit = "concurrency_limit", Overloaded, 503, Egress;
     /// `max_held`
     TooManyHeld = "too_many_held", Overloaded, 503, Egress;
-    /// A [layer](partners.md#layers-for-rust)'s node has been stopped
+    /// A [layer](guides/offer.md#a-fence-without-the-proxy)'s node has been stopped
     Stopped = "stopped", Overloaded, 503, Egress;
     /// [`max_buffered`](proxying.md#memory), by bodies in memory and the windows of HTTP/2 uploads
     TooMuchBuffered = "too_much_buffered", Overloaded, 503, Egress;
-    /// The peer's `max_connections`, or its [share of the connections](security.md#connections)
+    /// The peer's `max_connections`, or its [share of the connections](security.md#limits)
     TooManyConnections = "too_many_connections", Overloaded, 503, Egress;
     /// The number of capabilities tracked for one peer
     TooManyCapabilities = "too_many_capabilities", Overloaded, 503, Egress;

@@ -1,4 +1,4 @@
-//! The getting-started page works as written, and the command reference is complete.
+//! Each guide works as written. Its `sh` blocks run in one shell, and a `text` block is what the one before it prints.
 
 use std::{
     env, fs,
@@ -9,49 +9,49 @@ use std::{
     time::Duration,
 };
 
+use super::page;
 use crate::support::{
     PATIENCE,
+    postgres::{Database, PASSWORD},
     process::{BINARY, Folder},
 };
 
-const START: &str = include_str!("../../docs/start.md");
-const COMMANDS: &str = include_str!("../../docs/commands.md");
-const PORTS: [&str; 5] = ["8080", "8443", "9000", "9464", "9465"];
+const PORTS: [&str; 6] = ["8080", "8081", "8443", "9000", "9464", "9465"];
 const END_OF_BLOCK: &str = "--- end of block ---";
 
 #[tokio::test]
-#[ignore = "needs bash, curl and python3"]
-async fn each_walk_prints_what_the_page_says_and_stops_its_processes() {
-    // The install line comes before the first section.
-    let walks: Vec<_> = START
-        .split("\n## ")
-        .skip(1)
-        .filter(|section| section.contains("```sh"))
-        .collect();
-    assert_eq!(walks.len(), 3, "one walk for each kind of trust");
-    for walk in walks {
-        follow(walk).await;
-    }
+#[ignore = "needs bash, curl and npm"]
+async fn calling_a_partner_that_has_installed_nothing() {
+    follow("partner", "").await;
 }
 
 #[tokio::test]
 #[ignore = "needs bash, curl and python3"]
-async fn the_walk_of_each_guide_prints_what_its_page_says() {
-    for page in [
-        include_str!("../../docs/intercept.md"),
-        include_str!("../../docs/published.md"),
-    ] {
-        follow(page.split("\n## ").nth(1).unwrap()).await;
+async fn the_guides_with_a_stand_in_for_the_partner() {
+    for name in ["agent", "offer", "rollout", "retries", "lost-work", "team"] {
+        follow(name, "").await;
     }
 }
 
-async fn follow(walk: &str) {
-    let title = walk.lines().next().unwrap();
+#[tokio::test]
+#[ignore = "needs bash, curl and PostgreSQL"]
+async fn running_a_fleet() {
+    let database = Database::start();
+    let port = database.port;
+    let variables = format!(
+        "export DATABASE_URL=postgres://epochgate@127.0.0.1:{port}/postgres DATABASE_PASSWORD={PASSWORD}\n"
+    );
+    follow("fleet", &variables).await;
+}
+
+/// `variables` are lines for the shell.
+async fn follow(title: &str, variables: &str) {
     let ports = free_ports();
-    let walk = swap_ports(walk, &ports);
+    let walk = swap_ports(&page(&format!("docs/guides/{title}.md")), &ports);
     let steps = steps(&walk);
+    assert!(steps.iter().any(|step| step.expected.is_some()));
     let folder = Folder::new();
-    let mut shell = Shell::start(&folder, &script(&steps, &ports));
+    let mut shell = Shell::start(&folder, &(variables.to_owned() + &script(&steps, &ports)));
     let exit = async {
         while shell.0.try_wait().unwrap().is_none() {
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -89,6 +89,8 @@ fn steps(walk: &str) -> Vec<Step<'_>> {
                 expected: None,
             }),
             ("text", expected) => steps.last_mut().unwrap().expected = Some(expected),
+            // Files and commands for the reader's own servers.
+            ("toml" | "json" | "sql" | "rust" | "console", _) => {}
             (language, _) => panic!("a {language:?} block is neither run nor checked"),
         }
     }
@@ -96,7 +98,7 @@ fn steps(walk: &str) -> Vec<Step<'_>> {
 }
 
 /// Each of the page's ports, and a free one to use in its place.
-fn free_ports() -> [(&'static str, String); 5] {
+fn free_ports() -> [(&'static str, String); 6] {
     let held = PORTS.map(|port| (port, TcpListener::bind("127.0.0.1:0").unwrap()));
     held.map(|(port, listener)| (port, listener.local_addr().unwrap().port().to_string()))
 }
@@ -194,36 +196,4 @@ impl Drop for Shell {
         self.signal_group("KILL");
         self.0.wait().ok();
     }
-}
-
-#[tokio::test]
-async fn every_command_and_flag_is_in_the_reference() {
-    let folder = Folder::new();
-    let (mut unread, mut read) = (vec![String::new()], 0);
-    while let Some(command) = unread.pop() {
-        assert!(
-            COMMANDS.contains(&format!("`epochgate{command}")),
-            "epochgate{command} is not in commands.md"
-        );
-        let help = folder
-            .run(&command.split_whitespace().chain(["-h"]).collect::<Vec<_>>())
-            .await
-            .stdout;
-        for flag in help
-            .split_whitespace()
-            .filter(|word| word.starts_with("--"))
-        {
-            assert!(
-                COMMANDS.contains(flag),
-                "{flag} of epochgate{command} is not in commands.md"
-            );
-        }
-        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-        let names = listed
-            .map_while(|line| line.split_whitespace().next())
-            .filter(|name| *name != "help");
-        unread.extend(names.map(|name| format!("{command} {name}")));
-        read += 1;
-    }
-    assert!(read > 10, "the help lists only {read} commands");
 }
