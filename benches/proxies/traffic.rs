@@ -33,6 +33,7 @@ struct Traffic {
     top: &'static str,
     host: &'static str,
     routes: String,
+    other_peers: usize,
     haproxy: String,
     nginx: String,
 }
@@ -64,6 +65,7 @@ async fn cases(rig: &Rig) -> Vec<Traffic> {
         top: "",
         host: "127.0.0.1",
         routes: ROUTE.to_owned(),
+        other_peers: 0,
         haproxy: String::new(),
         nginx: String::new(),
     };
@@ -144,6 +146,11 @@ async fn cases(rig: &Rig) -> Vec<Traffic> {
             ..plain("A new connection from the agent")
         },
         Traffic {
+            request: post("connection: close\r\n", &body()),
+            other_peers: 10_000,
+            ..plain("The same beside 10,000 pinned peers")
+        },
+        Traffic {
             host: "localhost",
             path: "/org-b/closing".to_owned(),
             ..plain("A new connection to a peer by name")
@@ -160,8 +167,17 @@ async fn compare(rig: &Rig, name: &str, traffic: &Traffic) {
         ..
     } = traffic;
     let peer = peer("org-b", &format!("http://{host}:{}", upstream.port()));
+    let other = |number| {
+        format!(
+            "\n[egress.peers.peer-{number}]\nurl = 'http://{upstream}/{number}'\ntrust = 'pinned'"
+        )
+    };
+    let others = String::from_iter((0..traffic.other_peers).map(other));
     let gate = rig
-        .gate(name, &format!("{top}{EGRESS}{peer}routes = [{routes}]"))
+        .gate(
+            name,
+            &format!("{top}{EGRESS}{peer}routes = [{routes}]{others}"),
+        )
         .await;
     let first = client::post(gate.address("egress"), &traffic.path)
         .body(body())

@@ -211,12 +211,8 @@ impl Egress {
 
     pub(crate) fn listener(&self) -> config::Listener {
         let snapshot = self.snapshot.load();
-        let peers = snapshot
-            .peers
-            .values()
-            .map(|peer| peer.runtime.memory.left());
         config::Listener {
-            room: peers.fold(snapshot.shared.memory.left(), usize::min),
+            room: snapshot.room(),
             ..snapshot.listener.clone()
         }
     }

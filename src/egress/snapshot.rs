@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 
 use super::{
     agents::Agents,
@@ -23,6 +24,7 @@ use crate::{
     gate::pause::PeerPause,
     protocols::A2A_SERVICES,
     proxy::{credentials::KeyRing, server::Routes},
+    telemetry::clock,
     wire::{
         host::HostPort,
         names::{Capability, Org},
@@ -30,6 +32,8 @@ use crate::{
 };
 
 const MAX_REMOVED: usize = 1024;
+/// Each new connection asks for the room. For each peer, a count of it lasts this long, or a hundred times what it takes.
+const ROOM_LASTS: Duration = Duration::from_micros(10);
 
 /// With our own capabilities that need it.
 type Needed = (Arc<Dependency>, BTreeSet<Capability>);
@@ -55,6 +59,8 @@ pub(crate) struct Snapshot {
     pub(super) peer_urls: PeerUrls,
     /// Peers that a reload removed while they had a hold or a quarantine, in case one puts them back.
     removed: HashMap<Org, Arc<PeerRuntime>>,
+    /// The least that any peer has left of its `max_buffered`, and when that is to be counted again.
+    least_room: Mutex<(usize, Duration)>,
     /// The peer whose routes name a gRPC service, unless several do.
     pub(super) services: HashMap<String, Option<Arc<Peer>>>,
 }
@@ -166,6 +172,7 @@ impl Snapshot {
             peer_urls: PeerUrls::new(peers.values()),
             peers,
             removed,
+            least_room: Mutex::default(),
             services,
         })
     }
@@ -224,6 +231,17 @@ impl Snapshot {
         let owner = |service| self.services.get(service).and_then(Option::as_ref);
         A2A_SERVICES
             .map(|service| speaks && owner(service).is_none_or(|owner| owner.name() == peer.name()))
+    }
+
+    /// For request bodies, whichever peer they are for.
+    pub(super) fn room(&self) -> usize {
+        let (now, (least, due)) = (clock::now(), &mut *self.least_room.lock());
+        if now >= *due {
+            let peers = self.peers.values().map(|peer| peer.runtime.memory.left());
+            *least = peers.min().unwrap_or(usize::MAX);
+            *due = now + ROOM_LASTS * self.peers.len() as u32;
+        }
+        self.shared.memory.left().min(*least)
     }
 
     /// None for a peer's host too, which is never passed on unread.
