@@ -79,7 +79,10 @@ impl EventReader {
 }
 
 pub(crate) fn lines(event: &str) -> impl Iterator<Item = &str> {
-    without_byte_order_mark(event).split(['\r', '\n'])
+    // One line may be a whole list of tools, and `split` would decode each character of it.
+    let (event, mut start) = (without_byte_order_mark(event), 0);
+    let ends = memchr::memchr2_iter(b'\r', b'\n', event.as_bytes()).chain([event.len()]);
+    ends.map(move |end| &event[std::mem::replace(&mut start, end + 1)..end])
 }
 
 /// The message that `event` carries.
