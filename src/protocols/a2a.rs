@@ -90,6 +90,10 @@ pub(super) fn classify(routed: &RoutedRequest<'_>, body: &[u8]) -> Result<Classi
     })
 }
 
+pub(super) fn is_rest_path(routed: &RoutedRequest<'_>) -> bool {
+    by_path(routed).is_some()
+}
+
 /// Both the path and the media type must say gRPC, so that neither alone switches off reading the body.
 pub(super) fn grpc_method<'a>(routed: &RoutedRequest<'a>) -> Option<&'a str> {
     let (service, method) = routed.path.rsplit_once('/')?;

@@ -166,7 +166,13 @@ impl RoutedRequest<'_> {
 
     /// The form for a refusal that [`RoutedRequest::classify`] gave.
     pub(crate) fn dialect_of(&self, refusal: &Refusal, body: &[u8]) -> Dialect {
-        mcp::mismatch_dialect(&self.head.headers, refusal, body).unwrap_or_default()
+        let is_rpc = self.route.protocol == Protocol::Mcp || !a2a::is_rest_path(self);
+        match refusal.reason {
+            Reason::InvalidJson | Reason::TrailingData | Reason::NotUtf8 if is_rpc => {
+                Dialect::ParseError
+            }
+            _ => mcp::mismatch_dialect(&self.head.headers, refusal, body).unwrap_or_default(),
+        }
     }
 
     fn claimed(&self) -> Result<Option<Capability>, Refusal> {

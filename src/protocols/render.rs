@@ -11,7 +11,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::grpc;
 use crate::{
-    gate::status::{Reason, Status},
+    gate::status::Status,
     wire::{
         headers,
         names::Capability,
@@ -21,7 +21,6 @@ use crate::{
 
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 const PARSE_ERROR: i32 = -32700;
-const INVALID_REQUEST: i32 = -32600;
 const HEADER_MISMATCH: i32 = -32020;
 const JSON: &str = "application/json";
 
@@ -30,6 +29,8 @@ pub(crate) enum Dialect {
     /// RFC 9457.
     #[default]
     Problem,
+    /// The same, with the members of JSON-RPC's error for a message that is no JSON.
+    ParseError,
     Grpc,
     /// A2A's HTTP+JSON binding.
     GoogleStatus,
@@ -49,7 +50,7 @@ impl Dialect {
     /// A gRPC client understands no problem document.
     pub(crate) fn or_grpc(&self, is_grpc: bool) -> &Self {
         match self {
-            Self::Problem if is_grpc => &Self::Grpc,
+            Self::Problem | Self::ParseError if is_grpc => &Self::Grpc,
             own => own,
         }
     }
@@ -101,7 +102,6 @@ struct Problem<'a> {
     ready: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     task: Option<&'a Value>,
-    /// For a JSON-RPC message that cannot be read, the members of its protocol's own error.
     #[serde(flatten)]
     rpc_error: Option<Value>,
 }
@@ -127,7 +127,11 @@ impl Notice<'_> {
     pub(crate) fn render(&self, dialect: &Dialect) -> Response<Bytes> {
         let refusal = self.refusal;
         let (code, media_type, body) = match dialect {
-            Dialect::Problem => (refusal.code, "application/problem+json", self.problem()),
+            Dialect::Problem | Dialect::ParseError => (
+                refusal.code,
+                "application/problem+json",
+                self.problem(dialect),
+            ),
             Dialect::Grpc => (StatusCode::OK, "application/grpc", Vec::new()),
             Dialect::GoogleStatus => (refusal.code, JSON, self.google_status().to_string().into()),
             Dialect::HeaderMismatch { id } => (
@@ -188,7 +192,7 @@ impl Notice<'_> {
         self.refusal.dispatched.word()
     }
 
-    fn problem(&self) -> Vec<u8> {
+    fn problem(&self, dialect: &Dialect) -> Vec<u8> {
         let refusal = self.refusal;
         let mut r#type = String::with_capacity(40) + "urn:epochgate:";
         r#type.extend(refusal.status.word().chars().map(|letter| {
@@ -198,16 +202,9 @@ impl Notice<'_> {
                 letter.to_ascii_lowercase()
             }
         }));
-        let rpc_code = match refusal.reason {
-            Reason::InvalidJson | Reason::TrailingData | Reason::NotUtf8 | Reason::JsonTooDeep => {
-                Some(PARSE_ERROR)
-            }
-            Reason::Batch | Reason::CollidingKeys | Reason::InvalidRpc => Some(INVALID_REQUEST),
-            _ => None,
-        };
-        let rpc_error = |code| json!({ "jsonrpc": "2.0", "id": null, "error": { "code": code, "message": refusal.detail } });
+        let parse_error = || json!({ "jsonrpc": "2.0", "id": null, "error": { "code": PARSE_ERROR, "message": refusal.detail } });
         let problem = Problem {
-            rpc_error: rpc_code.map(rpc_error),
+            rpc_error: matches!(dialect, Dialect::ParseError).then(parse_error),
             r#type,
             title: refusal.status.word(),
             status: refusal.code.as_u16(),

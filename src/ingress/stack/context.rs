@@ -225,7 +225,7 @@ impl Reportable for RequestContext {
             .as_ref()
             .map(|classified| &classified.class.dialect)
         {
-            Some(own @ Dialect::HeaderMismatch { .. }) => own,
+            Some(own @ (Dialect::HeaderMismatch { .. } | Dialect::ParseError)) => own,
             _ => &Dialect::Problem,
         };
         let notice = Notice {

@@ -177,18 +177,17 @@ async fn other_escapes_and_the_query_are_forwarded_as_they_came() {
 }
 
 #[tokio::test]
-async fn an_unreadable_message_also_gets_the_error_that_json_rpc_gives_it() {
+async fn a_json_rpc_message_that_is_no_json_also_gets_a_parse_error() {
     for front in Front::both().await {
-        for path in ["/mcp", "/a2a"] {
-            for (body, code) in [
-                (r#"{"method":"ping""#, -32700),
-                (r#"{"method":{}}"#, -32600),
-            ] {
-                let call = front.call(Method::POST, path).body(body);
-                let answer = front.claiming("summarize", call).send().await.json();
-                assert_eq!(answer["error"]["code"], code, "{answer}");
-                assert!(answer["jsonrpc"] == "2.0" && answer["title"] == "BAD_REQUEST");
-            }
+        for (path, code) in [
+            ("/mcp", Some(-32700)),
+            ("/a2a", Some(-32700)),
+            ("/a2a/message:send", None),
+        ] {
+            let call = front.post(path, r#"{"method":"ping""#);
+            let answer = front.claiming("summarize", call).send().await.json();
+            assert_eq!(answer["error"]["code"].as_i64(), code, "{answer}");
+            assert_eq!(answer["reason"], "invalid_json");
         }
     }
 }
