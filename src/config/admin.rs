@@ -22,6 +22,16 @@ pub(crate) struct Admin {
     pub(crate) hosts: Vec<HostName>,
 }
 
+/// The container image sets the variable, since its config is mounted read-only. State that lies beside the config is
+/// never left behind for it.
+fn default_state_dir(resolve: impl Fn(&Path) -> PathBuf) -> PathBuf {
+    let beside = resolve(Path::new("state"));
+    match std::env::var_os("EPOCHGATE_STATE_DIR") {
+        Some(path) if !path.is_empty() && !beside.exists() => resolve(Path::new(&path)),
+        _ => beside,
+    }
+}
+
 impl Admin {
     /// Reads only what is needed, so that a mistake elsewhere in the file locks no operator out.
     pub(crate) fn load(path: &Path) -> Result<Self> {
@@ -33,10 +43,8 @@ impl Admin {
     }
 
     pub(super) fn new(admin: &file::Admin, state_dir: Option<&Path>, loader: &Loader) -> Self {
-        // The container image sets it, since its config is mounted read-only.
-        let default = std::env::var_os("EPOCHGATE_STATE_DIR").filter(|path| !path.is_empty());
-        let state_dir = state_dir.unwrap_or(default.as_ref().map_or(Path::new("state"), Path::new));
-        let state_dir = loader.resolve(&Key::default().at("state_dir"), state_dir);
+        let resolve = |path: &Path| loader.resolve(&Key::default().at("state_dir"), path);
+        let state_dir = state_dir.map_or_else(|| default_state_dir(resolve), resolve);
         let token_file = admin.token_file.as_ref().map_or_else(
             || state_dir.join(TOKEN_FILE),
             |path| loader.resolve(&Key::default().at("admin").at("token_file"), path),

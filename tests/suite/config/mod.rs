@@ -228,18 +228,29 @@ async fn a_term_is_signed_as_written_or_refused() {
 }
 
 #[tokio::test]
-async fn the_environment_gives_a_state_dir_only_to_a_config_that_has_none() {
-    let folder = Folder::new();
-    let command = ["env", "EPOCHGATE_STATE_DIR=volume", BINARY];
-    for (setting, used, unused) in [
-        ("state_dir = 'own'", "own", "volume"),
-        ("", "volume", "state"),
+async fn the_environment_gives_a_state_dir_only_to_a_config_that_has_none_yet() {
+    for (setting, has_state, used) in [
+        ("state_dir = 'own'", false, "own"),
+        ("", false, "volume"),
+        ("", true, "state"),
     ] {
+        let folder = Folder::new();
         let config = format!(
             "{setting}\norg = 'org-a'\nlog.format = 'json'\nadmin.listen = '127.0.0.1:0'\negress.listen = '127.0.0.1:0'"
         );
         folder.write("egress.toml", config);
-        let _egress = Gate::run_as(&command, &folder, "egress").await;
-        assert!(folder.path(used).join("epochgate.db").exists() && !folder.path(unused).exists());
+        if has_state {
+            drop(Gate::run(&folder, "egress").await);
+        }
+        let _egress = Gate::run_as(
+            &["env", "EPOCHGATE_STATE_DIR=volume", BINARY],
+            &folder,
+            "egress",
+        )
+        .await;
+        let made = ["own", "volume", "state"]
+            .into_iter()
+            .filter(|name| folder.path(name).exists());
+        assert_eq!(Vec::from_iter(made), [used]);
     }
 }
