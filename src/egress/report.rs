@@ -28,8 +28,8 @@ use crate::{
     },
 };
 
-/// Past so many in one report, it leaves out the capabilities that no dispatch has used. Each directory may list 10,000.
-const MAX_PAIRS: usize = 20_000;
+/// Past so many pairs, a report has only those that the config or a dispatch names. Each directory may list 10,000.
+const LONG_REPORT: usize = 20_000;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PeerReport {
@@ -45,7 +45,7 @@ pub(crate) struct PeerReport {
     #[serde(default, rename = "obstacle")]
     pub(crate) outage_refusal: Option<String>,
     pub(crate) pairs: Vec<PairReport>,
-    /// The report was too long to list the capabilities that no dispatch has used.
+    /// The report was so long that `pairs` has only those that the config or a dispatch names.
     #[serde(default)]
     pub(crate) unused_pairs_omitted: bool,
     /// What a published peer has changed, and nobody has approved.
@@ -165,7 +165,7 @@ impl Egress {
     pub(crate) fn report(&self) -> Vec<PeerReport> {
         let mut pairs = 0;
         let report = |peer: &Arc<Peer>| {
-            let report = peer.report(pairs >= MAX_PAIRS);
+            let report = peer.report(pairs >= LONG_REPORT);
             pairs += report.pairs.len();
             report
         };
@@ -308,7 +308,7 @@ impl Peer {
     fn report(&self, omit_unused: bool) -> PeerReport {
         let state = self.runtime.state.lock();
         let names = match omit_unused {
-            true => state.pairs.keys().collect(),
+            true => state.pairs.keys().chain(&*self.named).collect(),
             false => self.capabilities(&state),
         };
         PeerReport {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    client, eventually,
+    eventually,
     peer::{NEGOTIATE, Peer, dispatch, is_dispatch},
     process::{Folder, Gate},
     server::answer,
@@ -314,9 +314,6 @@ async fn a_long_status_lists_only_the_capabilities_in_use_and_says_so() {
             >= 3.0
     })
     .await;
-    client::post(egress.address("egress"), "/c/work")
-        .send()
-        .await;
 
     let status = egress.status().await;
     let listed = [0, 1, 2].map(|peer| status["peers"][peer]["pairs"].as_array().unwrap().len());

@@ -92,7 +92,9 @@ pub(crate) async fn keep_fresh(mut peer: Arc<Peer>, turn: usize) {
         if clock::now() < begun + PACE {
             tokio::time::sleep_until(clock::instant(begun + PACE)).await;
             // The read that follows is also for those who have asked meanwhile.
-            is_scheduled &= runtime.directory_wanted.notified().now_or_never().is_none();
+            if runtime.directory_wanted.notified().now_or_never().is_some() {
+                is_scheduled = false;
+            }
         }
     }
 }
