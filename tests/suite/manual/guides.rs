@@ -130,6 +130,9 @@ fn script(steps: &[Step], ports: &[(&str, String)]) -> String {
                 script += &format!("sed -i '{swaps}' epochgate.toml\n");
             }
         }
+        if step.expected.is_none() {
+            script += "[ $? = 0 ] || exit\n";
+        }
         script += &format!("echo '{END_OF_BLOCK}'\n");
     }
     script
