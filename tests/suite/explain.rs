@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    eventually,
+    client, eventually,
     peer::{NEGOTIATE, Peer, dispatch, is_dispatch},
     process::{Folder, Gate},
     server::answer,
@@ -321,4 +321,22 @@ async fn a_long_status_lists_only_the_capabilities_in_use_and_says_so() {
     assert_eq!(status["peers"][2]["pairs"][0]["capability"], "tool-7");
     let text = egress.command(&["status"]).await.stdout;
     assert!(text.contains("From c on, only capabilities in use are listed."));
+}
+
+#[tokio::test]
+async fn a_failure_at_a_peers_old_address_is_not_reported_after_a_reload() {
+    let config = "org = 'org-a'\n[egress]\nlisten = '127.0.0.1:0'\n[egress.peers.b]\nurl = 'http://127.0.0.1:1'\ntrust = 'pinned'\n\
+                  routes = [{ path = '/', capability = 'work' }]";
+    let (egress, peer) = (
+        Gate::start(&Folder::new(), "egress", config).await,
+        Peer::start().await,
+    );
+    let ready = || client::get(egress.address("egress"), "/-/ready/b/work").send();
+    assert_eq!(ready().await.code, 503);
+    // The pauses between tries grow with the outage.
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    egress
+        .edit_config("http://127.0.0.1:1", &peer.server.url())
+        .await;
+    assert_eq!(ready().await.code, 200);
 }

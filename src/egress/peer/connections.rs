@@ -21,6 +21,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 pub(crate) struct Connections {
     /// Why the last one failed, until one succeeds.
     failure: Option<(Reason, String)>,
+    /// The log and the history last heard that the peer is unreachable.
+    is_reported: bool,
     is_retrying: bool,
 }
 
@@ -45,11 +47,8 @@ impl Peer {
         if self.is_superseded() {
             return;
         }
-        if connections
-            .failure
-            .replace((reason, cause.to_owned()))
-            .is_none()
-        {
+        connections.failure = Some((reason, cause.to_owned()));
+        if !std::mem::replace(&mut connections.is_reported, true) {
             warn!(peer = %self.name(), cause, "the peer cannot be reached");
             self.note_connections("unreachable", Some(cause));
         }
@@ -59,7 +58,8 @@ impl Peer {
     }
 
     pub(crate) fn note_connection(&self, state: &mut PeerState) {
-        if state.connections.failure.take().is_some() {
+        state.connections.failure = None;
+        if std::mem::take(&mut state.connections.is_reported) {
             info!(peer = %self.name(), "the peer can be reached again");
             self.note_connections("reachable", None);
             state.connected_again_at = Some(clock::now());
@@ -70,6 +70,14 @@ impl Peer {
             failed.for_each(|slot| slot.pair.reset_backoff());
             self.runtime.directory_wanted.notify_one();
             self.runtime.changed.notify_waiters();
+        }
+    }
+
+    /// After a reload has changed the way to the peer, an earlier try says nothing.
+    pub(super) fn forget_connections(&self, state: &mut PeerState) {
+        state.connections.failure = None;
+        if let Ok(mut tried_at) = self.runtime.connection_tried_at.try_lock() {
+            *tried_at = None;
         }
     }
 

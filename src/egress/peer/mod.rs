@@ -305,6 +305,15 @@ impl Peer {
             state.directory.forget();
             (state.logins, state.changes) = Default::default();
         }
+        if successor.is_some_and(|next| {
+            !self
+                .client
+                .config
+                .link
+                .connects_like(&next.client.config.link)
+        }) {
+            self.forget_connections(&mut state);
+        }
         if let Some((next, before)) = successor.zip(self.published()) {
             next.judge_again(&mut state, &before.approval);
             next.note_changes(&mut state);
