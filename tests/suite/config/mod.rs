@@ -84,8 +84,8 @@ async fn commented_settings_show_the_defaults_of_the_schema() {
                 .into_iter()
                 .next()
                 .unwrap();
-            // These defaults depend on `url` and on `trust`, so the schema has none.
-            if !["directory", "directory_refresh"].contains(&&*key) {
+            // These defaults depend on `url`, on `trust` and on the environment, so the schema has none.
+            if !["directory", "directory_refresh", "state_dir"].contains(&&*key) {
                 assert_eq!(
                     json!(shown),
                     section["properties"][&key]["default"],

@@ -18,6 +18,12 @@ async fn until_whole(gate: &Gate, is_whole: bool) {
         u8::from(is_whole)
     );
     eventually(&line, async || gate.metrics().await.contains(&line)).await;
+    // The log follows the metric, and `edit_config` would take this reload's line for its own.
+    let reloads = gate.metric("config_reloads_total", &[]).await as usize;
+    eventually("each reload is logged", async || {
+        gate.events("reloaded").len() + gate.events("cannot reload").len() >= reloads
+    })
+    .await;
 }
 
 #[tokio::test]
