@@ -1,12 +1,18 @@
 //! Letting a client find a server's OAuth metadata (RFC 9728) through us. The document itself is never rewritten,
 //! so that a token is still asked for in the real server's name.
 
-use http::{HeaderMap, HeaderValue, Uri, header};
+use http::{HeaderMap, HeaderValue, Method, Uri, header};
 
 use super::rewrite::{Mapping, OtherPeers, below};
 use crate::wire::{RESOURCE_METADATA_PATH as WELL_KNOWN, url::is_under};
 
 const PARAMETER: &str = "resource_metadata";
+
+/// Some MCP clients try each of these places before every session, so a 404 there is no sign of trouble.
+pub(crate) fn is_search_for_login(method: &Method, path: &str) -> bool {
+    let places = ["/.well-known/oauth-", "/.well-known/openid-configuration"];
+    method == Method::GET && places.iter().any(|place| path.contains(place))
+}
 
 /// A client puts the well-known path before all of its URL's path, and so before the peer's name.
 pub(crate) fn move_under_peer<'a>(

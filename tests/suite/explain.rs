@@ -340,3 +340,24 @@ async fn a_failure_at_a_peers_old_address_is_not_reported_after_a_reload() {
         .await;
     assert_eq!(ready().await.code, 200);
 }
+
+#[tokio::test]
+async fn a_clients_search_for_a_login_needs_no_attention() {
+    let peer = Peer::start().await;
+    let egress = peer.egress("").await;
+    let get = |path| client::get(egress.address("egress"), path).send();
+    for path in [
+        "/.well-known/oauth-authorization-server",
+        "/org-b/.well-known/openid-configuration",
+    ] {
+        assert_eq!(get(path).await.code, 404);
+    }
+    let status = egress.status().await;
+    assert_eq!([&status["concerns"], &status["unrouted"]], [&json!([]); 2]);
+
+    get("/org-b/.well-known/other").await;
+    assert_eq!(
+        egress.status().await["concerns"].as_array().unwrap().len(),
+        1
+    );
+}

@@ -28,9 +28,12 @@ pub(super) fn note(
     let Some(peer) = &record.peer else {
         let strays = &snapshot.shared.strays;
         strays.count(metrics, OTHER, OTHER, status, word);
-        return strays
-            .outcomes()
-            .note_trouble(trouble(context, record, outcome, now));
+        if !record.is_expected {
+            strays
+                .outcomes()
+                .note_trouble(trouble(context, record, outcome, now));
+        }
+        return;
     };
     let runtime = &peer.runtime;
     if record.details.handle.is_none() {
@@ -55,7 +58,8 @@ pub(super) fn note(
         other => matches!(other, Outcome::Answered(400..500)),
     };
     // A repeat says nothing new of the peer.
-    if (status == Status::Passed && is_ordinary()) || record.earlier.is_some() {
+    if (status == Status::Passed && is_ordinary()) || record.earlier.is_some() || record.is_expected
+    {
         return;
     }
     let run = pair

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::Version;
+use http::{StatusCode, Version};
 
 use super::{
     context::RequestContext,
@@ -48,7 +48,12 @@ pub(super) fn route(request: &mut Request) -> Result<(), Refusal> {
 }
 
 fn note_unrouted(request: &Request, refusal: &Refusal, context: &RequestContext) {
-    let record = context.record();
+    let mut record = context.record();
+    if refusal.code == StatusCode::NOT_FOUND
+        && oauth::is_search_for_login(request.method(), request.uri().path())
+    {
+        return record.is_expected = true;
+    }
     if let (Reason::UnknownRoute | Reason::UnknownPeer | Reason::MethodNotAllowed, Some(path)) = (
         refusal.reason,
         context.shown_path(&record, request.uri().path()),
