@@ -120,7 +120,7 @@ impl Peer {
             Err(failure) if failure.reason.status() != Status::PeerUnreachable => {}
             Err(failure) => self.note_no_connection(failure.reason, &failure.to_string()),
         }
-        *tried_at = Some(clock::now());
+        *tried_at = (!self.is_superseded()).then(clock::now);
     }
 
     fn note_connections(&self, verdict: &str, detail: Option<&str>) {
@@ -137,7 +137,7 @@ impl Peer {
 async fn retry(mut peer: Arc<Peer>) {
     let began = clock::now();
     let is_needed = |_: &Arc<Peer>, state: &mut PeerState| {
-        state.connections.is_retrying = state.connections.are_failing();
+        state.connections.is_retrying = state.connections.is_reported;
         state.connections.is_retrying
     };
     loop {
