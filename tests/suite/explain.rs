@@ -344,11 +344,14 @@ async fn a_failure_at_a_peers_old_address_is_not_reported_after_a_reload() {
 #[tokio::test]
 async fn a_clients_search_for_a_login_needs_no_attention() {
     let peer = Peer::start().await;
-    let egress = peer.egress("").await;
+    let egress = peer
+        .egress("[[egress.peers.org-b.routes]]\npath = '/mcp'\nprotocol = 'mcp'")
+        .await;
     let get = |path| client::get(egress.address("egress"), path).send();
     for path in [
         "/.well-known/oauth-authorization-server",
         "/org-b/.well-known/openid-configuration",
+        "/org-b/mcp/.well-known/openid-configuration",
     ] {
         assert_eq!(get(path).await.code, 404);
     }

@@ -24,11 +24,12 @@ pub(super) fn note(
         (Some(code), _) if is_answer && status != Status::Unconfirmed => Outcome::Answered(code),
         (_, reason) => Outcome::Refused(status, reason.unwrap_or(Reason::Internal)),
     };
+    let is_expected = record.is_search_for_login && matches!(record.refusal, Some((404, _)));
     let now = clock::with_sleep(awake);
     let Some(peer) = &record.peer else {
         let strays = &snapshot.shared.strays;
         strays.count(metrics, OTHER, OTHER, status, word);
-        if !record.is_expected {
+        if !is_expected {
             strays
                 .outcomes()
                 .note_trouble(trouble(context, record, outcome, now));
@@ -58,8 +59,7 @@ pub(super) fn note(
         other => matches!(other, Outcome::Answered(400..500)),
     };
     // A repeat says nothing new of the peer.
-    if (status == Status::Passed && is_ordinary()) || record.earlier.is_some() || record.is_expected
-    {
+    if (status == Status::Passed && is_ordinary()) || record.earlier.is_some() || is_expected {
         return;
     }
     let run = pair

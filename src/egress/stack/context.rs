@@ -78,8 +78,8 @@ pub(super) struct ReportFields {
     pub(super) outlives_agent: bool,
     /// For `Federation-Task`, if it has a record though the agent is refused.
     pub(super) task: Option<&'static str>,
-    /// Its refusal is counted, and needs nobody's attention.
-    pub(super) is_expected: bool,
+    /// A 404 for it is counted, and needs nobody's attention.
+    pub(super) is_search_for_login: bool,
     /// It is for the egress itself, so it is no dispatch and has no outcome.
     pub(super) is_own_endpoint: bool,
     /// A tunnel, or a request to a host that is no peer's, has a report of its own.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{StatusCode, Version};
+use http::Version;
 
 use super::{
     context::RequestContext,
@@ -37,6 +37,9 @@ pub(super) fn clean_headers(request: &mut Request) -> Result<(), Refusal> {
 /// Adds the [`Destination`].
 pub(super) fn route(request: &mut Request) -> Result<(), Refusal> {
     let context = &Arc::clone(RequestContext::of(request.extensions())?);
+    if oauth::is_search_for_login(request.method(), request.uri().path()) {
+        context.record().is_search_for_login = true;
+    }
     let destination = match request.extensions().get::<Arc<Target>>() {
         Some(target) => real_url::destination(request, target, context),
         None => by_peer_name(request, context),
@@ -48,11 +51,9 @@ pub(super) fn route(request: &mut Request) -> Result<(), Refusal> {
 }
 
 fn note_unrouted(request: &Request, refusal: &Refusal, context: &RequestContext) {
-    let mut record = context.record();
-    if refusal.code == StatusCode::NOT_FOUND
-        && oauth::is_search_for_login(request.method(), request.uri().path())
-    {
-        return record.is_expected = true;
+    let record = context.record();
+    if record.is_search_for_login {
+        return;
     }
     if let (Reason::UnknownRoute | Reason::UnknownPeer | Reason::MethodNotAllowed, Some(path)) = (
         refusal.reason,
