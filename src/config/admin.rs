@@ -26,10 +26,12 @@ pub(crate) struct Admin {
 /// never left behind for it.
 fn default_state_dir(resolve: impl Fn(&Path) -> PathBuf) -> PathBuf {
     let beside = resolve(Path::new("state"));
-    match std::env::var_os("EPOCHGATE_STATE_DIR") {
-        Some(path) if !path.is_empty() && !beside.exists() => resolve(Path::new(&path)),
-        _ => beside,
-    }
+    let named = std::env::var_os("EPOCHGATE_STATE_DIR").filter(|path| !path.is_empty());
+    let has_state = |directory: &Path| directory.join("epochgate.db").exists();
+    let named = named.map(|path| resolve(Path::new(&path)));
+    named
+        .filter(|named| has_state(named) || !has_state(&beside))
+        .unwrap_or(beside)
 }
 
 impl Admin {

@@ -52,8 +52,8 @@ pub(crate) struct File {
     pub(crate) sealing_key: Option<PathBuf>,
     /// An environment variable that holds the same, in place of the file.
     pub(crate) sealing_key_env: Option<String>,
-    /// Holds the SQLite files and the admin token, for one process at a time. Default: "state". Unless that exists,
-    /// EPOCHGATE_STATE_DIR takes its place.
+    /// Holds the SQLite files and the admin token, for one process at a time. Default: "state". Until that holds
+    /// state, EPOCHGATE_STATE_DIR takes its place.
     pub(crate) state_dir: Option<PathBuf>,
     /// The file that holds what is approved of each published peer.
     #[serde(default = "lock")]
