@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow};
 use super::{HostName, Key, Loader, MAX_FILE_BYTES, Secret, file, read_file};
 use crate::wire::text;
 
+pub(crate) const DATABASE_FILE: &str = "epochgate.db";
 const TOKEN_FILE: &str = "admin.token";
 const ADDRESS_FILE: &str = "admin.address";
 
@@ -22,12 +23,12 @@ pub(crate) struct Admin {
     pub(crate) hosts: Vec<HostName>,
 }
 
-/// The container image sets the variable, since its config is mounted read-only. State that lies beside the config is
-/// never left behind for it.
+/// The container image sets the variable, since its config is mounted read-only. State that lies beside the config stays
+/// in use, unless the variable's directory has state too.
 fn default_state_dir(resolve: impl Fn(&Path) -> PathBuf) -> PathBuf {
     let beside = resolve(Path::new("state"));
     let named = std::env::var_os("EPOCHGATE_STATE_DIR").filter(|path| !path.is_empty());
-    let has_state = |directory: &Path| directory.join("epochgate.db").exists();
+    let has_state = |directory: &Path| directory.join(DATABASE_FILE).exists();
     let named = named.map(|path| resolve(Path::new(&path)));
     named
         .filter(|named| has_state(named) || !has_state(&beside))

@@ -43,7 +43,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use admin::{Admin, admin_token};
+pub(crate) use admin::{Admin, DATABASE_FILE, admin_token};
 pub(crate) use agent::Agent;
 use anyhow::{Result, ensure};
 pub(crate) use ca::Ca;

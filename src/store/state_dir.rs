@@ -41,7 +41,7 @@ impl StateDir {
     }
 
     pub(crate) fn database_in(path: &Path) -> PathBuf {
-        path.join("epochgate.db")
+        path.join(crate::config::DATABASE_FILE)
     }
 }
 
