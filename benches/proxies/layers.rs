@@ -7,7 +7,6 @@ use epochgate::Node;
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use http_body_util::{BodyExt, Full};
-use serde_json::json;
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::{
@@ -43,19 +42,8 @@ pub async fn report(rig: &Rig) {
             .insert("federation-dispatch-id", id.parse().unwrap());
         server.clone().oneshot(request).await.unwrap()
     };
-    let now = std::time::SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap()
-        .as_secs();
-    let claims = json!({ "iss": "org-a", "aud": "org-b", "iat": now, "exp": now + 300 });
     let mut headers = HeaderMap::new();
-    headers.insert(
-        "federation-caller",
-        rig.key
-            .sign("federation-caller+jwt", &claims)
-            .parse()
-            .unwrap(),
-    );
+    headers.insert("federation-caller", rig.key.token("org-a").parse().unwrap());
     headers.insert("federation-capability", "task-0".parse().unwrap());
     // Its refusal as stale shows the stamp.
     let refusal = send("/http", &headers, Full::default()).await;

@@ -33,21 +33,21 @@ fn rows(command: &Command, parents: &str) -> String {
         let help = flag.get_help().unwrap();
         table += &format!("| &emsp;`{flag}` | {required}{help}{default} |\n");
     }
+    table + &subcommand_rows(command, &name)
+}
+
+fn subcommand_rows(command: &Command, name: &str) -> String {
     let subcommands = command
         .get_subcommands()
         .filter(|command| command.get_name() != "help");
-    table + &String::from_iter(subcommands.map(|command| rows(command, &name)))
+    subcommands.map(|command| rows(command, name)).collect()
 }
 
 #[test]
 fn the_reference_page_has_every_command_as_its_help_has_it() {
     let mut cli = Cli::command();
     cli.build();
-    let commands = cli
-        .get_subcommands()
-        .filter(|command| command.get_name() != "help");
-    let table = "| Command | Does |\n|---|---|\n".to_owned()
-        + &String::from_iter(commands.map(|command| rows(command, "epochgate")));
+    let table = "| Command | Does |\n|---|---|\n".to_owned() + &subcommand_rows(&cli, "epochgate");
     assert!(
         include_str!("../../docs/commands.md").contains(&format!("{table}\n")),
         "put this in docs/commands.md:\n\n{table}"
